@@ -1,0 +1,1 @@
+"""Packages by subject, free of Prefect."""

@@ -1,0 +1,1 @@
+"""The settings in `nightmill.yaml`, and which flows they turn on."""

@@ -1,0 +1,1 @@
+"""Gaussian density, thresholds and incidents."""

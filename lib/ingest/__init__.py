@@ -1,0 +1,1 @@
+"""Reading exports into typed, checked rows."""

@@ -1,0 +1,1 @@
+"""Rating models, retrieval and ranking."""

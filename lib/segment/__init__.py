@@ -1,0 +1,1 @@
+"""K-means on customer behaviour."""

@@ -1,0 +1,1 @@
+"""One MLflow loader module for each flow that has a model."""

@@ -1,0 +1,1 @@
+"""Seeded, simulated data with planted structure."""

@@ -1,0 +1,1 @@
+"""The workspace: the lake, releases and the tables in service."""

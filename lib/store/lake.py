@@ -1,0 +1,46 @@
+"""The lake: one Delta table per input, read through DuckDB at pinned versions."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from urllib.parse import unquote
+
+import duckdb
+import pyarrow as pa
+from deltalake import DeltaTable
+
+from nightmill.lib.store import sql
+
+
+@dataclass(frozen=True)
+class Lake:
+    root: Path
+
+    def path(self, table: str) -> Path:
+        return self.root / table
+
+    def versions(self) -> dict[str, int]:
+        """The newest version of every table that users can query."""
+        tables = sorted({commit.parents[1].name for commit in self.root.glob("[!_.]*/_delta_log/*.json")})
+        return {table: DeltaTable(self.path(table)).version() for table in tables}
+
+    def files(self, table: str, version: int) -> list[str]:
+        actions = pa.table(DeltaTable(self.path(table), version=version).get_add_actions())
+        return sorted(str(self.path(table) / unquote(file)) for file in actions["path"].to_pylist())
+
+    def connect(self, versions: Mapping[str, int], as_of: datetime | None = None) -> duckdb.DuckDBPyConnection:
+        """A connection with a view per table, named after it. Rows whose `time` is later than `as_of` are hidden."""
+        db = sql.connect()
+        for table, version in versions.items():
+            schema = pa.schema(DeltaTable(self.path(table), version=version).schema().to_arrow())
+            # The empty relation gives a column that came later to the files from before it, and a shape to no files.
+            db.from_arrow(schema.empty_table()).create(f"_shape_{table}")
+            rows = f"from {sql.name(f'_shape_{table}')}"
+            if files := self.files(table, version):
+                rows += f" union all by name from {sql.parquet_files(files)}"
+            visible = "true"
+            if as_of is not None and "time" in schema.names:
+                visible = f"time is null or time <= {sql.literal(as_of.isoformat())}::timestamptz"
+            db.execute(f"create view {sql.name(table)} as from ({rows}) where {visible}")
+        return db

@@ -1,0 +1,113 @@
+"""A flow's releases: immutable numbered folders, and one pointer that says which is in service."""
+
+import shutil
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from nightmill.lib.store.atomic import flush, write_text
+
+FORMAT_VERSION = 1
+
+
+class Manifest(BaseModel, frozen=True):
+    format_version: int = FORMAT_VERSION
+    flow: str
+    number: int
+    created: datetime
+    as_of: datetime | None
+    """The run's "now": `--as-of`, or the time of the newest row that it read."""
+    fingerprint: str
+    """A digest of everything that the result depends on."""
+    code_version: str
+    inputs: dict[str, int]
+    """The lake tables that were read, with their versions."""
+    upstream: int | None
+    """For `refresh`, the release of `train` that it used."""
+    settings: dict[str, Any]
+    headline: str
+    metrics: dict[str, float]
+    run_id: str
+    model_name: str | None
+    """The registered model in MLflow, where the flow has one."""
+    model_uri: str | None
+    """This release's model among MLflow's logged models."""
+
+
+class Pointer(BaseModel, frozen=True):
+    release: int
+    pinned: bool = False
+
+
+@dataclass(frozen=True)
+class ReleaseFolder:
+    """The files of a release, or of the draft that may become one."""
+
+    path: Path
+
+    @property
+    def model(self) -> Path:
+        return self.path / "model"
+
+    @property
+    def plots(self) -> Path:
+        return self.path / "plots"
+
+    def table(self, name: str) -> Path:
+        return self.path / "tables" / f"{name}.parquet"
+
+    def tables(self) -> dict[str, Path]:
+        return {file.stem: file for file in sorted((self.path / "tables").glob("*.parquet"))}
+
+    def manifest(self) -> Manifest:
+        return Manifest.model_validate_json((self.path / "manifest.json").read_bytes())
+
+
+@dataclass(frozen=True)
+class Releases:
+    """Whoever calls a method that writes holds the flow's lock."""
+
+    root: Path
+
+    def numbers(self) -> list[int]:
+        return sorted(int(manifest.parent.name) for manifest in self.root.glob("[0-9]*/manifest.json"))
+
+    def folder(self, number: int) -> ReleaseFolder:
+        return ReleaseFolder(self.root / str(number))
+
+    def pointer(self) -> Pointer | None:
+        file = self.root / "pointer.json"
+        return Pointer.model_validate_json(file.read_bytes()) if file.exists() else None
+
+    def in_service(self) -> ReleaseFolder | None:
+        pointer = self.pointer()
+        return self.folder(pointer.release) if pointer else None
+
+    def point(self, pointer: Pointer) -> None:
+        write_text(self.root / "pointer.json", pointer.model_dump_json())
+
+    def next_number(self) -> int:
+        return max(self.numbers(), default=0) + 1
+
+    def start_draft(self) -> ReleaseFolder:
+        """An empty folder to build the next release in."""
+        self.discard_draft()
+        draft = ReleaseFolder(self.root / "draft")
+        for folder in (draft.path / "tables", draft.model, draft.plots):
+            folder.mkdir(parents=True)
+        return draft
+
+    def discard_draft(self) -> None:
+        if (self.root / "draft").exists():
+            shutil.rmtree(self.root / "draft")
+
+    def publish(self, draft: ReleaseFolder, manifest: Manifest) -> None:
+        """Give the draft its number and put it in service. Moving the pointer is the moment of release."""
+        write_text(draft.path / "manifest.json", manifest.model_dump_json(indent=2))
+        for path in draft.path.rglob("*"):
+            flush(path)
+        draft.path.rename(self.folder(manifest.number).path)
+        self.point(Pointer(release=manifest.number))

@@ -1,0 +1,15 @@
+"""Nightly segments, anomaly alerts, recommendations and policies, on Prefect and MLflow."""
+
+import os
+
+__version__ = "0.1.0"
+
+# Prefect and MLflow read these when they are imported, so they are set before anything else in the package loads.
+for _name, _value in {
+    "DO_NOT_TRACK": "1",
+    "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
+    "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_MODEL_CATALOG_URI": "",
+}.items():
+    os.environ.setdefault(_name, _value)

@@ -1,0 +1,1 @@
+"""Prefect tasks: they read tables, call `lib`, write results and log to MLflow."""
