@@ -2,21 +2,25 @@
 
 import shutil
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from nightmill.lib.store.atomic import flush, write_text
 
 FORMAT_VERSION = 1
+
+Status = Literal["released", "unchanged", "trial", "no better", "held", "refused", "failed", "not run"]
 
 
 class Manifest(BaseModel, frozen=True):
     format_version: int = FORMAT_VERSION
     flow: str
     number: int
+    replaces: int | None
+    """The release that was in service until this one, to which `rollback` goes."""
     created: datetime
     as_of: datetime | None
     """The run's "now": `--as-of`, or the time of the newest row that it read."""
@@ -31,10 +35,27 @@ class Manifest(BaseModel, frozen=True):
     headline: str
     metrics: dict[str, float]
     run_id: str
-    model_name: str | None
-    """The registered model in MLflow, where the flow has one."""
-    model_uri: str | None
-    """This release's model among MLflow's logged models."""
+    model_id: str | None
+    """The release's model among MLflow's logged models, where the flow has one."""
+
+
+class Outcome(BaseModel, frozen=True):
+    """How one run of a flow ended."""
+
+    flow: str
+    status: Status
+    headline: str
+    notes: tuple[str, ...] = ()
+    release: int | None = None
+    """The release in service afterwards."""
+    run_id: str | None = None
+    fingerprint: str | None = None
+    ended: datetime = Field(default_factory=lambda: datetime.now(UTC))
+    seconds: float = 0
+
+    @property
+    def succeeded(self) -> bool:
+        return self.status not in ("held", "refused", "failed", "not run")
 
 
 class Pointer(BaseModel, frozen=True):
@@ -88,6 +109,13 @@ class Releases:
 
     def point(self, pointer: Pointer) -> None:
         write_text(self.root / "pointer.json", pointer.model_dump_json())
+
+    def last_outcome(self) -> Outcome | None:
+        file = self.root / "outcome.json"
+        return Outcome.model_validate_json(file.read_bytes()) if file.exists() else None
+
+    def record(self, outcome: Outcome) -> None:
+        write_text(self.root / "outcome.json", outcome.model_dump_json(indent=2))
 
     def next_number(self) -> int:
         return max(self.numbers(), default=0) + 1

@@ -3,10 +3,17 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from filelock import BaseFileLock, FileLock
+from filelock import BaseFileLock, FileLock, Timeout
+from pydantic import BaseModel
 
+from nightmill.lib.store.atomic import write_text
 from nightmill.lib.store.lake import Lake
 from nightmill.lib.store.releases import Releases
+
+
+class Addresses(BaseModel, frozen=True):
+    prefect: str
+    mlflow: str
 
 
 @dataclass(frozen=True)
@@ -39,3 +46,24 @@ class Workspace:
     def lock(self, name: str) -> BaseFileLock:
         """A lock between processes, which the operating system lifts when its holder dies."""
         return FileLock(self.root / "locks" / f"{name}.lock")
+
+    def is_locked(self, name: str) -> bool:
+        lock = self.lock(name)
+        if not Path(lock.lock_file).exists():
+            return False
+        try:
+            with lock.acquire(timeout=0):
+                return False
+        except Timeout:
+            return True
+
+    def announce(self, servers: Addresses) -> None:
+        write_text(self.root / "servers.json", servers.model_dump_json())
+
+    def withdraw(self) -> None:
+        (self.root / "servers.json").unlink(missing_ok=True)
+
+    def servers(self) -> Addresses | None:
+        """The servers of a running `up`. Its lock tells them from those of a killed one or of a copied workspace."""
+        file = self.root / "servers.json"
+        return Addresses.model_validate_json(file.read_bytes()) if file.exists() and self.is_locked("up") else None

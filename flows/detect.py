@@ -1,0 +1,26 @@
+"""lake → Gaussian densities → scores → incidents"""
+
+from datetime import datetime
+
+from prefect import flow
+
+from nightmill.lib.store.releases import Outcome
+from nightmill.tasks.request import Request
+from nightmill.tasks.turn import opened
+
+
+@flow(name="detect")
+def detect(
+    config: str | None = None,
+    overrides: list[str] | None = None,
+    as_of: datetime | None = None,
+    force: bool = False,
+    trial: bool = False,
+) -> Outcome:
+    """Flag anomalous machines and transactions, and group them into incidents."""
+    with opened("detect", Request(config, overrides, as_of, force, trial)) as turn:
+        if turn.unchanged:
+            return turn.skip()
+        from nightmill.tasks.detect import score_rows
+
+        return turn.release(score_rows(turn.job))

@@ -1,0 +1,27 @@
+"""simulator → DQN → unseen episodes → policy"""
+
+from datetime import datetime
+
+from prefect import flow
+
+from nightmill.lib.store.releases import Outcome
+from nightmill.tasks.request import Request
+from nightmill.tasks.turn import opened
+
+
+@flow(name="policy")
+def policy(
+    config: str | None = None,
+    overrides: list[str] | None = None,
+    as_of: datetime | None = None,
+    force: bool = False,
+    trial: bool = False,
+) -> Outcome:
+    """Train a DQN in simulation, and release it if it beats the policy in service."""
+    with opened("policy", Request(config, overrides, as_of, force, trial)) as turn:
+        if turn.unchanged:
+            return turn.skip()
+        from nightmill.tasks.policy import evaluate_policy, train_policy
+
+        train_policy(turn.job)
+        return turn.release(evaluate_policy(turn.job))

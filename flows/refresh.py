@@ -1,0 +1,26 @@
+"""lake and the model in service → candidates → ranking → lists"""
+
+from datetime import datetime
+
+from prefect import flow
+
+from nightmill.lib.store.releases import Outcome
+from nightmill.tasks.request import Request
+from nightmill.tasks.turn import opened
+
+
+@flow(name="refresh")
+def refresh(
+    config: str | None = None,
+    overrides: list[str] | None = None,
+    as_of: datetime | None = None,
+    force: bool = False,
+    trial: bool = False,
+) -> Outcome:
+    """Refresh candidates, rankings, similar items and popular lists from the model in service."""
+    with opened("refresh", Request(config, overrides, as_of, force, trial)) as turn:
+        if turn.unchanged:
+            return turn.skip()
+        from nightmill.tasks.refresh import refresh_lists
+
+        return turn.release(refresh_lists(turn.job))

@@ -1,0 +1,26 @@
+"""lake → customer features → K-means → segments"""
+
+from datetime import datetime
+
+from prefect import flow
+
+from nightmill.lib.store.releases import Outcome
+from nightmill.tasks.request import Request
+from nightmill.tasks.turn import opened
+
+
+@flow(name="segment")
+def segment(
+    config: str | None = None,
+    overrides: list[str] | None = None,
+    as_of: datetime | None = None,
+    force: bool = False,
+    trial: bool = False,
+) -> Outcome:
+    """Group customers into segments with K-means."""
+    with opened("segment", Request(config, overrides, as_of, force, trial)) as turn:
+        if turn.unchanged:
+            return turn.skip()
+        from nightmill.tasks.segment import fit_segments
+
+        return turn.release(fit_segments(turn.job))

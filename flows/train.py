@@ -1,0 +1,26 @@
+"""lake → models fitted on earlier rows → evaluation on later rows → models fitted on all rows"""
+
+from datetime import datetime
+
+from prefect import flow
+
+from nightmill.lib.store.releases import Outcome
+from nightmill.tasks.request import Request
+from nightmill.tasks.turn import opened
+
+
+@flow(name="train")
+def train(
+    config: str | None = None,
+    overrides: list[str] | None = None,
+    as_of: datetime | None = None,
+    force: bool = False,
+    trial: bool = False,
+) -> Outcome:
+    """Train and evaluate the recommenders."""
+    with opened("train", Request(config, overrides, as_of, force, trial)) as turn:
+        if turn.unchanged:
+            return turn.skip()
+        from nightmill.tasks.train import train_models
+
+        return turn.release(train_models(turn.job))

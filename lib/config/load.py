@@ -1,0 +1,103 @@
+"""From the config file and `--set` to checked settings, or to a message that names what is wrong."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import ValidationError
+
+from nightmill.lib.config.model import Config
+from nightmill.lib.config.plan import check_plans
+from nightmill.lib.errors import ConfigError
+
+
+class _Loader(yaml.SafeLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
+        """Refuse a repeated key, of which YAML would silently keep the last."""
+        keys = [key for key, _ in node.value if isinstance(key, yaml.ScalarNode)]
+        for position, key in enumerate(keys):
+            if key.value in (earlier.value for earlier in keys[:position]):
+                raise yaml.MarkedYAMLError(problem=f"'{key.value}' is given twice", problem_mark=key.start_mark)
+        return super().construct_mapping(node, deep)
+
+
+def load_config(path: str | Path | None = None, overrides: Sequence[str] = ()) -> Config:
+    """Read `path`, else `$NIGHTMILL_CONFIG`, else `./nightmill.yaml`. `overrides` are `dotted.key=value`."""
+    file = Path(path or os.environ.get("NIGHTMILL_CONFIG") or "nightmill.yaml").expanduser().absolute()
+    try:
+        given = _parse(file.read_bytes(), str(file)) or {}
+    except OSError as error:
+        raise ConfigError(
+            f"Cannot read the config {file}: {error.strerror}. Name one with -c, or see one with `nightmill demo`."
+        ) from None
+    if not isinstance(given, dict):
+        raise ConfigError(f"{file} must hold `key: value` lines, such as `name: shop`.")
+    for override in overrides:
+        _apply(given, override)
+    try:
+        config = Config.model_validate(given, context={"file": file})
+    except ValidationError as error:
+        raise ConfigError("\n".join([f"{file} has wrong settings:", *_explain(error, given)])) from None
+    check_plans(config)
+    return config
+
+
+def _parse(text: bytes | str, origin: str) -> Any:
+    try:
+        return yaml.load(text, _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise ConfigError(
+            f"{origin}{line}: {error.problem}. Indent with spaces, and quote values that start with * or hold ': '."
+        ) from None
+    except (yaml.YAMLError, ValueError) as error:
+        raise ConfigError(f"{origin} is not YAML in UTF-8: {' '.join(str(error).split())}") from None
+
+
+def _apply(given: dict[str, Any], override: str) -> None:
+    dotted, equals, text = override.partition("=")
+    if not equals or not dotted.strip():
+        raise ConfigError(f"--set takes dotted.key=value, such as segment.k=6, not '{override}'.")
+    *parents, last = dotted.strip().split(".")
+    value, place = _parse(text, f"--set {dotted}"), given
+    try:
+        for key in parents:
+            if isinstance(place, dict) and place.get(key) is None:
+                place[key] = {}
+            place = place[_slot(place, key)]
+        place[_slot(place, last)] = value
+    except (TypeError, ValueError, IndexError):
+        raise ConfigError(
+            f"--set: the config has no place '{dotted}'. Entries of a list are numbered from 0."
+        ) from None
+
+
+def _slot(place: Any, key: str) -> Any:
+    return int(key) if isinstance(place, list) else key
+
+
+def _explain(error: ValidationError, given: Any) -> list[str]:
+    """One line for each setting. A value that fits no branch of a union has an error for every branch."""
+    reasons: dict[str, list[str]] = {}
+    found: dict[str, str] = {}
+    for fault in error.errors():
+        keys, place = [], given
+        for key in fault["loc"]:
+            if isinstance(place, dict | list) and key in (place if isinstance(place, dict) else range(len(place))):
+                keys.append(str(key))
+                place = place[_slot(place, str(key)) if isinstance(place, list) else key]
+        if fault["type"] == "missing":
+            keys.append(str(fault["loc"][-1]))
+        setting = ".".join(keys)
+        reason = fault["msg"].removeprefix("Value error, ").replace("Input should", "should").replace("tuple", "list")
+        if fault["type"] == "model_type":
+            reason = "should hold `key: value` settings"
+        reasons.setdefault(setting, []).append("is required" if fault["type"] == "missing" else reason)
+        if fault["type"] not in ("missing", "value_error"):
+            found[setting] = f" (found {fault['input']!r:.80})"
+    return [
+        f"  {setting}{': ' if setting else ''}{', or '.join(dict.fromkeys(texts))}{found.get(setting, '')}"
+        for setting, texts in reasons.items()
+    ]

@@ -1,0 +1,122 @@
+"""The whole of `nightmill.yaml`. Each subject's section is defined in that subject's package."""
+
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from cronsim import CronSim, CronSimError
+from pydantic import AfterValidator, Field, PrivateAttr, ValidationInfo, field_validator, model_validator
+
+from nightmill.lib.config.section import Section
+from nightmill.lib.detect.settings import DetectorSettings
+from nightmill.lib.ingest.settings import Source
+from nightmill.lib.policy.settings import PolicySettings
+from nightmill.lib.recommend.settings import RecommendSettings
+from nightmill.lib.segment.settings import SegmentSettings
+
+Flow = Literal["ingest", "segment", "detect", "train", "refresh", "policy"]
+Port = Annotated[int, Field(ge=1, le=65535)]
+
+
+def _checked_cron(line: str) -> str:
+    try:
+        if len(line.split()) != 5:
+            raise CronSimError("five fields are needed")
+        CronSim(line, datetime.now(UTC))
+    except CronSimError as error:
+        raise ValueError(f"'{line}' is not a cron line ({str(error).lower()}); '0 2 * * *' is 02:00 daily") from None
+    return line
+
+
+class Servers(Section):
+    prefect_port: Port = 4200
+    """Where `up` serves Prefect, on loopback."""
+    mlflow_port: Port = 5050
+    """Where `up` serves MLflow, on loopback."""
+
+    @model_validator(mode="after")
+    def _differ(self) -> Self:
+        if self.prefect_port == self.mlflow_port:
+            raise ValueError(f"prefect_port and mlflow_port are both {self.mlflow_port}; give each its own")
+        return self
+
+
+class Config(Section):
+    name: str = Field("nightmill", coerce_numbers_to_str=True)
+    """Names the MLflow experiment, the registered models and the Prefect deployments."""
+    workspace: Path = Path("workspace")
+    """The folder that holds the lake, the releases, and Prefect's and MLflow's state."""
+    timezone: str = "UTC"
+    """The zone of times without an offset, and of schedules."""
+    seed: int = Field(0, ge=0, lt=2**31)
+    """Seeds everything that is random."""
+    simulated: bool = False
+    """Marks summaries, plots and runs as being about simulated data."""
+    sources: tuple[Source, ...] = ()
+    """The exports to ingest."""
+    segment: SegmentSettings | None = None
+    """Turns `segment` on, even when empty."""
+    detect: dict[str, DetectorSettings] | None = None
+    """Detectors by name; turns `detect` on. When empty, `events` and each table of measurements get one."""
+    recommend: RecommendSettings | None = None
+    """Turns `train` and `refresh` on, even when empty."""
+    policy: PolicySettings | None = None
+    """Turns `policy` on, even when empty."""
+    schedules: dict[Flow | Literal["nightly"], Annotated[str, AfterValidator(_checked_cron)]] = {"nightly": "0 2 * * *"}
+    """A cron line for each flow that `up` should start by itself."""
+    servers: Servers = Servers()
+    """The servers that `up` starts."""
+
+    _file: Path = PrivateAttr(Path("nightmill.yaml"))
+
+    def model_post_init(self, context: Any) -> None:
+        if context:
+            self._file = context["file"]
+
+    @property
+    def file(self) -> Path:
+        return self._file
+
+    @property
+    def folder(self) -> Path:
+        """Where relative paths start."""
+        return self._file.parent
+
+    @property
+    def workspace_root(self) -> Path:
+        return (self.folder / self.workspace.expanduser()).resolve()
+
+    @property
+    def tables(self) -> list[str]:
+        """The lake tables that `sources` feed."""
+        return sorted({source.table for source in self.sources})
+
+    @field_validator("segment", "recommend", "policy", "servers", mode="before")
+    @classmethod
+    def _bare_key_is_an_empty_section(cls, section: Any) -> Any:
+        return {} if section is None else section
+
+    @field_validator("detect", mode="before")
+    @classmethod
+    def _default_detectors(cls, detectors: Any, info: ValidationInfo) -> Any:
+        if detectors not in (None, {}):
+            return detectors
+        tables = {source.table for source in info.data.get("sources", ())} - {"ratings", "users", "items"}
+        return {table: {"table": table} for table in sorted(tables)}
+
+    @field_validator("name")
+    @classmethod
+    def _usable_name(cls, name: str) -> str:
+        if not (0 < len(name) <= 100 and name[0].isalnum() and all(c.isalnum() or c in " _.-" for c in name)):
+            raise ValueError(f"'{name}' cannot name models; use letters, digits, spaces, '_', '.' and '-'")
+        return name
+
+    @field_validator("timezone")
+    @classmethod
+    def _known_zone(cls, zone: str) -> str:
+        try:
+            ZoneInfo(zone)
+        except (ZoneInfoNotFoundError, ValueError, OSError):
+            raise ValueError(f"'{zone}' is not a time zone; write one such as Europe/London or UTC") from None
+        return zone

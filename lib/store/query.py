@@ -1,0 +1,37 @@
+"""A user's SQL over the lake and the output tables in service. It can read those and do nothing else."""
+
+from collections.abc import Iterable
+
+import duckdb
+
+from nightmill.lib.errors import ConfigError
+from nightmill.lib.store import sql
+from nightmill.lib.store.workspace import Workspace
+
+
+def connect_read_only(workspace: Workspace, flows: Iterable[str]) -> duckdb.DuckDBPyConnection:
+    db = workspace.lake.connect(workspace.lake.versions())
+    for flow in flows:
+        release = workspace.releases(flow).in_service()
+        for name, file in release.tables().items() if release else ():
+            db.execute(f"create or replace view {sql.name(name)} as from {sql.parquet_files([str(file)])}")
+    folders = [str(workspace.lake.root), str(workspace.root / "releases")]
+    db.execute("set allowed_directories = ?", [folders])
+    db.execute("set enable_external_access = false; set lock_configuration = true")
+    return db
+
+
+def select(db: duckdb.DuckDBPyConnection, text: str) -> duckdb.DuckDBPyRelation:
+    try:
+        statements = db.extract_statements(text)
+        if [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:
+            raise ConfigError("query only reads: give it one SELECT, DESCRIBE or SUMMARIZE statement.")
+        return db.sql(text)
+    except duckdb.CatalogException as error:
+        views = db.sql("select view_name from duckdb_views() where not internal order by 1").fetchall()
+        tables = (
+            ", ".join(name for (name,) in views if not name.startswith("_")) or "none yet; `nightmill run` adds them"
+        )
+        raise ConfigError(f"{str(error).splitlines()[0]}\nThe tables are: {tables}") from None
+    except duckdb.Error as error:
+        raise ConfigError(str(error)) from None

@@ -1,0 +1,154 @@
+"""The commands and their options. Each imports what it needs when it is called, so that the quick ones stay quick."""
+
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Literal
+
+from cyclopts import App, CycloptsError, Parameter
+
+from nightmill import __version__
+from nightmill.lib.errors import ConfigError, UserError
+
+app = App(
+    name="nightmill",
+    help="Nightly segments, anomaly alerts, recommendations and policies from your exports.",
+    version=__version__,
+    default_parameter=Parameter(negative=()),
+    result_action="return_value",
+)
+
+ConfigFile = Annotated[
+    Path | None, Parameter(name=["--config", "-c"], help="The config; else $NIGHTMILL_CONFIG, else ./nightmill.yaml.")
+]
+Raw = Annotated[bool, Parameter(help="Leave text that a spreadsheet would run as a formula as it is.")]
+FlowName = Literal["ingest", "segment", "detect", "train", "refresh", "policy"]
+
+
+@app.command(sort_key=0)
+def demo(folder: Path = Path("nightmill-demo"), /) -> int:
+    """Write a simulated shop and server fleet with a config, run every flow and show the results."""
+    from nightmill.cli.demo import play_demo
+
+    return play_demo(folder)
+
+
+@app.command(sort_key=1)
+def run(
+    *flows: str,
+    config: ConfigFile = None,
+    overrides: Annotated[list[str] | None, Parameter(name="--set", json_list=False)] = None,
+    as_of: str | None = None,
+    force: bool = False,
+    trial: bool = False,
+) -> int:
+    """Run the named flows, or all configured ones, in dependency order.
+
+    Parameters
+    ----------
+    flows
+        Any of ingest, segment, detect, train, refresh and policy. nightly is all of them.
+    overrides
+        Change a setting for this run, as dotted.key=value. May be repeated.
+    as_of
+        Hide the rows after this time, such as 2024-03-01 or 2024-03-01T18:00.
+    force
+        Release even if nothing changed, the result is no better or a check fails.
+    trial
+        Fit, evaluate and track, but release nothing.
+    """
+    from nightmill.cli.run import run_now
+
+    return run_now(config, flows, overrides or [], as_of, force=force, trial=trial)
+
+
+@app.command(sort_key=2)
+def up(*, config: ConfigFile = None) -> int:
+    """Start Prefect, MLflow and the schedules, until Ctrl-C."""
+    from nightmill.cli.up import serve
+
+    return serve(config)
+
+
+@app.command(sort_key=3)
+def status(*, config: ConfigFile = None, json: Annotated[bool, Parameter(help="Print JSON.")] = False) -> None:
+    """Show each flow's release in service, its age, its headline figure and the last outcome."""
+    from nightmill.cli.status import show_status
+
+    show_status(config, as_json=json)
+
+
+@app.command(sort_key=4)
+def query(
+    sql: str, /, *, config: ConfigFile = None, format: Literal["csv", "json", "table"] | None = None, raw: Raw = False
+) -> None:
+    """Run read-only DuckDB SQL over the lake and the output tables, by name.
+
+    Parameters
+    ----------
+    format
+        By default a table on a terminal, and CSV when piped.
+    """
+    from nightmill.cli.query import show_query
+
+    show_query(config, sql, format or ("table" if sys.stdout.isatty() else "csv"), raw=raw)
+
+
+@app.command(sort_key=5)
+def predict(pairs: Path, /, *, config: ConfigFile = None, raw: Raw = False) -> None:
+    """Add predicted_rating to a CSV file's user_id,item_id rows, and print them in their order."""
+    from nightmill.cli.predict import show_predictions
+
+    show_predictions(config, pairs, raw=raw)
+
+
+@app.command(sort_key=6)
+def rollback(flow: FlowName, /, *, config: ConfigFile = None, to: int | None = None) -> None:
+    """Put an earlier release back in service, and pin it there.
+
+    Parameters
+    ----------
+    to
+        The release's number; by default the one that was in service before.
+    """
+    from nightmill.lib.config.load import load_config
+    from nightmill.tasks.service import rollback
+
+    release = rollback(load_config(config), flow, to)
+    print(f"{flow} release {release.number} is in service: {release.headline}")
+    print(f"It is pinned: runs of {flow} are trials until `nightmill resume {flow}`.")
+
+
+@app.command(sort_key=7)
+def resume(flow: FlowName, /, *, config: ConfigFile = None) -> None:
+    """Lift the pin that rollback set, so that the flow releases again."""
+    from nightmill.lib.config.load import load_config
+    from nightmill.tasks.service import resume
+
+    print(
+        f"{flow} releases again from its next run." if resume(load_config(config), flow) else f"{flow} is not pinned."
+    )
+
+
+def main(words: Sequence[str] | None = None) -> int:
+    """Run a command and return its exit code."""
+    words = list(sys.argv[1:] if words is None else words)
+    if words[:1] in (["-c"], ["--config"]):
+        words = words[2:3] + words[:2] + words[3:]
+    try:
+        code = app(words, exit_on_error=False)
+        sys.stdout.flush()
+    except CycloptsError:
+        return 2
+    except BrokenPipeError:
+        # The reader, such as `head`, has enough. Python would report the pipe again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except (UserError, OSError) as error:
+        print(f"nightmill: {error}", file=sys.stderr)
+        return 2 if isinstance(error, ConfigError) else 1
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    return code or 0

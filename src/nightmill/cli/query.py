@@ -1,0 +1,77 @@
+"""`nightmill query`: a result as CSV, JSON or a table."""
+
+import json
+import math
+from collections.abc import Iterator
+from datetime import date
+from decimal import Decimal
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+import duckdb
+
+from nightmill.cli.spreadsheet import write_csv
+from nightmill.cli.terminal import output, table, text
+from nightmill.lib.config.load import load_config
+from nightmill.lib.config.plan import FLOWS
+from nightmill.lib.errors import ConfigError
+from nightmill.lib.progress import console
+from nightmill.lib.store.query import connect_read_only, select
+from nightmill.lib.store.workspace import Workspace
+
+TABLE_ROWS = 200
+
+
+def show_query(file: Path | None, sql: str, form: str, *, raw: bool) -> None:
+    with connect_read_only(Workspace(load_config(file).workspace_root), FLOWS) as db:
+        result = select(db, sql)
+        try:
+            if form == "csv":
+                write_csv(chain([result.columns], _rows(_as_text(result))), raw=raw)
+            elif form == "json":
+                _print_json(result)
+            else:
+                _print_table(result)
+        except duckdb.Error as error:
+            raise ConfigError(str(error)) from None
+
+
+def _as_text(result: duckdb.DuckDBPyRelation) -> duckdb.DuckDBPyRelation:
+    return result.project(", ".join(f"#{position}::varchar" for position in range(1, len(result.columns) + 1)))
+
+
+def _rows(result: duckdb.DuckDBPyRelation) -> Iterator[tuple[Any, ...]]:
+    while batch := result.fetchmany(10_000):
+        yield from batch
+
+
+def _print_table(result: duckdb.DuckDBPyRelation) -> None:
+    grid, rows = table(*result.columns), _rows(_as_text(result))
+    for row in islice(rows, TABLE_ROWS):
+        grid.add_row(*(text("" if cell is None else cell) for cell in row))
+    output().print(grid)
+    if next(rows, None):
+        console.print(f"These are the first {TABLE_ROWS} rows. --format csv gives all.")
+
+
+def _print_json(result: duckdb.DuckDBPyRelation) -> None:
+    print("[", end="")
+    for position, row in enumerate(_rows(result)):
+        record = _plain(dict(zip(result.columns, row, strict=True)))
+        print("," if position else "", json.dumps(record, default=str), sep="\n  ", end="")
+    print("\n]")
+
+
+def _plain(value: Any) -> Any:
+    """JSON has no NaN, no decimals and no times."""
+    match value:
+        case dict():
+            return {str(key): _plain(item) for key, item in value.items()}
+        case list() | tuple():
+            return [_plain(item) for item in value]
+        case float() | Decimal():
+            return float(value) if math.isfinite(value) else None
+        case date():
+            return value.isoformat()
+    return value

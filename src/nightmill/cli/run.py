@@ -1,0 +1,70 @@
+"""`nightmill run`: flows in this process, on the servers of `up` or on a temporary Prefect server."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from datetime import datetime
+from importlib import import_module
+from pathlib import Path
+
+from nightmill.cli.servers import address, free_port, prefect_server, use_prefect
+from nightmill.cli.summary import print_summary
+from nightmill.lib.config.load import load_config
+from nightmill.lib.config.plan import chosen_flows
+from nightmill.lib.errors import ConfigError
+from nightmill.lib.progress import console
+from nightmill.lib.store.releases import Outcome
+from nightmill.lib.store.workspace import Workspace
+
+
+def run_now(
+    file: Path | None, names: Sequence[str], overrides: list[str], as_of: str | None, *, force: bool, trial: bool
+) -> int:
+    config = load_config(file, overrides)
+    flows, cutoff = chosen_flows(config, names), _parse_time(as_of)
+    with _prefect(Workspace(config.workspace_root)):
+        from nightmill.flows.nightly import run_flows
+        from nightmill.tasks.request import Request
+
+        outcomes = run_flows(flows, Request(str(config.file), overrides, cutoff, force, trial))
+        print_summary(config, outcomes)
+    return exit_code(outcomes)
+
+
+def exit_code(outcomes: Sequence[Outcome]) -> int:
+    statuses = {outcome.status for outcome in outcomes}
+    return 1 if statuses & {"failed", "refused"} else 3 if "held" in statuses else 0
+
+
+def _parse_time(text: str | None) -> datetime | None:
+    try:
+        return None if text is None else datetime.fromisoformat(text.strip())
+    except ValueError:
+        raise ConfigError(f"--as-of takes a time such as 2024-03-01 or 2024-03-01T18:00+01:00, not '{text}'.") from None
+
+
+@contextmanager
+def _prefect(workspace: Workspace) -> Iterator[None]:
+    if servers := workspace.servers():
+        use_prefect(workspace, servers.prefect)
+        yield
+        return
+    port = free_port()
+    use_prefect(workspace, address(port))
+    console.print("Starting a temporary Prefect server", style="dim")
+    with prefect_server(workspace, port, temporary=True, meanwhile=lambda: _warm_up(workspace)):
+        try:
+            yield
+        finally:
+            from prefect.events.worker import EventsWorker
+            from prefect.logging.handlers import APILogWorker
+
+            # Task states and logs are sent in the background, and must arrive before the server stops.
+            EventsWorker.drain_all(timeout=30)
+            APILogWorker.drain_all(timeout=30)
+
+
+def _warm_up(workspace: Workspace) -> None:
+    from nightmill.lib.tracking.experiment import create_store
+
+    import_module("nightmill.flows")
+    create_store(workspace)

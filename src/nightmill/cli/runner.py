@@ -1,0 +1,11 @@
+"""The child of `up` that starts scheduled and triggered flow runs: `python -m nightmill.cli.runner CONFIG`."""
+
+import sys
+
+from prefect import serve
+
+from nightmill.flows.schedules import deployments
+from nightmill.lib.config.load import load_config
+
+if __name__ == "__main__":
+    serve(*deployments(load_config(sys.argv[1])), print_starting_message=False, query_seconds=3, prefetch_seconds=3)

@@ -1,0 +1,142 @@
+"""Prefect's and MLflow's servers as child processes on loopback, with their state in the workspace."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from nightmill.lib.errors import UserError
+from nightmill.lib.store.workspace import Workspace
+from nightmill.lib.tracking.location import artifact_root, store_uri
+
+HOST = "127.0.0.1"
+START_SECONDS = 300
+STOP_SECONDS = 20
+
+
+@dataclass(frozen=True)
+class Child:
+    name: str
+    process: subprocess.Popen[bytes]
+    log: Path
+
+    def check(self) -> None:
+        if self.process.poll() is not None:
+            raise UserError(f"{self.name} stopped with code {self.process.returncode}. Its log is {self.log}.")
+
+    def wait_for(self, port: int) -> None:
+        """Both servers listen only once they are ready to answer."""
+        deadline = time.monotonic() + START_SECONDS
+        while not listens(port):
+            self.check()
+            if time.monotonic() > deadline:
+                raise UserError(f"{self.name} did not start in {START_SECONDS} s. Its log is {self.log}.")
+            time.sleep(0.1)
+
+
+def address(port: int) -> str:
+    return f"http://{HOST}:{port}"
+
+
+def listens(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex((HOST, port)) == 0
+
+
+def free_port() -> int:
+    with socket.create_server((HOST, 0)) as listener:
+        return int(listener.getsockname()[1])
+
+
+def use_prefect(workspace: Workspace, url: str) -> None:
+    """Point this process and its children at the workspace's Prefect. Call it before Prefect is imported."""
+    bypass = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")  # noqa: SIM112
+    os.environ.update(
+        PREFECT_HOME=str(workspace.prefect),
+        PREFECT_API_URL=f"{url}/api",
+        # The server may still be starting while this process imports its libraries.
+        PREFECT_CLIENT_SERVER_VERSION_CHECK_ENABLED="false",
+        no_proxy=f"{bypass},{HOST}" if bypass else HOST,
+    )
+    # The libraries' logs go to Prefect's UI, and the terminal gets a summary.
+    os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
+    os.environ.setdefault("MLFLOW_LOGGING_LEVEL", "ERROR")
+
+
+@contextmanager
+def child(name: str, workspace: Workspace, words: list[str], env: Mapping[str, str]) -> Iterator[Child]:
+    """Run `python -m WORDS...` for the length of the block, in a process group of its own."""
+    workspace.logs.mkdir(parents=True, exist_ok=True)
+    log = workspace.logs / f"{name.lower()}.log"
+    with (
+        log.open("ab") as output,
+        subprocess.Popen(
+            [sys.executable, "-P", "-m", "nightmill.cli.tether", *words],
+            env={**os.environ, **env},
+            stdin=subprocess.PIPE,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+        ) as process,
+    ):
+        try:
+            yield Child(name, process, log)
+        finally:
+            process.terminate()
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(STOP_SECONDS)
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, signal.SIGKILL)
+
+
+@contextmanager
+def prefect_server(
+    workspace: Workspace, port: int, *, temporary: bool, meanwhile: Callable[[], object] = lambda: None
+) -> Iterator[Child]:
+    """A temporary server has no UI and no scheduler. `meanwhile` is called while the server starts."""
+    database, unfinished = workspace.prefect / "prefect.db", workspace.prefect / "unfinished"
+    env = {
+        "PREFECT_HOME": str(workspace.prefect),
+        "PREFECT_API_URL": f"{address(port)}/api",
+        "PREFECT_UI_API_URL": "/api",
+        "PREFECT_UI_STATIC_DIRECTORY": str(workspace.prefect / "ui"),
+        "PREFECT_SERVER_UI_ENABLED": str(not temporary),
+        "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
+        # By default any web page that the user visits could call the API, which can start code.
+        "PREFECT_SERVER_API_CORS_ALLOWED_ORIGINS": address(port),
+        "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": str(not temporary),
+        "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "WARNING",
+        "PREFECT__SERVER_EPHEMERAL": "1" if temporary else "",
+        "PREFECT__SERVER_FINAL": "1",
+    }
+    words = ["uvicorn", "--factory", "prefect.server.api.server:create_app", "--log-level", "warning"]
+    words += ["--host", HOST, "--port", str(port), "--timeout-graceful-shutdown", "5"]
+    with ExitStack() as stack:
+        with workspace.lock("prefect-start"):
+            # A database whose first migrations were killed halfway never opens again, and holds nothing yet.
+            if unfinished.exists() or not database.exists():
+                workspace.prefect.mkdir(parents=True, exist_ok=True)
+                unfinished.touch()
+                for file in workspace.prefect.glob("prefect.db*"):
+                    file.unlink()
+                (workspace.prefect / "memo_store.toml").unlink(missing_ok=True)
+            server = stack.enter_context(child("Prefect", workspace, words, env))
+            meanwhile()
+            server.wait_for(port)
+            unfinished.unlink(missing_ok=True)
+        yield server
+
+
+@contextmanager
+def mlflow_server(workspace: Workspace, port: int) -> Iterator[Child]:
+    """Starts it without waiting. One worker and no job runner take a sixth of the default's memory."""
+    words = ["mlflow", "server", "--host", HOST, "--port", str(port), "--workers", "1", "--no-serve-artifacts"]
+    words += ["--backend-store-uri", store_uri(workspace), "--default-artifact-root", artifact_root(workspace)]
+    with child("MLflow", workspace, words, {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}) as server:
+        yield server

@@ -1,0 +1,73 @@
+"""`nightmill status`: what is in service, from the workspace's files alone."""
+
+import json
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from nightmill.cli.summary import outcome_label
+from nightmill.cli.terminal import output, table, text
+from nightmill.lib.config.load import load_config
+from nightmill.lib.config.model import Config
+from nightmill.lib.config.plan import FLOWS, plans
+from nightmill.lib.store.workspace import Workspace
+from nightmill.lib.tracking.location import ALIAS, model_name, tracking_uri
+
+
+def show_status(file: Path | None, *, as_json: bool) -> None:
+    config = load_config(file)
+    workspace, configured = Workspace(config.workspace_root), plans(config)
+    states = {
+        flow: _state(config, workspace, flow)
+        for flow in FLOWS
+        if flow in configured or workspace.releases(flow).pointer()
+    }
+    servers = workspace.servers()
+    if as_json:
+        about = {"name": config.name, "simulated": config.simulated, "workspace": str(workspace.root)}
+        places = {"tracking_uri": tracking_uri(workspace), "prefect_api_url": servers and f"{servers.prefect}/api"}
+        print(json.dumps({**about, **places, "flows": states}, indent=2))
+        return
+    out, notes = output(), []
+    grid = table(
+        "Flow", "Release", "Age", "Last run", "In service (simulated data)" if config.simulated else "In service"
+    )
+    for flow, state in states.items():
+        last = workspace.releases(flow).last_outcome()
+        grid.add_row(
+            flow,
+            f"{state['release'] or '-'}{' pinned' if state['pinned'] else ''}",
+            _age(state["age_seconds"]) if state["release"] else "-",
+            outcome_label(last) if last else "never",
+            text(state["headline"] or "-"),
+        )
+        if last and not last.succeeded:
+            notes += [f"{flow}: {line}" for line in last.notes or [last.headline]]
+    out.print(grid)
+    out.print()
+    for note in notes:
+        out.print(text(note), soft_wrap=True)
+    out.print(f"Prefect: {servers.prefect}  MLflow: {servers.mlflow}" if servers else "No schedule runs: `up` is down.")
+
+
+def _state(config: Config, workspace: Workspace, flow: str) -> dict[str, Any]:
+    releases = workspace.releases(flow)
+    pointer, last = releases.pointer(), releases.last_outcome()
+    release = releases.folder(pointer.release).manifest() if pointer else None
+    return {
+        "release": release and release.number,
+        "run_id": release and release.run_id,
+        "model_uri": f"models:/{model_name(config.name, flow)}@{ALIAS}" if release and release.model_id else None,
+        "pinned": bool(pointer and pointer.pinned),
+        "created": release and release.created.isoformat(),
+        "age_seconds": release and round((datetime.now(UTC) - release.created).total_seconds()),
+        "headline": release and release.headline,
+        "metrics": release.metrics if release else {},
+        "last_outcome": last and last.model_dump(mode="json", exclude={"flow", "fingerprint"}),
+    }
+
+
+def _age(seconds: int) -> str:
+    if seconds < 2 * 3600:
+        return f"{seconds // 60} min"
+    return f"{seconds // 3600} h" if seconds < 48 * 3600 else f"{seconds // 86400} days"

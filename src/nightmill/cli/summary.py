@@ -1,0 +1,39 @@
+"""The few lines that end a run."""
+
+from collections.abc import Sequence
+
+from rich.text import Text
+
+from nightmill.cli.terminal import output, table, text
+from nightmill.lib.config.model import Config
+from nightmill.lib.progress import console
+from nightmill.lib.store.releases import Outcome
+from nightmill.lib.store.workspace import Workspace
+
+
+def outcome_label(outcome: Outcome) -> Text:
+    return text(outcome.status, "red" if not outcome.succeeded else "green" if outcome.status == "released" else "")
+
+
+def print_summary(config: Config, outcomes: Sequence[Outcome]) -> None:
+    """The table and notes go to standard output, and what went wrong to standard error."""
+    out, workspace = output(), Workspace(config.workspace_root)
+    grid = table("Flow", "Outcome", "Release", "Time", "Result (simulated data)" if config.simulated else "Result")
+    for outcome in outcomes:
+        headline = "see the message below" if outcome.status == "failed" else outcome.headline
+        grid.add_row(
+            outcome.flow,
+            outcome_label(outcome),
+            str(outcome.release or "-"),
+            f"{outcome.seconds:.0f} s",
+            text(headline),
+        )
+    out.print(grid)
+    out.print()
+    for outcome in outcomes:
+        for note in (outcome.headline, *outcome.notes) if outcome.status == "failed" else outcome.notes:
+            (out if outcome.succeeded else console).print(text(f"{outcome.flow}: {note}"), soft_wrap=True)
+    if workspace.out.exists():
+        out.print(text(f"Tables in service: {workspace.out}"), soft_wrap=True)
+    servers = workspace.servers()
+    out.print(f"MLflow: {servers.mlflow}" if servers else "`nightmill up` shows the runs in MLflow and Prefect.")

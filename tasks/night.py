@@ -1,0 +1,67 @@
+"""A night: the parent run in MLflow, and which flows may still run after others have failed."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from datetime import datetime
+from zoneinfo import ZoneInfo
+
+from nightmill.lib.config.model import Flow
+from nightmill.lib.config.plan import NEEDS, chosen_flows
+from nightmill.lib.store.fingerprint import code_version
+from nightmill.lib.store.releases import Outcome
+from nightmill.lib.store.workspace import Workspace
+from nightmill.lib.tracking.experiment import open_experiment
+from nightmill.tasks.request import Request, Unsuccessful
+from nightmill.tasks.service import sole_writer
+from nightmill.tasks.tracking import describe, tracked
+
+
+@dataclass
+class Night:
+    workspace: Workspace
+    flows: list[Flow]
+    outcomes: list[Outcome] = field(default_factory=list)
+
+    def runnable(self) -> Iterator[Flow]:
+        """The flows in order. One that cannot work, given the outcomes so far, is recorded as not run."""
+        for flow in self.flows:
+            reason = self._obstacle(flow)
+            if reason is None:
+                yield flow
+                continue
+            releases = self.workspace.releases(flow)
+            with sole_writer(self.workspace, flow):
+                pointer = releases.pointer()
+                outcome = Outcome(flow=flow, status="not run", headline=reason, release=pointer and pointer.release)
+                releases.record(outcome)
+            self.outcomes.append(outcome)
+
+    def _obstacle(self, flow: Flow) -> str | None:
+        # After a refused file or a held model, what is in service is sound, and the later flows go on from that.
+        for earlier in self.outcomes:
+            if earlier.flow in NEEDS.get(flow, ()):
+                if earlier.status == "failed":
+                    return f"{earlier.flow} failed"
+                if earlier.release is None:
+                    return f"{earlier.flow} has released nothing yet"
+        return None
+
+
+@contextmanager
+def night(request: Request, names: list[Flow]) -> Iterator[Night]:
+    config = request.load()
+    tonight = Night(Workspace(config.workspace_root), chosen_flows(config, names))
+    began = datetime.now(ZoneInfo(config.timezone))
+    with tracked(open_experiment(tonight.workspace, config.name), config, "nightly") as run:
+        run.log_params(
+            {"flows": ", ".join(tonight.flows), "as_of": request.cutoff(config), "code_version": code_version()}
+        )
+        yield tonight
+        outcomes = tonight.outcomes
+        run.log_metrics({f"{outcome.flow}_seconds": outcome.seconds for outcome in outcomes})
+        well = all(outcome.succeeded or outcome.status == "not run" for outcome in outcomes)
+        lines = [f"{outcome.flow} ({outcome.status}): {outcome.headline}" for outcome in outcomes]
+        describe(run, f"night of {began:%Y-%m-%d %H:%M}", "done" if well else "needs attention", lines)
+        if not well:
+            raise Unsuccessful(outcomes)

@@ -1,0 +1,58 @@
+"""The MLflow run that stands for a Prefect flow run, with links both ways."""
+
+import re
+import string
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+from prefect import get_run_logger
+from prefect.artifacts import create_link_artifact
+from prefect.runtime import flow_run
+
+from nightmill.lib.config.model import Config
+from nightmill.lib.store.fingerprint import code_version
+from nightmill.lib.tracking.experiment import Experiment
+from nightmill.lib.tracking.run import TrackedRun
+
+_enclosing: ContextVar[TrackedRun | None] = ContextVar("enclosing_run", default=None)
+
+
+@contextmanager
+def tracked(experiment: Experiment, config: Config, flow: str) -> Iterator[TrackedRun]:
+    """Start the current flow run's MLflow run. A flow that is called inside the block gets a child run."""
+    # The addresses are those that `up` serves, so the links also work for runs made while it was down.
+    prefect_link = f"http://127.0.0.1:{config.servers.prefect_port}/runs/flow-run/{flow_run.id}"
+    tags = {
+        "nightmill.flow": flow,
+        "nightmill.code_version": code_version(),
+        "prefect.flow_run_id": str(flow_run.id),
+        "prefect.flow_run_url": prefect_link,
+        "mlflow.source.name": f"nightmill.flows.{flow}",
+    }
+    if config.simulated:
+        tags["nightmill.data"] = "simulated"
+    if parent := _enclosing.get():
+        tags["mlflow.parentRunId"] = parent.run_id
+    experiment.close_dead_runs()
+    with experiment.start_run(flow, tags) as run:
+        link = (
+            f"http://127.0.0.1:{config.servers.mlflow_port}/#/experiments/{experiment.experiment_id}/runs/{run.run_id}"
+        )
+        create_link_artifact(link, "MLflow run", key=f"{flow}-mlflow-run", description="Metrics, plots and the model")
+        get_run_logger().info("MLflow run: %s", link)
+        token = _enclosing.set(run)
+        try:
+            yield run
+        finally:
+            _enclosing.reset(token)
+
+
+def describe(run: TrackedRun, name: str, status: str, lines: list[str]) -> None:
+    """Name a run for its outcome, and say what happened in its description."""
+    link = run.client.get_run(run.run_id).data.tags["prefect.flow_run_url"]
+    # The description is Markdown, and the lines may quote users' text.
+    plain = [re.sub(f"([{re.escape(string.punctuation)}])", r"\\\1", line[:600]) for line in lines]
+    note = "\n\n".join([f"[This run in Prefect]({link})", *plain])[:7900]
+    run.set_tags({"mlflow.runName": name, "nightmill.outcome": status, "mlflow.note.content": note})
+    get_run_logger().info("%s", "\n".join([name, *lines]))

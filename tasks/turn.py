@@ -1,0 +1,247 @@
+"""The steps that all flows share: pin the inputs, skip when nothing changed, track, check and release."""
+
+import math
+import time
+import traceback
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from prefect import task
+from prefect.cache_policies import NO_CACHE
+
+from nightmill.lib.config.model import Config, Flow
+from nightmill.lib.config.plan import Plan, chosen_flows, plans
+from nightmill.lib.errors import UserError
+from nightmill.lib.progress import console
+from nightmill.lib.store import sql
+from nightmill.lib.store.atomic import write_text
+from nightmill.lib.store.fingerprint import code_version, fingerprint
+from nightmill.lib.store.outputs import HISTORIES
+from nightmill.lib.store.releases import Manifest, Outcome, Releases, Status
+from nightmill.lib.store.workspace import Workspace
+from nightmill.lib.tracking.experiment import Experiment, open_experiment
+from nightmill.lib.tracking.registry import log_model
+from nightmill.lib.tracking.run import TrackedRun
+from nightmill.tasks.job import Job, Result
+from nightmill.tasks.request import Request, Unsuccessful
+from nightmill.tasks.service import follow, sole_writer
+from nightmill.tasks.tracking import describe, tracked
+
+
+@dataclass(frozen=True)
+class Turn:
+    """A flow's run from the inside: it ends with `skip` or `release`."""
+
+    job: Job
+    plan: Plan
+    experiment: Experiment
+    why_trial: str | None
+    """Set where the run is a trial although none was asked for."""
+    started: float
+
+    @property
+    def releases(self) -> Releases:
+        return self.job.workspace.releases(self.job.flow)
+
+    @property
+    def unchanged(self) -> bool:
+        """Whether the same inputs, settings and code made the release in service, or already lost against it."""
+        job, last = self.job, self.releases.last_outcome()
+        if job.previous is None or job.force or (job.trial and not self.why_trial):
+            return False
+        current = job.previous.manifest()
+        settled = {current.fingerprint}
+        if last and last.fingerprint and last.status in ("no better", "unchanged") and last.release == current.number:
+            settled.add(last.fingerprint)
+        return self._fingerprint() in settled
+
+    def skip(self) -> Outcome:
+        assert self.job.previous is not None
+        return self._end("unchanged", self.job.previous.manifest().headline, ())
+
+    def release(self, result: Result) -> Outcome:
+        """Track the result, and put the draft in service unless something speaks against that."""
+        job = self.job
+        model_id = _track(self.experiment, job, result)
+        notes = result.notes
+        status: Status
+        if job.flow == "ingest":
+            status = "released" if self._lake_changed() else "unchanged"
+            self.experiment.log_tables_used(job.run, self._versions(), "ingested")
+        elif result.problems and not job.force and not job.trial:
+            status, notes = "held", (*result.problems, "--force releases it all the same.", *notes)
+        elif job.trial:
+            reasons = (self.why_trial, *result.problems, result.no_better)
+            status, notes = "trial", (*filter(None, reasons), *notes)
+        elif result.no_better and job.previous and not job.force:
+            status, notes = "no better", (result.no_better, *notes)
+        else:
+            status, notes = "released", (*(f"Forced, although: {problem}" for problem in result.problems), *notes)
+        if status == "released":
+            _publish(self.experiment, job, self._manifest(result, model_id))
+        return self._end("refused" if result.refused else status, result.headline, (*result.refused, *notes))
+
+    def _versions(self) -> dict[str, int]:
+        """The lake versions that the release stands for: those that `ingest` leaves, or those that a flow read."""
+        if self.job.flow != "ingest":
+            return dict(self.job.inputs)
+        versions = self.job.workspace.lake.versions()
+        return {table: version for table, version in versions.items() if table not in HISTORIES.values()}
+
+    def _lake_changed(self) -> bool:
+        return self._versions() != (self.job.previous.manifest().inputs if self.job.previous else {})
+
+    def _upstream(self) -> int | None:
+        return self.job.upstream.manifest().number if self.job.upstream else None
+
+    def _fingerprint(self) -> str:
+        job = self.job
+        return fingerprint(
+            inputs=self._versions(),
+            upstream=self._upstream(),
+            settings=self.plan.settings,
+            seed=job.config.seed,
+            timezone=job.config.timezone,
+            as_of=job.as_of if job.inputs else None,
+            code=code_version(),
+        )
+
+    def _manifest(self, result: Result, model_id: str | None) -> Manifest:
+        job = self.job
+        return Manifest(
+            flow=job.flow,
+            number=job.number,
+            replaces=job.previous.manifest().number if job.previous else None,
+            created=datetime.now(UTC),
+            as_of=job.now,
+            fingerprint=self._fingerprint(),
+            code_version=code_version(),
+            inputs=self._versions(),
+            upstream=self._upstream(),
+            settings=self.plan.settings,
+            headline=result.headline,
+            metrics={name: float(value) for name, value in result.metrics.items() if math.isfinite(value)},
+            run_id=job.run.run_id,
+            model_id=model_id,
+        )
+
+    def _end(self, status: Status, headline: str, notes: tuple[str, ...]) -> Outcome:
+        outcome = Outcome(flow=self.job.flow, status=status, headline=headline, notes=notes)
+        outcome = _record(self.releases, self.job.run, outcome, self.started, self._fingerprint())
+        if not outcome.succeeded:
+            raise Unsuccessful([outcome])
+        return outcome
+
+
+@contextmanager
+def opened(flow: Flow, request: Request) -> Iterator[Turn]:
+    """Take the flow's lock, finish what a crash left undone, start the MLflow run and pin the inputs."""
+    config = request.load()
+    chosen_flows(config, [flow])
+    plan, workspace, started = plans(config)[flow], Workspace(config.workspace_root), time.monotonic()
+    releases = workspace.releases(flow)
+    console.print(f"Running {flow}", style="dim")
+    with sole_writer(workspace, flow):
+        experiment = open_experiment(workspace, config.name)
+        with tracked(experiment, config, flow) as run:
+            try:
+                follow(experiment, config, flow)
+                why_trial = None if request.trial else _implied_trial(releases, flow, request.cutoff(config))
+                job = _pin(flow, plan, config, request, run, trial=request.trial or why_trial is not None)
+                run.log_params({**plan.settings, "seed": config.seed, "as_of": job.now, "code_version": code_version()})
+                experiment.log_tables_used(run, job.inputs, "training")
+                yield Turn(job, plan, experiment, why_trial, started)
+            except Unsuccessful:
+                raise
+            except Exception as error:
+                failure = Outcome(flow=flow, status="failed", headline=_explain(error, workspace, flow))
+                raise Unsuccessful([_record(releases, run, failure, started, None)]) from error
+            finally:
+                releases.discard_draft()
+
+
+def _implied_trial(releases: Releases, flow: Flow, as_of: datetime | None) -> str | None:
+    pointer = releases.pointer()
+    if pointer is None:
+        return None
+    if pointer.pinned:
+        return f"{flow} is pinned to release {pointer.release}; `nightmill resume {flow}` lifts the pin."
+    served = releases.folder(pointer.release).manifest().as_of
+    if as_of and served and as_of < served:
+        return f"--as-of is earlier than release {pointer.release}, which stands at {served:%Y-%m-%d %H:%M} UTC."
+    return None
+
+
+def _pin(flow: Flow, plan: Plan, config: Config, request: Request, run: TrackedRun, trial: bool) -> Job:
+    workspace = Workspace(config.workspace_root)
+    releases, versions = workspace.releases(flow), workspace.lake.versions() if plan.tables else {}
+    if missing := [table for table in plan.tables if table not in versions]:
+        raise UserError(f"The lake has no table '{missing[0]}' yet. `nightmill run ingest` reads its exports.")
+    upstream = workspace.releases(plan.upstream).in_service() if plan.upstream else None
+    if plan.upstream and upstream is None:
+        raise UserError(f"{plan.upstream} has no release in service yet. Run `nightmill run {plan.upstream}` first.")
+    inputs, as_of = {table: versions[table] for table in plan.tables}, request.cutoff(config)
+    return Job(
+        flow=flow,
+        config=config,
+        workspace=workspace,
+        inputs=inputs,
+        as_of=as_of,
+        now=(as_of or _newest_time(workspace, inputs)) if inputs else None,
+        draft=releases.start_draft(),
+        number=releases.next_number(),
+        previous=releases.in_service(),
+        upstream=upstream,
+        run=run,
+        force=request.force,
+        trial=trial,
+    )
+
+
+def _newest_time(workspace: Workspace, inputs: Mapping[str, int]) -> datetime | None:
+    with workspace.lake.connect(inputs) as db:
+        timed = [table for table in inputs if table not in ("users", "items") and "time" in db.table(sql.name(table))]
+        newest = [db.sql(f"select max(time)::timestamp from {sql.name(table)}").fetchall()[0][0] for table in timed]
+    return max((moment.replace(tzinfo=UTC) for moment in newest if moment), default=None)
+
+
+@task(name="Log to MLflow", cache_policy=NO_CACHE)
+def _track(experiment: Experiment, job: Job, result: Result) -> str | None:
+    job.run.log_metrics(result.metrics)
+    if any(job.draft.plots.iterdir()):
+        job.run.client.log_artifacts(job.run.run_id, str(job.draft.plots), "plots")
+    if not any(job.draft.model.iterdir()) or (result.problems and not job.force):
+        return None
+    return log_model(experiment, job.run, job.flow, job.draft.model)
+
+
+@task(name="Release", cache_policy=NO_CACHE)
+def _publish(experiment: Experiment, job: Job, manifest: Manifest) -> None:
+    job.workspace.releases(job.flow).publish(job.draft, manifest)
+    follow(experiment, job.config, job.flow)
+
+
+def _record(releases: Releases, run: TrackedRun, outcome: Outcome, started: float, digest: str | None) -> Outcome:
+    pointer = releases.pointer()
+    outcome = outcome.model_copy(
+        update={
+            "release": pointer.release if pointer else None,
+            "run_id": run.run_id,
+            "fingerprint": digest,
+            "seconds": time.monotonic() - started,
+        }
+    )
+    releases.record(outcome)
+    label = f"release {outcome.release}" if outcome.status == "released" else outcome.status
+    describe(run, f"{outcome.flow}: {label}", outcome.status, [outcome.headline, *outcome.notes])
+    return outcome
+
+
+def _explain(error: Exception, workspace: Workspace, flow: str) -> str:
+    if isinstance(error, UserError):
+        return str(error)
+    log = workspace.logs / f"{flow}-error.log"
+    write_text(log, "".join(traceback.format_exception(error)))
+    return f"{type(error).__name__}: {error} (details are in {log})"

@@ -1,0 +1,100 @@
+"""A real Prefect server for the whole test run, and projects with real workspaces and MLflow stores."""
+
+import shutil
+import tempfile
+from contextlib import ExitStack
+from datetime import datetime
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import yaml
+
+from nightmill.cli.servers import address, free_port, prefect_server, use_prefect
+from nightmill.lib.config.load import load_config
+from nightmill.lib.config.plan import FLOWS, chosen_flows
+from nightmill.lib.store.query import connect_read_only
+from nightmill.lib.store.workspace import Workspace
+from nightmill.lib.tracking.location import database, tracking_uri
+
+# Prefect reads its settings when it is imported, which test modules do as they are collected.
+SHARED = Workspace(Path(tempfile.mkdtemp(prefix="nightmill-tests-")))
+PORT = free_port()
+use_prefect(SHARED, address(PORT))
+SERVER = ExitStack()
+
+
+def pytest_unconfigure():
+    SERVER.close()
+    shutil.rmtree(SHARED.root)
+
+
+@pytest.fixture(scope="session")
+def blank_store():
+    """Starts Prefect, and returns an empty MLflow database that projects copy to save its migrations."""
+    from prefect.events.worker import EventsWorker
+    from prefect.logging.handlers import APILogWorker
+
+    from nightmill.lib.tracking.experiment import create_store
+
+    SERVER.enter_context(prefect_server(SHARED, PORT, temporary=True, meanwhile=lambda: create_store(SHARED)))
+    yield database(SHARED)
+    EventsWorker.drain_all()
+    APILogWorker.drain_all()
+
+
+class Project:
+    def __init__(self, folder, blank_store):
+        self.folder = folder
+        self.file = folder / "nightmill.yaml"
+        self.workspace = Workspace(folder / "workspace")
+        self.workspace.mlflow.mkdir(parents=True)
+        shutil.copy(blank_store, database(self.workspace))
+
+    def configure(self, **config):
+        self.file.write_text(yaml.safe_dump({"name": "test", **config}))
+
+    def source(self, table, rows):
+        rows.to_parquet(self.folder / f"{table}.parquet", index=False)
+        return {"table": table, "path": f"{table}.parquet"}
+
+    def run(self, *flows, overrides=(), as_of=None, force=False, trial=False):
+        """The outcome of each flow, whether or not it succeeded."""
+        from nightmill.flows.nightly import run_flows
+        from nightmill.tasks.request import Request
+
+        as_of = datetime.fromisoformat(as_of) if isinstance(as_of, str) else as_of
+        names = chosen_flows(load_config(self.file, overrides), flows)
+        outcomes = run_flows(names, Request(str(self.file), list(overrides), as_of, force, trial))
+        return {outcome.flow: outcome for outcome in outcomes}
+
+    def output(self, table):
+        return pd.read_parquet(self.workspace.out / f"{table}.parquet")
+
+    def query(self, sql):
+        with connect_read_only(self.workspace, FLOWS) as db:
+            return db.sql(sql).df()
+
+    @property
+    def mlflow(self):
+        from mlflow import MlflowClient
+
+        return MlflowClient(tracking_uri(self.workspace), tracking_uri(self.workspace))
+
+    def model(self, flow):
+        import mlflow
+
+        mlflow.set_tracking_uri(tracking_uri(self.workspace))
+        mlflow.set_registry_uri(tracking_uri(self.workspace))
+        return mlflow.pyfunc.load_model(f"models:/test-{flow}@champion")
+
+
+@pytest.fixture
+def project(tmp_path, blank_store):
+    return Project(tmp_path, blank_store)
+
+
+@pytest.fixture(scope="module")
+def module_project(tmp_path_factory, blank_store):
+    """One project for all the tests of a module, for a night that is run once and examined from several sides."""
+    return Project(tmp_path_factory.mktemp("project"), blank_store)
