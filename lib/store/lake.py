@@ -12,6 +12,9 @@ from deltalake import DeltaTable
 
 from nightmill.lib.store import sql
 
+DELIVERY = "_delivery"
+"""The column that says which file brought a row. Users do not see it."""
+
 
 @dataclass(frozen=True)
 class Lake:
@@ -29,18 +32,30 @@ class Lake:
         actions = pa.table(DeltaTable(self.path(table), version=version).get_add_actions())
         return sorted(str(self.path(table) / unquote(file)) for file in actions["path"].to_pylist())
 
+    def version(self, table: str) -> int | None:
+        return DeltaTable(self.path(table)).version() if any(self.path(table).glob("_delta_log/*.json")) else None
+
+    def schema(self, table: str, version: int) -> pa.Schema:
+        return pa.schema(DeltaTable(self.path(table), version=version).schema().to_arrow())
+
+    def rows(self, db: duckdb.DuckDBPyConnection, table: str, version: int) -> str:
+        """A query for `db` over the table as it is stored."""
+        # The empty relation gives a column that came later to the files from before it, and a shape to no files.
+        shape = sql.name(f"_shape_{table}")
+        db.execute(f"drop table if exists {shape}")
+        db.from_arrow(self.schema(table, version).empty_table()).create(shape)
+        files = self.files(table, version)
+        return f"from {shape} union all by name from {sql.parquet_files(files)}" if files else f"from {shape}"
+
     def connect(self, versions: Mapping[str, int], as_of: datetime | None = None) -> duckdb.DuckDBPyConnection:
         """A connection with a view per table, named after it. Rows whose `time` is later than `as_of` are hidden."""
         db = sql.connect()
         for table, version in versions.items():
-            schema = pa.schema(DeltaTable(self.path(table), version=version).schema().to_arrow())
-            # The empty relation gives a column that came later to the files from before it, and a shape to no files.
-            db.from_arrow(schema.empty_table()).create(f"_shape_{table}")
-            rows = f"from {sql.name(f'_shape_{table}')}"
-            if files := self.files(table, version):
-                rows += f" union all by name from {sql.parquet_files(files)}"
+            schema = self.schema(table, version)
+            columns = ", ".join(sql.name(column) for column in schema.names if column != DELIVERY)
             visible = "true"
-            if as_of is not None and "time" in schema.names:
+            if as_of is not None and "time" in schema.names and pa.types.is_timestamp(schema.field("time").type):
                 visible = f"time is null or time <= {sql.literal(as_of.isoformat())}::timestamptz"
-            db.execute(f"create view {sql.name(table)} as from ({rows}) where {visible}")
+            rows = self.rows(db, table, version)
+            db.execute(f"create view {sql.name(table)} as select {columns} from ({rows}) where {visible}")
         return db

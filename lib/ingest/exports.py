@@ -1,0 +1,63 @@
+"""Finding a source's files, in their order of delivery."""
+
+import glob
+import hashlib
+import os
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+# Hidden files, lock files of spreadsheets, markers such as _SUCCESS, and transfers under way.
+NO_EXPORT = re.compile(r"^[._]|^~\$|~$|\.(tmp|part|partial|filepart|crdownload|crc)$", re.IGNORECASE)
+PAPERWORK = re.compile(r"^(readme|licen[cs]e)(\.\w+)?$|^(thumbs\.db|desktop\.ini)$|\.(md|ya?ml)$", re.IGNORECASE)
+SAME_COPY_NS = 60 * 10**9
+
+
+@dataclass(frozen=True)
+class Export:
+    name: str
+    """The path as the config leads to it, so a relative one still holds after a move."""
+    path: Path
+    size: int
+    modified_ns: int
+
+    @cached_property
+    def digest(self) -> str:
+        with self.path.open("rb") as stream:
+            return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def find_exports(pattern: str, folder: Path, workspace: Path) -> list[Export]:
+    """The files that a file name, folder or glob stands for. Nothing inside `workspace` is an export."""
+    pattern = os.path.normpath(Path(pattern).expanduser())
+    if (folder / pattern).is_file():
+        names = [Path(pattern)]
+    else:
+        matches = [pattern] if (folder / pattern).is_dir() else _glob(pattern, folder)
+        names = [Path(match) for match in matches]
+        for match in matches:
+            inside = map(Path, _glob("**", folder / match))
+            names += [match / name for name in inside if not any(map(NO_EXPORT.search, name.parts))]
+        names = [name for name in names if not NO_EXPORT.search(name.name) and not PAPERWORK.search(name.name)]
+    exports, own = [], workspace.resolve()
+    for name in set(names):
+        path = folder / name
+        if path.is_file() and not path.resolve().is_relative_to(own):
+            status = path.stat()
+            exports.append(Export(name.as_posix(), path, status.st_size, status.st_mtime_ns))
+    return _in_delivery_order(exports)
+
+
+def _glob(pattern: str, folder: Path) -> list[str]:
+    return glob.glob(pattern, root_dir=folder, recursive=True)  # noqa: PTH207 (Path.glob takes no absolute pattern)
+
+
+def _in_delivery_order(exports: list[Export]) -> list[Export]:
+    """Oldest first. Files that were saved in one go are in no meaningful order of time, so their names decide."""
+    arrival, start, last = {}, 0, 0
+    for export in sorted(exports, key=lambda export: export.modified_ns):
+        if export.modified_ns - last > SAME_COPY_NS:
+            start = export.modified_ns
+        arrival[export.name], last = start, export.modified_ns
+    return sorted(exports, key=lambda e: (arrival[e.name], re.sub(r"\d+", lambda n: n[0].zfill(20), e.name), e.name))

@@ -1,0 +1,265 @@
+"""Taking the new files of each source into the lake: find, read, type, check, merge."""
+
+import hashlib
+import shutil
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import duckdb
+import pyarrow as pa
+
+from nightmill.lib.ingest.exports import Export, find_exports
+from nightmill.lib.ingest.formats import open_sheet
+from nightmill.lib.ingest.ledger import Delivery, Habits, Ledger
+from nightmill.lib.ingest.merge import Merge
+from nightmill.lib.ingest.numbers import decimal_mark, define_numbers, mark_signs
+from nightmill.lib.ingest.rejects import create_rejects, keep_rejects, too_many
+from nightmill.lib.ingest.settings import DateOrder, Source
+from nightmill.lib.ingest.sheet import Refusal
+from nightmill.lib.ingest.staging import Batch, Stage
+from nightmill.lib.ingest.tables import MEASUREMENTS, shape_of
+from nightmill.lib.ingest.tally import Counts, Tally
+from nightmill.lib.ingest.times import check_order, define_times, shown_order, spell_times
+from nightmill.lib.ingest.typed import Column, choose_columns, type_rows
+from nightmill.lib.progress import track
+from nightmill.lib.store import sql
+from nightmill.lib.store.lake import Lake
+from nightmill.lib.store.workspace import Workspace
+
+MEMORY = "1200MB"
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+def take_sources(
+    sources: Sequence[Source],
+    workspace: Workspace,
+    folder: Path,
+    timezone: str = "UTC",
+    ids: Mapping[str, Collection[str]] | None = None,
+) -> Tally:
+    """Relative paths start at `folder`. `ids` are, by table, further columns that hold ids even if they are digits."""
+    tally = Tally({source.table: Counts() for source in sources})
+    with workspace.lock("lake"):
+        for source in sources:
+            others = {other.path for other in sources if other.table == source.table} - {source.path}
+            intake = _Intake(source, workspace.lake, timezone, (ids or {}).get(source.table, ()), others, tally)
+            intake.take(find_exports(source.path, folder, workspace.root), folder)
+        if any(counts.read for counts in tally.tables.values()) or workspace.lake.versions():
+            create_rejects(workspace.lake)
+    return tally
+
+
+@contextmanager
+def _scratch(lake: Lake, timezone: str) -> Iterator[duckdb.DuckDBPyConnection]:
+    """A database that spills to the lake's disk, and knows how to read numbers and times."""
+    spill = lake.root.with_name(".ingest-spill")
+    shutil.rmtree(spill, ignore_errors=True)
+    with sql.connect() as db:
+        db.execute(f"set temp_directory = {sql.literal(str(spill))}; set memory_limit = '{MEMORY}'")
+        define_numbers(db)
+        define_times(db, timezone)
+        yield db
+
+
+@dataclass
+class _Intake:
+    source: Source
+    lake: Lake
+    timezone: str
+    ids: Collection[str]
+    others: Collection[str]
+    """The paths of the table's other sources."""
+    tally: Tally
+    unfinished: set[int] = field(default_factory=set)
+
+    def __post_init__(self) -> None:
+        self.folder = self.lake.path(self.source.table)
+        self.ledger = Ledger.load(self.folder)
+        self.saved = self.ledger.model_copy(deep=True)
+        self.habits = self.ledger.habits.get(self.source.path, Habits())
+        self.counts = self.tally.tables[self.source.table]
+        settings = self.source.model_dump_json(include={"columns", "header"}) + self.timezone
+        self.reading = hashlib.sha256(settings.encode()).hexdigest()[:12]
+
+    def take(self, exports: list[Export], folder: Path) -> None:
+        source = self.source
+        if not exports and any(one.source == source.path for one in self.ledger.deliveries):
+            self.tally.notes.append(f"No file matches {source.path} now; {source.table} keeps its earlier rows.")
+        elif not exports:
+            start = "" if Path(source.path).is_absolute() else f" in {folder}"
+            self.tally.refused.append(f"{source.path}: no file matches this path{start}; check the source's `path`")
+        if fresh := self._fresh(exports):
+            with _scratch(self.lake, self.timezone) as db:
+                stage = Stage(db)
+                self._read(stage, fresh)
+                order = self._settle_date_order(stage)
+                for batch in stage.batches:
+                    if batch.deliveries:
+                        self._take_batch(stage, batch, order)
+                    db.execute(f"drop table {batch.table}")
+        self._save()
+
+    def _fresh(self, exports: list[Export]) -> list[tuple[Export, Delivery]]:
+        """The files that are new or changed. One whose size and time are as last seen is not even opened."""
+        known = [one for one in self.ledger.deliveries if one.source not in self.others]
+        latest = {one.name: one for one in known}
+        stamps = {(one.digest, one.modified_ns): one for one in known if one.taken}
+        origins = {mark: one.origin for one in known for mark in (one.name, one.digest)}
+        present = {export.name for export in exports}
+        number = max((one.number for one in self.ledger.deliveries), default=0)
+        fresh, outdated = [], 0
+        for export in exports:
+            last = latest.get(export.name)
+            try:
+                stamp = export.size, export.modified_ns
+                if last and last.taken and ((last.size, last.modified_ns) == stamp or last.digest == export.digest):
+                    last.source, last.modified_ns = self.source.path, export.modified_ns
+                    outdated += last.reading != self.reading
+                    continue
+                renamed = stamps.get((export.digest, export.modified_ns))
+            except OSError as error:
+                self.tally.refused.append(f"{export.name}: it cannot be read ({error.strerror})")
+                continue
+            if renamed and not last and renamed.name not in present:
+                renamed.name = export.name
+                present.add(export.name)
+                continue
+            number += 1
+            origin = origins.get(export.name) or origins.get(export.digest) or number
+            origins[export.digest] = origin
+            delivery = Delivery(number, origin, self.source.path, export.name, export.digest, *stamp, self.reading)
+            fresh.append((export, delivery))
+        if outdated:
+            self.tally.notes.append(
+                f"{self.source.path}: `columns`, `header` or `timezone` changed after {outdated} of its files were "
+                "taken. Their rows stay as they were read; a new workspace would read them again."
+            )
+        return fresh
+
+    def _read(self, stage: Stage, fresh: list[tuple[Export, Delivery]]) -> None:
+        for export, delivery in track(fresh, f"Reading {self.source.table}"):
+            try:
+                with open_sheet(export, self.source) as sheet:
+                    has_rows = stage.add(sheet, delivery)
+                if self.source.mode == "snapshot" and (sheet.waiting or not has_rows):
+                    raise Refusal("it is empty or unfinished, so it cannot replace the last snapshot")
+            except Refusal as refusal:
+                self._refuse(stage, delivery, refusal)
+                continue
+            if sheet.waiting:
+                self.unfinished.add(delivery.number)
+                self.tally.notes.append(
+                    f"{export.name}: line {sheet.waiting[0]} is unfinished and waits for a later run."
+                )
+            elif not has_rows:
+                delivery.taken = True
+                self.ledger.deliveries.append(delivery)
+                self.tally.notes.append(f"{export.name} has no rows.")
+        stage.flush()
+
+    def _settle_date_order(self, stage: Stage) -> DateOrder | None:
+        signs = {}
+        for batch in stage.batches:
+            if "time" in shape_of(self.source.table).columns and "time" in batch.columns and batch.is_text("time"):
+                signs.update(spell_times(stage.db, batch.table))
+        order = self.source.date_order or self.habits.date_order or shown_order(signs.values())
+        for delivery in [one for batch in stage.batches for one in batch.deliveries if one.number in signs]:
+            try:
+                check_order(signs[delivery.number], order)
+            except Refusal as refusal:
+                self._refuse(stage, delivery, refusal)
+        return order
+
+    def _settle_commas(self, stage: Stage, batch: Batch, columns: list[Column]) -> set[int]:
+        """The deliveries that write a decimal comma."""
+        if self.source.decimal:
+            return {one.number for one in batch.deliveries if self.source.decimal == ","}
+        written = [column.staged for column in columns if column.kind == "number" and batch.is_text(column.staged)]
+        signs = mark_signs(stage.db, batch.table, written)
+        if shown := {one.shown for one in signs.values()} - {None}:
+            self.habits.decimal = shown.pop() if len(shown) == 1 else None
+        commas = set()
+        for delivery in [one for one in batch.deliveries if one.number in signs]:
+            try:
+                if decimal_mark(signs[delivery.number], self.habits.decimal, batch.delimiter) == ",":
+                    commas.add(delivery.number)
+            except Refusal as refusal:
+                self._refuse(stage, delivery, refusal)
+        return commas
+
+    def _take_batch(self, stage: Stage, batch: Batch, order: DateOrder | None) -> None:
+        db, table, shape = stage.db, self.source.table, shape_of(self.source.table)
+        version = self.lake.version(table)
+        held = pa.schema([]) if version is None else self.lake.schema(table, version)
+        columns = choose_columns(db, batch, shape, held, self.ids)
+        if shape is MEASUREMENTS and not any(column.kind in ("number", "label") for column in columns):
+            cause = f"it has no column of numbers, which the measurement table '{table}' needs"
+            for delivery in list(batch.deliveries):
+                self._refuse(stage, delivery, Refusal(f"{cause}; check `table` and `delimiter`"))
+            return
+        type_rows(db, batch, shape, columns, self._settle_commas(stage, batch, columns), order)
+        places = {name: place for place, name in enumerate(shape.columns)}
+        names = tuple(sorted((column.name for column in columns), key=lambda name: places.get(name, len(places))))
+        taken, rejected = self._check_files(stage, batch, names)
+        if not taken:
+            return
+        arriving = taken[-1:] if self.source.mode == "snapshot" else taken
+        if len(arriving) < len(taken):
+            self.tally.notes.append(f"{arriving[0].name} replaces {len(taken) - 1} older snapshots that came with it.")
+        merge = Merge(
+            db, self.lake, self.source, arriving, list(self.ledger.deliveries), self.ledger.apart_from(self.others)
+        )
+        self.habits.date_order = order
+        self.ledger.habits[self.source.path] = self.habits
+        self.ledger.deliveries += taken
+        self._save()
+        if rejected:
+            keep_rejects(db, self.lake, table, taken)
+        change = merge.run()
+        for delivery in taken:
+            delivery.taken = delivery.number not in self.unfinished
+        self._save()
+        self.counts.new += change.new
+        self.counts.updated += change.updated
+        self.counts.removed += change.removed
+
+    def _check_files(self, stage: Stage, batch: Batch, columns: tuple[str, ...]) -> tuple[list[Delivery], int]:
+        """Refuse the files with too many bad rows, and count and describe the others."""
+        time = "epoch_us(time)" if "time" in columns and "time" in shape_of(self.source.table).columns else "null::int"
+        deliveries = {one.number: one for one in batch.deliveries}
+        found = stage.db.execute(f"""
+            select
+                _delivery, count(*), count(_reason), min((_line, _reason)) filter (_reason is not null),
+                count({time}) filter (_reason is null),
+                min({time}) filter (_reason is null), max({time}) filter (_reason is null)
+            from typed group by _delivery order by _delivery
+        """).fetchall()
+        rejected = 0
+        for number, rows, bad, example, timed, first, last in found:
+            delivery = deliveries[number]
+            if too_many(bad, rows):
+                cause = f"{bad:,} of its {rows:,} rows are bad, the first in line {example[0]}: {example[1]}"
+                self._refuse(stage, delivery, Refusal(cause))
+                continue
+            delivery.columns = columns
+            if timed:
+                span = EPOCH + timedelta(microseconds=first), EPOCH + timedelta(microseconds=last)
+                delivery.span = span if timed == rows - bad else None
+                self.counts.cover(*span)
+            self.counts.files += 1
+            self.counts.read += rows
+            rejected += bad
+        self.counts.rejected += rejected
+        return batch.deliveries, rejected
+
+    def _refuse(self, stage: Stage, delivery: Delivery, refusal: Refusal) -> None:
+        stage.remove(delivery)
+        self.tally.refused.append(f"{delivery.name}: {refusal}")
+
+    def _save(self) -> None:
+        if self.ledger != self.saved:
+            self.ledger.save(self.folder)
+            self.saved = self.ledger.model_copy(deep=True)

@@ -1,0 +1,65 @@
+"""Finding the delimiter and the header line among the first lines of a text file."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from nightmill.lib.ingest.settings import Source
+from nightmill.lib.ingest.sheet import Refusal, known_names, plain
+
+DELIMITERS = ("\t", ";", ",", "::", "|")
+STAND_IN = "\x1f"
+"""Takes the place of a delimiter such as `::`, since the parsers split at one byte. Such files do not quote."""
+
+
+@dataclass(frozen=True)
+class Layout:
+    delimiter: str
+    header: Sequence[str]
+    skip: int
+    """The number of lines above the first row."""
+
+
+def quotes(delimiter: str) -> bool:
+    return len(delimiter.encode()) == 1
+
+
+def split(lines: Iterable[str], delimiter: str) -> Iterator[list[str]]:
+    if quotes(delimiter):
+        return csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    return (line.rstrip("\n").split(delimiter) for line in lines)
+
+
+def find_layout(lines: Sequence[str], source: Source) -> Layout:
+    delimiters = [source.delimiter] if source.delimiter else DELIMITERS
+    # Each line is split alone, so that a stray quote in a title cannot swallow the header.
+    splits = {delimiter: [next(split([line], delimiter)) for line in lines] for delimiter in delimiters}
+    if source.header:
+        return _given_header(splits, source.header)
+    known = known_names(source)
+    _, layout = max((_likely_header(rows, mark, known) for mark, rows in splits.items()), key=lambda fit: fit[0])
+    names = [name.strip() for name in layout.header if name.strip()]
+    numbers = [name for name in names if re.fullmatch(r"[-+]?[\d.,:/ TZ+-]*\d[\d.,Z]*(e[-+]?\d+)?", name)]
+    counted = numbers == [str(place) for place in range(len(numbers))]
+    if 2 * len(numbers) >= len(names) and not counted and not known.intersection(map(plain, names)):
+        line = lines[layout.skip - 1].strip()[:80]
+        raise Refusal(f"it seems to have no header line (it starts {line!r}); name its columns with `header`")
+    return layout
+
+
+def _given_header(splits: dict[str, list[list[str]]], header: Sequence[str]) -> Layout:
+    delimiter = max(splits, key=lambda mark: sum(len(row) == len(header) for row in splits[mark]))
+    named = list(map(plain, splits[delimiter][0])) == list(map(plain, header))
+    return Layout(delimiter, header, int(named))
+
+
+def _likely_header(rows: list[list[str]], delimiter: str, known: set[str]) -> tuple[tuple[int, int], Layout]:
+    """The line with the most known names, or else the first that is as wide as the rows, and how well it fits."""
+    widths = [max((place + 1 for place, cell in enumerate(row) if cell.strip()), default=0) for row in rows]
+    usual = Counter(sorted(filter(None, widths), reverse=True) or [0]).most_common(1)[0][0]
+    names = [len(known.intersection(map(plain, row))) for row in rows]
+    best = max(range(len(rows)), key=lambda line: (names[line], min(widths[line], usual)))
+    alike = sum(len(row) == len(rows[best]) > 1 for row in rows[best:])
+    return (names[best], alike), Layout(delimiter, rows[best], best + 1)

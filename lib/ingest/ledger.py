@@ -1,0 +1,63 @@
+"""The record of the files that a table was given. It lies in the table's folder.
+
+A delivery is entered before its rows are written and marked as taken afterwards. If a run dies in between, the next
+one reads the file again and finds its rows already there, so the ledger never claims a row that the table lacks.
+"""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+
+from pydantic import BaseModel, Field
+
+from nightmill.lib.ingest.settings import DateOrder, DecimalMark
+from nightmill.lib.store.atomic import write_text
+
+FILE = "_ledger.json"
+
+
+@dataclass
+class Delivery:
+    """One version of one file."""
+
+    number: int
+    """What its rows carry in the table's `_delivery` column."""
+    origin: int
+    """The first delivery of the same file, under any name or in any version."""
+    source: str
+    name: str
+    digest: str
+    size: int
+    modified_ns: int
+    reading: str
+    """A fingerprint of the settings that it was read with."""
+    columns: tuple[str, ...] = ()
+    span: tuple[datetime, datetime] | None = None
+    """Its first and last time, if all of its rows have one."""
+    taken: bool = False
+
+
+@dataclass
+class Habits:
+    """What a source's files have shown about how they are written."""
+
+    date_order: DateOrder | None = None
+    decimal: DecimalMark | None = None
+
+
+class Ledger(BaseModel):
+    format: int = 1
+    deliveries: list[Delivery] = Field(default_factory=list)
+    habits: dict[str, Habits] = Field(default_factory=dict)
+
+    @classmethod
+    def load(cls, table: Path) -> "Ledger":
+        return cls.model_validate_json((table / FILE).read_bytes()) if (table / FILE).exists() else cls()
+
+    def save(self, table: Path) -> None:
+        write_text(table / FILE, self.model_dump_json())
+
+    def apart_from(self, sources: Collection[str]) -> set[int]:
+        """The deliveries that none of `sources` made."""
+        return {delivery.number for delivery in self.deliveries if delivery.source not in sources}

@@ -1,0 +1,186 @@
+"""Bringing the good rows of `typed` into a lake table in one commit. Doing it again changes nothing."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+
+import duckdb
+import pyarrow as pa
+
+from nightmill.lib.ingest.ledger import Delivery
+from nightmill.lib.ingest.settings import Source
+from nightmill.lib.ingest.tables import SQL_TYPES, shape_of
+from nightmill.lib.store import sql
+from nightmill.lib.store.lake import Lake
+from nightmill.lib.store.lake_writer import append_rows, integers, replace_deliveries
+
+
+@dataclass(frozen=True)
+class Change:
+    new: int = 0
+    updated: int = 0
+    removed: int = 0
+
+
+@dataclass(frozen=True)
+class Merge:
+    db: duckdb.DuckDBPyConnection
+    lake: Lake
+    source: Source
+    arriving: Sequence[Delivery]
+    """They all have the same columns."""
+    earlier: Sequence[Delivery]
+    own: Collection[int]
+    """The earlier deliveries that count as this source's."""
+
+    def run(self) -> Change:
+        stored = self._open_views()
+        self._update_by_key(stored)
+        if self.source.mode == "snapshot":
+            return self._replace(stored)
+        self._find_repeats()
+        added = "from unkeyed anti join repeats using (_delivery, _line) union all by name from keyed where _new"
+        new, updated = self._count(added), self._count("from keyed where _changed and not _new")
+        if updated:
+            # An updated row stays with the delivery that first brought it, whose other rows are written again.
+            touched = self._numbers("from keyed where _changed and not _new")
+            rest = f"{self._held_without('(from keyed where _changed)')} and _delivery in {integers(touched)}"
+            rows = f"{added} union all by name from keyed where _changed and not _new union all by name {rest}"
+            self._write(rows, stored, touched)
+        elif new:
+            self._write(added, stored, ())
+        return Change(new, updated)
+
+    def _open_views(self) -> list[str]:
+        """Make `incoming` and `held`, with the same columns, and return those that the table is to have."""
+        table = self.source.table
+        known = ", ".join(f"null::{SQL_TYPES[kind]} as {name}" for name, kind in shape_of(table).columns.items())
+        version = self.lake.version(table)
+        held = (
+            "select null::int as _delivery where false" if version is None else self.lake.rows(self.db, table, version)
+        )
+        self.db.execute(f"""
+            create or replace view incoming as
+                select * exclude (_reason, _raw) from typed
+                where _reason is null and _delivery in {integers(one.number for one in self.arriving)}
+                union all by name (select {known} where false);
+            create or replace view held as from ({held}) union all by name (from incoming where false);
+            create or replace view unkeyed as from incoming where not ({shape_of(table).keyed});
+        """)
+        before = [] if version is None else self.lake.schema(table, version).names
+        return [name for name in dict.fromkeys([*before, *self.arriving[0].columns]) if name != "_delivery"]
+
+    def _update_by_key(self, stored: list[str]) -> None:
+        """Make `keyed`: the last row for each key. Columns that the files lack keep the lake's values."""
+        shape, given = shape_of(self.source.table), self.arriving[0].columns
+        values = ", ".join(f"{'fresh' if name in given else 'old'}.{sql.name(name)}" for name in stored)
+        differs = " or ".join(f"fresh.{name} is distinct from old.{name}" for name in map(sql.name, given))
+        owner = "fresh._delivery" if self.source.mode == "snapshot" else "coalesce(old._delivery, fresh._delivery)"
+        wanted = shape.keyed if self._count(f"from incoming where {shape.keyed} limit 1") else "false"
+        self.db.execute(f"""
+            create or replace table keyed as
+            with fresh as (
+                from incoming where {wanted}
+                qualify row_number() over (partition by {_listed(shape.key)} order by _delivery desc, _line desc) = 1
+            )
+            select {values}, {owner} as _delivery, old._delivery is null as _new, {differs} as _changed
+            from fresh left join (from held where {wanted}) as old on {_same("fresh", "old", shape.key)}
+        """)
+
+    def _find_repeats(self) -> None:
+        """Make `repeats`. The lake keeps a row as many times as the one file that has it most often."""
+        self.db.execute("create or replace table repeats (_delivery int, _line bigint)")
+        everything = [*self.earlier, *self.arriving]
+        scopes = [one.origin if self.source.mode == "append" else 0 for one in everything]
+        self.db.register("scopes", pa.table({"_delivery": [one.number for one in everything], "_scope": scopes}))
+        given = set(self.arriving[0].columns)
+        if shared := _overlapping(self.arriving):
+            compared = _listed([*given, "_scope"])
+            self.db.execute(f"""
+                insert into repeats select _delivery, _line
+                from (
+                    select *, row_number() over (partition by _delivery, {compared} order by _line) as _nth
+                    from unkeyed join scopes using (_delivery) where _delivery in {integers(shared)}
+                )
+                qualify row_number() over (partition by {compared}, _nth order by _delivery) > 1
+            """)
+        # Where a source's export has gained or lost columns, rows are compared on those that both versions have.
+        layouts: dict[frozenset[str], list[int]] = {}
+        spans = [one.span for one in self.arriving if one.span]
+        span = (min(spans)[0], max(end for _, end in spans)) if len(spans) == len(self.arriving) else None
+        for one in self.earlier:
+            columns = frozenset(one.columns)
+            related = columns == given or (one.number in self.own and (columns < given or columns > given))
+            if related and columns and not (span and one.span and (one.span[1] < span[0] or span[1] < one.span[0])):
+                layouts.setdefault(columns & given, []).append(one.number)
+        for columns in sorted(layouts, key=len, reverse=True):
+            names = [*columns, "_scope"]
+            self.db.execute(f"""
+                insert into repeats
+                with old as (
+                    select {_listed(names)}, count(*) as _times from held join scopes using (_delivery)
+                    where _delivery in {integers(layouts[columns])} group by all
+                ),
+                fresh as (from unkeyed join scopes using (_delivery) anti join repeats using (_delivery, _line))
+                select _delivery, _line from fresh join old on {_same("fresh", "old", names)}
+                qualify row_number() over (
+                    partition by {", ".join(f"fresh.{sql.name(name)}" for name in names)} order by _delivery, _line
+                ) <= _times
+            """)
+
+    def _replace(self, stored: list[str]) -> Change:
+        """A snapshot takes the place of all that its source delivered before."""
+        own, values = integers(self.own), _listed(self.arriving[0].columns)
+        others = self._held_without("keyed")
+        before = f"select {values} from held where _delivery in {own} and not ({shape_of(self.source.table).keyed})"
+        now = f"select {values} from unkeyed"
+        change = Change(
+            new=self._count("from keyed where _new") + self._count(f"{now} except all {before}"),
+            updated=self._count("from keyed where _changed and not _new"),
+            removed=self._count(f"{others} and _delivery in {own} and {shape_of(self.source.table).keyed}")
+            + self._count(f"{before} except all {now}"),
+        )
+        if change != Change():
+            touched = self._numbers("from held")
+            rows = f"from unkeyed union all by name from keyed union all by name {others}"
+            self._write(f"{rows} and not list_contains({list(self.own)}::int[], _delivery)", stored, touched)
+        return change
+
+    def _held_without(self, keys: str) -> str:
+        shape = shape_of(self.source.table)
+        found = f"exists (from {keys} as fresh where {_same('fresh', 'held', shape.key)})"
+        return f"from held where not ({shape.keyed} and {found})"
+
+    def _write(self, rows: str, stored: list[str], replaced: Collection[int]) -> None:
+        with self.db.cursor() as cursor:
+            cursor.execute("set TimeZone = 'UTC'")
+            reader = cursor.sql(f"select {_listed(stored)}, _delivery from ({rows})").to_arrow_reader(100_000)
+            if replaced:
+                deliveries = {*replaced, *(one.number for one in self.arriving)}
+                replace_deliveries(self.lake, self.source.table, deliveries, reader)
+            else:
+                append_rows(self.lake, self.source.table, reader)
+
+    def _count(self, rows: str) -> int:
+        return int(self.db.execute(f"select count(*) from ({rows})").fetchall()[0][0])
+
+    def _numbers(self, rows: str) -> list[int]:
+        return [number for (number,) in self.db.execute(f"select distinct _delivery from ({rows})").fetchall()]
+
+
+def _overlapping(deliveries: Sequence[Delivery]) -> set[int]:
+    """Those that share a moment with another, and so may share rows."""
+    spans = sorted((one.span, one.number) for one in deliveries if one.span)
+    if len(spans) < len(deliveries):
+        return {one.number for one in deliveries} if len(deliveries) > 1 else set()
+    latest = accumulate(((end, number) for (_, end), number in spans), max)
+    pairs = zip(latest, spans[1:], strict=False)
+    return {number for (end, first), ((start, _), second) in pairs if start <= end for number in (first, second)}
+
+
+def _listed(columns: Collection[str]) -> str:
+    return ", ".join(map(sql.name, columns))
+
+
+def _same(left: str, right: str, columns: Collection[str]) -> str:
+    return " and ".join(f"{left}.{name} is not distinct from {right}.{name}" for name in map(sql.name, columns))

@@ -1,0 +1,44 @@
+"""The lake's `rejects` table, and the point at which bad rows condemn their whole file."""
+
+from collections.abc import Sequence
+
+import duckdb
+import pyarrow as pa
+
+from nightmill.lib.ingest.ledger import Delivery
+from nightmill.lib.store.lake import Lake
+from nightmill.lib.store.lake_writer import append_rows
+
+TABLE = "rejects"
+SCHEMA = pa.schema(
+    {"table_name": pa.string(), "file": pa.string(), "line": pa.int64(), "reason": pa.string(), "raw": pa.string()}
+)
+TOLERATED_ROWS = 10
+TOLERATED_SHARE = 0.05
+
+
+def too_many(bad: int, rows: int) -> bool:
+    return bad > max(TOLERATED_ROWS, TOLERATED_SHARE * rows) or 2 * bad > rows
+
+
+def create_rejects(lake: Lake) -> int:
+    """Make sure that the table exists, and return its version."""
+    if (version := lake.version(TABLE)) is None:
+        append_rows(lake, TABLE, SCHEMA.empty_table())
+    return version or 0
+
+
+def keep_rejects(db: duckdb.DuckDBPyConnection, lake: Lake, table: str, deliveries: Sequence[Delivery]) -> None:
+    """Add the bad rows of `typed`, apart from those that an earlier reading of the same file left."""
+    files = [{"_delivery": delivery.number, "file": delivery.name} for delivery in deliveries]
+    db.register("files", pa.Table.from_pylist(files))
+    rows = db.execute(
+        f"""
+        select ? as table_name, file, _line as line, _reason as reason, _raw as raw
+        from typed join files using (_delivery) where _reason is not null
+        except from ({lake.rows(db, TABLE, create_rejects(lake))})
+        """,
+        [table],
+    ).to_arrow_table()
+    if len(rows):
+        append_rows(lake, TABLE, rows.cast(SCHEMA))

@@ -1,0 +1,102 @@
+"""The input tables: their columns, what each holds, and what identifies a row."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+Kind = Literal["id", "text", "number", "time", "flag", "label", "list"]
+
+
+@dataclass(frozen=True)
+class Shape:
+    columns: Mapping[str, Kind]
+    required: tuple[str, ...]
+    """Columns that every file must have."""
+    filled: tuple[str, ...]
+    """Columns that no row may leave empty."""
+    key: tuple[str, ...]
+    keyed: str
+    """The SQL condition under which a row is identified by `key`. Other rows are told apart by all their values."""
+    features: bool
+    """Whether a file's other columns are kept."""
+
+
+EVENTS = Shape(
+    columns={
+        "user_id": "id",
+        "item_id": "id",
+        "time": "time",
+        "type": "text",
+        "quantity": "number",
+        "price": "number",
+        "order_id": "id",
+        "country": "text",
+        "event_id": "id",
+    },
+    required=("user_id", "item_id", "time"),
+    filled=("item_id", "time"),
+    key=("event_id",),
+    keyed="event_id is not null",
+    features=False,
+)
+RATINGS = Shape(
+    columns={"user_id": "id", "item_id": "id", "rating": "number", "time": "time"},
+    required=("user_id", "item_id", "rating"),
+    filled=("user_id", "item_id", "rating"),
+    key=("user_id", "item_id"),
+    keyed="time is null",
+    features=False,
+)
+USERS = Shape(
+    columns={"user_id": "id", "country": "text"},
+    required=("user_id",),
+    filled=("user_id",),
+    key=("user_id",),
+    keyed="true",
+    features=True,
+)
+ITEMS = Shape(
+    columns={"item_id": "id", "title": "text", "categories": "list", "available": "flag"},
+    required=("item_id",),
+    filled=("item_id",),
+    key=("item_id",),
+    keyed="true",
+    features=True,
+)
+MEASUREMENTS = Shape(
+    columns={"time": "time", "row_id": "id", "label": "label"},
+    required=(),
+    filled=(),
+    key=("row_id",),
+    keyed="row_id is not null",
+    features=True,
+)
+
+SQL_TYPES: Mapping[Kind, str] = {
+    "id": "VARCHAR",
+    "text": "VARCHAR",
+    "number": "DOUBLE",
+    "time": "TIMESTAMPTZ",
+    "flag": "BOOLEAN",
+    "label": "INTEGER",
+    "list": "VARCHAR[]",
+}
+
+OWN_TABLES = (
+    "rejects",
+    "anomaly_history",
+    "user_segments",
+    "segments",
+    "anomaly_scores",
+    "incidents",
+    "candidates",
+    "recommendations",
+    "similar_items",
+    "popular_items",
+    "policy_episodes",
+    "policy_values",
+)
+
+
+def shape_of(table: str) -> Shape:
+    return {"events": EVENTS, "ratings": RATINGS, "users": USERS, "items": ITEMS}.get(table, MEASUREMENTS)

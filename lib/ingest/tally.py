@@ -1,0 +1,33 @@
+"""What a run of ingest did."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+
+
+@dataclass
+class Counts:
+    """For one table. A row that was read is new, an update, a repeat or rejected."""
+
+    files: int = 0
+    read: int = 0
+    new: int = 0
+    updated: int = 0
+    rejected: int = 0
+    removed: int = 0
+    """Rows that a snapshot no longer had."""
+    first: datetime | None = None
+    last: datetime | None = None
+
+    @property
+    def repeated(self) -> int:
+        return self.read - self.new - self.updated - self.rejected
+
+    def cover(self, first: datetime, last: datetime) -> None:
+        self.first, self.last = min(first, self.first or first), max(last, self.last or last)
+
+
+@dataclass
+class Tally:
+    tables: dict[str, Counts] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    refused: list[str] = field(default_factory=list)

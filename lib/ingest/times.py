@@ -1,0 +1,139 @@
+"""Times as exports write them, and whether a source puts the day or the month first.
+
+Times without an offset are read in the connection's time zone. An hour that daylight saving skips moves forward, and
+one that it repeats is read as the second of the two.
+"""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import duckdb
+
+from nightmill.lib.ingest.settings import DateOrder
+from nightmill.lib.ingest.sheet import Refusal
+
+WRITTEN = (
+    r"(?i)^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
+    r"(\d{1,4}|[a-z]{3,9})[-/. ]+(\d{1,2}|[a-z]{3,9})(?:st|nd|rd|th)?[-/., ]+(\d{1,4})"
+    r"(?:[T, ]+(\d{1,2}):(\d\d)(?::(\d\d(?:[.,]\d+)?))?[ \x{202f}]*([ap]m)?"
+    r" *(z|utc|gmt|(?:utc|gmt)?[-+]\d\d(?::?\d\d)?)?)?$"
+)
+MONTHS = "['jan', 'feb', 'mar', 'apr', 'may', 'jun', 'jul', 'aug', 'sep', 'oct', 'nov', 'dec']"
+
+
+def define_times(db: duckdb.DuckDBPyConnection, timezone: str) -> None:
+    db.execute("set TimeZone = ?", [timezone])
+    # Going through the calendar of a time zone is slow, and UTC does not need it.
+    local = "make_timestamptz(epoch_us(moment))" if timezone == "UTC" else "moment::timestamptz"
+    db.execute(rf"""
+        create macro local_time(moment) as {local};
+        create macro is_iso(text) as regexp_full_match(
+            text, '\d{{4}}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?(Z|[-+]\d\d:\d\d)?)?)?'
+        );
+        create macro iso_time(text) as case
+            when strlen(text) <= 19 then local_time(try_cast(text as timestamp)) else try_cast(text as timestamptz)
+        end;
+        -- The size of a number tells spreadsheet days, digits of a date, and seconds to nanoseconds since 1970 apart.
+        create macro counted_time(n) as case
+            when n between 20000 and 80000
+                then local_time(make_timestamp((round((n - 25569) * 86400) * 1e6)::bigint))
+            when n between 19000101 and 21001231 then local_time(try_strptime(n::bigint::varchar, '%Y%m%d'))
+            when n between 19000101e6 and 21001231e6
+                then local_time(try_strptime(n::bigint::varchar, '%Y%m%d%H%M%S'))
+            when n between 1e8 and 1e11 then make_timestamptz((n * 1e6)::bigint)
+            when n between 1e11 and 1e14 then make_timestamptz((n * 1e3)::bigint)
+            when n between 1e14 and 1e17 then make_timestamptz(n::bigint)
+            when n between 1e17 and 9e18 then make_timestamptz(n::bigint // 1000)
+        end;
+        create macro month_number(text) as coalesce(try_cast(text as int), list_position({MONTHS}, lower(text[:3])));
+        create macro full_year(text) as case strlen(text)
+            when 4 then text when 2 then if(text < '70', '20', '19') || text
+        end;
+        create macro joined_time(year, month, day, clock) as
+            try_cast(full_year(year) || '-' || month_number(month) || '-' || day || ' ' || clock as timestamptz);
+    """)
+
+
+@dataclass(frozen=True)
+class OrderSigns:
+    """The first line and date of a file that can only be day first, only month first, or either."""
+
+    dmy: tuple[int, str] | None
+    mdy: tuple[int, str] | None
+    doubtful: tuple[int, str] | None
+
+
+def spell_times(db: duckdb.DuckDBPyConnection, table: str) -> dict[int, OrderSigns]:
+    """Make `<table>_times`, with both readings of each time that is neither ISO nor a number."""
+    db.execute(
+        rf"""
+        create or replace table {table}_times as
+        with written as (
+            select _delivery, time as text, min(_line) as line from {table}
+            where not is_iso(time) and try_cast(replace(time, ',', '.') as double) is null group by all
+        ),
+        parts as (
+            select *, unnest(regexp_extract(text, ?, ['a', 'b', 'c', 'hour', 'minute', 'second', 'half', 'zone']))
+            from written
+        ),
+        clocks as (
+            select *, case
+                when hour = '' then '00:00:00'
+                else if(half = '', hour::int, hour::int % 12 + if(lower(half) = 'pm', 12, 0))
+                    || ':' || minute || ':' || if(second = '', '00', replace(second, ',', '.'))
+                    || if(zone = '', '', coalesce(nullif(regexp_extract(zone, '[-+].*'), ''), 'Z'))
+            end as clock
+            from parts
+        ),
+        readings as (
+            select *, case
+                when regexp_full_match(a, '\d{{4}}') then joined_time(a, b, c, clock)
+                when try_cast(a as int) is null then joined_time(c, a, b, clock)
+                when try_cast(b as int) is null then joined_time(c, b, a, clock)
+            end as certain
+            from clocks
+        )
+        select
+            _delivery, text, line,
+            coalesce(certain, joined_time(c, b, a, clock)) as dmy,
+            coalesce(certain, joined_time(c, a, b, clock)) as mdy
+        from readings
+        """,
+        [WRITTEN],
+    )
+    found = db.execute(f"""
+        select
+            _delivery,
+            min((line, text)) filter (dmy is not null and mdy is null),
+            min((line, text)) filter (mdy is not null and dmy is null),
+            min((line, text)) filter (dmy <> mdy)
+        from {table}_times group by _delivery
+    """).fetchall()
+    return {delivery: OrderSigns(*signs) for delivery, *signs in found}
+
+
+def shown_order(files: Collection[OrderSigns]) -> DateOrder | None:
+    """The order that a source's files agree on, if they show one."""
+    day_first = any(signs.dmy and not signs.mdy for signs in files)
+    month_first = any(signs.mdy and not signs.dmy for signs in files)
+    return None if day_first == month_first else "dmy" if day_first else "mdy"
+
+
+def check_order(signs: OrderSigns, order: DateOrder | None) -> None:
+    """Refuse a file whose days and months could end up swapped."""
+    if order is None and signs.dmy and signs.mdy:
+        raise Refusal(
+            f"'{signs.dmy[1]}' in line {signs.dmy[0]} has the day first and '{signs.mdy[1]}' in line {signs.mdy[0]} "
+            "the month; set `date_order` to dmy or mdy"
+        )
+    if order is None and (example := signs.doubtful or signs.dmy or signs.mdy):
+        raise Refusal(
+            f"the source's dates do not settle whether the day or the month is first ('{example[1]}' in line "
+            f"{example[0]}); set `date_order` to dmy or mdy"
+        )
+    fitting, against = (signs.dmy, signs.mdy) if order == "dmy" else (signs.mdy, signs.dmy)
+    if against and not fitting:
+        raise Refusal(
+            f"'{against[1]}' in line {against[0]} does not fit the source's order, {order}; "
+            "correct `date_order`, or give the file a source of its own"
+        )

@@ -1,0 +1,24 @@
+"""Changing a lake table. Each change is one atomic Delta commit, made under the lock of the table's one writer."""
+
+from collections.abc import Collection, Iterable
+
+import pyarrow as pa
+from deltalake import write_deltalake
+
+from nightmill.lib.store.lake import DELIVERY, Lake
+
+
+def integers(values: Iterable[int]) -> str:
+    """The right side of an SQL `in`."""
+    return f"({', '.join(map(str, sorted(values))) or 'null'})"
+
+
+def append_rows(lake: Lake, table: str, rows: pa.RecordBatchReader | pa.Table) -> None:
+    """Creates the table, and columns that it lacks."""
+    write_deltalake(lake.path(table), rows, mode="append", schema_mode="merge")
+
+
+def replace_deliveries(lake: Lake, table: str, deliveries: Collection[int], rows: pa.RecordBatchReader) -> None:
+    """`rows`, all of which belong to `deliveries`, take the place of what the table holds from those."""
+    predicate = f"{DELIVERY} in {integers(deliveries)}"
+    write_deltalake(lake.path(table), rows, mode="overwrite", schema_mode="merge", predicate=predicate)

@@ -1,0 +1,55 @@
+"""The task of `ingest`: take the sources' new files into the lake, and say what happened to their rows."""
+
+import pandas as pd
+from prefect import task
+from prefect.cache_policies import NO_CACHE
+
+from nightmill.lib.ingest.intake import take_sources
+from nightmill.lib.ingest.tally import Counts, Tally
+from nightmill.tasks.job import Job, Result
+
+FIGURES = ("read", "new", "updated", "repeated", "rejected", "removed")
+
+
+@task(name="take exports", cache_policy=NO_CACHE)
+def take_exports(job: Job) -> Result:
+    config = job.config
+    entities: dict[str, list[str]] = {}
+    for detector in (config.detect or {}).values():
+        for table in detector.tables():
+            entities.setdefault(table, []).extend(filter(None, [detector.entity]))
+    tally = take_sources(config.sources, job.workspace, config.folder, config.timezone, entities)
+    totals = {figure: sum(getattr(counts, figure) for counts in tally.tables.values()) for figure in FIGURES}
+    files = sum(counts.files for counts in tally.tables.values())
+    metrics = {f"rows_{figure}": total for figure, total in totals.items()}
+    metrics |= {"files_read": files, "files_refused": len(tally.refused)}
+    for table, counts in tally.tables.items():
+        metrics |= {f"{table}.rows_{figure}": getattr(counts, figure) for figure in FIGURES}
+    if files:
+        job.run.log_table("intake", pd.DataFrame([_row(table, counts) for table, counts in tally.tables.items()]))
+    return Result(_headline(totals, files), metrics, _notes(tally), refused=tuple(tally.refused))
+
+
+def _row(table: str, counts: Counts) -> dict[str, object]:
+    span = {"first_time": str(counts.first or ""), "last_time": str(counts.last or "")}
+    return {"table": table, "files": counts.files, **{figure: getattr(counts, figure) for figure in FIGURES}, **span}
+
+
+def _headline(totals: dict[str, int], files: int) -> str:
+    if not files:
+        return "no new rows"
+    rest = "".join(f", {totals[figure]:,} {figure}" for figure in FIGURES[2:] if totals[figure])
+    return f"{_many(totals['new'], 'new row')} from {_many(files, 'file')}{rest}"
+
+
+def _notes(tally: Tally) -> tuple[str, ...]:
+    rejected = [
+        f"{_many(counts.rejected, 'row')} of {table} could not be taken; see nightmill query 'from rejects'."
+        for table, counts in tally.tables.items()
+        if counts.rejected
+    ]
+    return (*rejected, *tally.notes)
+
+
+def _many(count: int, thing: str) -> str:
+    return f"{count:,} {thing}{'' if count == 1 else 's'}"
