@@ -1,0 +1,127 @@
+"""All detectors of a release as one MLflow model, and their files."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from mlflow.models import ModelSignature
+from mlflow.types import ColSpec, Schema
+from mlflow.types.schema import AnyType
+from pydantic import BaseModel, TypeAdapter
+
+from nightmill.lib.detect import transactions
+from nightmill.lib.detect.baseline import Baseline
+from nightmill.lib.detect.density import Density
+from nightmill.lib.detect.detector import Detector
+from nightmill.lib.detect.features import build_features
+from nightmill.lib.detect.gaussians import Mixture
+from nightmill.lib.detect.scaling import Scaling
+from nightmill.lib.detect.settings import DetectorSettings
+from nightmill.lib.errors import UserError
+from nightmill.lib.store.arrays import load_arrays, save_arrays
+
+REQUIREMENTS = ("numpy", "pandas", "pydantic", "rich", "scikit-learn", "scipy", "threadpoolctl")
+OUTPUTS = {
+    "log_density": "double",
+    "log_epsilon": "double",
+    "score": "double",
+    "flagged": "boolean",
+    "reason": "string",
+}
+
+
+class Recipe(BaseModel, frozen=True):
+    """How a detector's features are made from a table."""
+
+    settings: DetectorSettings
+    numeric: list[str]
+    timezone: str
+
+    def inputs(self) -> list[str]:
+        lines = (*transactions.NEEDED, *transactions.OPTIONAL) if self.settings.scores_transactions else ()
+        return list(dict.fromkeys([*filter(None, [self.settings.entity]), *lines, *self.numeric]))
+
+
+RECIPES = TypeAdapter(dict[str, Recipe])
+
+
+@dataclass(frozen=True)
+class Detectors:
+    by_name: Mapping[str, tuple[Recipe, Detector]]
+
+    def predict(self, model_input: pd.DataFrame, params: Any = None) -> pd.DataFrame:
+        """Score each row with the detector that its `detector` column names, which may be left out if there is one.
+
+        Order lines are set against the earlier lines of the same input.
+        """
+        rows = model_input.reset_index(drop=True)
+        if "detector" not in rows:
+            rows = rows.assign(detector=next(iter(self.by_name)) if len(self.by_name) == 1 else None)
+        if not rows["detector"].isin(self.by_name).all():
+            raise UserError(f"Each row needs a `detector` that is one of: {', '.join(self.by_name)}.")
+        parts = []
+        for name, mine in rows.groupby("detector"):
+            recipe, detector = self.by_name[name]
+            given = mine.reindex(columns=recipe.inputs())
+            features = build_features(given, recipe.numeric, recipe.settings, recipe.timezone)
+            if not mine.columns.isin(recipe.numeric or recipe.inputs()).any():
+                raise UserError(
+                    f"The rows have none of the columns that '{name}' scores: {', '.join(recipe.inputs())}."
+                )
+            parts.append(detector.score(features).set_axis(mine.index))
+        scores = pd.concat(parts).sort_index() if parts else pd.DataFrame(columns=list(OUTPUTS))
+        return scores.set_axis(model_input.index)
+
+    def save(self, path: Path) -> None:
+        recipes = {name: recipe for name, (recipe, _) in self.by_name.items()}
+        (path / "detectors.json").write_bytes(RECIPES.dump_json(recipes, indent=2))
+        for number, (_, detector) in enumerate(self.by_name.values()):
+            arrays = {"threshold": np.array(detector.threshold), "entities": np.array(list(detector.baselines))}
+            for entity, baseline in enumerate(detector.baselines.values()):
+                density = baseline.density
+                arrays[f"{entity}.known"] = density.known
+                arrays[f"{entity}.baseline"] = np.array([baseline.typical, baseline.spread, len(density.mixtures)])
+                for part, values in {"scaling": density.scaling, **dict(enumerate(density.mixtures))}.items():
+                    arrays |= {f"{entity}.{part}.{field}": array for field, array in vars(values).items()}
+            save_arrays(path / f"{number}.npz", arrays)
+
+
+def load_detectors(path: Path) -> Detectors:
+    recipes = RECIPES.validate_json((path / "detectors.json").read_bytes())
+    loaded = [_read_detector(load_arrays(path / f"{number}.npz")) for number in range(len(recipes))]
+    return Detectors(dict(zip(recipes, zip(recipes.values(), loaded, strict=True), strict=True)))
+
+
+def _read_detector(arrays: Mapping[str, Any]) -> Detector:
+    baselines = {}
+    for entity, name in enumerate(arrays["entities"].tolist()):
+        typical, spread, count = arrays[f"{entity}.baseline"].tolist()
+        scaling = Scaling(*(arrays[f"{entity}.scaling.{field.name}"] for field in fields(Scaling)))
+        mixtures = tuple(
+            Mixture(*(arrays[f"{entity}.{part}.{field.name}"] for field in fields(Mixture)))
+            for part in range(int(count))
+        )
+        baselines[name] = Baseline(Density(arrays[f"{entity}.known"], scaling, mixtures), typical, spread)
+    return Detector(baselines, float(arrays["threshold"]))
+
+
+def _load_pyfunc(path: str) -> Detectors:
+    return load_detectors(Path(path))
+
+
+def describe(path: Path) -> tuple[ModelSignature, Any]:
+    recipes = RECIPES.validate_json((path / "detectors.json").read_bytes())
+    columns = dict.fromkeys(["detector", *(column for recipe in recipes.values() for column in recipe.inputs())])
+    # Each detector has columns of its own, and MLflow would refuse whole numbers for a double.
+    inputs = Schema([ColSpec(AnyType(), column, required=False) for column in columns])
+    outputs = Schema([ColSpec(kind, column, required=column != "reason") for column, kind in OUTPUTS.items()])
+    name, recipe = next(iter(recipes.items()))
+    example = {"detector": name, **dict.fromkeys(recipe.inputs(), "a"), **dict.fromkeys(recipe.numeric, 1.0)}
+    if "time" in example:
+        example["time"] = "2024-01-01T12:00:00Z"
+    for column in example.keys() & {"quantity", "price"}:
+        example[column] = 1.0
+    return ModelSignature(inputs, outputs), pd.DataFrame([example])

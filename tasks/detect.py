@@ -1,0 +1,142 @@
+"""Scoring each detector's new rows, and grouping the flagged ones into incidents."""
+
+import re
+from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
+
+import duckdb
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+from prefect import task
+from prefect.cache_policies import NO_CACHE
+
+from nightmill.lib.detect.baseline import FEWEST_ROWS
+from nightmill.lib.detect.features import entity_names
+from nightmill.lib.detect.incidents import group_incidents, reporting_step
+from nightmill.lib.detect.settings import DetectorSettings
+from nightmill.lib.detect.tables import INCIDENTS, SCORES
+from nightmill.lib.errors import UserError
+from nightmill.lib.report.detect_plots import plot_timeline
+from nightmill.lib.serving.detect import Detectors, load_detectors
+from nightmill.lib.store import sql
+from nightmill.tasks.detect_fit import Fit, fit_from_lake
+from nightmill.tasks.detect_rows import Past, connect, newest_time
+from nightmill.tasks.job import Job, Result
+
+CARRIED = timedelta(days=7)
+TOTALS = ("rows_scored", "rows_flagged", "new_incidents")
+
+
+@task(name="score rows", cache_policy=NO_CACHE)
+def score_rows(job: Job) -> Result:
+    past = Past.of(job)
+    incidents = (
+        pq.read_table(past.release.table("incidents")) if past.release else INCIDENTS.empty_table()
+    ).to_pandas()
+    served = load_detectors(past.release.model).by_name if past.release else {}
+    detectors, tables, notes, problems = {}, [], [], []
+    metrics: dict[str, float] = dict.fromkeys(TOTALS, 0)
+    with connect(job, past) as db:
+        for name, settings in (job.config.detect or {}).items():
+            try:
+                fit = fit_from_lake(job, db, name, settings, served.get(name))
+            except UserError as error:
+                raise type(error)(f"detect.{name}: {error}") from None
+            if fit is None:
+                notes.append(f"{name}: the table '{settings.table}' has no row to fit on yet.")
+                continue
+            if name in served and served[name][0].settings != settings:
+                notes.append(f"{name}: new settings apply to new rows. To score the past too, rename the detector.")
+
+            scores = _score(fit).assign(detector=name, release=job.number)
+            problems += [f"{name}: {problem}" for problem in _problems(fit, scores)]
+            known = incidents["detector"] == name
+            gap = _gap(db, name, settings, scores)
+            scores["incident_id"], mine = group_incidents(scores[scores["flagged"]], incidents[known], gap)
+            incidents = pd.concat([incidents[~known], mine], ignore_index=True)
+            table = pa.concat_tables([_carried(job, past, db, name, settings), _as_table(scores, SCORES)])
+            tables.append(table)
+            detectors[name] = fit.recipe, fit.detector
+
+            figures = _figures(fit, scores) | {"new_incidents": len(mine) - int(known.sum())}
+            metrics |= {f"{name}.{figure}": value for figure, value in figures.items()}
+            metrics |= {figure: metrics[figure] + figures[figure] for figure in TOTALS}
+            if table.num_rows:
+                shown = table.select(["time", "score", "flagged"]).to_pandas()
+                timeline = plot_timeline(name, shown, mine, fit.detector.threshold)
+                job.save_plot("timeline_" + re.sub(r"[^\w-]", "_", name), timeline)
+    if not detectors:
+        raise UserError(" ".join(notes) or "The `detect` section names no detector.")
+
+    pq.write_table(pa.concat_tables(tables), job.draft.table("anomaly_scores"))
+    pq.write_table(_as_table(incidents, INCIDENTS), job.draft.table("incidents"))
+    Detectors(detectors).save(job.draft.model)
+    past.hand_on(job)
+    job.run.log_table("worst_incidents", incidents.nlargest(50, "peak_score").astype({"start": str, "end": str}))
+    headline = "{:,} rows scored, {:,} flagged, new incidents: {:,}".format(*(metrics[figure] for figure in TOTALS))
+    return Result(headline, metrics, tuple(notes), tuple(problems))
+
+
+def _score(fit: Fit) -> pd.DataFrame:
+    settings, rows = fit.recipe.settings, fit.new_rows
+    ids = rows.reindex(columns=["row_id", "event_id", "user_id", "order_id", "item_id"]).astype("str")
+    made_up = rows["row_key"].map("{:016x}".format).astype("str") + "-" + rows["_copy"].astype("str")
+    entity = ids["user_id"] if settings.table == "events" else None
+    return fit.detector.score(fit.new).assign(
+        row_id=ids["row_id"].fillna(ids["event_id"]).fillna(made_up),
+        entity=entity_names(rows[settings.entity]) if settings.entity else entity,
+        time=rows["time"],
+        order_id=ids["order_id"],
+        item_id=ids["item_id"],
+        hindsight=fit.hindsight,
+        row_key=rows["row_key"],
+    )
+
+
+def _problems(fit: Fit, scores: pd.DataFrame) -> Iterator[str]:
+    if broken := (~np.isfinite(scores[["log_density", "log_epsilon", "score"]])).any(axis=1).sum():
+        yield f"{broken:,} of {len(scores):,} rows have no finite score."
+    if len(scores) >= FEWEST_ROWS and fit.detector.blind(fit.new).all():
+        yield f"none of the {len(scores):,} new rows has a value that the baseline knows. Were the columns renamed?"
+
+
+def _figures(fit: Fit, scores: pd.DataFrame) -> dict[str, float]:
+    figures = {"rows_scored": len(scores), "threshold": fit.detector.threshold, **fit.label_metrics}
+    for prefix, judged in {"": scores, "textbook_": fit.textbook and fit.textbook.judge(fit.new)}.items():
+        if judged is not None:
+            figures[f"{prefix}rows_flagged"] = int(judged["flagged"].sum())
+            if len(judged):
+                figures[f"{prefix}median_log_density"] = float(judged["log_density"].median())
+    return figures
+
+
+def _gap(db: duckdb.DuckDBPyConnection, name: str, settings: DetectorSettings, scores: pd.DataFrame) -> pd.Timedelta:
+    """The longest pause within an incident."""
+    gap = pd.Timedelta(minutes=settings.gap_minutes)
+    if settings.table == "events":
+        return gap
+    # One night may bring a single row per machine, so the step is also taken from the latest published rows.
+    latest = "select entity, time from _published where detector = ? order by time desc, entity limit 100000"
+    rows = pd.concat([db.sql(latest, params=[name]).to_arrow_table().to_pandas(), scores[["entity", "time"]]])
+    return max(gap, 2 * reporting_step(rows))
+
+
+def _carried(job: Job, past: Past, db: duckdb.DuckDBPyConnection, name: str, settings: DetectorSettings) -> pa.Table:
+    """Earlier scores of the last seven days of the detector's table. A row without a time is as old as its release."""
+    now = job.as_of or newest_time(db, settings.table)
+    young = [number for number, made in past.lineage.items() if datetime.now(UTC) - made <= CARRIED]
+    carried = db.sql(
+        f"""
+        select {", ".join(map(sql.name, SCORES.names))} from _published
+        where detector = $name and coalesce(time >= $since::timestamptz, list_contains($young::bigint[], release))
+        order by time, row_key, release, row_id
+        """,
+        params={"name": name, "since": now and now - CARRIED, "young": young},
+    )
+    return carried.to_arrow_table().cast(SCORES)
+
+
+def _as_table(rows: pd.DataFrame, schema: pa.Schema) -> pa.Table:
+    return pa.Table.from_pandas(rows, schema, preserve_index=False).replace_schema_metadata()

@@ -1,0 +1,61 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from nightmill.lib.detect.detector import fit_detector
+from nightmill.lib.detect.features import build_features
+from nightmill.lib.detect.settings import DetectorSettings
+
+SETTINGS = DetectorSettings(table="live", entity="host", fit_on="normal")
+
+
+def machine(host, level, count=1500, seed=0):
+    rng = np.random.default_rng(seed)
+    traffic = rng.uniform(100, 900, count)
+    cpu = level + traffic / 20 + rng.normal(size=count)
+    return pd.DataFrame({"host": host, "cpu": cpu, "traffic": traffic, "memory": rng.normal(50, 2, count)})
+
+
+def features(rows, settings=SETTINGS):
+    return build_features(rows, ["cpu", "memory", "traffic"], settings, "UTC")
+
+
+@pytest.fixture(scope="module")
+def detector():
+    return fit_detector(features(pd.concat([machine("a", 10), machine("b", 40, seed=1)])), SETTINGS, seed=0)
+
+
+def test_each_machine_has_its_own_baseline_and_a_new_one_the_fleets(detector):
+    rows = pd.DataFrame({"host": ["a", "b", "new", "new"], "cpu": [65, 65, 65, 400], "traffic": 500, "memory": 50})
+    scores = detector.score(features(rows))
+    assert scores.flagged.tolist() == [True, False, False, True]
+    assert scores.flagged.equals(scores.log_density < scores.log_epsilon)
+
+
+def test_a_reason_gives_observed_and_expected_values(detector):
+    rows = pd.DataFrame({"host": "a", "cpu": [35, 35], "traffic": 500, "memory": [90, 50]})
+    reason, none = detector.score(features(rows)).reason
+    assert reason.startswith("memory 90 (expected ")
+    assert float(reason.removeprefix("memory 90 (expected ").removesuffix(")")) == pytest.approx(50, abs=2)
+    assert pd.isna(none)
+
+
+def test_normal_rows_are_rarely_flagged_with_or_without_gaps(detector):
+    rows = machine("a", 10, count=5000, seed=2)
+    assert detector.judge(features(rows)).flagged.mean() < 0.003
+    assert detector.judge(features(rows.assign(cpu=np.nan))).flagged.mean() < 0.003
+
+
+def test_a_score_does_not_depend_on_the_other_rows(detector):
+    rows = machine("b", 45, seed=3)
+    whole, part = (detector.judge(features(given)).score[:100].to_numpy() for given in (rows, rows[:100]))
+    assert part == pytest.approx(whole)
+
+
+def test_a_fault_in_the_window_does_not_become_normal():
+    settings = DetectorSettings(table="live")
+    rows = machine("a", 10)
+    rows.loc[700:800, "memory"] += 30
+    detector = fit_detector(features(rows, settings), settings, seed=0)
+    again = machine("a", 10, count=100, seed=5).eval("memory = memory + 36")
+    assert detector.judge(features(again, settings)).flagged.all()

@@ -1,0 +1,116 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+from nightmill.lib.simulate.fleet import simulate_fleet
+from nightmill.lib.simulate.shop import simulate_shop
+from nightmill.lib.store.releases import Pointer
+
+FLEET = simulate_fleet(machines=8, days=14, step_minutes=10)
+SHOP = simulate_shop(users=500, items=120, days=90)
+
+
+def night(project, **options):
+    outcome = project.run("ingest", "detect", **options)["detect"]
+    assert outcome.status == "released", (outcome.headline, outcome.notes)
+    return project.output("anomaly_scores")
+
+
+@pytest.fixture(scope="module")
+def first_night(module_project):
+    module_project.configure(
+        sources=[module_project.source("telemetry", FLEET.telemetry), module_project.source("events", SHOP.events)],
+        detect={"machines": {"table": "telemetry", "entity": "host"}, "orders": {"table": "events"}},
+    )
+    night(module_project)
+    return module_project
+
+
+def test_planted_faults_become_incidents_that_name_their_cause(first_night):
+    incidents = first_night.output("incidents").query("detector == 'machines'")
+    for fault in FLEET.faults.itertuples():
+        found = incidents.query("entity == @fault.host and start <= @fault.end and end >= @fault.start")
+        assert len(found) == 1, fault
+        assert found.reason.item().startswith(fault.metrics), fault
+    assert len(incidents) <= len(FLEET.faults) + 0.002 * len(FLEET.telemetry)
+
+
+def test_planted_fraud_tops_the_orders(first_night):
+    scores = first_night.output("anomaly_scores").query("detector == 'orders'")
+    fraud = scores[scores.order_id.isin(SHOP.fraud_orders)]
+    assert len(scores) == scores.row_id.nunique() == len(SHOP.events)
+    assert set(scores.nlargest(len(fraud), "score").order_id) == set(SHOP.fraud_orders)
+    assert fraud.flagged.all()
+    assert fraud.reason.str.contains("quantity").all()
+    assert scores.flagged.mean() < 0.005
+
+
+def test_the_registered_model_gives_the_published_scores(first_night):
+    rows = pd.concat([FLEET.telemetry.assign(detector="machines"), SHOP.events.assign(detector="orders")])
+    predicted = first_night.model("detect").predict(rows.reset_index(drop=True))
+    assert np.sort(predicted.score) == pytest.approx(np.sort(first_night.output("anomaly_scores").score), abs=1e-6)
+
+
+def test_a_release_scores_new_and_late_rows_once_even_after_a_rollback(project):
+    fleet = simulate_fleet(machines=1, days=12, step_minutes=10)
+    rows, fault = fleet.telemetry, fleet.faults.iloc[-1]
+    early = rows[rows.time <= fault.start + pd.Timedelta(minutes=10)].drop(index=[5, 1200])
+    project.configure(sources=[project.source("telemetry", early)], detect={"fleet": {"table": "telemetry"}})
+    first = night(project)
+    ongoing = project.output("incidents").iloc[-1]
+    assert len(first) == len(early)
+    assert first.hindsight.all()
+
+    project.source("telemetry", rows)
+    second = night(project)
+    fresh, carried = second.query("release == 2"), second.query("release == 1")
+    assert sorted(fresh.time) == sorted(set(rows.time) - set(early.time))
+    assert not fresh.hindsight.any()
+    last_week = first[first.time >= rows.time.max() - pd.Timedelta(days=7)]
+    pd.testing.assert_frame_equal(carried.reset_index(drop=True), last_week.reset_index(drop=True))
+    incidents = project.output("incidents").set_index("incident_id")
+    assert incidents.end[ongoing.incident_id] >= fault.end > ongoing.end
+    assert incidents.rows.sum() == first.flagged.sum() + fresh.flagged.sum()
+
+    project.workspace.releases("detect").point(Pointer(release=1))
+    third = night(project)
+    assert set(third.release) == {1, 3}
+    assert third.query("release == 3").score.tolist() == fresh.score.tolist()
+    assert night(project, force=True).query("release == 4").empty
+
+
+def test_textbook_scores_and_epsilon_from_labels_on_a_bare_table(project):
+    rng = np.random.default_rng(0)
+    normal, live = (pd.DataFrame(rng.normal([50, 200], [5, 20], (300, 2)), columns=["cpu", "traffic"]) for _ in "ab")
+    live.loc[:4, ["cpu", "traffic"]] = [75, 120]
+    live["label"] = pd.array([1] * 5 + [0] * 200 + [None] * 95, "Int64")
+    textbook = {"model": "diagonal", "transform": "none", "features": ["cpu", "cpu / traffic"]}
+    project.configure(
+        sources=[project.source("normal", normal), project.source("live", live)],
+        detect={"bare": {"table": "live", "fit_on": "normal", **textbook}},
+    )
+    scores = night(project)
+    fitted, given = (np.column_stack([rows.cpu, rows.cpu / rows.traffic]) for rows in (normal, live))
+    expected = stats.norm(fitted.mean(axis=0), fitted.std(axis=0)).logpdf(given).sum(axis=1)
+    assert np.sort(scores.log_density) == pytest.approx(np.sort(expected))
+    assert scores.flagged.sum() == len(project.output("incidents")) == 5
+    assert project.workspace.releases("detect").in_service().manifest().metrics["bare.f1"] == 1
+
+    project.source("live", pd.concat([live, live[:1]]))
+    assert night(project).release.value_counts().to_dict() == {1: 300, 2: 1}
+
+    outcome = project.run("detect", overrides=["detect.bare.entity=cpus"])["detect"]
+    assert outcome.status == "failed"
+    assert "no column 'cpus'. Did you mean 'cpu'?" in outcome.headline
+
+
+def test_rows_that_the_baseline_cannot_see_hold_the_release(project):
+    rows = FLEET.telemetry[:400]
+    renamed = FLEET.telemetry[400:800].set_index(["time", "host"]).add_suffix("_now").reset_index()
+    project.configure(sources=[project.source("telemetry", rows)], detect={"fleet": {"table": "telemetry"}})
+    night(project)
+    project.source("telemetry", pd.concat([rows, renamed]))
+    outcome = project.run("ingest", "detect")["detect"]
+    assert outcome.status == "held"
+    assert "renamed" in outcome.notes[0]
