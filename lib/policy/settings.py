@@ -1,8 +1,27 @@
 """The `policy` section."""
 
+from typing import Literal
+
+from pydantic import Field, JsonValue
+
 from nightmill.lib.config.section import Section
 
 
 class PolicySettings(Section):
     env: str = "LunarLander-v3"
-    """The Gymnasium environment."""
+    """The id of a registered Gymnasium environment with discrete actions, or `MarsRover-v0`."""
+    env_args: dict[str, JsonValue] = Field(default_factory=dict)
+    """Arguments for the environment. The rover takes `states`, `left_reward`, `right_reward`, `step_reward`, `misstep`
+    and `start`."""
+    gamma: float | None = Field(default=None, ge=0, le=1)
+    """The discount per step. By default 0.99 for `tuned`, 0.985 for `textbook`, and 0.5 for the rover."""
+    preset: Literal["tuned", "textbook"] = "tuned"
+    """The variant of DQN."""
+    steps: int | None = Field(default=None, ge=1000)
+    """The most simulator steps to train on. By default 300,000, and 40,000 for the rover."""
+    max_episode_steps: int | None = Field(default=None, ge=1)
+    """Cut episodes off after this many steps. By default the environment's own time limit applies."""
+    episodes: int = Field(default=100, ge=2, le=100_000)
+    """How many unseen episodes the policy is reported on, and compared on with the one in service."""
+    compare_textbook: bool = True
+    """Also train the textbook DQN for up to 40,000 steps, to show its learning curve beside the tuned one."""

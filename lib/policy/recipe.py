@@ -1,0 +1,88 @@
+"""The numbers that make the one training loop the textbook DQN or the tuned one."""
+
+from dataclasses import dataclass, replace
+
+from nightmill.lib.policy.rover import ROVER_ID
+from nightmill.lib.policy.settings import PolicySettings
+
+
+@dataclass(frozen=True)
+class Recipe:
+    gamma: float
+    hidden: tuple[int, ...]
+    normalise: bool
+    """Normalise each hidden layer, and bring states and rewards to unit size by what the warm-up saw."""
+    simulators: int
+    """Each takes one step between two updates."""
+    batch: int
+    memory: int
+    lookahead: int
+    """The most rewards that a target sums before it falls back on Q."""
+    double: bool
+    """Let the learning network choose the next action, and the target network value it (van Hasselt et al., 2016)."""
+    soft_update: float
+    learning_rate: tuple[float, float]
+    """At the first and the last step, with a straight line between."""
+    least_epsilon: float
+    exploring_steps: int
+    """ε falls from 1 to its least over this many steps, or over half of the run if that is shorter."""
+    steps: int = 300_000
+    warm_up: int = 2000
+    """Random steps before the first update."""
+    check_every: int = 20_000
+    keep_from: float = 0.0
+    """The share of the steps that must pass before a checkpoint can be the one that is kept."""
+
+
+PRESETS = {
+    "textbook": Recipe(
+        gamma=0.985,
+        hidden=(64, 64),
+        normalise=False,
+        simulators=4,
+        batch=64,
+        memory=10_000,
+        lookahead=1,
+        double=False,
+        soft_update=0.01,
+        learning_rate=(1e-3, 1e-3),
+        least_epsilon=0.05,
+        exploring_steps=30_000,
+    ),
+    "tuned": Recipe(
+        gamma=0.99,
+        hidden=(128, 128),
+        normalise=True,
+        simulators=8,
+        batch=128,
+        memory=200_000,
+        lookahead=4,
+        double=True,
+        soft_update=0.02,
+        learning_rate=(1e-3, 1e-5),
+        least_epsilon=0.05,
+        exploring_steps=30_000,
+    ),
+}
+
+
+def choose_recipe(settings: PolicySettings) -> Recipe:
+    recipe = PRESETS[settings.preset]
+    if settings.env == ROVER_ID:
+        # The rover's Q is itself a result, and it settles long after the actions stop changing.
+        recipe = replace(recipe, gamma=0.5, steps=40_000, keep_from=0.9)
+    steps = settings.steps or recipe.steps
+    return replace(
+        recipe,
+        gamma=recipe.gamma if settings.gamma is None else settings.gamma,
+        steps=steps,
+        warm_up=min(recipe.warm_up, steps // 4),
+        exploring_steps=min(recipe.exploring_steps, steps // 2),
+        check_every=min(recipe.check_every, steps // 10),
+    )
+
+
+def short_textbook(settings: PolicySettings, most_steps: int) -> Recipe:
+    """The textbook DQN for long enough to set its early learning against another's."""
+    recipe = choose_recipe(settings.model_copy(update={"preset": "textbook", "steps": min(40_000, most_steps)}))
+    return replace(recipe, check_every=recipe.steps // 4)

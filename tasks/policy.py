@@ -1,0 +1,141 @@
+"""Train a policy, then judge it on episodes that neither training nor the choice of checkpoint saw."""
+
+import json
+from dataclasses import asdict
+
+import numpy as np
+import pandas as pd
+from prefect import task
+from prefect.cache_policies import NO_CACHE
+from threadpoolctl import threadpool_limits
+
+from nightmill.lib.policy.environment import ENDLESS, ENDLESS_ADVICE, Environment, open_environment
+from nightmill.lib.policy.episodes import Episodes, Seeds, draw_seeds, play
+from nightmill.lib.policy.network import QNetwork
+from nightmill.lib.policy.recipe import Recipe, choose_recipe, short_textbook
+from nightmill.lib.policy.rover import ACTIONS, Rover
+from nightmill.lib.policy.training import Checkpoint, best_checkpoint, train
+from nightmill.lib.progress import progress
+from nightmill.lib.report.policy_plots import plot_learning, plot_returns, plot_rover
+from nightmill.lib.serving.policy import load_network, save_network
+from nightmill.tasks.job import Job, Result
+
+TASK_FILE = "task.json"
+
+
+@task(name="Train the policy", cache_policy=NO_CACHE)
+def train_policy(job: Job) -> None:
+    """Leave the best checkpoint in the draft."""
+    environment, recipe, seeds = _set_up(job)
+    settings = environment.settings
+    job.run.log_params({"recipe": asdict(recipe)})
+    checkpoints = _learn(job, environment, recipe, seeds, f"Learning {environment.name}", "")
+    kept = best_checkpoint(checkpoints, recipe)
+    curves: dict[str, list[Checkpoint]] = {settings.preset: checkpoints}
+    if settings.preset == "tuned" and settings.compare_textbook:
+        textbook = short_textbook(settings, checkpoints[-1].step)
+        curves["textbook"] = _learn(job, environment, textbook, seeds, "The textbook DQN, to compare", "textbook_")
+    save_network(job.draft.model, kept.network)
+    (job.draft.model / TASK_FILE).write_text(_task(environment, recipe))
+    job.run.log_metrics({"steps_trained": checkpoints[-1].step, "step_kept": kept.step})
+    job.save_plot("learning", plot_learning(environment, curves, kept))
+
+
+@task(name="Play unseen episodes", cache_policy=NO_CACHE)
+def evaluate_policy(job: Job) -> Result:
+    environment, recipe, seeds = _set_up(job)
+    network, rival = load_network(job.draft.model), None
+    with threadpool_limits(1):
+        new = play(environment, network, seeds.reporting, recipe.gamma)
+        if job.previous and (job.previous.model / TASK_FILE).read_text() == _task(environment, recipe):
+            rival = play(environment, load_network(job.previous.model), seeds.reporting, recipe.gamma)
+    _write_episodes(job, seeds, new)
+    job.save_plot("returns", plot_returns(environment, new, rival))
+
+    mean, deviation = new.returns.mean(), new.returns.std(ddof=1)
+    headline = f"{environment.name}: return {mean:.1f} ± {deviation:.1f} on {len(new.returns):,} unseen episodes"
+    metrics = {
+        "mean_return": mean,
+        "return_deviation": deviation,
+        "mean_discounted_return": new.discounted.mean(),
+        "mean_episode_steps": new.steps.mean(),
+    }
+    notes, problems, no_better = [], [], None
+    if environment.rover:
+        metrics["q_error"] = _write_values(job, environment.rover, network, recipe.gamma)
+        headline += f", Q within {metrics['q_error']:.2f} of exact"
+    if environment.solved_at is not None and mean < environment.solved_at:
+        notes.append(f"{environment.name} counts as solved at {environment.solved_at:g}. More policy.steps may help.")
+    if not environment.has_time_limit and (endless := int((new.steps >= ENDLESS).sum())):
+        problems.append(f"{endless} of the policy's episodes had not ended after {ENDLESS:,} steps. {ENDLESS_ADVICE}")
+    if rival:
+        metrics["in_service_mean_return"] = rival.returns.mean()
+        if new.scores.mean() <= rival.scores.mean():
+            no_better = (
+                f"On the same episodes its mean {environment.score_name} is {new.scores.mean():.2f}, "
+                f"against {rival.scores.mean():.2f} for the policy in service."
+            )
+    return Result(headline, metrics, tuple(notes), tuple(problems), no_better)
+
+
+def _set_up(job: Job) -> tuple[Environment, Recipe, Seeds]:
+    settings = job.config.policy
+    assert settings is not None
+    return open_environment(settings), choose_recipe(settings), draw_seeds(job.config.seed, settings.episodes)
+
+
+def _learn(
+    job: Job, environment: Environment, recipe: Recipe, seeds: Seeds, title: str, prefix: str
+) -> list[Checkpoint]:
+    checkpoints = []
+    with threadpool_limits(1), progress(title, recipe.steps) as advance:
+        for point in train(environment, recipe, seeds, advance):
+            checkpoints.append(point)
+            figures = {
+                "checkpoint_score": point.score,
+                "training_return": point.training_return,
+                "loss": point.loss,
+                "epsilon": point.epsilon,
+            }
+            job.run.log_metrics({prefix + name: value for name, value in figures.items()}, point.step)
+    return checkpoints
+
+
+def _task(environment: Environment, recipe: Recipe) -> str:
+    """What a policy was trained to do. Only policies with the same task compete for the place in service."""
+    rover = environment.rover
+    described = {
+        "env": environment.name,
+        "arguments": {**rover.model_dump(), "gamma": recipe.gamma} if rover else environment.settings.env_args,
+        "state_size": environment.state_size,
+        "actions": [environment.first_action, environment.first_action + environment.actions - 1],
+    }
+    return json.dumps(described, sort_keys=True)
+
+
+def _write_episodes(job: Job, seeds: Seeds, episodes: Episodes) -> None:
+    columns = {
+        "episode": np.arange(1, len(seeds.reporting) + 1),
+        "seed": seeds.reporting,
+        "return": episodes.returns,
+        "discounted_return": episodes.discounted,
+        "steps": episodes.steps,
+    }
+    pd.DataFrame(columns).to_parquet(job.draft.table("policy_episodes"), index=False)
+
+
+def _write_values(job: Job, rover: Rover, network: QNetwork, gamma: float) -> float:
+    """Write and draw the rover's Q, and return the largest error."""
+    learned, exact = network.q(np.eye(rover.states, dtype=np.float32)).astype(np.float64), rover.exact_q(gamma)
+    values = pd.DataFrame(
+        {
+            "state": np.repeat(np.arange(1, rover.states + 1), len(ACTIONS)),
+            "action": ACTIONS * rover.states,
+            "q": learned.ravel(),
+            "exact_q": exact.ravel(),
+        }
+    )
+    values.to_parquet(job.draft.table("policy_values"), index=False)
+    job.run.log_table("policy_values", values)
+    job.save_plot("rover", plot_rover(rover, gamma, learned, exact))
+    return float(np.abs(learned - exact).max())

@@ -1,0 +1,84 @@
+from dataclasses import replace
+
+import gymnasium as gym
+import numpy as np
+import pytest
+
+from nightmill.lib.policy.environment import open_environment
+from nightmill.lib.policy.episodes import draw_seeds, play
+from nightmill.lib.policy.network import new_network
+from nightmill.lib.policy.recipe import PRESETS, choose_recipe
+from nightmill.lib.policy.replay import Replay
+from nightmill.lib.policy.settings import PolicySettings
+from nightmill.lib.policy.training import Checkpoint, Explorer, best_checkpoint, train
+
+
+def learn(seed=0, **given):
+    settings = PolicySettings(**given)
+    return list(train(open_environment(settings), choose_recipe(settings), draw_seeds(seed, 10)))
+
+
+@pytest.mark.parametrize("ends", [True, False])
+def test_no_transition_crosses_a_reset(ends):
+    length = {"env_args": {"ends_after": 7}} if ends else {"max_episode_steps": 7}
+    rng, replay = np.random.default_rng(0), Replay(1000, 1)
+    network = replace(new_network((1, 4, 2), False, rng), first_action=5)
+    with open_environment(PolicySettings(env="Counter-v0", **length)).simulators(3) as simulators:
+        explorer = Explorer(simulators, 0, replay, replace(PRESETS["tuned"], gamma=0.5))
+        for _ in range(70):
+            explorer.step(network, 0.3, rng)
+    rows = replay.everything()
+    reached, ahead = rows.next_states.ravel(), (rows.next_states - rows.states).ravel()
+    assert np.bincount(rows.states.ravel().astype(int)).tolist() == [30] * 7
+    assert set(ahead) == {1, 2, 3, 4}
+    assert rows.discounts.tolist() == np.where(ends & (reached == 7), 0, 0.5**ahead).tolist()
+
+
+def test_a_time_limit_does_not_lower_q():
+    network = learn(env="Counter-v0", env_args={"increment": 0}, max_episode_steps=2, gamma=0.8, steps=8000)[-1].network
+    np.testing.assert_allclose(network.q(np.float32([[0]])), [[4, 5]], atol=0.1)
+
+
+@pytest.mark.parametrize(("preset", "misstep", "tolerance"), [("tuned", 0, 0.5), ("tuned", 0.2, 2), ("textbook", 0, 2)])
+def test_the_rover_learns_the_exact_q(preset, misstep, tolerance):
+    given = {"env": "MarsRover-v0", "preset": preset, "env_args": {"misstep": misstep}, "steps": 24_000}
+    exact = open_environment(PolicySettings(**given)).rover.exact_q(0.5)
+    np.testing.assert_allclose(learn(**given)[-1].network.q(np.eye(6, dtype=np.float32)), exact, atol=tolerance)
+
+
+def test_one_seed_gives_one_result():
+    first, again, other = (learn(seed, env="CartPole-v1", steps=1000)[-1].network.weights for seed in (1, 1, 2))
+    assert np.array_equal(first, again)
+    assert not np.array_equal(first, other)
+
+
+def test_training_stops_once_every_episode_is_solved():
+    checkpoints = learn(env="Counter-v0", env_args={"ends_after": 5}, steps=30_000)
+    assert checkpoints[-1].step < 30_000
+    assert checkpoints[-1].network.act(np.float32([[0], [4]])).tolist() == [6, 6]
+
+
+def test_the_best_checkpoint_is_kept_and_of_equals_the_latest():
+    points = [Checkpoint(step, None, score, False, 0, 0, 0) for step, score in [(1, 9), (2, 9), (3, 5), (4, 1)]]
+    assert best_checkpoint(points, PRESETS["tuned"]).step == 2
+    assert best_checkpoint(points, replace(PRESETS["tuned"], keep_from=0.7)).step == 3
+
+
+def test_no_seed_serves_two_purposes():
+    seeds = draw_seeds(0, 100_000)
+    every = [*range(seeds.training, seeds.training + 64), *seeds.choosing, *seeds.confirming, *seeds.reporting]
+    assert len(set(every)) == len(every)
+
+
+def test_playing_many_episodes_at_once_equals_playing_each_alone():
+    network, env = new_network((4, 8, 2), True, np.random.default_rng(3)), gym.make("CartPole-v1")
+    lengths = []
+    for seed in range(70):
+        state, over, length = env.reset(seed=seed)[0], False, 0
+        while not over:
+            state, _, ended, cut_off, _ = env.step(network.act(state[None])[0])
+            over, length = ended or cut_off, length + 1
+        lengths.append(length)
+    episodes = play(open_environment(PolicySettings(env="CartPole-v1")), network, range(70), 0.9)
+    assert episodes.returns.tolist() == episodes.steps.tolist() == lengths
+    np.testing.assert_allclose(episodes.discounted, (1 - 0.9 ** np.array(lengths)) / 0.1)
