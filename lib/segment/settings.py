@@ -1,11 +1,41 @@
 """The `segment` section."""
 
 from collections.abc import Collection
+from typing import Any, Literal
+
+from pydantic import Field, field_validator
 
 from nightmill.lib.config.section import Section
 
+MOST_SEGMENTS = 100
+
 
 class SegmentSettings(Section):
+    k: int | Literal["auto"] = "auto"
+    """The number of segments, from 2 to 100. `auto` picks 4 to 10, or fewer where the data clearly has fewer."""
+    features: tuple[str, ...] = ()
+    """Columns of `users` to segment by. When empty, behaviour is worked out from `events`, or else from `ratings`."""
+    scale: Literal["standard", "none"] = "standard"
+    """`standard` shortens long tails and gives each feature the same weight. `none` takes the values as they are."""
+    method: Literal["breathing", "textbook"] = "breathing"
+    """`breathing` moves centroids out of local minima. `textbook` is plain K-means with restarts, on all users."""
+    restarts: int = Field(50, ge=1, le=1000)
+    """How often the textbook method starts again from random users."""
+
+    @field_validator("k", mode="before")
+    @classmethod
+    def _usable_k(cls, k: Any) -> Any:
+        if k != "auto" and not (str(k).isdecimal() and 2 <= int(k) <= MOST_SEGMENTS):
+            raise ValueError(f"expected auto or a whole number from 2 to {MOST_SEGMENTS}, found {k!r}")
+        return k
+
+    @field_validator("features", mode="before")
+    @classmethod
+    def _one_or_many(cls, features: Any) -> Any:
+        return [features] if isinstance(features, str) else features or ()
+
     def tables(self, configured: Collection[str]) -> list[str]:
-        """The lake tables that the flow reads, given those that `sources` feed."""
-        return [table for table in ("events", "ratings", "users") if table in configured]
+        """The lake table that the flow reads, given those that `sources` feed."""
+        if self.features:
+            return ["users"]
+        return [table for table in ("events", "ratings", "users") if table in configured][:1]

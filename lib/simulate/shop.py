@@ -182,8 +182,8 @@ def _lines(
     swayed = rng.random(len(item)) < TREND_PEAK * (1 - (days - 1 - day) / min(TREND_DAYS, days / 3))
     item[swayed] = rng.choice(trending, swayed.sum())
 
-    once = np.unique(order * len(catalogue.niche) + item)  # An order names an item once.
-    order, item = np.divmod(once, len(catalogue.niche))
+    pairs = np.sort(order * len(catalogue.niche) + item)
+    order, item = np.divmod(pairs[np.diff(pairs, prepend=-1) > 0], len(catalogue.niche))  # An order names an item once.
     lines = orders[["user", "country", "second"]].take(order).reset_index(drop=True)
     return lines.assign(order=order, item=item, quantity=1 + rng.poisson(orders["quantity"].to_numpy()[order] - 1))
 

@@ -1,0 +1,101 @@
+"""K-means on scikit-learn's Lloyd iteration. Points are (users, dimensions), and centroids (k, dimensions)."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.cluster.vq import vq
+from scipy.spatial.distance import cdist
+from sklearn.cluster import KMeans
+from sklearn.exceptions import ConvergenceWarning
+
+Points = NDArray[np.float64]
+Labels = NDArray[np.int64]
+
+SAMPLE = 20_000
+"""The search for good centroids runs on this many points. Only the last descent sees them all."""
+DEEPEST_BREATH = 5
+
+
+def assign(points: Points, centroids: Points) -> tuple[Labels, Points]:
+    """Each point's nearest centroid, and its distance from it."""
+    labels, distances = vq(points, centroids)
+    return labels.astype(np.int64), distances
+
+
+def distortion(points: Points, centroids: Points) -> float:
+    """The mean squared distance to the nearest centroid."""
+    return float(np.mean(assign(points, centroids)[1] ** 2))
+
+
+def sample(points: Points, size: int, rng: np.random.Generator) -> Points:
+    return points if len(points) <= size else points[rng.choice(len(points), size, replace=False)]
+
+
+def descend(points: Points, start: Points, steps: int = 1000, tolerance: float = 0) -> Points:
+    """Assign the points and move the centroids to their means, until nothing moves by more than the tolerance."""
+    return _fit(points, n_clusters=len(start), init=start, n_init=1, max_iter=steps, tol=tolerance)
+
+
+def textbook(points: Points, k: int, restarts: int, rng: np.random.Generator) -> Points:
+    """Start from k of the points, descend until nothing moves, and keep the best of the restarts."""
+    seed = rng.integers(2**31)
+    return _fit(points, n_clusters=k, init="random", n_init=restarts, max_iter=1000, tol=0, random_state=seed)
+
+
+def quick(points: Points, k: int, restarts: int, rng: np.random.Generator) -> Points:
+    """The best of a few restarts from k-means++ seeds."""
+    return _fit(points, n_clusters=k, n_init=restarts, random_state=rng.integers(2**31))
+
+
+def breathing(points: Points, k: int, rng: np.random.Generator) -> Points:
+    """Add centroids where the error is largest and drop the least useful, for as long as that lowers the distortion.
+
+    After Fritzke's breathing k-means. It repairs what restarts rarely do when k is large: one centroid between
+    two clusters, and two in another.
+    """
+    some = sample(points, SAMPLE, rng)
+    best = quick(some, k, 10, rng)
+    lowest, depth = distortion(some, best), min(DEEPEST_BREATH, k, len(some) - k)
+    while depth > 0 and lowest > 0:
+        labels, distances = assign(some, best)
+        worst = np.argsort(-np.bincount(labels, distances**2, k))[:depth]
+        twins = best[worst] + rng.normal(0, 0.01 * np.sqrt(lowest), best[worst].shape)
+        grown = descend(some, np.vstack([best, twins]), tolerance=1e-4)
+        tried = descend(some, _without_least_useful(some, grown, depth), tolerance=1e-5)
+        if (reached := distortion(some, tried)) < lowest * (1 - 1e-4):
+            best, lowest = tried, reached
+        else:
+            depth -= 1
+    return descend(points, best, tolerance=0 if len(points) <= SAMPLE else 1e-5)
+
+
+def without_empty(points: Points, centroids: Points) -> Points:
+    """Move each centroid that has no points onto the worst-served point. Many equal points can leave one so."""
+    centroids = centroids.copy()
+    for _ in centroids:
+        labels, distances = assign(points, centroids)
+        sizes = np.bincount(labels, minlength=len(centroids))
+        if sizes.all():
+            break
+        centroids[sizes.argmin()] = points[distances.argmax()]
+    return centroids
+
+
+def _without_least_useful(points: Points, centroids: Points, count: int) -> Points:
+    """Drop one centroid at a time, each time the one whose points lose least by going to their second nearest."""
+    squared = cdist(points, centroids, "sqeuclidean")
+    for _ in range(count):
+        nearest_two = np.partition(squared, 1, axis=1)
+        dropped = np.bincount(squared.argmin(axis=1), nearest_two[:, 1] - nearest_two[:, 0], len(centroids)).argmin()
+        centroids, squared = np.delete(centroids, dropped, axis=0), np.delete(squared, dropped, axis=1)
+    return centroids
+
+
+def _fit(points: Points, **options: Any) -> Points:
+    with warnings.catch_warnings():
+        # A sample may hold fewer distinct points than centroids. The spare ones stay empty, which does no harm here.
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        centroids: Points = KMeans(**options).fit(points).cluster_centers_
+    return centroids

@@ -1,0 +1,40 @@
+"""The fitted segments: all that is needed to assign users, and to recognise the segments on the next night."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from nightmill.lib.segment.kmeans import Labels, Points, assign
+from nightmill.lib.segment.scaling import Scaler
+
+MODEL_FILE = "segments.npz"
+
+
+@dataclass(frozen=True)
+class SegmentModel:
+    """Beside the scaler, arrays with a row per segment. Nothing in it is about a single user."""
+
+    scaler: Scaler
+    centroids: Points
+    ids: Labels
+    names: NDArray[np.str_]
+    named_at: Points
+    """The segment's standing on the night when it got its name."""
+
+    def assign(self, features: pd.DataFrame) -> pd.DataFrame:
+        """Each row's `segment_id`, `segment_name`, and `distance` from the centroid in scaled units."""
+        labels, distances = assign(self.scaler.transform(features), self.centroids)
+        columns = {"segment_id": self.ids[labels], "segment_name": self.names[labels], "distance": distances}
+        return pd.DataFrame(columns, index=features.index)
+
+    def arrays(self) -> dict[str, NDArray[Any]]:
+        return {**vars(self.scaler), **{name: array for name, array in vars(self).items() if name != "scaler"}}
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, NDArray[Any]]) -> Self:
+        scaler = Scaler(*(arrays[field.name] for field in fields(Scaler)))
+        return cls(scaler, *(arrays[field.name] for field in fields(cls)[1:]))

@@ -1,0 +1,118 @@
+"""From users' features to named segments."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from threadpoolctl import threadpool_limits
+
+from nightmill.lib.errors import UserError
+from nightmill.lib.segment import choice, kmeans
+from nightmill.lib.segment.behaviour import Hindsight
+from nightmill.lib.segment.identity import Previous, identify
+from nightmill.lib.segment.kmeans import Labels, Points
+from nightmill.lib.segment.model import SegmentModel
+from nightmill.lib.segment.names import standings
+from nightmill.lib.segment.scaling import fit_scaler
+from nightmill.lib.segment.settings import SegmentSettings
+from nightmill.lib.segment.stability import stability
+
+PRICE_OF_CONTINUITY = 0.02
+"""The previous segments are carried on while their distortion is within this share of the best that was found."""
+RESAMPLES = 10
+
+
+@dataclass(frozen=True)
+class Segmentation:
+    model: SegmentModel
+    user_segments: pd.DataFrame
+    segments: pd.DataFrame
+    curves: pd.DataFrame
+    """What `choice.survey` found, by K."""
+    distortion: float
+    textbook_distortion: float
+
+
+def segment_users(
+    features: pd.DataFrame,
+    settings: SegmentSettings,
+    seed: int,
+    previous: Previous | None = None,
+    hindsight: Hindsight | None = None,
+) -> Segmentation:
+    """`features` has a row per user, indexed by user id."""
+    if len(features) < 3:
+        raise UserError(f"Segments need at least 3 users, but there are {len(features)}. Guests do not count.")
+    rng, standardise = np.random.default_rng(seed), settings.scale == "standard"
+    scaler = fit_scaler(features, standardise)
+    points = scaler.transform(features)
+    given = None if settings.k == "auto" else settings.k
+    ks = choice.candidates(len(points), _distinct_points(points, features, given), given)
+    past = None
+    if hindsight:
+        earlier = fit_scaler(hindsight.features, standardise).transform(hindsight.features)
+        past = earlier, np.log1p(hindsight.later.to_numpy())
+
+    # Hundreds of small fits gain nothing from threads, and on a busy machine they wait for each other.
+    with threadpool_limits(1):
+        curves = choice.survey(points, ks, past, rng)
+        k = given or choice.choose_k(curves, len(previous.model.ids) if previous else None)
+        searched = points if settings.method == "textbook" else kmeans.sample(points, kmeans.SAMPLE, rng)
+        centroids = plain = kmeans.descend(points, kmeans.textbook(searched, k, settings.restarts, rng))
+        if settings.method == "breathing":
+            centroids = min(kmeans.breathing(points, k, rng), plain, key=lambda one: kmeans.distortion(points, one))
+            if previous and len(previous.model.ids) == k:
+                centroids = _carried_on(points, previous.labels(features.index), centroids)
+        centroids = kmeans.without_empty(points, centroids)
+        steadiness = stability(kmeans.sample(points, choice.SAMPLE, rng), centroids, RESAMPLES, rng)
+
+    labels = kmeans.assign(points, centroids)[0]
+    values = scaler.values(features)
+    standing = standings(values, points, labels, scaler)
+    model = identify(scaler, centroids, standing, pd.Series(labels, features.index), previous)
+    users = model.assign(features)
+    users.insert(2, "previous_segment_id", previous.segment_ids.reindex(features.index) if previous else None)
+    return Segmentation(
+        model=model,
+        user_segments=users.astype({"previous_segment_id": "Int64"}).reset_index(names="user_id"),
+        segments=_profiles(model, values, labels, steadiness),
+        curves=curves,
+        distortion=kmeans.distortion(points, centroids),
+        textbook_distortion=kmeans.distortion(points, plain),
+    )
+
+
+def _distinct_points(points: Points, features: pd.DataFrame, k: int | None) -> int:
+    """Their number, which must allow k segments."""
+    # Squared distances cannot resolve differences much below a millionth of the widest range.
+    resolved = np.round(points / (np.ptp(points, axis=0).max() or 1), 6)
+    distinct, names = len(pd.DataFrame(resolved).drop_duplicates()), ", ".join(features.columns)
+    if distinct == 1:
+        raise UserError(f"All {len(points):,} users have the same {names}, so nothing tells segments apart.")
+    if k and k > (most := min(distinct, len(points) - 1)):
+        raise UserError(
+            f"segment.k is {k}, but {len(points):,} users with {distinct} different combinations of {names} "
+            f"allow at most {most} segments. Lower it, or set it to auto."
+        )
+    return distinct
+
+
+def _carried_on(points: Points, before: Labels, best: Points) -> Points:
+    """Descend from the previous segments. Near-equal minima would otherwise take turns, and reshuffle the users."""
+    start = pd.DataFrame(points[before >= 0]).groupby(before[before >= 0]).mean().to_numpy()
+    if len(start) < len(best):
+        return best
+    carried = kmeans.descend(points, start)
+    affordable = kmeans.distortion(points, carried) <= kmeans.distortion(points, best) * (1 + PRICE_OF_CONTINUITY)
+    return carried if affordable else best
+
+
+def _profiles(model: SegmentModel, values: Points, labels: Labels, steadiness: Points) -> pd.DataFrame:
+    """A row per segment, with each feature's mean under the feature's name, and each number's median."""
+    sizes = np.bincount(labels)
+    head = pd.DataFrame({"segment_id": model.ids, "name": model.names, "size": sizes, "stability": steadiness})
+    members = pd.DataFrame(values, columns=model.scaler.dimensions).groupby(labels)
+    medians = members.median().loc[:, model.scaler.level == ""].add_prefix("median_")
+    taken = {*head.columns, *(name.lower() for name in medians.columns)}
+    means = members.mean().rename(columns=lambda name: f"mean_{name}" if name.lower() in taken else name)
+    return pd.concat([head, means, medians], axis="columns").sort_values("segment_id", ignore_index=True)

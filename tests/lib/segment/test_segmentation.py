@@ -1,0 +1,168 @@
+import numpy as np
+import pandas as pd
+import pytest
+from pydantic import ValidationError
+from sklearn.metrics import adjusted_rand_score
+
+from nightmill.lib.errors import UserError
+from nightmill.lib.segment import review
+from nightmill.lib.segment.choice import choose_k, foresight
+from nightmill.lib.segment.identity import Previous
+from nightmill.lib.segment.segmentation import segment_users
+from nightmill.lib.segment.settings import SegmentSettings
+from nightmill.lib.segment.stability import overlap
+
+CORNERS = [(0, 0), (0, 10), (10, 0), (10, 10)]
+
+
+def users(**columns):
+    return pd.DataFrame(columns).rename(index="u{:04}".format)
+
+
+def blobs(centres, seed=0):
+    points = np.random.default_rng(seed).normal(np.repeat(centres, 50, axis=0), 0.5)
+    return users(x=points[:, 0], y=points[:, 1])
+
+
+def fit(features, previous=None, seed=0, **settings):
+    return segment_users(features, SegmentSettings(**{"restarts": 5, **settings}), seed, previous)
+
+
+def served(found):
+    return Previous(found.model, found.user_segments.set_index("user_id").segment_id, found.model.ids.max() + 1)
+
+
+@pytest.mark.parametrize("centres", [CORNERS[::3], CORNERS[:3], CORNERS, [*CORNERS, (20, 0), (20, 10), (5, 20)]])
+def test_auto_finds_the_planted_number(centres):
+    found = fit(blobs(centres))
+    assert adjusted_rand_score(np.repeat(range(len(centres)), 50), found.user_segments.segment_id) == 1
+    assert found.segments.stability.min() > 0.95
+
+
+def test_a_shapeless_cloud_is_called_so_and_still_gives_a_usable_number():
+    cloud = users(**dict(zip("abcd", np.random.default_rng(0).normal(size=(4, 400)), strict=True)))
+    found = fit(cloud)
+    assert 4 <= len(found.segments) <= 10
+    assert found.segments.stability.mean() < 0.75
+    assert "no clear groups" in review.notes(found, cloud)[0]
+
+
+def test_the_previous_k_stays_unless_another_is_clearly_better():
+    curves = pd.DataFrame({"silhouette": [0.45, 0.3, 0.33, 0.2], "stability": 1, "foresight": np.nan}, [3, 4, 5, 6])
+    assert [choose_k(curves, previous) for previous in (None, 3, 4, 6, 40)] == [5, 5, 4, 5, 5]
+
+
+def test_foresight_and_overlap_worked_by_hand():
+    points, later = np.array([[0.0], [0], [9], [9]]), np.array([0.0, 2, 4, 6])
+    assert foresight(points, later, 2, np.random.default_rng(0)) == pytest.approx(1 - (4 / 2) / (20 / 3))
+    assert overlap(np.array([0, 0, 1, 1]), np.array([0, 0, 0, 1]), (2, 2)).tolist() == [[2 / 3, 0], [1 / 4, 1 / 2]]
+
+
+@pytest.mark.parametrize("method", ["breathing", "textbook"])
+def test_unscaled_distances_and_profiles_are_in_the_features_own_units(method):
+    found = fit(users(size=[0.0, 1, 5, 100, 104]), k=2, scale="none", method=method)
+    assert found.user_segments.distance.tolist() == pytest.approx([2, 1, 3, 2, 2])
+    assert found.segments.drop(columns="stability").to_dict("list") == {
+        "segment_id": [1, 2],
+        "name": ["low size", "high size"],
+        "size": [3, 2],
+        "mean_size": [2, 102],
+        "median_size": [1, 102],
+    }
+
+
+def test_three_wholesalers_are_no_segment_and_the_unit_does_not_matter():
+    rng = np.random.default_rng(0)
+    pounds = users(spend=[*rng.lognormal(5, 1, 600), 1e6, 2e6, 3e6], age=rng.uniform(20, 70, 603))
+    found = fit(pounds, k=4)
+    assert found.segments["size"].min() > 60
+    in_pence = fit(pounds.assign(spend=pounds.spend * 100), k=4)
+    assert in_pence.user_segments.segment_id.equals(found.user_segments.segment_id)
+
+
+def test_text_missing_and_constant_features():
+    features = users(plan=["free", "pro", None] * 20, age=[30, 60, np.nan] * 20, one=1.0)
+    found = fit(features, k=3)
+    assert set(found.segments.name) == {"plan free, low age", "plan pro, high age", "typical"}
+    assert sorted(found.segments["plan pro"]) == [0, 0, 1]
+    assert [note.split("'")[1] for note in review.notes(found, features)] == ["age", "one"]
+    assert found.model.assign(users(plan=["unheard of"], age=[np.inf], one=[1.0])).segment_name.item() == "typical"
+
+
+@pytest.mark.parametrize(
+    ("features", "k", "message"),
+    [
+        (users(x=[1.0, 2]), "auto", "at least 3 users"),
+        (users(x=[0.1] * 9), "auto", "nothing tells segments apart"),
+        (users(x=[1.0, 2] * 9), 3, "at most 2 segments"),
+        (users(x=[1.0, 2, 3]), 3, "at most 2 segments"),
+        (users(x=[1.0, 2, 3], y=np.nan), 2, "'y' is empty"),
+        (users(email=[f"{n}@example.org" for n in range(99)]), 2, "text with 99 different values"),
+    ],
+)
+def test_hopeless_data_gets_a_plain_message(features, k, message):
+    with pytest.raises(UserError, match=message):
+        fit(features, k=k)
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_few_users_with_many_ties_give_valid_segments(seed):
+    rng = np.random.default_rng(seed)
+    ties = rng.choice([0, 0, 0, 0, 1, 2, 50], (2, rng.integers(1, 40)))
+    features = users(a=[0, 1, *ties[0]], b=[0, 0, *ties[1]])
+    k = min(len(features.drop_duplicates()), len(features) - 1, 6) if seed % 3 else "auto"
+    found = fit(features, seed=seed, k=k, scale="none", method=["breathing", "textbook"][seed % 2])
+    assert k in ("auto", len(found.segments))
+    assert found.segments.name.is_unique
+    assert found.segments.stability.between(0, 1).all()
+    assert found.segments.set_index("segment_id")["size"].to_dict() == dict(
+        found.user_segments.segment_id.value_counts()
+    )
+
+
+def test_ids_and_names_stay_and_a_new_segment_gets_an_unused_id():
+    first = fit(blobs(CORNERS), k=4)
+    second = fit(blobs([*CORNERS, (5, 5)], seed=1).drop("u0000"), served(first), seed=1, k=5)
+    old, new = second.user_segments[:199], second.user_segments[199:]
+    columns = ["user_id", "segment_id", "segment_name"]
+    assert old[columns].equals(first.user_segments[columns][1:].reset_index(drop=True))
+    assert (old.previous_segment_id == old.segment_id).all()
+    assert new.previous_segment_id.isna().all()
+    assert set(new.segment_id) == {5}
+
+
+def test_a_name_that_no_longer_fits_is_replaced():
+    first = fit(blobs(CORNERS), k=4)
+    second = fit(-blobs(CORNERS), served(first), k=4)
+    before, after = first.user_segments.iloc[0], second.user_segments.iloc[0]
+    assert before.segment_id == after.segment_id
+    assert (before.segment_name, after.segment_name) == ("low x, low y", "high x, high y")
+
+
+def test_equally_good_splits_do_not_take_turns():
+    turns = np.linspace(0, 2 * np.pi, 200, endpoint=False)
+    ring = users(x=np.cos(turns), y=np.sin(turns))
+    first = served(fit(ring, k=3))
+    assert min(review.kept_share(fit(ring, first, seed, k=3)) for seed in (1, 2, 3)) == 1
+
+
+@pytest.mark.parametrize(
+    ("spoil", "sign"),
+    [
+        (lambda rows: rows[::4], "Only 25%"),
+        (lambda rows: rows.assign(y=0.0), "'y' told segments apart"),
+        (lambda rows: rows[["x"]], "'y' told segments apart"),
+        (lambda rows: rows.where(rows.x > rows.x.nlargest(9).min(), 0), "One segment holds 96%"),
+    ],
+)
+def test_broken_data_is_a_problem(spoil, sign):
+    good = blobs(CORNERS)
+    previous, broken = served(fit(good, k=4)), spoil(good)
+    assert review.problems(fit(good, previous, k=4), good, previous) == []
+    assert sign in " ".join(review.problems(fit(broken, previous, k=4), broken, previous))
+
+
+@pytest.mark.parametrize("k", [1, 101, 2.5, True, "many", None])
+def test_an_unusable_k_is_refused(k):
+    with pytest.raises(ValidationError, match="auto or a whole number from 2 to 100"):
+        SegmentSettings(k=k)
