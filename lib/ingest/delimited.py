@@ -19,6 +19,8 @@ from nightmill.lib.ingest.layout import STAND_IN, Layout, find_layout, quotes, s
 from nightmill.lib.ingest.settings import Source
 from nightmill.lib.ingest.sheet import Refusal, Sheet, map_columns
 
+ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+"""In order of preference: short UTF-8 can look more plausible as Windows-1252, which it never is."""
 CHUNK = 8 << 20
 LONGEST_LINE = 1_000_000
 HEAD_LINES = 40
@@ -35,20 +37,19 @@ def read_delimited(stream: io.BufferedIOBase, source: Source, growing: Export | 
         return Sheet(iter(()))
     head[0] = head[0].removeprefix("\ufeff")
     layout = find_layout(head, source)
-    reader = _Reader(text, layout, map_columns(layout.header, source), growing, layout.skip + 1, [])
+    header_line = head[layout.skip - 1].removesuffix("\n") if layout.skip else ""
+    reader = _Reader(text, layout, header_line, map_columns(layout.header, source), growing, layout.skip + 1, [])
     return Sheet(reader.chunks("".join(head[layout.skip :])), layout.delimiter, reader.waiting)
 
 
 def _encoding(stream: io.BufferedIOBase) -> str:
-    sample = stream.read(CHUNK) + stream.readline(LONGEST_LINE)
+    sample = stream.read(8 << 20) + stream.readline(LONGEST_LINE)
     stream.seek(0)
     # The padding completes the last line break of a UTF-16 sample.
-    match = from_bytes(
-        sample + b"\0" * (len(sample) % 2), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=10
-    ).best()
-    if match is None:
+    fitting = from_bytes(sample + b"\0" * (len(sample) % 2), cp_isolation=ENCODINGS, threshold=10)
+    if not fitting:
         raise Refusal("it is not text in UTF-8, UTF-16 or Windows-1252; set `encoding` if it is text")
-    return match.encoding
+    return min((match.encoding for match in fitting), key=ENCODINGS.index)
 
 
 def _lines(text: TextIO) -> Iterator[str]:
@@ -62,6 +63,8 @@ def _lines(text: TextIO) -> Iterator[str]:
 class _Reader:
     text: TextIO
     layout: Layout
+    header_line: str
+    """Files that were joined end to end repeat it."""
     places: dict[str, int]
     growing: Export | None
     line: int
@@ -76,7 +79,8 @@ class _Reader:
             if chunk:
                 rows = self._split_regular(chunk) or self._split_irregular(chunk)
                 content = pc.utf8_trim(rows["_raw"], self.layout.delimiter + ' \t"')
-                yield rows.filter(pc.not_equal(content, ""))
+                rows = rows.filter(pc.not_equal(content, ""))
+                yield rows.filter(pc.not_equal(rows["_raw"], self.header_line)) if self.header_line else rows
             if self.waiting:
                 return
 
@@ -103,7 +107,7 @@ class _Reader:
     def _split_regular(self, chunk: str) -> pa.Table | None:
         """The fast way, for a chunk in which every line is one row with the right number of fields."""
         delimiter, quoted = self.layout.delimiter, quotes(self.layout.delimiter)
-        if quoted and '"' in chunk and (' "' in chunk or chunk[chunk.rfind("\n", 0, -1) + 1 :].count('"') % 2):
+        if quoted and chunk.count('"', chunk.rfind("\n", 0, -1) + 1) % 2:
             return None
         names = [str(place) for place in range(len(self.layout.header))]
         kept = {names[place]: pa.string() for place in self.places.values()}
@@ -121,6 +125,8 @@ class _Reader:
             return None
         raw = pc.split_pattern(pa.array([data], pa.binary()), b"\n").flatten().view(pa.string())[:-1]
         if len(raw) != len(fields) or pc.max(pc.binary_length(raw)).as_py() > LONGEST_LINE:
+            return None
+        if f'{delimiter} "' in chunk and any(pc.any(pc.starts_with(column, ' "')).as_py() for column in fields.columns):
             return None
         lines = np.arange(self.line, self.line + len(raw))
         self.line += len(raw)
@@ -142,7 +148,7 @@ class _Reader:
         rows, lines, raws, problems = [], [], [], []
         try:
             for fields in split(feed(), delimiter):
-                if len(record) > 1 or fields[-1:] and fields[-1].endswith("\n"):
+                if len(record) > 1 or (fields and fields[-1].endswith("\n")):
                     # A quote that is never closed would swallow the rows below it.
                     list(csv.reader(record, delimiter=delimiter, skipinitialspace=True, strict=True))
                 fits = len(fields) >= needed and not "".join(fields[width:]).strip()

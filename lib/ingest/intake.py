@@ -116,7 +116,7 @@ class _Intake:
             try:
                 stamp = export.size, export.modified_ns
                 if last and last.taken and ((last.size, last.modified_ns) == stamp or last.digest == export.digest):
-                    last.source, last.modified_ns = self.source.path, export.modified_ns
+                    last.source, last.size, last.modified_ns = self.source.path, *stamp
                     outdated += last.reading != self.reading
                     continue
                 renamed = stamps.get((export.digest, export.modified_ns))

@@ -73,7 +73,8 @@ class Merge:
     def _update_by_key(self, stored: list[str]) -> None:
         """Make `keyed`: the last row for each key. Columns that the files lack keep the lake's values."""
         shape, given = shape_of(self.source.table), self.arriving[0].columns
-        values = ", ".join(f"{'fresh' if name in given else 'old'}.{sql.name(name)}" for name in stored)
+        columns = dict.fromkeys([*stored, *shape.key])
+        values = ", ".join(f"{'fresh' if name in given else 'old'}.{sql.name(name)}" for name in columns)
         differs = " or ".join(f"fresh.{name} is distinct from old.{name}" for name in map(sql.name, given))
         owner = "fresh._delivery" if self.source.mode == "snapshot" else "coalesce(old._delivery, fresh._delivery)"
         wanted = shape.keyed if self._count(f"from incoming where {shape.keyed} limit 1") else "false"

@@ -57,7 +57,9 @@ def mark_signs(db: duckdb.DuckDBPyConnection, table: str, columns: Sequence[str]
     found = db.execute(f"""
         with cells as (select _delivery, _line, unnest([{", ".join(map(sql.name, columns))}]) as text from {table}),
         marked as (
-            select _delivery, text, min(_line) as line, count(*) as n, with_point(text) as point, with_comma(text) as comma
+            select
+                _delivery, text, min(_line) as line, count(*) as n,
+                with_point(text) as point, with_comma(text) as comma
             from cells where contains(text, '.') or contains(text, ',') group by _delivery, text
         )
         select

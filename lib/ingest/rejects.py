@@ -30,15 +30,15 @@ def create_rejects(lake: Lake) -> int:
 
 def keep_rejects(db: duckdb.DuckDBPyConnection, lake: Lake, table: str, deliveries: Sequence[Delivery]) -> None:
     """Add the bad rows of `typed`, apart from those that an earlier reading of the same file left."""
-    files = [{"_delivery": delivery.number, "file": delivery.name} for delivery in deliveries]
+    files = [{"_delivery": delivery.number, "_file": delivery.name} for delivery in deliveries]
     db.register("files", pa.Table.from_pylist(files))
-    rows = db.execute(
+    rows = db.sql(
         f"""
-        select ? as table_name, file, _line as line, _reason as reason, _raw as raw
+        select ? as table_name, _file as file, _line as line, _reason as reason, _raw as raw
         from typed join files using (_delivery) where _reason is not null
         except from ({lake.rows(db, TABLE, create_rejects(lake))})
         """,
-        [table],
+        params=[table],
     ).to_arrow_table()
     if len(rows):
         append_rows(lake, TABLE, rows.cast(SCHEMA))

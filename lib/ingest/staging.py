@@ -11,6 +11,7 @@ from nightmill.lib.ingest.sheet import Sheet
 from nightmill.lib.store import sql
 
 BUFFER_BYTES = 32 << 20
+PADDING = " \t\r\n\0\u00a0\u202f\u3000\u200b\ufeff"
 
 
 @dataclass
@@ -82,6 +83,6 @@ def _tidy(column: pa.ChunkedArray) -> pa.ChunkedArray:
         column = column.cast(pa.float64())
         return pc.if_else(pc.is_nan(column), None, column)
     if kind in (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary(), pa.null()):
-        column = pc.utf8_trim_whitespace(column.cast(pa.string()))
+        column = pc.utf8_trim(column.cast(pa.string()), PADDING)
         return pc.if_else(pc.equal(column, ""), None, column)
     return column

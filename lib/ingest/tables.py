@@ -13,7 +13,7 @@ class Shape:
     required: tuple[str, ...]
     """Columns that every file must have."""
     filled: tuple[str, ...]
-    """Columns that no row may leave empty."""
+    """Columns that no row may leave empty, if its file has them."""
     key: tuple[str, ...]
     keyed: str
     """The SQL condition under which a row is identified by `key`. Other rows are told apart by all their values."""
@@ -66,7 +66,7 @@ ITEMS = Shape(
 MEASUREMENTS = Shape(
     columns={"time": "time", "row_id": "id", "label": "label"},
     required=(),
-    filled=(),
+    filled=("time",),
     key=("row_id",),
     keyed="row_id is not null",
     features=True,

@@ -31,7 +31,7 @@ class Column:
 def choose_columns(
     db: duckdb.DuckDBPyConnection, batch: Batch, shape: Shape, held: pa.Schema, ids: Collection[str]
 ) -> list[Column]:
-    """A feature keeps the name and type that the lake `held`. A new one is a number if most of its values are."""
+    """A feature keeps the name and type that the lake `held`. A new one is a number if half of its values are."""
     before = {plain(field.name): field for field in held}
     columns = []
     for staged in batch.columns:
@@ -57,13 +57,13 @@ def _feature_kind(db: duckdb.DuckDBPyConnection, batch: Batch, column: str) -> K
     [(filled, numbers, padded)] = db.execute(f"""
         select
             count(*),
-            count(*) filter (with_point(text) or with_comma(text) or lower(text) in ('true', 'false')),
+            count(*) filter (with_point(text) or with_comma(text) or lower(text) in ('true', 'false', 'inf')),
             count(*) filter (regexp_full_match(text, '0\\d+'))
         from (from (select {sql.name(column)}::varchar as text from {batch.table}) where not is_blank(text) limit 20000)
     """).fetchall()
     if not filled:
         return None
-    return "number" if batch.delimiter and 2 * numbers > filled and not padded else "text"
+    return "number" if batch.delimiter and 2 * numbers >= filled and not padded else "text"
 
 
 def type_rows(
@@ -119,8 +119,11 @@ def _value(batch: Batch, column: Column, comma: str, order: DateOrder | None) ->
             return truth
         case "list":
             written = f"if({text} like '[%]', try_cast({text} as varchar[]), null)"
-            parts = f"{given}::varchar[]" if pa.types.is_nested(kind) else f"coalesce({written}, split({text}, '|'))"
-            return f"list_filter(list_transform({parts}, lambda part: trim(part)), lambda part: part <> '')"
+            listed = hasattr(kind, "value_field") and not pa.types.is_map(kind)
+            parts = f"{given}::varchar[]" if listed else f"coalesce({written}, split({text}, '|'))"
+            return (
+                f"list_filter(list_transform({parts}, lambda part: nfc_normalize(trim(part))), lambda part: part <> '')"
+            )
         case "time" if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
             return given if getattr(kind, "tz", None) else f"local_time({given}::timestamp)"
         case "time" if _is_number(kind):
@@ -133,7 +136,7 @@ def _value(batch: Batch, column: Column, comma: str, order: DateOrder | None) ->
             end"""
         case "time":
             return "null"
-    return text
+    return f"nfc_normalize({text})"
 
 
 def _checks(column: Column, given: str, value: str, filled: bool) -> list[str]:

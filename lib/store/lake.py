@@ -1,5 +1,6 @@
 """The lake: one Delta table per input, read through DuckDB at pinned versions."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
@@ -10,6 +11,7 @@ import duckdb
 import pyarrow as pa
 from deltalake import DeltaTable
 
+from nightmill.lib.errors import UserError
 from nightmill.lib.store import sql
 
 DELIVERY = "_delivery"
@@ -21,6 +23,8 @@ class Lake:
     root: Path
 
     def path(self, table: str) -> Path:
+        if sign := re.search(r"[\[\]|]|%[0-9a-fA-F]{2}", str(self.root.resolve())):
+            raise UserError(f"Delta tables cannot lie under a path with '{sign[0]}' in it. Move {self.root.parent}.")
         return self.root / table
 
     def versions(self) -> dict[str, int]:

@@ -1,0 +1,37 @@
+from datetime import UTC, datetime
+
+import pyarrow as pa
+import pytest
+
+from nightmill.lib.errors import UserError
+from nightmill.lib.store.lake import Lake
+from nightmill.lib.store.lake_writer import append_rows, replace_deliveries
+
+
+def rows(delivery, day, **more):
+    columns = {"time": datetime(2024, 3, day, tzinfo=UTC), "_delivery": delivery, **more}
+    return pa.Table.from_pylist([columns])
+
+
+def test_versions_are_pinned_and_later_columns_reach_older_rows(tmp_path):
+    lake = Lake(tmp_path)
+    append_rows(lake, "load", rows(1, 1))
+    append_rows(lake, "load", rows(2, 2, cpu=0.5))
+    append_rows(lake, "_private", rows(1, 1))
+    assert lake.versions() == {"load": 1}
+    assert lake.connect({"load": 0}).sql("from load").columns == ["time"]
+    assert lake.connect({"load": 1}).sql("select cpu from load order by time").fetchall() == [(None,), (0.5,)]
+    early = lake.connect({"load": 1}, as_of=datetime(2024, 3, 1, tzinfo=UTC))
+    assert early.sql("select day(time) from load").fetchall() == [(1,)]
+
+
+def test_replacing_a_delivery_leaves_the_others(tmp_path):
+    lake = Lake(tmp_path)
+    append_rows(lake, "load", pa.concat_tables([rows(1, 1), rows(2, 2)]))
+    replace_deliveries(lake, "load", {2, 3}, rows(3, 9).to_reader())
+    assert lake.connect(lake.versions()).sql("select day(time) from load order by 1").fetchall() == [(1,), (9,)]
+
+
+def test_a_path_that_delta_cannot_use_is_named(tmp_path):
+    with pytest.raises(UserError, match=r"'\[' in it"):
+        append_rows(Lake(tmp_path / "shop [1]" / "lake"), "load", rows(1, 1))

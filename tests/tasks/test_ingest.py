@@ -1,0 +1,17 @@
+def test_ingest_releases_when_the_lake_changes_and_names_what_it_refuses(project):
+    inbox = project.folder / "in"
+    inbox.mkdir()
+    (inbox / "a.csv").write_text("rack,time,cpu\n1,2024-03-01,0.5\n2,2024-03-01,0.7\n2,soon,0.1\n")
+    project.configure(sources=[{"table": "load", "path": "in"}], detect={"racks": {"table": "load", "entity": "rack"}})
+    first = project.run("ingest")["ingest"]
+    assert (first.status, first.headline) == ("released", "2 new rows from 1 file, 1 rejected")
+    assert project.query("select rack from load order by 1").rack.tolist() == ["1", "2"]
+    assert project.query("select line from rejects").line.tolist() == [4]
+    assert project.run("ingest")["ingest"].status == "unchanged"
+
+    (inbox / "b.csv").write_text("rack,time,cpu\n1,01/02/2024,0.5\n")
+    (inbox / "c.csv").write_text("rack,time,cpu\n1,2024-03-02,0.5\n")
+    third = project.run("ingest")["ingest"]
+    assert third.status == "refused"
+    assert any("in/b.csv" in note and "date_order" in note for note in third.notes)
+    assert len(project.query("from load")) == 3
