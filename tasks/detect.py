@@ -82,7 +82,7 @@ def score_rows(job: Job) -> Result:
 def _score(fit: Fit) -> pd.DataFrame:
     settings, rows = fit.recipe.settings, fit.new_rows
     ids = rows.reindex(columns=["row_id", "event_id", "user_id", "order_id", "item_id"]).astype("str")
-    made_up = rows["row_key"].map("{:016x}".format).astype("str") + "-" + rows["_copy"].astype("str")
+    made_up = rows["_key"].map("{:016x}".format).astype("str") + "-" + rows["_copy"].astype("str")
     entity = ids["user_id"] if settings.table == "events" else None
     return fit.detector.score(fit.new).assign(
         row_id=ids["row_id"].fillna(ids["event_id"]).fillna(made_up),
@@ -91,7 +91,7 @@ def _score(fit: Fit) -> pd.DataFrame:
         order_id=ids["order_id"],
         item_id=ids["item_id"],
         hindsight=fit.hindsight,
-        row_key=rows["row_key"],
+        row_key=rows["_key"],
     )
 
 

@@ -71,9 +71,10 @@ def fit_from_lake(
     elif not len(reference.values):
         return None
     else:
-        detector = fit_detector(reference, settings, job.config.seed)
+        timed = bool(rows["time"].notna().any())
+        detector = fit_detector(reference, settings, timed, job.config.seed)
         if (plain := settings.model_copy(update={"model": "diagonal", "transform": "none"})) != settings:
-            textbook = fit_detector(reference, plain, job.config.seed)
+            textbook = fit_detector(reference, plain, timed, job.config.seed)
     fit = Fit(recipe, detector, textbook, hindsight, {}, rows[new].reset_index(drop=True), features[new])
     return _tuned(fit, labelled, labels)
 

@@ -46,7 +46,8 @@ class Past:
 def connect(job: Job, past: Past) -> duckdb.DuckDBPyConnection:
     """The job's connection, with a view `_published` of the scores that `past` stands for."""
     lake = job.workspace.lake
-    history = {table: version for table, version in lake.versions().items() if table == HISTORY}
+    version = lake.version(HISTORY)
+    history = {} if version is None else {HISTORY: version}
     db = lake.connect({**job.inputs, **history}, job.as_of)
     if history:
         in_service = f"list_contains({sorted(past.lineage)}::bigint[], release)"
@@ -79,7 +80,7 @@ def numeric_columns(db: duckdb.DuckDBPyConnection, settings: DetectorSettings) -
 def read_rows(db: duckdb.DuckDBPyConnection, name: str, settings: DetectorSettings, table: str) -> pd.DataFrame:
     """The rows of `table` that the detector needs tonight, in time order.
 
-    `row_key` is a digest of a row's values, without its label. `_copy` counts identical rows, `_new` marks those
+    `_key` is a digest of a row's values, without its label. `_copy` counts identical rows, `_new` marks those
     without a score, and `_recent` those in their entity's window. All of `fit_on` is read.
     """
     columns = _columns(db, table)
@@ -89,24 +90,24 @@ def read_rows(db: duckdb.DuckDBPyConnection, name: str, settings: DetectorSettin
     rows = db.sql(
         f"""
         with keyed as (
-            select *{extra}, (md5_number_lower(concat_ws(chr(31), {cells})) >> 1)::bigint as row_key
+            select *{extra}, (md5_number_lower(concat_ws(chr(31), {cells})) >> 1)::bigint as _key
             from {sql.name(table)}
         ), scored as (
-            select row_key, count(*) as _scored from _published where detector = $name group by row_key
+            select row_key as _key, count(*) as _scored from _published where detector = $name group by row_key
         ), counted as (
-            select *, row_number() over (partition by row_key order by label) as _copy,
+            select *, row_number() over (partition by _key order by label) as _copy,
                 _copy > coalesce(_scored, 0) as _new
-            from keyed left join scored using (row_key)
+            from keyed left join scored using (_key)
         ), dated as (
             select * exclude (_scored),
                 time is null or row_number() over latest <= $shortest
                     or epoch(first(time) over latest) - epoch(time) < $seconds as _recent
             from counted
-            window latest as (partition by {entity}, _new order by time desc, row_key)
+            window latest as (partition by {entity}, _new order by time desc, _key)
         )
         from dated
         where $whole or _new or label is not null or (_recent and $trailing)
-        order by time, row_key, _copy
+        order by time, _key, _copy
         """,
         params={
             "name": name,

@@ -16,6 +16,7 @@ BLOCKS = 10
 CORE = 0.85
 """The share of a trailing window that is taken to be free of faults."""
 FENCE = 4.0
+STRETCHES = 20
 
 
 @dataclass(frozen=True)
@@ -43,8 +44,8 @@ class Fitted:
     """Which of these were not set aside as faults."""
 
 
-def fit_baseline(rows: Floats, settings: DetectorSettings, seed: int) -> Fitted:
-    """`rows` is in time order, and each holds a finite value. Without `fit_on`, some may be faults."""
+def fit_baseline(rows: Floats, settings: DetectorSettings, timed: bool, seed: int) -> Fitted:
+    """Each of `rows` holds a finite value, and where `timed` they are in time order. Without `fit_on`, some may be faults."""
 
     def fit(chosen: Floats) -> Density:
         if not settings.scores_transactions:
@@ -53,7 +54,9 @@ def fit_baseline(rows: Floats, settings: DetectorSettings, seed: int) -> Fitted:
         blur = np.pad(RESOLUTION, (0, chosen.shape[1] - len(RESOLUTION)))
         return fit_density(np.random.default_rng(seed).normal(chosen, blur), settings.model, False, seed)
 
-    normal = np.ones(len(rows), bool) if settings.fit_on or len(rows) < FEWEST_ROWS else _find_normal(rows, seed)
+    normal = np.ones(len(rows), bool)
+    if not settings.fit_on and len(rows) >= FEWEST_ROWS:
+        normal = _find_normal(rows, timed and not settings.scores_transactions, seed)
     density = fit(rows[normal])
     judged = sample(len(rows), MOST_JUDGED_ROWS, seed)
     rows, normal = rows[judged], normal[judged]
@@ -71,16 +74,30 @@ def fit_baseline(rows: Floats, settings: DetectorSettings, seed: int) -> Fitted:
     return Fitted(baseline, baseline.score(unseen), normal)
 
 
-def _find_normal(rows: Floats, seed: int) -> NDArray[np.bool_]:
+def _find_normal(rows: Floats, has_routines: bool, seed: int) -> NDArray[np.bool_]:
     """Leave out rows far from a single Gaussian of the core, as a mixture would learn a fault as one more mode.
 
     The core is found by concentration steps (Rousseeuw and Van Driessen 1999).
     """
-    core = np.ones(len(rows), bool)
+    core, routine = np.ones(len(rows), bool), np.zeros(len(rows), bool)
     for _ in range(3):
         chosen = rows[core][sample(int(core.sum()), MOST_JUDGED_ROWS, seed)]
         log_density = fit_density(chosen, "full", reshape=False, seed=seed).log_density(rows)
         distance = np.sqrt(log_density.max() - log_density)
         middle, edge = np.quantile(distance, [0.5, CORE], method="higher")
         core = distance <= edge
-    return np.asarray(distance <= edge + FENCE * (edge - middle))
+        if has_routines:
+            routine = _routine(rows, core)
+            core |= routine
+    return np.asarray(routine | (distance <= edge + FENCE * (edge - middle)))
+
+
+def _routine(rows: Floats, core: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """Rows beyond the core's range, but only as far as nine in ten stretches of time go: an hourly job is no fault."""
+    stretches = np.array_split(rows, STRETCHES)
+    low = np.sort([np.fmin.reduce(stretch) for stretch in stretches], axis=0)[-1 - STRETCHES // 10]
+    high = np.sort([np.fmax.reduce(stretch) for stretch in stretches], axis=0)[STRETCHES // 10]
+    bottom, top = np.fmin.reduce(rows[core]), np.fmax.reduce(rows[core])
+    beyond_core = ((rows < bottom) | (rows > top)).any(axis=1)
+    beyond_both = ((rows < np.fmin(low, bottom)) | (rows > np.fmax(high, top))).any(axis=1)
+    return np.asarray(beyond_core & ~beyond_both)

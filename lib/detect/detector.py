@@ -67,14 +67,15 @@ class Detector:
             yield self.baselines.get(entity, self.baselines[NO_ENTITY]), mine
 
 
-def fit_detector(reference: Features, settings: DetectorSettings, seed: int) -> Detector:
-    """`reference` is in time order, and each of its rows holds a finite value."""
+def fit_detector(reference: Features, settings: DetectorSettings, timed: bool, seed: int) -> Detector:
+    """Each row of `reference` holds a finite value, and where `timed` they are in time order."""
     groups = {name: mine for name, mine in reference.by_entity().items() if len(mine) >= FEWEST_ROWS}
     count = len(reference.values)
     groups[NO_ENTITY] = sample(count, MOST_FLEET_ROWS if settings.entity else count, seed)
     with threadpool_limits(1):
         fits = {
-            name: fit_baseline(reference.values[groups[name]], settings, seed) for name in track(groups, "Baselines")
+            name: fit_baseline(reference.values[groups[name]], settings, timed, seed)
+            for name in track(groups, "Baselines")
         }
     own = [fit for name, fit in fits.items() if name != NO_ENTITY] or [fits[NO_ENTITY]]
     scores, normal = np.concatenate([fit.scores for fit in own]), np.concatenate([fit.normal for fit in own])

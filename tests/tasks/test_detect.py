@@ -114,3 +114,18 @@ def test_rows_that_the_baseline_cannot_see_hold_the_release(project):
     outcome = project.run("ingest", "detect")["detect"]
     assert outcome.status == "held"
     assert "renamed" in outcome.notes[0]
+
+
+def test_an_export_that_replaces_the_last_is_scored_by_the_model_from_before(project):
+    rows = FLEET.telemetry.assign(host=FLEET.telemetry.host.str[-1].astype(int))
+    views = SHOP.events[["user_id", "item_id", "time"]][:300]
+    project.configure(
+        sources=[project.source("telemetry", rows[:400]) | {"mode": "snapshot"}, project.source("events", views)],
+        detect={"fleet": {"table": "telemetry", "entity": "host"}, "views": {"table": "events"}},
+    )
+    night(project)
+    project.source("telemetry", rows[400:480].assign(latency=900))
+    fresh = night(project).query("release == 2")
+    assert set(fresh.entity) == set("12345678")
+    assert len(fresh) == fresh.flagged.sum() == 80
+    assert not fresh.hindsight.any()
