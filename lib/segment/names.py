@@ -29,7 +29,8 @@ def standings(values: Points, points: Points, labels: Labels, scaler: Scaler) ->
     # Rank alone makes much of a small gap in a crowd, and distance from the mean alone is swayed by a long tail.
     spread = np.where(np.ptp(points, axis=0) > 0, points.std(axis=0), np.inf)
     height = ((ranks - 0.5) / len(points) + ndtr((points - points.mean(axis=0)) / spread)) / 2
-    return np.where(scaler.level == "", height.groupby(labels).median(), pd.DataFrame(values).groupby(labels).mean())
+    shares = pd.DataFrame(values).groupby(labels).mean()
+    return np.asarray(np.where(scaler.level == "", height.groupby(labels).median(), shares))
 
 
 def name_segments(standing: Points, scaler: Scaler, ids: Labels, kept: Mapping[int, str]) -> list[str]:

@@ -49,7 +49,7 @@ class Catalogue:
         edges = np.concatenate([[0], np.bincount(self.niche, weight).cumsum()])
         low, high = edges[first], edges[first + count]
         drawn = np.searchsorted(weight.cumsum(), low + rng.random(len(first)) * (high - low), side="right")
-        return np.minimum(drawn, len(weight) - 1)
+        return np.asarray(np.minimum(drawn, len(weight) - 1))
 
     def describe(self, rng: np.random.Generator) -> dict[str, Any]:
         """The columns `title` and `categories`."""

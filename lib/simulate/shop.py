@@ -34,7 +34,7 @@ TREND_PEAK = 0.15
 
 @dataclass(frozen=True)
 class Shop:
-    """Four input tables, and the truth that was planted in them. There are about 40 events and 15 ratings per user."""
+    """Four input tables, and the truth that was planted in them. There are about 35 events and 15 ratings per user."""
 
     events: pd.DataFrame
     """Order lines in time order. A return has a negative quantity and an order id that starts with `R`."""
