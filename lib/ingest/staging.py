@@ -40,7 +40,9 @@ class Stage:
         """Returns whether the sheet had rows."""
         batch = None
         for chunk in filter(len, sheet.chunks):
-            rows = pa.table([_tidy(column) for column in chunk.columns], chunk.column_names)
+            rows = pa.table(
+                {name: chunk[name] if name[0] == "_" else _tidy(chunk[name]) for name in chunk.column_names}
+            )
             rows = rows.append_column("_delivery", pa.repeat(pa.scalar(delivery.number, pa.int32()), len(rows)))
             if batch is None:
                 batch = self._batch_for(rows.schema, sheet.delimiter)

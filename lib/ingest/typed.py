@@ -12,6 +12,7 @@ from nightmill.lib.ingest.sheet import plain
 from nightmill.lib.ingest.staging import Batch
 from nightmill.lib.ingest.tables import SQL_TYPES, Kind, Shape
 from nightmill.lib.store import sql
+from nightmill.lib.store.lake import DELIVERY
 from nightmill.lib.store.lake_writer import integers
 
 FUTURE_DAYS = 30
@@ -32,7 +33,7 @@ def choose_columns(
     db: duckdb.DuckDBPyConnection, batch: Batch, shape: Shape, held: pa.Schema, ids: Collection[str]
 ) -> list[Column]:
     """A feature keeps the name and type that the lake `held`. A new one is a number if half of its values are."""
-    before = {plain(field.name): field for field in held}
+    before = {plain(field.name): field for field in held if field.name != DELIVERY}
     columns = []
     for staged in batch.columns:
         if staged in shape.columns:
