@@ -35,7 +35,8 @@ def plot_returns(environment: Environment, new: Episodes, in_service: Episodes |
     figure, (panel,) = new_figure(f"{environment.name} on {len(new.scores):,} unseen episodes")
     played = {"new policy": new} | ({"policy in service": in_service} if in_service else {})
     labels = [f"{name}, mean {episodes.scores.mean():.1f}" for name, episodes in played.items()]
-    panel.hist([episodes.scores for episodes in played.values()], bins=25, label=labels)
+    # Returns that differ only in their last bits leave no room for bins.
+    panel.hist([episodes.scores.round(6) for episodes in played.values()], bins=25, label=labels)
     panel.set(xlabel=environment.score_name.capitalize(), ylabel="Episodes")
     panel.legend()
     return figure
