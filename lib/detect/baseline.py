@@ -45,7 +45,7 @@ class Fitted:
 
 
 def fit_baseline(rows: Floats, settings: DetectorSettings, timed: bool, seed: int) -> Fitted:
-    """Each of `rows` holds a finite value, and where `timed` they are in time order. Without `fit_on`, some may be faults."""
+    """Each row holds a finite value, and `timed` rows are in time order. Without `fit_on`, some may be faults."""
 
     def fit(chosen: Floats) -> Density:
         if not settings.scores_transactions:

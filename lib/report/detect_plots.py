@@ -21,6 +21,8 @@ def plot_timeline(name: str, scores: pd.DataFrame, incidents: pd.DataFrame, thre
         ranked = np.sort(scores["score"].to_numpy())[::-1]
         top.plot(np.arange(1, len(ranked) + 1), ranked, label="Rows")
         top.set(xscale="log", xlabel="Rank, strangest first")
+        top.xaxis.set_major_formatter("{x:,.0f}")
+        top.minorticks_off()
     else:
         shown = incidents[incidents["end"] >= timed["time"].min()].dropna(subset="entity")
         lanes = 0 if shown.empty else 1

@@ -84,7 +84,7 @@ class Detectors:
                 density = baseline.density
                 arrays[f"{entity}.known"] = density.known
                 arrays[f"{entity}.baseline"] = np.array([baseline.typical, baseline.spread, len(density.mixtures)])
-                for part, values in {"scaling": density.scaling, **dict(enumerate(density.mixtures))}.items():
+                for part, values in [("scaling", density.scaling), *enumerate(density.mixtures)]:
                     arrays |= {f"{entity}.{part}.{field}": array for field, array in vars(values).items()}
             save_arrays(path / f"{number}.npz", arrays)
 
