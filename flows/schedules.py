@@ -13,7 +13,7 @@ from nightmill.lib.config.model import Config
 def deployments(config: Config) -> list[RunnerDeployment]:
     """One deployment per flow, named `<flow>/<config's name>`. Each run reads the config file afresh."""
     flows: list[Flow[..., Any]] = [nightly, *BY_NAME.values()]
-    lines: dict[str, str] = {name: line for name, line in config.schedules.items()}
+    lines = {str(name): line for name, line in config.schedules.items()}
     return [
         RunnerDeployment.from_flow(
             flow,

@@ -5,6 +5,7 @@ from datetime import datetime
 from prefect import flow
 
 from nightmill.lib.store.releases import Outcome
+from nightmill.tasks.job import Result
 from nightmill.tasks.request import Request
 from nightmill.tasks.turn import opened
 
@@ -21,6 +22,10 @@ def train(
     with opened("train", Request(config, overrides, as_of, force, trial)) as turn:
         if turn.unchanged:
             return turn.skip()
-        from nightmill.tasks.train import train_models
+        from nightmill.tasks.train import choose_recipe, fit_recommender
+        from nightmill.tasks.train_ratings import train_ratings
 
-        return turn.release(train_models(turn.job))
+        recipe, evaluation = choose_recipe(turn.job)
+        ratings = train_ratings(turn.job)
+        fit = fit_recommender(turn.job, recipe)
+        return turn.release(Result.joined(evaluation, ratings, fit))

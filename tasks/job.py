@@ -63,3 +63,14 @@ class Result:
     """Why the release in service should stay, although nothing is wrong with this one."""
     refused: tuple[str, ...] = ()
     """Input that was turned away, by name and cause. The rest is released, and the run counts as failed."""
+
+    @classmethod
+    def joined(cls, *results: "Result | None") -> "Result":
+        """The results of a flow's tasks as one."""
+        parts = [result for result in results if result]
+        return cls(
+            headline="; ".join(part.headline for part in parts if part.headline),
+            metrics={name: value for part in parts for name, value in part.metrics.items()},
+            notes=tuple(note for part in parts for note in part.notes),
+            problems=tuple(problem for part in parts for problem in part.problems),
+        )

@@ -13,7 +13,7 @@ from prefect.cache_policies import NO_CACHE
 
 from nightmill.lib.config.model import Config, Flow
 from nightmill.lib.config.plan import Plan, chosen_flows, plans
-from nightmill.lib.errors import UserError
+from nightmill.lib.errors import ConfigError, UserError
 from nightmill.lib.progress import console
 from nightmill.lib.store import sql
 from nightmill.lib.store.atomic import write_text
@@ -156,7 +156,8 @@ def opened(flow: Flow, request: Request) -> Iterator[Turn]:
             except Unsuccessful:
                 raise
             except Exception as error:
-                failure = Outcome(flow=flow, status="failed", headline=_explain(error, workspace, flow))
+                message, wrong_config = _explain(error, workspace, flow), isinstance(error, ConfigError)
+                failure = Outcome(flow=flow, status="failed", headline=message, wrong_config=wrong_config)
                 raise Unsuccessful([_record(releases, run, failure, started, None)]) from error
             finally:
                 releases.discard_draft()

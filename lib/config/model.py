@@ -29,6 +29,9 @@ def _checked_cron(line: str) -> str:
     return line
 
 
+CronLine = Annotated[str, AfterValidator(_checked_cron)]
+
+
 class Servers(Section):
     prefect_port: Port = 4200
     """Where `up` serves Prefect, on loopback."""
@@ -63,7 +66,7 @@ class Config(Section):
     """Turns `train` and `refresh` on, even when empty."""
     policy: PolicySettings | None = None
     """Turns `policy` on, even when empty."""
-    schedules: dict[Flow | Literal["nightly"], Annotated[str, AfterValidator(_checked_cron)]] = {"nightly": "0 2 * * *"}
+    schedules: dict[Literal[Flow, "nightly"], CronLine] = Field({"nightly": "0 2 * * *"})
     """A cron line for each flow that `up` should start by itself."""
     servers: Servers = Servers()
     """The servers that `up` starts."""

@@ -3,7 +3,7 @@
 import shutil
 from pathlib import Path
 
-from deltalake import DeltaTable, write_deltalake
+from deltalake import CommitProperties, DeltaTable, Transaction, write_deltalake
 
 from nightmill.lib.store import sql
 from nightmill.lib.store.atomic import replacing
@@ -37,9 +37,10 @@ def _stamp(file: Path) -> tuple[int, int]:
 
 
 def _keep_history(file: Path, number: int, table: Path) -> None:
-    if DeltaTable.is_deltatable(str(table)) and DeltaTable(table).file_uris([("release", "=", str(number))]):
+    """Append a release's own rows, once: the commit that holds them also records the release's number."""
+    if DeltaTable.is_deltatable(str(table)) and (DeltaTable(table).transaction_version("release") or 0) >= number:
         return
     with sql.connect() as db:
-        rows = db.sql(f"from {sql.parquet_files([str(file)])}").filter(f"release = {number:d}")
-        if rows.limit(1).fetchone():
-            write_deltalake(table, rows.to_arrow_reader(), mode="append", partition_by=["release"], schema_mode="merge")
+        rows = db.sql(f"from {sql.parquet_files([str(file)])}").filter(f"release = {number:d}").to_arrow_reader()
+        commit = CommitProperties(app_transactions=[Transaction("release", number)])
+        write_deltalake(table, rows, mode="append", schema_mode="merge", commit_properties=commit)

@@ -46,6 +46,8 @@ class Outcome(BaseModel, frozen=True):
     status: Status
     headline: str
     notes: tuple[str, ...] = ()
+    wrong_config: bool = False
+    """Whether it failed on a setting that only the flow itself could check."""
     release: int | None = None
     """The release in service afterwards."""
     run_id: str | None = None

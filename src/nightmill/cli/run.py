@@ -31,6 +31,8 @@ def run_now(
 
 
 def exit_code(outcomes: Sequence[Outcome]) -> int:
+    if any(outcome.wrong_config for outcome in outcomes):
+        return 2
     statuses = {outcome.status for outcome in outcomes}
     return 1 if statuses & {"failed", "refused"} else 3 if "held" in statuses else 0
 

@@ -56,7 +56,7 @@ def free_port() -> int:
 
 def use_prefect(workspace: Workspace, url: str) -> None:
     """Point this process and its children at the workspace's Prefect. Call it before Prefect is imported."""
-    bypass = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")  # noqa: SIM112
+    bypass = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
     os.environ.update(
         PREFECT_HOME=str(workspace.prefect),
         PREFECT_API_URL=f"{url}/api",

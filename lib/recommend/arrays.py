@@ -1,0 +1,49 @@
+"""The array types of this package. Users and items are positions in a dataset's vocabularies, and -1 is nobody."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy import sparse
+
+Ints = NDArray[np.integer[Any]]
+Floats = NDArray[np.floating[Any]]
+Flags = NDArray[np.bool_]
+Texts = NDArray[Any]
+Named = dict[str, NDArray[Any]]
+
+
+def positions(vocabulary: Texts, ids: Any) -> Ints:
+    """Where each id stands in the vocabulary, or -1."""
+    return np.asarray(pd.Index(vocabulary, dtype="str").get_indexer(pd.Index(ids, dtype="str")))
+
+
+def rows_at(matrix: Floats, where: Ints) -> Floats:
+    """The matrix's rows at these positions, and zeros for -1."""
+    return np.concatenate([matrix, np.zeros((1, *matrix.shape[1:]), matrix.dtype)])[where]
+
+
+def unit_length(vectors: Floats) -> Floats:
+    scaled: Floats = vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-20)
+    return scaled
+
+
+def unit_rows(matrix: sparse.sparray) -> sparse.csr_array:
+    lengths = np.sqrt(np.maximum(matrix.power(2).sum(axis=1), 1e-20))
+    return sparse.csr_array(matrix / lengths[:, None], dtype=np.float32)
+
+
+def rank_within(groups: Ints) -> Ints:
+    """0, 1, 2… along each run of equal values in a sorted array."""
+    return np.arange(len(groups)) - np.searchsorted(groups, groups)
+
+
+def nested(prefix: str, arrays: Mapping[str, NDArray[Any]]) -> Named:
+    return {f"{prefix}/{name}": array for name, array in arrays.items()}
+
+
+def under(prefix: str, arrays: Mapping[str, NDArray[Any]]) -> Named:
+    """The inverse of `nested`."""
+    return {name.removeprefix(f"{prefix}/"): array for name, array in arrays.items() if name.startswith(f"{prefix}/")}

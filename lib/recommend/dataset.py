@@ -1,0 +1,203 @@
+"""Events and ratings as one log of arrays in time order, with what is known about its users and items."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
+from datetime import datetime
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from nightmill.lib.errors import UserError
+from nightmill.lib.recommend.arrays import Flags, Floats, Ints, Texts, positions
+from nightmill.lib.recommend.tags import Tags, categories_of, describe
+
+PURCHASES = ("purchase", "purchased", "buy", "bought", "order", "ordered", "transaction", "sale")
+RETURNS = ("return", "returned", "refund", "refunded", "cancel", "cancelled", "canceled", "cancellation")
+TYPE_WEIGHTS: Mapping[str, float] = {
+    **dict.fromkeys(PURCHASES, 1.0),
+    **dict.fromkeys(("cart", "add_to_cart", "addtocart", "basket", "wishlist", "save"), 0.5),
+    **dict.fromkeys(("view", "viewed", "pageview", "page_view", "view_item", "click", "clicked"), 0.2),
+    **dict.fromkeys((*RETURNS, "remove_from_cart", "dislike", "skip", "impression"), 0.0),
+}
+"""Any other type, and no type, weighs 1."""
+
+UNTIMED_DAYS = 100.0
+"""Where no row has a time, each user's ratings are spread over this many made-up days, in a shuffled order."""
+
+
+@dataclass(frozen=True)
+class Rows:
+    user: Ints
+    """-1 for a guest."""
+    item: Ints
+    day: Floats
+    """Days since 1970, ascending."""
+    weight: Floats
+    """An event's weight by its type. 0 for a return, and 1 for a rating."""
+    rating: Floats
+    """NaN for an event."""
+    units: Floats
+    """How many were bought; negative for a return, and 0 for anything else."""
+    price: Floats
+    country: Ints
+    """A position in `Dataset.countries`, or -1."""
+
+    def __len__(self) -> int:
+        return len(self.day)
+
+    def __getitem__(self, which: Any) -> "Rows":
+        return Rows(*(getattr(self, field.name)[which] for field in fields(self)))
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """Users and items are numbered as they first appear, so an earlier moment's vocabularies are a prefix of these."""
+
+    rows: Rows
+    now: float
+    timed: bool
+    user_ids: Texts
+    item_ids: Texts
+    countries: Texts
+    user_country: Ints
+    user_tags: Tags
+    item_tags: Tags
+    categories: Tags
+    titles: Texts
+    """The item's id where it has no title."""
+    available: Flags
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.user_ids), len(self.item_ids)
+
+    def before(self, day: float) -> "Dataset":
+        """The data as it stood then. Catalogues have no dates, so only items with a row by then are known."""
+        rows = self.rows[: np.searchsorted(self.rows.day, day)]
+        users, items = int(rows.user.max(initial=-1)) + 1, int(rows.item.max(initial=-1)) + 1
+        return replace(
+            self,
+            rows=rows,
+            now=day,
+            user_ids=self.user_ids[:users],
+            item_ids=self.item_ids[:items],
+            user_country=self.user_country[:users],
+            user_tags=self.user_tags.head(users),
+            item_tags=self.item_tags.head(items),
+            categories=self.categories.head(items),
+            titles=self.titles[:items],
+            available=np.ones(items, bool),
+        )
+
+
+def day_of(moment: datetime) -> float:
+    return round(moment.timestamp() * 1e6) / 86_400e6
+
+
+def build_dataset(tables: Mapping[str, pd.DataFrame], weights: Mapping[str, float], now: datetime | None) -> Dataset:
+    """`tables` holds any of events, ratings, users and items. Rows of the same time keep the order that they have."""
+    parts = [_events(tables["events"], weights)] if "events" in tables else []
+    parts += [_ratings(tables["ratings"])] if "ratings" in tables else []
+    if not any(len(part) for part in parts):
+        raise UserError("There are no events or ratings to recommend from. Check the sources, and --as-of.")
+    log = pd.concat([part for part in parts if len(part)], ignore_index=True)
+    timed = bool(log.day.notna().any())
+    log = _spread_untimed(log).sort_values("day", kind="stable", ignore_index=True)
+
+    users, items = _by_id(tables.get("users"), "user_id"), _by_id(tables.get("items"), "item_id")
+    user, user_ids = _numbered(log.user_id, users.index)
+    item, item_ids = _numbered(log.item_id, items.index)
+    # The first row's country, unlike the latest's, is the same at whatever moment the log is cut.
+    first = log.loc[log.user_id.notna() & ~log.user_id.duplicated()].set_index("user_id").country
+    stated = _column(users, "country", "str").dropna()
+    home = pd.concat([stated, first[~first.index.isin(stated.index)]]).reindex(user_ids)
+    countries = np.sort(pd.concat([home, log.country]).dropna().unique().to_numpy(object))
+    user_country, row_country = positions(countries, home), positions(countries, log.country)
+    row_country = np.where(row_country >= 0, row_country, np.append(user_country, -1)[user])
+
+    measures = (log[name].to_numpy(np.float32) for name in ("weight", "rating", "units", "price"))
+    rows = Rows(user, item, log.day.to_numpy(np.float64), *measures, row_country.astype(np.int32))  # type: ignore[call-arg]
+    listed = items.reindex(item_ids)
+    profile = pd.concat([describe(users.drop(columns="country", errors="ignore")), "country=" + home.dropna()])
+    return Dataset(
+        rows=rows,
+        now=max(day_of(now) if now and timed else -np.inf, float(rows.day[-1])),
+        timed=timed,
+        user_ids=user_ids,
+        item_ids=item_ids,
+        countries=countries,
+        user_country=user_country,
+        user_tags=Tags.of(user_ids, profile),
+        item_tags=Tags.of(item_ids, describe(items)),
+        categories=Tags.of(item_ids, categories_of(items)),
+        titles=_column(listed, "title", "str").fillna(listed.index.to_series()).to_numpy(object),
+        available=_column(listed, "available", "boolean").fillna(True).to_numpy(bool),
+    )
+
+
+def _column(table: pd.DataFrame, name: str, dtype: str) -> pd.Series:
+    return (table[name] if name in table else pd.Series(None, table.index, dtype=object)).astype(dtype)
+
+
+def _days(table: pd.DataFrame) -> pd.Series:
+    times = _column(table, "time", "datetime64[us, UTC]")
+    return (times.array.asi8 / 86_400e6 * pd.Series(1.0, table.index)).where(times.notna())
+
+
+def _events(events: pd.DataFrame, weights: Mapping[str, float]) -> pd.DataFrame:
+    kind = _column(events, "type", "str").str.strip().str.lower()
+    quantity, price = _column(events, "quantity", "float"), _column(events, "price", "float")
+    returned = (quantity < 0) | kind.isin(RETURNS)
+    bought = kind.isin(PURCHASES) | (kind.isna() & (quantity.notna() | price.notna()))
+    weight = kind.map({**TYPE_WEIGHTS, **weights}).astype(float).fillna(1).mask(returned | (quantity == 0), 0)
+    units = quantity.abs().fillna(1) * np.select([returned, bought], [-1, 1], 0)
+    return (
+        events[["user_id", "item_id"]]
+        .astype("str")
+        .assign(
+            day=_days(events),
+            weight=weight,
+            rating=np.nan,
+            units=units,
+            price=price,
+            country=_column(events, "country", "str"),
+        )
+    )
+
+
+def _ratings(ratings: pd.DataFrame) -> pd.DataFrame:
+    nowhere = pd.Series(None, ratings.index, dtype="str")
+    return (
+        ratings[["user_id", "item_id"]]
+        .astype("str")
+        .assign(
+            day=_days(ratings),
+            weight=1.0,
+            rating=ratings.rating.astype(float),
+            units=0.0,
+            price=np.nan,
+            country=nowhere,
+        )
+    )
+
+
+def _spread_untimed(log: pd.DataFrame) -> pd.DataFrame:
+    """Give rows without a time an order before all others. A cut in time then splits each user's ratings alike."""
+    untimed = log.loc[log.day.isna(), ["user_id", "item_id"]]
+    if untimed.empty:
+        return log
+    shuffled = pd.util.hash_pandas_object(untimed, index=False).groupby(untimed.user_id, dropna=False)
+    share = (shuffled.rank(method="first") - 1) / shuffled.transform("size")
+    days = share * UNTIMED_DAYS if len(untimed) == len(log) else log.day.min() - 1 + share
+    return log.assign(day=log.day.fillna(days))
+
+
+def _by_id(table: pd.DataFrame | None, key: str) -> pd.DataFrame:
+    return (pd.DataFrame({key: []}) if table is None else table).astype({key: "str"}).set_index(key).sort_index()
+
+
+def _numbered(ids: pd.Series, listed: pd.Index) -> tuple[Ints, Texts]:
+    """Each id's number, and the vocabulary, which ends with the listed ids that have no row."""
+    numbers, seen = pd.factorize(ids)
+    return numbers.astype(np.int32), seen.append(listed[~listed.isin(seen)]).to_numpy(object)

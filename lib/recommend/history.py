@@ -1,0 +1,192 @@
+"""Who took and liked what up to one moment, in the shapes that models and features need."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from nightmill.lib.recommend.arrays import Flags, Floats, Ints, rank_within, unit_rows
+from nightmill.lib.recommend.dataset import UNTIMED_DAYS, Dataset, Rows
+from nightmill.lib.recommend.settings import RecommendSettings
+
+REPEAT_SHARE = 0.1
+LIKE_SHARE = 0.7
+FADED = 0.01
+"""What an ancient like still weighs for its user, so that someone who has long been away keeps their taste."""
+CONTENT_TAGS = 20_000
+BUSIEST = 50
+"""Nobody sways popularity more than this many median users do. That tames bots."""
+
+
+@dataclass(frozen=True)
+class Goal:
+    """What a right list is: the items that a user will like in the next `horizon` days."""
+
+    horizon: float
+    repeats: bool
+    like_at: float
+
+    def liked(self, rows: Rows) -> Flags:
+        return (rows.weight > 0) & ~(rows.rating < np.float32(self.like_at))
+
+
+def decide_goal(data: Dataset, settings: RecommendSettings) -> Goal:
+    return Goal(
+        horizon=settings.horizon_days if data.timed else UNTIMED_DAYS / 5,
+        repeats=_repeat_share(data) >= REPEAT_SHARE if settings.repeats == "auto" else settings.repeats,
+        like_at=_like_at(data.rows.rating) if settings.like_at == "auto" else settings.like_at,
+    )
+
+
+def _like_at(ratings: Floats) -> float:
+    given = ratings[~np.isnan(ratings)]
+    if not len(given):
+        return 0.0
+    values = np.unique(given)
+    if len(values) == 2 and values[1] <= 2:
+        return float(values[1])
+    # A stray 99 among stars must not move the top of the scale.
+    low, high = min(float(values[0]), 0), float(np.quantile(given, 0.999, method="higher"))
+    return round(low + LIKE_SHARE * (high - low), 6)
+
+
+def _repeat_share(data: Dataset) -> float:
+    """The share of users' events that come back to an item of an earlier day."""
+    rows = data.rows[(data.rows.user >= 0) & (data.rows.weight > 0) & np.isnan(data.rows.rating)]
+    pair = rows.user.astype(np.int64) * data.shape[1] + rows.item
+    order = np.argsort(pair, kind="stable")
+    new_pair, new_day = np.diff(pair[order], prepend=-1) != 0, np.diff(np.floor(rows.day[order]), prepend=-1) != 0
+    return float((new_day & ~new_pair).sum() / max((new_day | new_pair).sum(), 1))
+
+
+class History:
+    """The dataset's rows by pair of user and item.
+
+    A *like* is a row that the goal counts as one, unless the user's latest rating of the item is low or all that they
+    bought of it went back. Several likes of one item by one user on one day count once, with the highest weight.
+    """
+
+    def __init__(self, data: Dataset, goal: Goal) -> None:
+        self.data, self.goal = data, goal
+        self.users, self.items = data.shape
+        members = data.rows[data.rows.user >= 0]
+        keys = members.user.astype(np.int64) * self.items + members.item
+        order = np.argsort(keys, kind="stable")
+        rows, starts = members[order], np.diff(keys[order], prepend=-1) != 0
+        pair = np.cumsum(starts) - 1
+        self.pair_keys: Ints = keys[order][starts]
+        self.pair_user, self.pair_item = rows.user[starts], rows.item[starts]
+
+        rated = np.flatnonzero(~np.isnan(rows.rating))
+        latest = rated[np.diff(pair[rated], append=-1) != 0]
+        self.ratings = rows[latest]
+        """Each user's latest rating of each item."""
+        self.pair_rating = np.full(len(self.pair_keys), np.nan, np.float32)
+        self.pair_rating[pair[latest]] = rows.rating[latest]
+        self.pair_units = self._by_pair(pair, rows.units)
+        sent_back = (self._by_pair(pair, rows.units < 0) > 0) & (self.pair_units <= 0)
+        self.pair_disliked: Flags = sent_back | (self.pair_rating < np.float32(goal.like_at))
+
+        liked = np.flatnonzero(goal.liked(rows) & ~self.pair_disliked[pair])
+        same_day = (np.diff(pair[liked], prepend=-1) == 0) & (np.diff(np.floor(rows.day[liked]), prepend=-1) == 0)
+        first = np.flatnonzero(~same_day)
+        self.likes = rows[liked[first]]
+        """Members' likes, by user, item and day."""
+        self.likes.weight[:] = np.maximum.reduceat(rows.weight[liked], first)
+        self.like_pair: Ints = pair[liked[first]]
+        self.guest_likes = data.rows[(data.rows.user < 0) & goal.liked(data.rows)]
+
+    @cached_property
+    def excluded(self) -> sparse.csr_array:
+        """Users × items: what must not be recommended to the user."""
+        return self.matrix(self.pair_disliked if self.goal.repeats else np.ones(len(self.pair_keys)))
+
+    @cached_property
+    def activity(self) -> Ints:
+        """Each user's number of likes."""
+        return np.bincount(self.likes.user, minlength=self.users)
+
+    @cached_property
+    def influence(self) -> Floats:
+        """Each user's say in what is popular: 1, or less for the implausibly busy."""
+        active = self.activity[self.activity > 0]
+        share: Floats = np.minimum(
+            1, BUSIEST * (np.median(active) if len(active) else 1) / np.maximum(self.activity, 1)
+        )
+        return share
+
+    @cached_property
+    def sequence(self) -> Rows:
+        """The likes by user, then in time order."""
+        return self.likes[np.lexsort((self.likes.day, self.likes.user))]
+
+    @cached_property
+    def pair_last_day(self) -> Floats:
+        """The day of the pair's latest like, or NaN."""
+        last = np.full(len(self.pair_keys), np.nan)
+        np.fmax.at(last, self.like_pair, self.likes.day)
+        return last
+
+    @cached_property
+    def pair_recency(self) -> Ints:
+        """0 for the user's latest liked item, 1 for the one before, and so on. Items not liked come last."""
+        order = np.lexsort((-self.pair_last_day, self.pair_user))
+        ranks = np.empty(len(order), np.int64)
+        ranks[order] = rank_within(self.pair_user[order])
+        return ranks
+
+    @cached_property
+    def first_day(self) -> Floats:
+        """The day of each item's first row, or NaN."""
+        first = np.full(self.items, np.nan)
+        np.fmin.at(first, self.data.rows.item, self.data.rows.day)
+        return first
+
+    @cached_property
+    def content(self) -> tuple[sparse.csr_array, sparse.csr_array]:
+        """Users × tags and items × tags, in rows of length 1: their product is how well an item fits a user's likes."""
+        items = self.data.item_tags.shared(CONTENT_TAGS).profiles()
+        return unit_rows(self.taste(8 * self.goal.horizon) @ items), items
+
+    def matrix(self, values: Floats | Flags) -> sparse.csr_array:
+        """Users × items from one value per pair, without the zeros."""
+        kept = values != 0
+        starts = np.searchsorted(self.pair_user[kept], np.arange(self.users + 1)).astype(np.int32)
+        return sparse.csr_array((values[kept].astype(np.float32), self.pair_item[kept], starts), self.data.shape)
+
+    def pairs(self, users: Ints, items: Ints) -> Ints:
+        """The position of each pair, or -1 where the user never touched the item."""
+        keys = users.astype(np.int64) * self.items + items
+        if not len(self.pair_keys):
+            return np.full(len(keys), -1)
+        found = np.minimum(np.searchsorted(self.pair_keys, keys), len(self.pair_keys) - 1)
+        return np.where(self.pair_keys[found] == keys, found, -1)
+
+    def decay(self, days: Floats, half_life: float) -> Floats:
+        return np.exp2((days - self.data.now) / half_life) if self.data.timed else np.ones(len(days))
+
+    def strength(self, half_life: float) -> Floats:
+        """Per pair, the likes' weights summed with older ones fading."""
+        return self._by_pair(self.like_pair, self.likes.weight * (FADED + self.decay(self.likes.day, half_life)))
+
+    def taste(self, half_life: float) -> sparse.csr_array:
+        """Users × items: `strength`, with repeats counting less than in full."""
+        return self.matrix(np.log1p(self.strength(half_life)))
+
+    def votes(self, half_life: float) -> tuple[Floats, Floats]:
+        """What each of `likes` and of `guest_likes` adds to its item's popularity."""
+        members = self.likes.weight * self.influence[self.likes.user] * self.decay(self.likes.day, half_life)
+        return members, self.guest_likes.weight * self.decay(self.guest_likes.day, half_life)
+
+    def popularity(self, half_life: float, *, guests: bool = True) -> Floats:
+        """Each item's share of the likes, with older ones fading."""
+        by_members, by_guests = self.votes(half_life)
+        total = np.bincount(self.likes.item, by_members, self.items).astype(float)
+        if guests:
+            total += np.bincount(self.guest_likes.item, by_guests, self.items)
+        share: Floats = total / max(total.sum(), 1e-300)
+        return share
+
+    def _by_pair(self, pair: Ints, values: Floats | Flags) -> Floats:
+        return np.bincount(pair, values, len(self.pair_keys)).astype(float)

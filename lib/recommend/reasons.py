@@ -1,0 +1,67 @@
+"""Why an item is in a user's list, in words that are true of that user."""
+
+import numpy as np
+import pandas as pd
+
+from nightmill.lib.recommend.arrays import Ints
+from nightmill.lib.recommend.candidates import Candidates
+from nightmill.lib.recommend.lists import Lists
+from nightmill.lib.recommend.scorers import Pairs, TableSource
+from nightmill.lib.recommend.sources import Sources
+
+WORDING = {
+    "history": "you {verb} this before",
+    "ease": "because you {verb} {title}",
+    "next": "often follows {title}, which you {verb}",
+    "similar": "similar to {title}, which you {verb}",
+    "als": "chosen by people whose taste is like yours",
+    "two_tower": "fits your taste",
+    "cf": "you are likely to rate it highly",
+    "new": "new or undiscovered, and like what you chose before",
+    "category": "popular in {category}",
+    "country": "popular in {country}",
+    "trending": "popular right now",
+    "profile": "chosen by people like you",
+    "rest": "more from the catalogue",
+}
+KINDS = list(WORDING)
+VERBS = ("showed interest in", "bought", "liked")
+HANDICAP = {"history": -1000, "als": 10, "two_tower": 10, "cf": 10, "category": 5, "country": 5}
+"""The source that placed the item highest gives the reason. These places are added, to prefer the telling ones."""
+
+
+def explain(sources: Sources, candidates: Candidates, lists: Lists) -> pd.Categorical:
+    """A reason for each entry of the lists, row by row and without the padding."""
+    history, users = sources.history, candidates.pairs.users
+    rows, places = np.nonzero(lists.items >= 0)
+    items, pairs = lists.items[rows, places], lists.pairs[rows, places]
+    liked = sources.popular.overall[items] > 0
+    kinds, best = np.where(liked, KINDS.index("trending"), KINDS.index("rest")), np.full(len(items), np.inf)
+    for name, ranks in candidates.ranks.items():
+        place = np.append(ranks, np.nan)[pairs] + HANDICAP.get(name, 0)
+        kinds[place < best] = KINDS.index(name)
+        best = np.fmin(best, place)
+    kinds[(kinds == KINDS.index("two_tower")) & (history.activity[users[rows]] == 0)] = KINDS.index("profile")
+
+    keys, verbs = np.zeros(len(items), np.int64), np.zeros(len(items), np.int64)
+    for name, source in sources.by_name.items():
+        chosen = np.flatnonzero(kinds == KINDS.index(name))
+        if isinstance(source, TableSource) and "{" in WORDING[name]:
+            keys[chosen] = source.main_keys(Pairs.of(users, rows[chosen], items[chosen]))
+            if "{verb}" in WORDING[name]:
+                verbs[chosen] = _verbs(sources, users[rows[chosen]], keys[chosen])
+    distinct, codes = np.unique((keys * len(VERBS) + verbs) * len(KINDS) + kinds, return_inverse=True)
+    texts = [_words(sources, code // len(KINDS), KINDS[code % len(KINDS)]) for code in distinct.tolist()]
+    return pd.Categorical(texts).take(codes)
+
+
+def _verbs(sources: Sources, users: Ints, items: Ints) -> Ints:
+    history = sources.history
+    pairs = history.pairs(users, items)
+    return np.select([history.pair_units[pairs] > 0, ~np.isnan(history.pair_rating[pairs])], [1, 2], 0)
+
+
+def _words(sources: Sources, code: int, kind: str) -> str:
+    data, (key, verb) = sources.history.data, divmod(code, len(VERBS))
+    name = {"category": data.categories.names, "country": data.countries}.get(kind, data.titles)[key]
+    return WORDING[kind].format(verb=VERBS[verb], title=name, category=name, country=name)

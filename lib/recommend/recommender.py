@@ -1,0 +1,64 @@
+"""The trained recommender, and the lists that it makes from the data of any later moment."""
+
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, replace
+
+import numpy as np
+
+from nightmill.lib.recommend.arrays import Floats, Named, nested, positions, under
+from nightmill.lib.recommend.candidates import Candidates, blocks, gather, source_scores
+from nightmill.lib.recommend.dataset import Dataset
+from nightmill.lib.recommend.history import Goal, History
+from nightmill.lib.recommend.lists import Lists, assemble
+from nightmill.lib.recommend.models import Models
+from nightmill.lib.recommend.recipe import Recipe
+from nightmill.lib.recommend.settings import RecommendSettings
+from nightmill.lib.recommend.sources import Sources, build_sources
+
+
+@dataclass(frozen=True)
+class Block:
+    """The result for some of the users."""
+
+    candidates: Candidates
+    scores: Floats
+    lists: Lists
+
+
+@dataclass(frozen=True)
+class Recommender:
+    goal: Goal
+    recipe: Recipe
+    models: Models
+    depth: int
+
+    def sources(self, data: Dataset, settings: RecommendSettings) -> Sources:
+        """Fold in today's users, items and rows. What the settings left to the data stays as training found it."""
+        stated = {name: getattr(settings, name) for name in ("repeats", "like_at") if getattr(settings, name) != "auto"}
+        allowed, blocked = data.available.copy(), positions(data.item_ids, list(settings.blocked))
+        allowed[blocked[blocked >= 0]] = False
+        history = History(data, replace(self.goal, **stated))
+        return build_sources(history, self.models, self.recipe, settings.sources, allowed, similar=settings.n)
+
+    def recommend(self, sources: Sources, settings: RecommendSettings) -> Iterator[Block]:
+        """Every user's list, a block at a time."""
+        for users in blocks(np.arange(sources.history.users)):
+            candidates = gather(sources, users, max(self.depth, settings.n))
+            scores = source_scores(sources, self.recipe.rank_by, candidates.pairs)
+            yield Block(
+                candidates, scores, assemble(sources, candidates.pairs, scores, settings.n, settings.max_per_category)
+            )
+
+    def to_arrays(self) -> Named:
+        goal = {name: np.array(value) for name, value in asdict(self.goal).items()}
+        own = {"recipe": np.array(self.recipe.model_dump_json()), "depth": np.array(self.depth)}
+        return own | nested("goal", goal) | nested("models", self.models.to_arrays())
+
+    @classmethod
+    def from_arrays(cls, arrays: Named) -> "Recommender":
+        return cls(
+            goal=Goal(**{name: value.item() for name, value in under("goal", arrays).items()}),
+            recipe=Recipe.model_validate_json(arrays["recipe"].item()),
+            models=Models.from_arrays(under("models", arrays)),
+            depth=int(arrays["depth"]),
+        )

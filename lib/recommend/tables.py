@@ -1,0 +1,95 @@
+"""The output tables of `refresh`, from positions back to ids."""
+
+import numpy as np
+import pyarrow as pa
+from scipy import sparse
+
+from nightmill.lib.recommend.arrays import Floats, positions, rank_within
+from nightmill.lib.recommend.rating_model import RatingModel
+from nightmill.lib.recommend.reasons import explain
+from nightmill.lib.recommend.recommender import Block
+from nightmill.lib.recommend.scorers import largest_per_row
+from nightmill.lib.recommend.sources import Sources
+
+FILLER = "popular"
+"""The source of the items that fill up a list for which the candidates were too few."""
+
+
+class Tables:
+    def __init__(self, sources: Sources, ratings: RatingModel | None) -> None:
+        data = sources.history.data
+        self._sources, self._ratings = sources, ratings
+        self._users, self._items = pa.array(data.user_ids, pa.string()), pa.array(data.item_ids, pa.string())
+        if ratings:
+            self._rated = positions(ratings.user_ids, data.user_ids), positions(ratings.item_ids, data.item_ids)
+
+    def candidates(self, block: Block) -> pa.Table:
+        pairs, names = block.candidates.pairs, [*block.candidates.ranks, FILLER]
+        masks = np.zeros(len(pairs.items), np.int64)
+        for bit, ranks in enumerate(block.candidates.ranks.values()):
+            masks[~np.isnan(ranks)] |= 1 << bit
+        filled = (block.lists.items >= 0) & (block.lists.pairs < 0)
+        masks = np.append(masks, np.full(filled.sum(), 1 << (len(names) - 1)))
+        distinct, codes = np.unique(masks, return_inverse=True)
+        named = [[name for bit, name in enumerate(names) if mask >> bit & 1] for mask in distinct.tolist()]
+        return pa.table(
+            {
+                "user_id": self._users.take(pairs.users[np.append(pairs.rows, np.nonzero(filled)[0])]),
+                "item_id": self._items.take(np.append(pairs.items, block.lists.items[filled])),
+                "sources": pa.array(named, pa.list_(pa.string())).take(codes),
+                "score": np.append(block.scores, _list_scores(block)[filled]).astype(np.float32),
+            }
+        )
+
+    def recommendations(self, block: Block) -> pa.Table:
+        rows, places = np.nonzero(block.lists.items >= 0)
+        users, items = block.candidates.pairs.users[rows], block.lists.items[rows, places]
+        columns = {
+            "user_id": self._users.take(users),
+            "rank": (places + 1).astype(np.int32),
+            "item_id": self._items.take(items),
+            "score": _list_scores(block)[rows, places].astype(np.float32),
+            "reason": pa.array(explain(self._sources, block.candidates, block.lists)).cast(pa.string()),
+        }
+        if self._ratings:
+            columns["predicted_rating"] = self._ratings.predict_at(self._rated[0][users], self._rated[1][items])
+        return pa.table(columns)
+
+    def similar_items(self, n: int) -> pa.Table:
+        neighbours = self._sources.neighbours
+        items, places = np.nonzero(neighbours.items[:, :n] >= 0)
+        return pa.table(
+            {
+                "item_id": self._items.take(items),
+                "rank": (places + 1).astype(np.int32),
+                "similar_item_id": self._items.take(neighbours.items[items, places]),
+                "distance": neighbours.distances[items, places],
+            }
+        )
+
+    def popular_items(self, n: int) -> pa.Table:
+        popular, data = self._sources.popular, self._sources.history.data
+        overall = np.zeros((1, len(popular.overall)))
+        overall[0, popular.order] = np.arange(len(popular.order), 0, -1)
+        scopes = {
+            "all": (sparse.csr_array(overall), [None]),
+            "country": (popular.by_country, data.countries),
+            "category": (popular.by_category, data.categories.names),
+        }
+        parts = []
+        for scope, (shares, values) in scopes.items():
+            best = largest_per_row(shares, n).tocoo()
+            order = np.lexsort((best.col, -best.data, best.row))
+            part = {
+                "scope": pa.repeat(scope, len(order)),
+                "value": pa.array(values, pa.string()).take(best.row[order]),
+                "rank": (rank_within(best.row[order]) + 1).astype(np.int32),
+                "item_id": self._items.take(best.col[order]),
+            }
+            parts.append(pa.table(part))
+        return pa.concat_tables(parts)
+
+
+def _list_scores(block: Block) -> Floats:
+    """Users × n. What fills a list up scores no higher than any candidate."""
+    return np.append(block.scores, block.scores.min(initial=0))[block.lists.pairs]

@@ -1,0 +1,5 @@
+"""The files in the model folder of a `train` release."""
+
+RECOMMENDER = "recommender.npz"
+RATINGS = "ratings.npz"
+LISTS = "lists.npz"

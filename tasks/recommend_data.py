@@ -1,0 +1,31 @@
+"""The lake's rows as the recommenders' dataset."""
+
+import duckdb
+import pandas as pd
+
+from nightmill.lib.recommend.dataset import Dataset, build_dataset
+from nightmill.lib.recommend.settings import RecommendSettings
+from nightmill.lib.store import sql
+from nightmill.tasks.job import Job
+
+LOG_COLUMNS = ("time", "user_id", "item_id", "rating", "type", "quantity", "price", "country")
+
+
+def settings_of(job: Job) -> RecommendSettings:
+    assert job.config.recommend is not None
+    return job.config.recommend
+
+
+def read_dataset(job: Job) -> Dataset:
+    with job.connect() as db:
+        tables = {table: _read(db, table) for table in job.inputs}
+    return build_dataset(tables, settings_of(job).weights, job.now)
+
+
+def _read(db: duckdb.DuckDBPyConnection, table: str) -> pd.DataFrame:
+    """Logs are sorted by all their columns, so that the order in which files arrived changes no result."""
+    rows = db.table(sql.name(table))
+    if table in ("events", "ratings"):
+        columns = ", ".join(sql.name(column) for column in LOG_COLUMNS if column in rows.columns)
+        rows = rows.project(columns).order(columns)
+    return rows.to_arrow_table().to_pandas()
