@@ -5,29 +5,19 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import yaml
 from pydantic import ValidationError
 
 from nightmill.lib.config.model import Config
 from nightmill.lib.config.plan import check_plans
+from nightmill.lib.config.syntax import parse_document, parse_setting
 from nightmill.lib.errors import ConfigError
-
-
-class _Loader(yaml.SafeLoader):
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
-        """Refuse a repeated key, of which YAML would silently keep the last."""
-        keys = [key for key, _ in node.value if isinstance(key, yaml.ScalarNode)]
-        for position, key in enumerate(keys):
-            if key.value in (earlier.value for earlier in keys[:position]):
-                raise yaml.MarkedYAMLError(problem=f"'{key.value}' is given twice", problem_mark=key.start_mark)
-        return super().construct_mapping(node, deep)
 
 
 def load_config(path: str | Path | None = None, overrides: Sequence[str] = ()) -> Config:
     """Read `path`, else `$NIGHTMILL_CONFIG`, else `./nightmill.yaml`. `overrides` are `dotted.key=value`."""
     file = Path(path or os.environ.get("NIGHTMILL_CONFIG") or "nightmill.yaml").expanduser().absolute()
     try:
-        given = _parse(file.read_bytes(), str(file)) or {}
+        given = parse_document(file.read_bytes(), str(file)) or {}
     except OSError as error:
         raise ConfigError(
             f"Cannot read the config {file}: {error.strerror}. Name one with -c, or see one with `nightmill demo`."
@@ -44,24 +34,12 @@ def load_config(path: str | Path | None = None, overrides: Sequence[str] = ()) -
     return config
 
 
-def _parse(text: bytes | str, origin: str) -> Any:
-    try:
-        return yaml.load(text, _Loader)
-    except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise ConfigError(
-            f"{origin}{line}: {error.problem}. Indent with spaces, and quote values that start with * or hold ': '."
-        ) from None
-    except (yaml.YAMLError, ValueError) as error:
-        raise ConfigError(f"{origin} is not YAML in UTF-8: {' '.join(str(error).split())}") from None
-
-
 def _apply(given: dict[str, Any], override: str) -> None:
     dotted, equals, text = override.partition("=")
     if not equals or not dotted.strip():
         raise ConfigError(f"--set takes dotted.key=value, such as segment.k=6, not '{override}'.")
     *parents, last = dotted.strip().split(".")
-    value, place = _parse(text, f"--set {dotted}"), given
+    value, place = parse_setting(dotted.strip(), text), given
     try:
         for key in parents:
             if isinstance(place, dict) and place.get(key) is None:
@@ -74,7 +52,7 @@ def _apply(given: dict[str, Any], override: str) -> None:
         ) from None
 
 
-def _slot(place: Any, key: str) -> Any:
+def _slot(place: Any, key: str | int) -> Any:
     return int(key) if isinstance(place, list) else key
 
 
@@ -87,7 +65,7 @@ def _explain(error: ValidationError, given: Any) -> list[str]:
         for key in fault["loc"]:
             if isinstance(place, dict | list) and key in (place if isinstance(place, dict) else range(len(place))):
                 keys.append(str(key))
-                place = place[_slot(place, str(key)) if isinstance(place, list) else key]
+                place = place[_slot(place, key)]
         if fault["type"] == "missing":
             keys.append(str(fault["loc"][-1]))
         setting = ".".join(keys)

@@ -44,7 +44,7 @@ class RecommendSettings(Section):
     @field_validator("blocked", mode="before")
     @classmethod
     def _ids_are_text(cls, ids: Any) -> Any:
-        ids = ids if isinstance(ids, list | tuple) else [ids]
+        ids = ids if isinstance(ids, list | tuple) else [] if ids is None else [ids]
         return [str(one).strip() if type(one) in (int, str) else one for one in ids]
 
     @field_validator("weights")
