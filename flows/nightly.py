@@ -49,6 +49,6 @@ def run_flows(names: list[Flow], request: Request) -> list[Outcome]:
     if len(names) == 1:
         return run_flow(names[0], request)
     try:
-        return nightly(flows=names, **asdict(request))
+        return list(nightly(flows=names, **asdict(request)))
     except Unsuccessful as failure:
         return failure.outcomes

@@ -3,8 +3,9 @@
 from typing import Any
 
 from prefect import Flow
-from prefect.deployments.runner import EntrypointType, RunnerDeployment
+from prefect.deployments.runner import RunnerDeployment
 from prefect.schedules import Cron
+from prefect.types.entrypoint import EntrypointType
 
 from nightmill.flows.nightly import BY_NAME, nightly
 from nightmill.lib.config.model import Config

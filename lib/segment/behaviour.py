@@ -8,7 +8,7 @@ from difflib import get_close_matches
 import duckdb
 import pandas as pd
 
-from nightmill.lib.errors import UserError
+from nightmill.lib.errors import ConfigError
 
 # Patterns for an event's `type`, in lower case.
 TYPES = {
@@ -92,12 +92,12 @@ def user_columns(db: duckdb.DuckDBPyConnection, wanted: Sequence[str]) -> pd.Dat
     present = {column.lower(): column for column in users.columns if column != "user_id"}
     offer = f"its columns are {', '.join(present.values())}" if present else "it has nothing but user_id"
     if not wanted:
-        raise UserError(f"With no events or ratings, segment.features must name columns of users; {offer}.")
+        raise ConfigError(f"With no events or ratings, segment.features must name columns of users; {offer}.")
     for name in wanted:
         if name.lower() not in present:
             near = get_close_matches(name.lower(), present, n=1)
             hint = f"did you mean '{present[near[0]]}'?" if near else f"{offer}."
-            raise UserError(f"segment.features names '{name}', which is not a feature in users; {hint}")
+            raise ConfigError(f"segment.features names '{name}', which is not a feature in users; {hint}")
     columns = list(dict.fromkeys(present[name.lower()] for name in wanted))
     return users.order("user_id").to_arrow_table().select(["user_id", *columns]).to_pandas().set_index("user_id")
 

@@ -45,8 +45,8 @@ class Lake:
     def rows(self, db: duckdb.DuckDBPyConnection, table: str, version: int) -> str:
         """A query for `db` over the table as it is stored."""
         # The empty relation gives a column that came later to the files from before it, and a shape to no files.
-        shape = sql.name(f"_shape_{table}")
-        db.execute(f"drop table if exists {shape}")
+        shape = f"_shapes.{sql.name(table)}"
+        db.execute(f"create schema if not exists _shapes; drop table if exists {shape}")
         db.from_arrow(self.schema(table, version).empty_table()).create(shape)
         files = self.files(table, version)
         return f"from {shape} union all by name from {sql.parquet_files(files)}" if files else f"from {shape}"

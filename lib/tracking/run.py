@@ -39,7 +39,8 @@ class TrackedRun:
 
     def log_table(self, name: str, rows: pd.DataFrame) -> None:
         """A small table that MLflow's UI previews."""
-        self.client.log_table(self.run_id, rows, f"tables/{name}.json")
+        # MLflow looks for images in `object` columns, and pandas warns if text columns of its own dtype match too.
+        self.client.log_table(self.run_id, rows.astype(object), f"tables/{name}.json")
 
     def set_tags(self, tags: Mapping[str, str]) -> None:
         for name, value in tags.items():

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator
 from datetime import date
 from decimal import Decimal
-from itertools import chain, islice
+from itertools import chain, count, islice
 from pathlib import Path
 from typing import Any
 
@@ -42,8 +42,9 @@ def _as_text(result: duckdb.DuckDBPyRelation) -> duckdb.DuckDBPyRelation:
 
 
 def _rows(result: duckdb.DuckDBPyRelation) -> Iterator[tuple[Any, ...]]:
-    while batch := result.fetchmany(10_000):
-        yield from batch
+    """Fetches the first rows at once, so that a query which fails on them prints nothing."""
+    rows = result.iter_rows(10_000)
+    return chain(list(islice(rows, 1)), rows)
 
 
 def _print_table(result: duckdb.DuckDBPyRelation) -> None:
@@ -56,11 +57,21 @@ def _print_table(result: duckdb.DuckDBPyRelation) -> None:
 
 
 def _print_json(result: duckdb.DuckDBPyRelation) -> None:
+    names, rows = _distinct(result.columns), _rows(result)
     print("[", end="")
-    for position, row in enumerate(_rows(result)):
-        record = _plain(dict(zip(result.columns, row, strict=True)))
+    for position, row in enumerate(rows):
+        record = _plain(dict(zip(names, row, strict=True)))
         print("," if position else "", json.dumps(record, default=str), sep="\n  ", end="")
     print("\n]")
+
+
+def _distinct(columns: list[str]) -> list[str]:
+    """A join can give a name twice, and an object would keep only the last."""
+    names: list[str] = []
+    for column in columns:
+        spare = (f"{column}_{number}" for number in count(1))
+        names.append(next(name for name in spare if name not in names + columns) if column in names else column)
+    return names
 
 
 def _plain(value: Any) -> Any:

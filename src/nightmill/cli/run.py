@@ -1,5 +1,6 @@
 """`nightmill run`: flows in this process, on the servers of `up` or on a temporary Prefect server."""
 
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
@@ -21,7 +22,8 @@ def run_now(
 ) -> int:
     config = load_config(file, overrides)
     flows, cutoff = chosen_flows(config, names), _parse_time(as_of)
-    with _prefect(Workspace(config.workspace_root)):
+    workspace = Workspace(config.workspace_root)
+    with _warnings_logged(workspace), _prefect(workspace):
         from nightmill.flows.nightly import run_flows
         from nightmill.tasks.request import Request
 
@@ -42,6 +44,20 @@ def _parse_time(text: str | None) -> datetime | None:
         return None if text is None else datetime.fromisoformat(text.strip())
     except ValueError:
         raise ConfigError(f"--as-of takes a time such as 2024-03-01 or 2024-03-01T18:00+01:00, not '{text}'.") from None
+
+
+@contextmanager
+def _warnings_logged(workspace: Workspace) -> Iterator[None]:
+    """Libraries' warnings are about code that the user cannot change, so they go to a file."""
+
+    def keep(message: Warning | str, category: type[Warning], filename: str, lineno: int, *_: object) -> None:
+        workspace.logs.mkdir(parents=True, exist_ok=True)
+        with (workspace.logs / "warnings.log").open("a", encoding="utf-8") as log:
+            log.write(warnings.formatwarning(message, category, filename, lineno))
+
+    with warnings.catch_warnings():
+        warnings.showwarning = keep  # type: ignore[assignment]
+        yield
 
 
 @contextmanager
