@@ -3,7 +3,7 @@
 import shutil
 import tempfile
 from contextlib import ExitStack
-from datetime import datetime
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pandas as pd
@@ -13,7 +13,10 @@ import yaml
 from nightmill.cli.servers import address, free_port, prefect_server, use_prefect
 from nightmill.lib.config.load import load_config
 from nightmill.lib.config.plan import FLOWS, chosen_flows
+from nightmill.lib.simulate.shop import simulate_shop
+from nightmill.lib.store.outputs import follow_outputs
 from nightmill.lib.store.query import connect_read_only
+from nightmill.lib.store.releases import Manifest
 from nightmill.lib.store.workspace import Workspace
 from nightmill.lib.tracking.location import database, tracking_uri
 
@@ -98,3 +101,39 @@ def project(tmp_path, blank_store):
 def module_project(tmp_path_factory, blank_store):
     """One project for all the tests of a module, for a night that is run once and examined from several sides."""
     return Project(tmp_path_factory.mktemp("project"), blank_store)
+
+
+@pytest.fixture(scope="session")
+def small_shop():
+    return simulate_shop(users=80, items=40, days=60, seed=1)
+
+
+@pytest.fixture
+def segmented(project, small_shop):
+    """A project that is set up for `ingest` and a quick `segment`, and has not run yet."""
+    project.configure(sources=[project.source("events", small_shop.events)], segment={"k": 3})
+    return project
+
+
+@pytest.fixture
+def without_plots(monkeypatch):
+    """Drawing is much of a small `segment` run."""
+    monkeypatch.setattr("nightmill.tasks.segment._show", lambda *_: None)
+
+
+@pytest.fixture
+def publish():
+    """Makes a release without running a flow. Its tables have a row for each release so far."""
+
+    def publish(workspace, flow, *tables, upstream=None):
+        releases = workspace.releases(flow)
+        draft, number = releases.start_draft(), releases.next_number()
+        for table in tables:
+            pd.DataFrame({"release": range(1, number + 1)}).to_parquet(draft.table(table))
+        facts = {"flow": flow, "number": number, "replaces": number - 1 or None, "upstream": upstream}
+        facts |= dict.fromkeys(["fingerprint", "code_version", "headline", "run_id"], "")
+        facts |= {"inputs": {}, "settings": {}, "metrics": {}, "as_of": None, "model_id": None}
+        releases.publish(draft, Manifest(created=datetime.now(UTC), **facts))
+        follow_outputs(workspace, flow)
+
+    return publish
