@@ -82,6 +82,7 @@ def test_up_serves_schedules_triggers_and_runs_until_it_is_stopped(project, smal
 
             done = subprocess.run(["nightmill", "run", "ingest"], **shell, timeout=PATIENCE)
             assert (done.returncode, done.stderr) == (0, "Running ingest\n")
+            assert done.stdout.startswith("Flow ")
             tags = project.mlflow.get_run(status()["flows"]["ingest"]["run_id"]).data.tags
             assert web.get(f"{prefect}/api/flow_runs/{tags['prefect.flow_run_id']}").json()["state_type"] == "COMPLETED"
 

@@ -67,6 +67,7 @@ def use_prefect(workspace: Workspace, url: str) -> None:
     # The libraries' logs go to Prefect's UI, and the terminal gets a summary.
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
     os.environ.setdefault("MLFLOW_LOGGING_LEVEL", "ERROR")
+    os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
 
 
 @contextmanager
