@@ -80,7 +80,7 @@ def _sample(history: History, scale: Scale, sweeps: int, seed: int) -> RatingMod
     )
     trust, even = np.full(shape[0], 2.0), np.ones(shape[1])
     counts, starts = np.diff(ratings.indptr), ratings.indptr.astype(np.int64)
-    burn_in, left, right = sweeps // 5, [], []
+    burn_in, left, right = sweeps // 5, list[Floats](), list[Floats]()
     for sweep in range(sweeps):
         users.draw(items.vectors, trust, even, random)
         item_means = items.draw(users.vectors, even, trust, random)

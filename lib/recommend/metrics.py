@@ -40,7 +40,8 @@ def is_wanted(wanted: sparse.csr_array, rows: Ints, items: Ints) -> Floats:
 
 def ideal_gain(wanted: sparse.csr_array) -> Floats:
     """Each user's discounted gain from a perfect list."""
-    return np.cumsum(DISCOUNT)[np.minimum(np.diff(wanted.indptr), K) - 1]
+    gains: Floats = np.cumsum(DISCOUNT)[np.minimum(np.diff(wanted.indptr), K) - 1]
+    return gains
 
 
 def judge(lists: Ints, wanted: sparse.csr_array, popularity: Floats) -> Quality:

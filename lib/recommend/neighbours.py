@@ -31,7 +31,7 @@ class Neighbours:
 
 def nearest(vectors: Floats, allowed: Flags, k: int, of: Flags | None = None) -> Neighbours:
     """The k nearest allowed items, for all items or those marked in `of`. An item with a zero vector takes no part."""
-    count, known = len(vectors), vectors.any(axis=1)
+    count, known = len(vectors), np.asarray(vectors.any(axis=1))
     lengths = np.square(vectors).sum(axis=1)
     # |a − b|² = |a|² − (2 a·b − |b|²), so the nearest b has the largest dot product of [a, 1] and [2b, −|b|²].
     asking = known if of is None else known & of

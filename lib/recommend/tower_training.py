@@ -15,7 +15,7 @@ from nightmill.lib.recommend.tags import Tags, describe
 from nightmill.lib.recommend.towers import Inputs, Network, TwoTower
 
 BATCH, RANDOM_NEGATIVES = 512, 128
-EPOCHS, FEWEST_STEPS = 4, 60
+EPOCHS, FEWEST_STEPS = 4, 200
 MOST_TAGS = 20_000
 TEMPERATURE, LABEL_TEMPERATURE = 0.1, 0.25
 HIDDEN_SHARE = 0.15

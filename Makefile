@@ -1,0 +1,33 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/installed
+
+.PHONY: install demo test lint packaging constraints
+
+install: $(INSTALLED)
+
+# Without bytecode, Prefect's server takes several times as long to start.
+$(INSTALLED): pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable '.[dev]'
+	-$(BIN)/python -m compileall -qq -j0 .venv/lib
+	touch $@
+
+demo: $(INSTALLED)
+	$(BIN)/nightmill demo
+
+test: $(INSTALLED)
+	$(BIN)/pytest
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+packaging: $(INSTALLED)
+	bash .ci/packaging
+
+# Pin what is installed now. A local label such as torch's +cpu names a build that other machines do not have.
+constraints:
+	$(BIN)/pip list --format freeze --exclude-editable --exclude pip --exclude setuptools | sed 's/+.*//' > constraints.txt

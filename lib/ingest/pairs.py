@@ -1,0 +1,42 @@
+"""Reading the pairs of user and item that `predict` is asked about, as tolerantly as an export."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+
+from nightmill.lib.errors import UserError
+from nightmill.lib.ingest.exports import Export
+from nightmill.lib.ingest.formats import open_sheet
+from nightmill.lib.ingest.settings import Source
+from nightmill.lib.ingest.sheet import Refusal
+from nightmill.lib.ingest.staging import PADDING
+
+IDS = ("user_id", "item_id")
+
+
+def read_pairs(file: Path, own_names: Mapping[str, str]) -> pd.DataFrame:
+    """Both ids and then the file's other columns, all as text. `own_names` are what the ratings' exports call the ids.
+
+    A bad line refuses the file, since leaving it out would shift the answers against the questions.
+    """
+    try:
+        status = file.stat()
+        # As a source of `users`, the file keeps its other columns.
+        source = Source(table="users", path=str(file), columns={name: own_names.get(name, name) for name in IDS})
+        with open_sheet(Export(file.name, file, status.st_size, status.st_mtime_ns), source) as sheet:
+            chunks = [
+                chunk.cast(pa.schema((name, pa.string()) for name in chunk.column_names)) for chunk in sheet.chunks
+            ]
+        if sheet.waiting:
+            raise Refusal(f"line {sheet.waiting[0]} is unfinished")
+        rows = pa.concat_tables(chunks).to_pandas() if chunks else pd.DataFrame(columns=IDS, dtype="str")
+        for name in IDS:
+            rows[name] = rows[name].fillna("").str.strip(PADDING).str.replace(r"^(-?\d+)\.0$", r"\1", regex=True)
+        if "_problem" in rows and (line := rows["_problem"].first_valid_index()) is not None:
+            raise Refusal(f"line {rows['_line'][line]} has {rows['_problem'][line]}")
+    except (Refusal, OSError) as error:
+        cause = error.strerror if isinstance(error, OSError) else str(error).partition(". Map one")[0]
+        raise UserError(f"Cannot take {file}: {cause}. It needs a header line with user_id and item_id.") from None
+    return rows[[name for name in rows.columns if not name.startswith("_")]].fillna("")

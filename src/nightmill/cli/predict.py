@@ -1,0 +1,27 @@
+"""`nightmill predict`: ratings from the model in service."""
+
+from itertools import chain
+from pathlib import Path
+
+from nightmill.cli.spreadsheet import write_csv
+from nightmill.lib.config.load import load_config
+from nightmill.lib.errors import UserError
+from nightmill.lib.ingest.pairs import read_pairs
+from nightmill.lib.recommend.rating_model import RatingModel
+from nightmill.lib.store.arrays import load_arrays
+from nightmill.lib.store.recommender_files import RATINGS
+from nightmill.lib.store.workspace import Workspace
+
+
+def show_predictions(file: Path | None, pairs: Path, *, raw: bool) -> None:
+    config = load_config(file)
+    release = Workspace(config.workspace_root).releases("train").in_service()
+    if release is None:
+        raise UserError("train has no release in service yet. Run `nightmill run ingest train` first.")
+    if not (release.model / RATINGS).exists():
+        raise UserError("The model in service predicts no ratings. That takes a source for `ratings`, and a new train.")
+    own_names = next((source.columns for source in config.sources if source.table == "ratings"), {})
+    rows = read_pairs(pairs, own_names)
+    predicted = RatingModel.from_arrays(load_arrays(release.model / RATINGS)).predict(rows.user_id, rows.item_id)
+    rows["predicted_rating"] = [f"{rating:.4f}" for rating in predicted]
+    write_csv(chain([rows.columns], rows.itertuples(index=False, name=None)), raw=raw)

@@ -1,0 +1,52 @@
+import numpy as np
+import pytest
+
+
+def liked(history):
+    data = history.data
+    return set(zip(data.user_ids[history.likes.user], data.item_ids[history.likes.item], strict=True))
+
+
+def popularity(history, **options):
+    return dict(zip(history.data.item_ids, history.popularity(np.inf, **options), strict=True))
+
+
+def test_an_item_that_all_went_back_is_no_like(history_of):
+    events = {"user_id": "a", "item_id": list("xxyy"), "day": [0, 1, 0, 1], "quantity": [2, -2, 2, -1]}
+    assert liked(history_of(events=events)) == {("a", "y")}
+
+
+def test_the_latest_rating_decides(history_of):
+    ratings = {"user_id": "a", "item_id": list("xxyy"), "day": [0, 1, 0, 1], "rating": [5, 1, 1, 5]}
+    history = history_of(ratings=ratings)
+    assert liked(history) == {("a", "y")}
+    assert list(history.ratings.rating) == [1, 5]
+
+
+@pytest.mark.parametrize(("scale", "like_at"), [([0, 1], 1), ([1, 2, 3, 4, 5], 3.5), (range(11), 7), ([-1, 1], 1)])
+def test_like_at_follows_the_scale(history_of, scale, like_at):
+    ratings = {"user_id": "a", "item_id": [f"i{value}" for value in scale], "rating": list(scale)}
+    assert history_of(ratings=ratings).goal.like_at == like_at
+
+
+def test_repeats_are_decided_from_the_data(history_of):
+    assert history_of(events={"user_id": "a", "item_id": list("xyxy"), "day": range(4)}).goal.repeats
+    assert not history_of(events={"user_id": "a", "item_id": list("wxyz"), "day": range(4)}).goal.repeats
+    assert not history_of(events={"user_id": "a", "item_id": list("xxyy"), "day": [0, 0.1, 1, 1.1]}).goal.repeats
+
+
+def test_event_types_have_weights(history_of):
+    events = {"user_id": list("abc"), "item_id": list("xyz"), "day": 0, "type": ["Purchase", "view", "share"]}
+    history = history_of(events=events, settings={"weights": {"Share": 0.8}})
+    assert popularity(history) == pytest.approx({"x": 0.5, "y": 0.1, "z": 0.4})
+
+
+def test_guests_count_toward_popularity(history_of):
+    history = history_of(events={"user_id": ["a", None, None, None], "item_id": list("xyyy"), "day": range(4)})
+    assert popularity(history) == {"x": 0.25, "y": 0.75}
+    assert popularity(history, guests=False) == {"x": 1, "y": 0}
+
+
+def test_popularity_halves_with_each_half_life(history_of):
+    history = history_of(events={"user_id": list("ab"), "item_id": list("xy"), "day": [0, 10]})
+    assert history.popularity(10) == pytest.approx([1 / 3, 2 / 3])

@@ -1,0 +1,34 @@
+import numpy as np
+import pytest
+from scipy import sparse
+
+from nightmill.lib.recommend.neighbours import nearest
+from nightmill.lib.recommend.scorers import Eligible, Pairs, TableSource, VectorSource
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("kind", ["vectors", "table"])
+def test_sources_agree_with_a_full_sort(kind, seed):
+    random = np.random.default_rng(seed)
+    left, right = random.normal(size=(30, 6)), random.normal(size=(40, 6))
+    allowed, excluded = random.random(40) < 0.8, random.random((30, 40)) < random.random((30, 1)) ** 0.3
+    if kind == "vectors":
+        source = VectorSource(left, right)
+    else:
+        source = TableSource(sparse.csr_array(left), sparse.csr_array(right.T))
+    scores, users = left @ right.T, np.arange(30)
+    best = source.retrieve(users, Eligible(allowed, sparse.csr_array(excluded)), 8)
+    for user in users:
+        open_to = allowed & ~excluded[user] & ((scores[user] > 0) | (kind == "vectors"))
+        expected = [item for item in np.argsort(-scores[user]) if open_to[item]][:8]
+        assert best[user].tolist() == expected + [-1] * (8 - len(expected))
+    rows, items = np.nonzero(excluded)
+    assert source.score(Pairs.of(users, rows, items)) == pytest.approx(scores[rows, items], abs=1e-4)
+
+
+def test_similar_items_are_those_at_the_smallest_squared_distance():
+    vectors = np.random.default_rng(0).normal(size=(50, 4))
+    distances = np.square(vectors[:, None] - vectors).sum(axis=2) + np.diag(np.full(50, np.inf))
+    found = nearest(vectors, np.ones(50, bool), 5)
+    assert (found.items == np.argsort(distances)[:, :5]).all()
+    assert found.distances == pytest.approx(np.sort(distances)[:, :5], abs=1e-4)
