@@ -22,7 +22,8 @@ def train(
     with opened("train", Request(config, overrides, as_of, force, trial)) as turn:
         if turn.unchanged:
             return turn.skip()
-        from nightmill.tasks.train import choose_recipe, fit_recommender
+        from nightmill.tasks.train import choose_recipe
+        from nightmill.tasks.train_final import fit_recommender
         from nightmill.tasks.train_ratings import train_ratings
 
         recipe, evaluation = choose_recipe(turn.job)

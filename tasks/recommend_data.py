@@ -1,11 +1,18 @@
-"""The lake's rows as the recommenders' dataset."""
+"""What the recommenders' tasks start from: their settings, the lake's rows as a dataset, and a saved model."""
+
+from dataclasses import replace
+from pathlib import Path
 
 import duckdb
 import pandas as pd
 
 from nightmill.lib.recommend.dataset import Dataset, build_dataset
+from nightmill.lib.recommend.ranker import Ranker
+from nightmill.lib.recommend.recommender import Recommender
 from nightmill.lib.recommend.settings import RecommendSettings
 from nightmill.lib.store import sql
+from nightmill.lib.store.arrays import load_arrays
+from nightmill.lib.store.recommender_files import RANKER_WEIGHTS, RECOMMENDER
 from nightmill.tasks.job import Job
 
 LOG_COLUMNS = ("time", "user_id", "item_id", "rating", "type", "quantity", "price", "country")
@@ -20,6 +27,11 @@ def read_dataset(job: Job) -> Dataset:
     with job.connect() as db:
         tables = {table: _read(db, table) for table in job.inputs}
     return build_dataset(tables, settings_of(job).weights, job.now)
+
+
+def load_recommender(folder: Path) -> Recommender:
+    ranker = Ranker(**load_arrays(folder / RANKER_WEIGHTS)) if (folder / RANKER_WEIGHTS).exists() else None
+    return replace(Recommender.from_arrays(load_arrays(folder / RECOMMENDER)), ranker=ranker)
 
 
 def _read(db: duckdb.DuckDBPyConnection, table: str) -> pd.DataFrame:

@@ -1,73 +1,108 @@
-"""Evaluating the recommenders on the latest window, and fitting the best on all rows."""
+"""Tuning a recipe for the lists, and deciding between it and the one in service."""
 
 from dataclasses import asdict
 
-import numpy as np
-import pandas as pd
 from prefect import task
 from prefect.cache_policies import NO_CACHE
 
 from nightmill.lib.progress import progress
+from nightmill.lib.recommend import review
+from nightmill.lib.recommend.damage import quality_drop
+from nightmill.lib.recommend.decision import Decision, decide, final_ranker
 from nightmill.lib.recommend.effort import Effort
-from nightmill.lib.recommend.history import History, decide_goal
-from nightmill.lib.recommend.models import fit_models
-from nightmill.lib.recommend.recipe import Recipe
-from nightmill.lib.recommend.recommender import Recommender
-from nightmill.lib.recommend.sources import build_sources
-from nightmill.lib.recommend.validation import ALL_TIME, Trial
-from nightmill.lib.recommend.windows import latest_windows
-from nightmill.lib.report.recommend_plots import leaderboard
+from nightmill.lib.recommend.history import decide_goal
+from nightmill.lib.recommend.recipe import RANKER, Recipe
+from nightmill.lib.recommend.tuning import Attempt, tune, tuned_sources
+from nightmill.lib.recommend.validation import ALL_TIME
+from nightmill.lib.recommend.windows import Window, latest_windows
+from nightmill.lib.report import recommend_plots
 from nightmill.lib.store.arrays import save_arrays
-from nightmill.lib.store.recommender_files import LISTS, RECOMMENDER
+from nightmill.lib.store.recommender_files import RANKER_WEIGHTS
 from nightmill.tasks.job import Job, Result
-from nightmill.tasks.recommend_data import read_dataset, settings_of
+from nightmill.tasks.list_checks import comparable_metrics
+from nightmill.tasks.recommend_data import load_recommender, read_dataset, settings_of
+
+UNVALIDATED = "There is too little history to compare recommenders, so the lists fall back to popularity."
 
 
-@task(name="Evaluate on the latest window", cache_policy=NO_CACHE)
+@task(name="Tune and compare recipes", cache_policy=NO_CACHE)
 def choose_recipe(job: Job) -> tuple[Recipe, Result]:
-    data, settings, recipe = read_dataset(job), settings_of(job), Recipe()
+    """Leaves the ranker in the draft, where the winning recipe has one."""
+    data, settings, seed = read_dataset(job), settings_of(job), job.config.seed
     goal, effort = decide_goal(data, settings), Effort.for_rows(len(data.rows))
-    job.run.log_params({"goal": asdict(goal)})
-    windows = latest_windows(data, goal, 1, effort.window_users, job.config.seed)
+    job.run.log_params({"goal": asdict(goal), "effort": asdict(effort)})
+    in_service = load_recommender(job.previous.model).recipe if job.previous else None
+    windows = latest_windows(data, goal, effort.windows, effort.window_users, seed)
     if not windows:
-        return recipe, Result("too little history to validate: lists fall back to popularity", {})
-    history = windows[0].history
-    models = fit_models(history, recipe, settings, effort, job.config.seed)
-    trial = Trial(
-        windows[0], build_sources(history, models, recipe, settings.sources, history.data.available), effort.depth
-    )
-    qualities = trial.single_sources()
-    best = (
-        max(qualities, key=lambda name: qualities[name].ndcg.mean()) if settings.rank_by == "auto" else settings.rank_by
-    )
-    qualities[ALL_TIME] = trial.all_time_popular()
-    board = pd.DataFrame({"ndcg": {name: quality.ndcg.mean() for name, quality in qualities.items()}})
-    job.run.log_table("leaderboard", board.reset_index(names="ranking"))
-    job.save_plot("leaderboard", leaderboard(board, best))
-    metrics = {"ndcg": board.ndcg[best], **{f"ndcg_{name}": value for name, value in board.ndcg.items()}}
-    headline = f"nDCG@10 {board.ndcg[best]:.3f} by {best} (recent popularity {board.ndcg['trending']:.3f})"
-    return recipe.model_copy(update={"rank_by": best}), Result(headline, metrics)
+        problems = tuple(quality_drop(comparable_metrics(job), {}))
+        if settings.rank_by not in ("auto", RANKER):
+            return Recipe(rank_by=settings.rank_by), Result(f"by {settings.rank_by}, not validated", {}, (), problems)
+        return Recipe(), Result("by popularity, not validated", {}, (UNVALIDATED,), problems)
+
+    tuned = _tune(job, windows[1:], in_service or Recipe(), effort)
+    with progress("Fitting before each window", len(windows)) as advance:
+        decision = decide(windows, tuned, in_service, settings, effort, seed, advance)
+    recipe = decision.winner.recipe
+    if ranker := final_ranker(decision.winner, effort, seed):
+        save_arrays(job.draft.model / RANKER_WEIGHTS, ranker.to_arrays())
+    metrics = _review(job, decision)
+    headline = f"nDCG@10 {metrics['ndcg']:.3f} by {recipe.rank_by} (recent popularity {metrics['ndcg_trending']:.3f})"
+    notes = _verdict(decision)
+    if settings.rank_by == RANKER != recipe.rank_by:
+        notes += (f"There is too little history for a ranker, so {recipe.rank_by} orders the lists.",)
+    return recipe, Result(headline, metrics, notes, tuple(quality_drop(comparable_metrics(job), metrics)))
 
 
-@task(name="Fit on all rows", cache_policy=NO_CACHE)
-def fit_recommender(job: Job, recipe: Recipe) -> Result:
-    data, settings = read_dataset(job), settings_of(job)
-    goal, effort = decide_goal(data, settings), Effort.for_rows(len(data.rows))
-    models = fit_models(History(data, goal), recipe, settings, effort, job.config.seed)
-    job.run.log_params({"recipe": recipe.model_dump()})
-    job.run.log_curve("two_tower_loss", models.tower_losses or ())
-    recommender = Recommender(goal, recipe, models, effort.depth)
-    save_arrays(job.draft.model / RECOMMENDER, recommender.to_arrays())
+def _tune(job: Job, windows: list[Window], start: Recipe, effort: Effort) -> Recipe:
+    if not windows:
+        return start
+    settings = settings_of(job)
+    with progress("Tuning", effort.trials * len(tuned_sources(windows[0].history, settings))) as advance:
 
-    sources, lists, broken = recommender.sources(data, settings), [], 0
-    with progress("Making the registered model's lists", len(data.user_ids)) as advance:
-        for block in recommender.recommend(sources, settings):
-            lists.append(block.lists.items)
-            broken += int((~np.isfinite(block.scores)).sum())
-            advance(len(block.lists.items))
-    popular = sources.popular.order[: settings.n]
-    lists.append(np.pad(popular, (0, settings.n - len(popular)), constant_values=-1)[None])
-    ids = {"user_ids": data.user_ids.astype(str), "item_ids": data.item_ids.astype(str)}
-    save_arrays(job.draft.model / LISTS, {**ids, "lists": np.concatenate(lists)})
-    metrics = {"rows": len(data.rows), "users": len(data.user_ids), "items": len(data.item_ids)}
-    return Result("", metrics, problems=(f"{broken:,} scores are not finite.",) if broken else ())
+        def report(attempt: Attempt) -> None:
+            values = attempt.settings.model_dump()
+            name = ", ".join(f"{setting} {value:g}" for setting, value in values.items())
+            with job.run.child(f"{attempt.source}: {name}") as run:
+                run.log_params({"source": attempt.source, **values})
+                run.log_metrics({"tuning_ndcg": attempt.ndcg})
+            advance(1)
+
+        return tune(windows, start, settings, effort.trials, job.config.seed, report)
+
+
+def _review(job: Job, decision: Decision) -> dict[str, float]:
+    """Log the tables and plots, and return the metrics."""
+    winner, window = decision.winner, decision.winner.trial.window
+    rankings = review.leaderboard(winner.rankings | {ALL_TIME: winner.trial.all_time_popular()})
+    contenders = {"new": decision.new.quality, "recent_popularity": decision.new.rankings["trending"]}
+    if decision.in_service:
+        contenders["in_service"] = decision.in_service.quality
+    recipes, activity = review.leaderboard(contenders), review.by_activity(contenders, window)
+    sources = review.source_recall(winner.trial)
+    job.run.log_table("leaderboard", rankings.reset_index(names="ranking"))
+    job.run.log_table("decision", recipes.reset_index(names="recipe"))
+    job.run.log_table("by_activity", activity)
+    job.run.log_table("sources", sources.reset_index(names="source"))
+    job.save_plot("leaderboard", recommend_plots.leaderboard(rankings, winner.recipe.rank_by))
+    job.save_plot("sources", recommend_plots.source_recall(sources))
+    won = activity[activity.ranking == ("new" if winner is decision.new else "in_service")]
+    return {
+        **rankings.loc[winner.recipe.rank_by].to_dict(),
+        **rankings.ndcg.add_prefix("ndcg_").to_dict(),
+        **recipes.ndcg.add_prefix("recipe_ndcg_").to_dict(),
+        **won.set_index("activity").ndcg.add_prefix("activity_ndcg_").to_dict(),
+        **sources.recall.add_prefix("source_recall_").to_dict(),
+        **sources.recall_alone.drop("all").add_prefix("source_recall_alone_").to_dict(),
+        "validation_users": len(window.users),
+        "new_recipe_chosen": winner is decision.new,
+    }
+
+
+def _verdict(decision: Decision) -> tuple[str, ...]:
+    new, old = decision.new, decision.in_service
+    if old is None or new.recipe == old.recipe:
+        return ()
+    figures = f"nDCG@10 {new.quality.ndcg.mean():.3f} against {old.quality.ndcg.mean():.3f}"
+    if decision.winner is new:
+        return (f"A new recipe beat the one in service: {figures}.",)
+    return (f"The recipe in service was refitted, as the new one was not clearly better: {figures}.",)

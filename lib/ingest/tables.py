@@ -93,6 +93,7 @@ OWN_TABLES = (
     "recommendations",
     "similar_items",
     "popular_items",
+    "list_quality",
     "policy_episodes",
     "policy_values",
 )

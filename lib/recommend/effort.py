@@ -13,6 +13,7 @@ class Effort:
     trials: int
     """For each tuned model."""
     tower_steps: int
+    ranker_steps: int
     depth: int
     """Candidates from each source."""
     sweeps: int
@@ -29,6 +30,7 @@ class Effort:
             window_users=5_000,
             trials=by_size(2, 10, 6, 2),
             tower_steps=by_size(60, 300, 600, 3_000),
+            ranker_steps=by_size(100, 500, 600, 1_500),
             depth=by_size(50, 50, 50, 25),
             sweeps=by_size(60, 200, 80, 30),
         )

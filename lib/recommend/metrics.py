@@ -1,5 +1,6 @@
 """How good top-10 lists were, given what their users went on to like."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +11,7 @@ from nightmill.lib.recommend.arrays import Floats, Ints
 
 K = 10
 DISCOUNT = 1 / np.log2(np.arange(2, K + 2))
+RESAMPLES = 200
 
 
 @dataclass(frozen=True)
@@ -24,10 +26,19 @@ class Quality:
     items: int
     """How many there were to choose from."""
 
+    def of_users(self, users: Ints) -> "Quality":
+        return Quality(self.lists[users], self.ndcg[users], self.recall[users], self.popularity[users], self.items)
+
     def coverage(self, users: Ints | slice = slice(None)) -> float:
         """The share of the items that are in some list."""
         listed = self.lists[users]
         return np.count_nonzero(np.bincount(listed[listed >= 0])) / max(self.items, 1)
+
+
+def resamples(users: int) -> Iterator[Ints]:
+    """Bootstrap samples of users. They are the same at every call, so that comparisons are paired."""
+    random = np.random.default_rng(0)
+    return (random.integers(users, size=users) for _ in range(RESAMPLES))
 
 
 def is_wanted(wanted: sparse.csr_array, rows: Ints, items: Ints) -> Floats:

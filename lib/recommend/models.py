@@ -69,3 +69,12 @@ def fit_models(history: History, recipe: Recipe, settings: RecommendSettings, ef
         towers, losses = fit_retrieval_towers(history, effort.tower_steps, seed)
         models = replace(models, towers=towers, tower_losses=losses)
     return models
+
+
+def refit_changed(models: Models, history: History, fitted: Recipe, recipe: Recipe, seed: int) -> Models:
+    """The models of `recipe`, from those of `fitted` on the same history."""
+    if models.als is not None and recipe.als != fitted.als:
+        models = replace(models, als=fit_als(history, recipe.als, seed))
+    if models.ease is not None and recipe.ease != fitted.ease:
+        models = replace(models, ease=fit_ease(history, recipe.ease))
+    return models

@@ -8,9 +8,11 @@ import numpy as np
 from nightmill.lib.recommend.arrays import Floats, Named, nested, positions, under
 from nightmill.lib.recommend.candidates import Candidates, blocks, gather, source_scores
 from nightmill.lib.recommend.dataset import Dataset
+from nightmill.lib.recommend.features import Features
 from nightmill.lib.recommend.history import Goal, History
 from nightmill.lib.recommend.lists import Lists, assemble
 from nightmill.lib.recommend.models import Models
+from nightmill.lib.recommend.ranker import Ranker
 from nightmill.lib.recommend.recipe import Recipe
 from nightmill.lib.recommend.settings import RecommendSettings
 from nightmill.lib.recommend.sources import Sources, build_sources
@@ -31,6 +33,8 @@ class Recommender:
     recipe: Recipe
     models: Models
     depth: int
+    ranker: Ranker | None = None
+    """Where the recipe ranks by one. It is saved by itself."""
 
     def sources(self, data: Dataset, settings: RecommendSettings) -> Sources:
         """Fold in today's users, items and rows. What the settings left to the data stays as training found it."""
@@ -42,9 +46,13 @@ class Recommender:
 
     def recommend(self, sources: Sources, settings: RecommendSettings) -> Iterator[Block]:
         """Every user's list, a block at a time."""
+        features = Features(sources)
         for users in blocks(np.arange(sources.history.users)):
             candidates = gather(sources, users, max(self.depth, settings.n))
-            scores = source_scores(sources, self.recipe.rank_by, candidates.pairs)
+            if self.ranker:
+                scores = self.ranker.score(features.of(candidates))
+            else:
+                scores = source_scores(sources, self.recipe.rank_by, candidates.pairs)
             yield Block(
                 candidates, scores, assemble(sources, candidates.pairs, scores, settings.n, settings.max_per_category)
             )

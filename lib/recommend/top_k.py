@@ -118,3 +118,18 @@ def dot_products(user_vectors: Array, item_vectors: Array, starts: Array, items:
                 total += left[position] * right[position]
             scores[pair] = total
     return scores
+
+
+@njit(cache=True, nogil=True)
+def sparse_products(user_rows: Csr, item_rows: Csr, width: int, starts: Array, items: Array) -> Array:
+    """`dot_products` for sparse vectors."""
+    scores, spread = np.zeros(len(items), np.float32), np.zeros(width, np.float32)
+    for user in range(len(starts) - 1):
+        for entry in range(user_rows[0][user], user_rows[0][user + 1]):
+            spread[user_rows[1][entry]] = user_rows[2][entry]
+        for pair in range(starts[user], starts[user + 1]):
+            for entry in range(item_rows[0][items[pair]], item_rows[0][items[pair] + 1]):
+                scores[pair] += spread[item_rows[1][entry]] * item_rows[2][entry]
+        for entry in range(user_rows[0][user], user_rows[0][user + 1]):
+            spread[user_rows[1][entry]] = 0
+    return scores

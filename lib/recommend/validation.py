@@ -7,6 +7,7 @@ import numpy as np
 
 from nightmill.lib.recommend.arrays import Floats
 from nightmill.lib.recommend.candidates import Candidates, gather, source_scores
+from nightmill.lib.recommend.features import Columns, Features
 from nightmill.lib.recommend.lists import assemble, most_popular
 from nightmill.lib.recommend.metrics import K, Quality, judge
 from nightmill.lib.recommend.sources import Sources
@@ -26,6 +27,10 @@ class Trial:
     @cached_property
     def candidates(self) -> Candidates:
         return gather(self.sources, self.window.users, self.depth)
+
+    @cached_property
+    def columns(self) -> Columns:
+        return Features(self.sources).of(self.candidates)
 
     @cached_property
     def _popularity(self) -> Floats:

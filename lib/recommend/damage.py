@@ -1,0 +1,55 @@
+"""Signs that a damaged export, and not the world, has changed the result since the release in service."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from nightmill.lib.recommend.dataset import Dataset
+
+FEWEST = 20
+"""A count below this may halve by chance."""
+FEWEST_NEW_ROWS = 200
+COUNTS = {
+    "rows": ("The events and ratings", 1 / 2),
+    "users": ("The users", 1 / 2),
+    "available_items": ("The available items", 1 / 2),
+    "listed_items": ("Coverage collapsed. The items that are in some list", 1 / 4),
+}
+"""By metric, its words and the share of its former value that it must keep."""
+
+
+def shrinkage(before: Mapping[str, float], now: Mapping[str, float]) -> Iterator[str]:
+    for name, (words, least) in COUNTS.items():
+        if before.get(name, 0) >= FEWEST and now.get(name, np.inf) < least * before[name]:
+            yield f"{words} fell from {before[name]:,.0f} to {now[name]:,.0f}."
+
+
+def quality_drop(before: Mapping[str, float], now: Mapping[str, float]) -> Iterator[str]:
+    """Seasons move nDCG a good deal, so it must halve beyond doubt."""
+    if "ndcg" not in before:
+        return
+    if "ndcg" not in now:
+        if before["validation_users"] >= 5 * FEWEST:
+            yield "Almost no known user has a like in the latest window. The last export may be damaged."
+    elif now["ndcg_high"] < before["ndcg_low"] / 2:
+        yield f"nDCG@10 fell from {before['ndcg']:.3f} to {now['ndcg']:.3f}. The last export may be damaged."
+
+
+def strangers(data: Dataset, since: float) -> Iterator[str]:
+    """Whether the rows after the day `since` have far fewer known ids than the rows just before them had."""
+    first = int(np.searchsorted(data.rows.day, since, "right"))
+    count = len(data.rows) - first
+    if count < FEWEST_NEW_ROWS or first < 2 * FEWEST_NEW_ROWS:
+        return
+    earlier = first - min(count, first // 2)
+    for side, numbers in (("user", data.rows.user), ("item", data.rows.item)):
+        # Ids are numbered as they first appear, so the known ones are those up to the highest so far.
+        usual, now = (
+            np.mean((numbers[start:end] >= 0) & (numbers[start:end] <= numbers[:start].max()))
+            for start, end in ((earlier, first), (first, None))
+        )
+        if usual >= 0.4 and now < usual / 8:
+            yield (
+                f"Only {now:.0%} of the {count:,} newest rows have a known {side}_id, against {usual:.0%} before. "
+                "Check the ids in the last export."
+            )
