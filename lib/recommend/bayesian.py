@@ -11,12 +11,12 @@ import numpy as np
 from numba import njit
 from scipy import sparse
 from scipy.stats import wishart
-from sklearn.utils.extmath import randomized_svd
 from threadpoolctl import threadpool_limits
 
 from nightmill.lib.recommend import top_k
-from nightmill.lib.recommend.arrays import Floats, Ints, unit_length
+from nightmill.lib.recommend.arrays import Floats, Ints
 from nightmill.lib.recommend.history import History
+from nightmill.lib.recommend.patterns import fit_patterns
 from nightmill.lib.recommend.rating_model import RatingModel, Scale, observed_means
 from nightmill.lib.recommend.tags import Tags
 
@@ -73,7 +73,7 @@ def _sample(history: History, scale: Scale, sweeps: int, seed: int) -> RatingMod
     mean, spread = float(rows.rating.mean()), max(float(rows.rating.std()), 1e-6)
     targets, shape = (rows.rating - mean) / spread, (history.users + 1, history.items + 1)
     ratings = sparse.csr_array((targets, (rows.user, rows.item)), shape)
-    user_patterns, item_patterns = _patterns(history, shape, seed)
+    user_patterns, item_patterns = fit_patterns(history, PATTERNS, seed)
     users = _start(ratings, _features(data.user_tags, user_patterns, rows.user, rows.day, history.users), random)
     items = _start(
         ratings.T.tocsr(), _features(data.item_tags, item_patterns, rows.item, rows.day, history.items), random
@@ -114,20 +114,11 @@ def _start(ratings: sparse.csr_array, features: Floats, random: np.random.Genera
     return _Side(ratings, features, rated.T @ rated, vectors, 20 * np.eye(FACTORS + 1))
 
 
-def _patterns(history: History, shape: tuple[int, int], seed: int) -> tuple[Floats, Floats]:
-    """Leading directions of who touched what, whatever they thought of it: the choice to rate is telling too."""
-    touched = history.matrix(np.ones(len(history.pair_keys)))
-    touched.resize(shape)
-    damped = touched / np.sqrt(touched.sum(axis=1) + 1)[:, None] / np.sqrt(touched.sum(axis=0) + 1) ** 0.5
-    left, values, right = randomized_svd(sparse.csr_array(damped), min(PATTERNS, *shape), random_state=seed)
-    return unit_length(left * values), unit_length(right.T * values)
-
-
 def _features(tags: Tags, patterns: Floats, owners: Ints, days: Floats, count: int) -> Floats:
-    described = np.vstack([tags.shared(TAGS).matrix.toarray(), np.zeros((1, len(tags.shared(TAGS).names)))])
+    described = np.pad(np.column_stack([0.5 * tags.shared(TAGS).matrix.toarray(), 2 * patterns]), ((0, 1), (0, 0)))
     numbers = np.column_stack([np.log1p(np.bincount(owners, minlength=count + 1)), observed_means(owners, days, count)])
     numbers = (numbers - numbers.mean(axis=0)) / np.maximum(numbers.std(axis=0), 1e-6)
-    return np.column_stack([np.ones(count + 1), 0.5 * numbers, 0.5 * described, 2 * patterns])
+    return np.column_stack([np.ones(count + 1), 0.5 * numbers, described])
 
 
 def _extended(vectors: Floats, bias_at: int) -> Floats:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
+from nightmill.lib.recommend.arrays import Ints
 from nightmill.lib.recommend.dataset import Dataset
 
 FEWEST = 20
@@ -37,19 +38,25 @@ def quality_drop(before: Mapping[str, float], now: Mapping[str, float]) -> Itera
 
 def strangers(data: Dataset, since: float) -> Iterator[str]:
     """Whether the rows after the day `since` have far fewer known ids than the rows just before them had."""
-    first = int(np.searchsorted(data.rows.day, since, "right"))
-    count = len(data.rows) - first
-    if count < FEWEST_NEW_ROWS or first < 2 * FEWEST_NEW_ROWS:
-        return
-    earlier = first - min(count, first // 2)
-    for side, numbers in (("user", data.rows.user), ("item", data.rows.item)):
-        # Ids are numbered as they first appear, so the known ones are those up to the highest so far.
-        usual, now = (
-            np.mean((numbers[start:end] >= 0) & (numbers[start:end] <= numbers[:start].max()))
-            for start, end in ((earlier, first), (first, None))
-        )
-        if usual >= 0.4 and now < usual / 8:
-            yield (
-                f"Only {now:.0%} of the {count:,} newest rows have a known {side}_id, against {usual:.0%} before. "
-                "Check the ids in the last export."
-            )
+    rated = ~np.isnan(data.rows.rating)
+    for table, rows in (("events", data.rows[~rated]), ("ratings", data.rows[rated])):
+        first = int(np.searchsorted(rows.day, since, "right"))
+        count = len(rows) - first
+        if count < FEWEST_NEW_ROWS or first < 2 * FEWEST_NEW_ROWS:
+            continue
+        earlier = first - min(count, first // 2)
+        for column, ids in (("user_id", rows.user), ("item_id", rows.item)):
+            usual, now = _known_share(ids[earlier:first], ids[:earlier]), _known_share(ids[first:], ids[:first])
+            if usual >= 0.4 and now < usual / 8:
+                yield (
+                    f"In the {count:,} newest {table}, {now:.0%} have a known {column}, against {usual:.0%} before. "
+                    "Check the ids in the last export."
+                )
+
+
+def _known_share(ids: Ints, past: Ints) -> float:
+    """Each id counts once, as one keen newcomer may bring most of a day's rows. NaN where the ids are too few."""
+    given, distinct = float(np.mean(ids >= 0)), np.unique(ids[ids >= 0])
+    if len(distinct) < FEWEST:
+        return given if given < 0.05 else np.nan
+    return given * float(np.isin(distinct, past).mean())

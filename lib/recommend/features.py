@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from nightmill.lib.recommend import top_k
-from nightmill.lib.recommend.arrays import Floats, Ints
+from nightmill.lib.recommend.arrays import Floats, Ints, unit_length
 from nightmill.lib.recommend.candidates import Candidates
 from nightmill.lib.recommend.history import History
 from nightmill.lib.recommend.rating_model import observed_means
@@ -23,6 +23,7 @@ SPANS = {"hours": 1 / 16, "days": 1 / 4, "horizon": 1.0, "season": 4.0, "ever": 
 NEVER = 100.0
 """How many horizons ago something happened that never did."""
 UNRANKED = 500
+PATTERN_RANKS = (12, 32, 96)
 
 
 class Features:
@@ -44,12 +45,36 @@ class Features:
                 columns[f"{name}_of_best"] = _of_best(scores, pairs)
         for name in ("price", "age", "popular_season"):
             columns[f"{name}_against_usual"] = columns[f"item_{name}"] - columns[f"user_usual_{name}"]
+        # Whether the user was away while the item came out or did well, and so has not yet passed it over.
+        for name in ("age", "heyday"):
+            columns[f"missed_{name}"] = np.tanh(columns["user_idle"] - columns[f"item_{name}"])
+        columns |= {f"angle_{name}": cosines.score(pairs) for name, cosines in self._angles.items()}
         if history.data.item_tags.matrix.nnz:
             tastes, tags = top_k.csr(history.content[0][pairs.users]), top_k.csr(history.content[1])
             columns["content_fit"] = top_k.sparse_products(
                 tastes, tags, history.content[1].shape[1], pairs.starts, pairs.items
             )
         return columns
+
+    @cached_property
+    def _angles(self) -> dict[str, VectorSource]:
+        """Cosines between users and items, which say how well they fit and nothing of popularity."""
+        history, patterns, angles = self._history, self._sources.patterns, {}
+        if isinstance(als := self._sources.by_name.get("als"), VectorSource):
+            angles["als"] = VectorSource(unit_length(als.user_vectors), unit_length(als.item_vectors))
+        if patterns is not None and len(history.pair_item):
+            tastes = {
+                "ever": history.matrix(np.ones(len(history.pair_keys))),
+                "lately": history.taste(history.goal.horizon),
+            }
+            # What everyone touches tells nobody apart, so the vectors are centred on it.
+            touches = np.bincount(history.pair_item, minlength=history.items)
+            centred = (patterns - np.average(patterns, 0, touches).astype(np.float32)) * patterns.any(1, keepdims=True)
+            for rank in PATTERN_RANKS:
+                items = unit_length(centred[:, :rank])
+                for name, taste in tastes.items():
+                    angles[f"{name}_{rank}"] = VectorSource(unit_length(taste @ items), items)
+        return angles
 
     @cached_property
     def _items(self) -> Columns:
@@ -62,6 +87,10 @@ class Features:
                 columns[f"members_{name}"] = _log_share(history.popularity(span * horizon, guests=False))
         for shorter, longer in zip(SPANS, list(SPANS)[1:], strict=False):
             columns[f"trend_{shorter}"] = columns[f"popular_{shorter}"] - columns[f"popular_{longer}"]
+        for name in ("hours", "days"):
+            touches = np.bincount(rows.item, history.decay(rows.day, SPANS[name] * horizon), count)
+            columns[f"touched_{name}"] = _log_share(touches / max(touches.sum(), 1e-300))
+        columns["heyday"] = _ago(history, _means(rows.item, rows.day, count))
         last = np.full(count, np.nan)
         np.fmax.at(last, rows.item, rows.day)
         columns["age"], columns["idle"] = _ago(history, history.first_day), _ago(history, last)
@@ -82,6 +111,8 @@ class Features:
         np.fmin.at(first, likes.user, likes.day)
         np.fmax.at(last, likes.user, likes.day)
         distinct = np.bincount(history.pair_user, ~np.isnan(history.pair_last_day), count)
+        hits = np.exp(self._items["popular_horizon"])
+        lateness = (likes.day - history.first_day[likes.item]) / history.goal.horizon
         columns = {
             "likes": np.log1p(history.activity),
             "recent_likes": np.log1p(np.bincount(likes.user, history.decay(likes.day, history.goal.horizon), count)),
@@ -89,8 +120,11 @@ class Features:
             "repeats": np.log((history.activity + 3) / (distinct + 3)),
             "tenure": _ago(history, first),
             "idle": _ago(history, last),
+            "rating": _means(history.ratings.user, history.ratings.rating, count, prior=2),
+            "hits_taken": np.log(0.01 + np.bincount(history.pair_user, hits[history.pair_item], count)),
+            "lateness": _means(likes.user, np.log(lateness + 0.05), count, prior=1),
         }
-        for name in ("price", "age", "popular_season"):
+        for name in ("price", "age", "popular_season", "popular_days"):
             columns[f"usual_{name}"] = _means(likes.user, self._items[name][likes.item], count, prior=1)
         return _single(columns)
 

@@ -11,11 +11,14 @@ from nightmill.lib.recommend.collaborative import fit_collaborative
 from nightmill.lib.recommend.ease import fit_ease
 from nightmill.lib.recommend.effort import Effort
 from nightmill.lib.recommend.history import History
+from nightmill.lib.recommend.patterns import fit_patterns
 from nightmill.lib.recommend.rating_model import RatingModel, Scale
 from nightmill.lib.recommend.recipe import Recipe
 from nightmill.lib.recommend.settings import RecommendSettings
 from nightmill.lib.recommend.tower_training import Curve, fit_retrieval_towers
 from nightmill.lib.recommend.towers import TwoTower
+
+PATTERNS = 96
 
 
 @dataclass(frozen=True)
@@ -27,12 +30,16 @@ class Models:
     ease: sparse.csr_array | None = None
     towers: TwoTower | None = None
     cf: RatingModel | None = None
+    patterns: Floats | None = None
+    """Item vectors for the ranker's features alone."""
     tower_losses: Curve | None = None
 
     def to_arrays(self) -> Named:
         arrays = {"item_ids": self.item_ids.astype(str)}
         if self.als is not None:
             arrays["als"] = self.als
+        if self.patterns is not None:
+            arrays["patterns"] = self.patterns
         if self.ease is not None:
             arrays |= nested("ease", {"data": self.ease.data, "indices": self.ease.indices, "indptr": self.ease.indptr})
         if self.towers:
@@ -48,6 +55,7 @@ class Models:
         return cls(
             item_ids=arrays["item_ids"],
             als=arrays.get("als"),
+            patterns=arrays.get("patterns"),
             ease=sparse.csr_array((ease["data"], ease["indices"], ease["indptr"]), shape) if ease else None,
             towers=TwoTower.from_arrays(towers) if towers else None,
             cf=RatingModel.from_arrays(cf) if cf else None,
@@ -61,6 +69,7 @@ def fit_models(history: History, recipe: Recipe, settings: RecommendSettings, ef
         models = replace(models, cf=fit_collaborative(history, scale, settings.normalise, seed))
     if len(np.unique(history.likes.item)) < 2:
         return models
+    models = replace(models, patterns=fit_patterns(history, PATTERNS, seed)[1])
     if "als" in wanted:
         models = replace(models, als=fit_als(history, recipe.als, seed))
     if "ease" in wanted:

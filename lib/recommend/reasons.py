@@ -16,7 +16,7 @@ WORDING = {
     "similar": "similar to {title}, which you {verb}",
     "als": "chosen by people whose taste is like yours",
     "two_tower": "fits your taste",
-    "cf": "you are likely to rate it highly",
+    "cf": "among your highest predicted ratings",
     "new": "new or undiscovered, and like what you chose before",
     "category": "popular in {category}",
     "country": "popular in {country}",
@@ -39,6 +39,9 @@ def explain(sources: Sources, candidates: Candidates, lists: Lists) -> pd.Catego
     kinds, best = np.where(liked, KINDS.index("trending"), KINDS.index("rest")), np.full(len(items), np.inf)
     for name, ranks in candidates.ranks.items():
         place = np.append(ranks, np.nan)[pairs] + HANDICAP.get(name, 0)
+        if name in ("als", "two_tower"):
+            # With few items left, a model also retrieves those that it has nothing to say for.
+            place[sources.by_name[name].score(Pairs.of(users, rows, items)) <= 0] = np.nan
         kinds[place < best] = KINDS.index(name)
         best = np.fmin(best, place)
     kinds[(kinds == KINDS.index("two_tower")) & (history.activity[users[rows]] == 0)] = KINDS.index("profile")

@@ -26,6 +26,7 @@ class Sources:
     neighbours: Neighbours
     by_name: dict[str, Source]
     """Those that are turned on and that the data can feed, in the order of `SOURCES`."""
+    patterns: Floats | None
 
 
 def build_sources(
@@ -54,7 +55,8 @@ def build_sources(
     if data.item_tags.matrix.nnz and "new" in wanted:
         found["new"] = retrieval.new_source(history, allowed)
     by_name: dict[str, Source] = {name: found[name] for name in SOURCES if name in found and name in wanted}
-    return Sources(history, Eligible(allowed, history.excluded), popular, neighbours, by_name)
+    patterns = None if models.patterns is None else rows_at(models.patterns, positions(models.item_ids, data.item_ids))
+    return Sources(history, Eligible(allowed, history.excluded), popular, neighbours, by_name, patterns)
 
 
 def _trained_sources(history: History, models: Models, recipe: Recipe) -> tuple[dict[str, Source], list[Floats]]:

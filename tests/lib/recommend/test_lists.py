@@ -1,0 +1,118 @@
+"""Every user gets a valid list with true reasons, however odd the data."""
+
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from nightmill.lib.recommend.decision import decide, final_ranker
+from nightmill.lib.recommend.effort import Effort
+from nightmill.lib.recommend.models import fit_models
+from nightmill.lib.recommend.recipe import Recipe
+from nightmill.lib.recommend.recommender import Recommender
+from nightmill.lib.recommend.settings import RecommendSettings
+from nightmill.lib.recommend.tables import Tables
+from nightmill.lib.recommend.windows import latest_windows
+
+EFFORT = Effort(windows=2, window_users=500, trials=1, tower_steps=5, ranker_steps=100, depth=20, sweeps=5)
+
+
+def trained(history, settings):
+    recipe, ranker = Recipe(), None
+    if windows := latest_windows(history.data, history.goal, EFFORT.windows, EFFORT.window_users, 0):
+        winner = decide(windows, recipe, None, settings, EFFORT, 0).winner
+        recipe, ranker = winner.recipe, final_ranker(winner, EFFORT, 0)
+    return Recommender(history.goal, recipe, fit_models(history, recipe, settings, EFFORT, 0), EFFORT.depth, ranker)
+
+
+def listed(recommender, history, settings):
+    sources = recommender.sources(history.data, settings)
+    tables = Tables(sources, None)
+    assert tables.popular_items(3).num_rows or not sources.eligible.allowed.any()
+    assert np.isfinite(tables.similar_items(3)["distance"]).all()
+    rows = pd.concat([tables.recommendations(block).to_pandas() for block in recommender.recommend(sources, settings)])
+    assert np.isfinite(rows.score).all()
+    assert not rows.duplicated(["user_id", "item_id"]).any()
+    assert (rows["rank"] == rows.groupby("user_id").cumcount() + 1).all()
+    return rows
+
+
+def lists_of(history_of, n=3, **tables):
+    settings = {"n": n, "repeats": False}
+    history, settings = history_of(settings=settings, **tables), RecommendSettings(**settings)
+    return listed(trained(history, settings), history, settings).groupby("user_id").item_id.agg(list).to_dict()
+
+
+def test_one_event(history_of):
+    event = {"user_id": ["a"], "item_id": ["x"], "day": [0]}
+    assert lists_of(history_of, events=event) == {}
+    assert lists_of(history_of, events=event, items={"item_id": ["x", "y"]}) == {"a": ["y"]}
+
+
+def test_five_items_and_a_user_who_has_seen_them_all(history_of):
+    events = {"user_id": list("aaaaabbc"), "item_id": list("vwxyzvwv"), "day": range(8)}
+    lists = lists_of(history_of, n=10, events=events)
+    assert {user: sorted(items) for user, items in lists.items()} == {"b": list("xyz"), "c": list("wxyz")}
+    assert lists["c"][0] == "w"
+
+
+def test_only_guests_and_a_known_user_without_events(history_of):
+    events = {"user_id": [None] * 3, "item_id": list("xyy"), "day": range(3)}
+    assert lists_of(history_of, events=events) == {}
+    assert lists_of(history_of, events=events, users={"user_id": ["a"]}) == {"a": ["y", "x"]}
+
+
+def test_nothing_but_low_ratings_and_returns(history_of):
+    events = {"user_id": ["a"], "item_id": ["x"], "day": [0], "quantity": [-1]}
+    ratings = {"user_id": list("bb"), "item_id": list("yz"), "rating": [1, 2], "day": 1}
+    history = history_of(events=events, ratings=ratings, settings={"like_at": 4})
+    rows = listed(trained(history, RecommendSettings()), history, RecommendSettings())
+    assert set(zip(rows.user_id, rows.item_id, strict=True)) == {("a", "y"), ("a", "z"), ("b", "x")}
+    assert set(rows.reason) == {"among your highest predicted ratings"}
+
+
+def test_a_bot_with_100_000_events_takes_over_no_list(history_of, shop):
+    random = np.random.default_rng(0)
+    times = shop.events.time.to_numpy()[random.integers(len(shop.events), size=100_000)]
+    bot = pd.DataFrame({"user_id": "bot", "item_id": random.choice(["spam", "junk"], 100_000), "time": times})
+    lists = lists_of(history_of, n=5, events=pd.concat([shop.events, bot]))
+    assert {len(items) for items in lists.values()} == {5}
+    assert np.mean(["spam" in items for items in lists.values()]) < 0.05
+
+
+@pytest.fixture(scope="module")
+def shop_lists(history_of, shop):
+    items = shop.items.assign(categories=shop.items.categories.str.split("|"), title=shop.items.item_id)
+    history = history_of(events=shop.events, items=items, users=shop.users, settings={"repeats": False})
+    recommender = trained(history, RecommendSettings())
+    return lambda **rules: listed(recommender, history, RecommendSettings(**rules)).merge(items, on="item_id")
+
+
+def test_lists_are_full_unseen_available_and_to_the_users_taste(shop_lists, shop):
+    rows = shop_lists(n=5)
+    assert rows.user_id.value_counts().reindex(shop.users.user_id).eq(5).all()
+    assert rows.available.all()
+    assert rows.merge(shop.events, on=["user_id", "item_id"]).empty
+    assert (rows.item_id.map(shop.item_tastes) == rows.user_id.map(shop.user_tastes)).mean() > 0.4
+
+
+def test_reasons_are_true(shop_lists, shop):
+    bought = shop.events.groupby(["user_id", "item_id"]).quantity.sum()
+    homes, checked = shop.users.set_index("user_id").country, 0
+    for row in shop_lists().itertuples():
+        if named := re.search(r"P\d+", row.reason):
+            assert "bought" in row.reason
+            assert bought[row.user_id, named[0]] > 0
+            checked += 1
+        elif row.reason.startswith("popular in "):
+            assert row.reason.removeprefix("popular in ") in [homes[row.user_id], *row.categories]
+    assert checked > 1000
+
+
+def test_blocked_items_and_the_cap_per_category_need_no_training(shop_lists):
+    favourites = list(shop_lists(n=5).item_id.value_counts().index[:3])
+    rows = shop_lists(n=5, blocked=favourites, max_per_category=2)
+    assert not rows.item_id.isin(favourites).any()
+    assert rows.explode("categories").groupby(["user_id", "categories"]).size().max() == 2
+    assert rows.groupby("user_id").size().eq(5).all()

@@ -1,0 +1,125 @@
+"""`train` and `refresh` over several nights of one simulated shop. The tests run in order and build on each other."""
+
+import io
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from nightmill.cli.app import main
+from nightmill.lib.recommend.effort import Effort
+from nightmill.lib.recommend.ranker import Ranker
+from nightmill.lib.simulate.shop import simulate_shop
+
+SHOP = simulate_shop(users=400, items=100, days=120, seed=2)
+END = SHOP.events.time.max()
+EFFORT = Effort(windows=3, window_users=500, trials=2, tower_steps=20, ranker_steps=100, depth=30, sweeps=10)
+
+
+def deliver(project, days_short, events=SHOP.events, items=SHOP.items):
+    moment = END - pd.Timedelta(days=days_short)
+    tables = {"events": events[events.time <= moment], "ratings": SHOP.ratings[SHOP.ratings.time <= moment]}
+    sources = [project.source(name, rows) for name, rows in {**tables, "items": items}.items()]
+    project.configure(sources=sources, recommend={"n": 10})
+
+
+def metrics_of(project, outcome):
+    return project.mlflow.get_run(outcome.run_id).data.metrics
+
+
+@pytest.fixture(scope="module")
+def shop(module_project):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Effort, "for_rows", lambda rows: EFFORT)
+        deliver(module_project, 12)
+        module_project.first = module_project.run()
+        yield module_project
+
+
+def test_a_first_night_beats_popularity_and_shows_it(shop):
+    assert {outcome.status for outcome in shop.first.values()} == {"released"}
+    run_id, metrics = shop.first["train"].run_id, metrics_of(shop, shop.first["train"])
+    assert metrics["ndcg_low"] > 1.5 * max(metrics["ndcg_trending"], metrics["ndcg_all_time_popular"])
+    assert metrics["rmse"] < 0.9 * metrics["rmse_item_means"]
+    assert {"ndcg_als", "ndcg_cf", "ndcg_two_tower", "rmse_cf", "rmse_two_tower", "source_recall_ease"} < set(metrics)
+    experiment = shop.mlflow.get_run(run_id).info.experiment_id
+    trials = shop.mlflow.search_runs([experiment], f"tags.`mlflow.parentRunId` = '{run_id}'")
+    assert sorted(run.data.params["source"] for run in trials) == sorted(["als", "ease", "history", "trending"] * 2)
+
+
+def test_the_tables_agree_with_each_other_and_with_the_registered_model(shop):
+    lists, candidates = shop.output("recommendations"), shop.output("candidates")
+    assert len(lists.merge(candidates, on=["user_id", "item_id", "score"])) == len(lists)
+    assert {"similar", "category", "country", "als", "two_tower"} < set(candidates.sources.explode())
+    assert lists.predicted_rating.between(1, 5).all()
+    popular = shop.output("popular_items").query("scope == 'all'").item_id.tolist()
+    assert set(SHOP.trending_items) & set(popular)
+    user = lists.user_id[0]
+    served = shop.model("train").predict(pd.DataFrame({"user_id": [user, "a stranger"]})).item_ids
+    assert served.tolist() == [lists.item_id[lists.user_id == user].tolist(), popular]
+
+
+def test_predict_answers_in_the_files_order(shop, capsys):
+    pairs = shop.output("recommendations").sample(20, random_state=0)
+    pairs[["item_id", "user_id"]].to_csv(shop.folder / "pairs.csv", index=False)
+    assert main(["predict", str(shop.folder / "pairs.csv"), "-c", str(shop.file)]) == 0
+    answers = pd.read_csv(io.StringIO(capsys.readouterr().out))
+    assert answers.item_id.tolist() == pairs.item_id.tolist()
+    assert answers.predicted_rating.to_numpy() == pytest.approx(pairs.predicted_rating.to_numpy(), abs=1e-3)
+
+
+def test_refresh_folds_in_what_is_new_and_scores_what_was_published(shop):
+    before = shop.output("recommendations")
+    gone, department = before.item_id.mode()[0], SHOP.item_tastes.iloc[0]
+    taken = [*SHOP.item_tastes.index[SHOP.item_tastes == department][:4], "launch"]
+    moment = END - pd.Timedelta(days=7)
+    newcomer = pd.DataFrame({"user_id": "newcomer", "item_id": taken, "time": moment, "quantity": 1})
+    items = SHOP.items.assign(available=SHOP.items.available & (SHOP.items.item_id != gone))
+    deliver(shop, 6, pd.concat([SHOP.events, newcomer]), items)
+    outcome = shop.run("ingest", "refresh")["refresh"]
+
+    lists = shop.output("recommendations")
+    assert gone not in set(lists.item_id)
+    assert lists.item_id[lists.user_id == "newcomer"].map(SHOP.item_tastes).mode()[0] == department
+    assert "launch" in set(shop.output("similar_items").item_id)
+    [record] = shop.output("list_quality").itertuples()
+    assert record.release == 1
+    assert record.ndcg == metrics_of(shop, outcome)["published_ndcg"] > record.popular_ndcg
+
+
+def test_the_next_night_starts_from_the_recipe_in_service(shop):
+    deliver(shop, 4)
+    night = shop.run()
+    metrics = metrics_of(shop, night["train"])
+    assert (night["train"].status, night["refresh"].status) == ("released", "released")
+    assert metrics["ndcg"] == metrics["recipe_ndcg_new" if metrics["new_recipe_chosen"] else "recipe_ndcg_in_service"]
+    assert metrics["ndcg"] >= metrics["recipe_ndcg_in_service"] > metrics["recipe_ndcg_recent_popularity"]
+    assert shop.output("list_quality").release.tolist() == [1, 2]
+
+
+def test_scores_that_are_not_finite_are_held(shop, monkeypatch):
+    monkeypatch.setattr(Ranker, "score", lambda self, columns: columns["item_age"] * np.nan)
+    monkeypatch.setattr("nightmill.lib.recommend.recommender.source_scores", lambda *given: given[2].items * np.nan)
+    outcome = shop.run("refresh", overrides=["recommend.n=5"])["refresh"]
+    assert outcome.status == "held"
+    assert "not finite" in outcome.notes[0]
+
+
+def test_a_damaged_export_is_held_until_it_is_forced(shop):
+    before, events = shop.output("recommendations"), SHOP.events.copy()
+    events.loc[events.time > END - pd.Timedelta(days=4), "item_id"] = events.item_id.str.lower()
+    deliver(shop, 0, events)
+    night = shop.run()
+    assert (night["train"].status, night["refresh"].status) == ("held", "held")
+    assert "known item_id" in " ".join(night["refresh"].notes)
+    assert shop.output("recommendations").equals(before)
+    assert shop.run("refresh", force=True)["refresh"].status == "released"
+
+
+def test_too_little_history_falls_back_to_popularity_and_says_so(project):
+    events = pd.DataFrame({"user_id": list("aabc"), "item_id": list("xyyz"), "time": END})
+    project.configure(sources=[project.source("events", events)], recommend={"n": 2, "models": ["als"]})
+    night = project.run()
+    assert "fall back to popularity" in night["train"].notes[0]
+    assert metrics_of(project, night["refresh"])["shortfall"] == 1
+    assert project.output("recommendations").query("user_id == 'c'").item_id.tolist() == ["y", "x"]
