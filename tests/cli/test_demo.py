@@ -1,0 +1,34 @@
+from importlib.resources import files
+
+import pytest
+
+from nightmill.cli.demo import VIEWS, write_demo
+from nightmill.lib.config.load import load_config
+from nightmill.lib.config.plan import FLOWS, plans
+from nightmill.lib.errors import ConfigError
+from nightmill.lib.recommend.effort import Effort
+
+
+def test_the_demo_runs_every_flow_and_has_something_to_show(project, tmp_path_factory, monkeypatch):
+    monkeypatch.setattr(Effort, "for_rows", lambda rows: Effort(1, 500, 1, 10, 100, 20, 5))
+    project.file = write_demo(tmp_path_factory.mktemp("demo"))
+    quick = [f"workspace={project.workspace.root}", "policy.steps=3000", "policy.episodes=2", "recommend.models=[als]"]
+    night = project.run(overrides=quick)
+    assert {flow: outcome.status for flow, outcome in night.items()} == dict.fromkeys(FLOWS, "released")
+    assert [len(project.query(sql)) for sql in VIEWS.values()] == [5, 4, 5]
+    assert project.mlflow.get_run(night["train"].run_id).data.tags["nightmill.data"] == "simulated"
+
+    project.file.write_text(edited := project.file.read_text() + "seed: 1\n")
+    assert write_demo(project.file.parent).read_text() == edited
+
+
+def test_a_folder_of_the_users_own_is_left_alone(tmp_path):
+    (tmp_path / "nightmill.yaml").write_text("name: mine\n")
+    with pytest.raises(ConfigError, match="holds other files"):
+        write_demo(tmp_path)
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["name: mine\n"]
+
+
+@pytest.mark.parametrize(("example", "flows"), [("movielens", 4), ("online-retail", 5), ("server-fleet", 2)])
+def test_the_worked_examples_are_valid(example, flows):
+    assert len(plans(load_config(str(files("nightmill") / "configs" / f"{example}.yaml")))) == flows
