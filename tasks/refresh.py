@@ -51,7 +51,7 @@ def refresh_lists(job: Job) -> Result:
         f"lists of {settings.n} for {users:,} users, "
         f"covering {metrics['coverage']:.0%} of {metrics['eligible_items']:,} items"
     )
-    notes = []
+    notes = list(recommender.fallback(sources))
     if tally.short_lists:
         notes.append(
             f"No more items are eligible for {tally.short_lists:,} of the lists, which have under {settings.n}."

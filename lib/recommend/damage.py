@@ -25,6 +25,16 @@ def shrinkage(before: Mapping[str, float], now: Mapping[str, float]) -> Iterator
             yield f"{words} fell from {before[name]:,.0f} to {now[name]:,.0f}."
 
 
+def same_list_rules(before: Mapping[str, float], now: Mapping[str, float]) -> bool:
+    """Whether two sets of lists had the same length, cap and number of blocked items. Each of them moves coverage."""
+
+    def rules(metrics: Mapping[str, float]) -> tuple[float, ...]:
+        blocked = metrics["available_items"] - metrics["eligible_items"]
+        return metrics["list_length"], metrics.get("category_cap", 0), blocked
+
+    return rules(before) == rules(now)
+
+
 def quality_drop(before: Mapping[str, float], now: Mapping[str, float]) -> Iterator[str]:
     """Seasons move nDCG a good deal, so it must halve beyond doubt."""
     if "ndcg" not in before:

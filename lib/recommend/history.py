@@ -1,6 +1,6 @@
 """Who took and liked what up to one moment, in the shapes that models and features need."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -12,6 +12,8 @@ from nightmill.lib.recommend.settings import RecommendSettings
 
 REPEAT_SHARE = 0.1
 LIKE_SHARE = 0.7
+NO_SCALE = 0.0
+"""What `like_at: auto` comes to where there are no ratings."""
 FADED = 0.01
 """What an ancient like still weighs for its user, so that someone who has long been away keeps their taste."""
 CONTENT_TAGS = 20_000
@@ -39,10 +41,20 @@ def decide_goal(data: Dataset, settings: RecommendSettings) -> Goal:
     )
 
 
+def updated_goal(trained: Goal, data: Dataset, settings: RecommendSettings) -> Goal:
+    """What the settings leave to the data stays as training found it, unless training had no ratings to go by."""
+    stated = {name: getattr(settings, name) for name in ("repeats", "like_at") if getattr(settings, name) != "auto"}
+    if "like_at" not in stated and trained.like_at == NO_SCALE:
+        stated["like_at"] = _like_at(data.rows.rating)
+    return replace(trained, **stated)
+
+
 def _like_at(ratings: Floats) -> float:
     given = ratings[~np.isnan(ratings)]
     if not len(given):
-        return 0.0
+        return NO_SCALE
+    if not given.any():
+        return 1.0
     values = np.unique(given)
     if len(values) == 2 and values[1] <= 2:
         return float(values[1])
@@ -142,6 +154,14 @@ class History:
         first = np.full(self.items, np.nan)
         np.fmin.at(first, self.data.rows.item, self.data.rows.day)
         return first
+
+    @cached_property
+    def liked_lately(self) -> Flags:
+        """Per item, whether anyone liked it within the last horizon."""
+        lately = np.zeros(self.items, bool)
+        for likes in (self.likes, self.guest_likes):
+            lately[likes.item[self.decay(likes.day, self.goal.horizon) >= 1 / 2]] = True
+        return lately
 
     @cached_property
     def content(self) -> tuple[sparse.csr_array, sparse.csr_array]:

@@ -12,7 +12,7 @@ from nightmill.lib.recommend.sources import Sources
 WORDING = {
     "history": "you {verb} this before",
     "ease": "because you {verb} {title}",
-    "next": "often follows {title}, which you {verb}",
+    "next": "chosen with or after {title}, which you {verb}",
     "similar": "similar to {title}, which you {verb}",
     "als": "chosen by people whose taste is like yours",
     "two_tower": "fits your taste",
@@ -21,6 +21,7 @@ WORDING = {
     "category": "popular in {category}",
     "country": "popular in {country}",
     "trending": "popular right now",
+    "faded": "was popular earlier",
     "profile": "chosen by people like you",
     "rest": "more from the catalogue",
 }
@@ -37,14 +38,19 @@ def explain(sources: Sources, candidates: Candidates, lists: Lists) -> pd.Catego
     items, pairs = lists.items[rows, places], lists.pairs[rows, places]
     liked = sources.popular.overall[items] > 0
     kinds, best = np.where(liked, KINDS.index("trending"), KINDS.index("rest")), np.full(len(items), np.inf)
+    idle = history.activity[users[rows]] == 0
+    blank = idle & (np.diff(history.data.user_tags.matrix[users].indptr)[rows] == 0)
     for name, ranks in candidates.ranks.items():
         place = np.append(ranks, np.nan)[pairs] + HANDICAP.get(name, 0)
         if name in ("als", "two_tower"):
             # With few items left, a model also retrieves those that it has nothing to say for.
             place[sources.by_name[name].score(Pairs.of(users, rows, items)) <= 0] = np.nan
+            # Nor can it say whom a user is like who has neither likes nor a profile.
+            place[blank] = np.nan
         kinds[place < best] = KINDS.index(name)
         best = np.fmin(best, place)
-    kinds[(kinds == KINDS.index("two_tower")) & (history.activity[users[rows]] == 0)] = KINDS.index("profile")
+    kinds[(kinds == KINDS.index("two_tower")) & idle] = KINDS.index("profile")
+    kinds[(kinds == KINDS.index("trending")) & ~history.liked_lately[items]] = KINDS.index("faded")
 
     keys, verbs = np.zeros(len(items), np.int64), np.zeros(len(items), np.int64)
     for name, source in sources.by_name.items():

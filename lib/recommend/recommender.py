@@ -1,7 +1,7 @@
 """The trained recommender, and the lists that it makes from the data of any later moment."""
 
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from nightmill.lib.recommend.arrays import Floats, Named, nested, positions, und
 from nightmill.lib.recommend.candidates import Candidates, blocks, gather, source_scores
 from nightmill.lib.recommend.dataset import Dataset
 from nightmill.lib.recommend.features import Features
-from nightmill.lib.recommend.history import Goal, History
+from nightmill.lib.recommend.history import Goal, History, updated_goal
 from nightmill.lib.recommend.lists import Lists, assemble
 from nightmill.lib.recommend.models import Models
 from nightmill.lib.recommend.ranker import Ranker
@@ -37,11 +37,10 @@ class Recommender:
     """Where the recipe ranks by one. It is saved by itself."""
 
     def sources(self, data: Dataset, settings: RecommendSettings) -> Sources:
-        """Fold in today's users, items and rows. What the settings left to the data stays as training found it."""
-        stated = {name: getattr(settings, name) for name in ("repeats", "like_at") if getattr(settings, name) != "auto"}
+        """Fold in today's users, items and rows."""
         allowed, blocked = data.available.copy(), positions(data.item_ids, list(settings.blocked))
         allowed[blocked[blocked >= 0]] = False
-        history = History(data, replace(self.goal, **stated))
+        history = History(data, updated_goal(self.goal, data, settings))
         return build_sources(history, self.models, self.recipe, settings.sources, allowed, similar=settings.n)
 
     def recommend(self, sources: Sources, settings: RecommendSettings) -> Iterator[Block]:
@@ -56,6 +55,12 @@ class Recommender:
             yield Block(
                 candidates, scores, assemble(sources, candidates.pairs, scores, settings.n, settings.max_per_category)
             )
+
+    def fallback(self, sources: Sources) -> Iterator[str]:
+        """A note where the source that should order the lists is not there."""
+        name = self.recipe.rank_by
+        if not self.ranker and name != "trending" and name not in sources.by_name:
+            yield f"The lists fall back to popularity: `{name}` should order them, but is off or has nothing to go by."
 
     def to_arrays(self) -> Named:
         goal = {name: np.array(value) for name, value in asdict(self.goal).items()}

@@ -19,7 +19,10 @@ def show_predictions(file: Path | None, pairs: Path, *, raw: bool) -> None:
     if release is None:
         raise UserError("train has no release in service yet. Run `nightmill run ingest train` first.")
     if not (release.model / RATINGS).exists():
-        raise UserError("The model in service predicts no ratings. That takes a source for `ratings`, and a new train.")
+        raise UserError(
+            "The model in service predicts no ratings. That takes a source for `ratings`, "
+            "one of bayesian, cf, regression and two_tower in `recommend.models`, and a new train."
+        )
     own_names = next((source.columns for source in config.sources if source.table == "ratings"), {})
     rows = read_pairs(pairs, own_names)
     predicted = RatingModel.from_arrays(load_arrays(release.model / RATINGS)).predict(rows.user_id, rows.item_id)
