@@ -1,0 +1,148 @@
+"""From a user's paths to the sources that they hold, with what was guessed and what must be asked."""
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from nightmill.lib.errors import ConfigError
+from nightmill.lib.ingest.exports import Export
+from nightmill.lib.ingest.settings import DateOrder
+from nightmill.lib.ingest.sheet import Refusal, plain
+from nightmill.lib.ingest.tables import shape_of
+from nightmill.lib.recognise.headerless import name_columns
+from nightmill.lib.recognise.names import NORMAL_RUNNING, hinted_table, mentions
+from nightmill.lib.recognise.patterns import exports_at, source_paths
+from nightmill.lib.recognise.sample import pool
+from nightmill.lib.recognise.spelling import date_order, doubtful_number
+from nightmill.lib.recognise.survey import Pile, sort_files
+from nightmill.lib.recognise.tables import MEASUREMENTS, Match, match_table
+from nightmill.lib.recognise.values import Values
+
+
+@dataclass(frozen=True)
+class Question:
+    """A setting that the data leaves open, and without which ingest refuses the files."""
+
+    setting: str
+    example: str
+    why: str
+
+
+@dataclass
+class Guess:
+    match: Match
+    files: list[Path]
+    columns: dict[str, Values]
+    delimiter: str | None
+    header: tuple[str, ...] | None
+    normal: bool
+    """Whether these are measurements whose name says that they show normal running."""
+    table: str = ""
+    paths: list[str] = field(default_factory=list)
+    date_order: DateOrder | None = None
+    questions: list[Question] = field(default_factory=list)
+    fit_on: str | None = None
+
+    @property
+    def mapping(self) -> dict[str, str]:
+        """The source's `columns`. A feature that has a reserved name, but not its kind of values, is renamed."""
+        roles, shape = self.match.roles, shape_of(self.table)
+        clashes = [name for name in self.unused if plain(name) in shape.columns and plain(name) not in roles]
+        renamed = {f"own_{plain(name)}": name for name in clashes if shape.features and self.columns[name].filled}
+        return {role: name for role, name in roles.items() if plain(name) != role} | renamed
+
+    @property
+    def unused(self) -> list[str]:
+        return [name for name in self.columns if name not in self.match.roles.values()]
+
+
+@dataclass(frozen=True)
+class Proposal:
+    guesses: list[Guess]
+    left_out: list[tuple[list[Path], str]]
+    """Files that feed no table, with the cause."""
+
+
+def propose(paths: Sequence[str], home: Path) -> Proposal:
+    """Relative `paths` start at the current folder, and those of the result at `home`, the config's folder."""
+    given = [os.path.normpath(Path(path).expanduser().absolute()) for path in paths]
+    exports: dict[Path, Export] = {}
+    for path, whole in zip(paths, given, strict=True):
+        if not (found := exports_at(whole, home)):
+            raise ConfigError(f"No export is at {path}. Name files, folders, or globs such as 'exports/*.csv'.")
+        exports |= {export.path: export for export in found}
+    piles, unread = sort_files(list(exports.values()))
+    guesses: list[Guess] = []
+    left_out = [([file], cause) for file, cause in unread.items()]
+    for pile in piles:
+        try:
+            guess = _guess(pile)
+        except Refusal as refusal:
+            left_out.append((pile.files, str(refusal)))
+            continue
+        if same := next((other for other in guesses if _one_source(other, guess)), None):
+            same.files += guess.files
+            for name in same.columns.keys() & guess.columns.keys():
+                same.columns[name] = Values(same.columns[name].cells + guess.columns[name].cells)
+        else:
+            guesses.append(guess)
+    _name_tables(guesses)
+    for guess in guesses:
+        guess.paths = source_paths(guess.files, given, unread, home)
+        _check_spelling(guess)
+    return Proposal(guesses, left_out)
+
+
+def _guess(pile: Pile) -> Guess:
+    first, columns = pile.samples[0], pool(pile.samples)
+    hint, own = hinted_table(first.file), first.columns
+    header = None if first.headed else name_columns(columns, hint)
+    if header:
+        columns, own = (dict(zip(header, one.values(), strict=True)) for one in (columns, own))
+    match = match_table(columns, hint, one_per_row=lambda name: own[name].distinct >= 0.9 * len(own[name].cells))
+    normal = match.table == MEASUREMENTS and mentions(first.file, NORMAL_RUNNING)
+    return Guess(match, pile.files, columns, first.delimiter, header, normal, match.table)
+
+
+def _one_source(one: Guess, other: Guess) -> bool:
+    """An export that has gained a column is still the same export."""
+    return _alike(one, other) and (one.mapping, one.header, one.normal) == (other.mapping, other.header, other.normal)
+
+
+def _alike(one: Guess, other: Guess) -> bool:
+    ours, theirs = (set(map(plain, guess.match.numbers)) for guess in (one, other))
+    same_numbers = one.match.table != MEASUREMENTS or ours <= theirs or theirs <= ours
+    return same_numbers and (one.match.table, one.match.entity) == (other.match.table, other.match.entity)
+
+
+def _name_tables(guesses: Sequence[Guess]) -> None:
+    """Each kind of measurements gets a table of its own. Those of normal running are what their like are fitted on."""
+    measured = [guess for guess in guesses if guess.match.table == MEASUREMENTS]
+    live = [guess for guess in measured if not guess.normal]
+    for guess in measured:
+        served = [other for other in live if guess.normal and _alike(guess, other)]
+        guess.normal = bool(served)
+        stem = re.match(r"[a-z]*", guess.files[0].name.lower())
+        name = "reference" if served else MEASUREMENTS
+        if len(live) > 1 and stem and stem[0]:
+            name = f"{name}_{stem[0][:40]}"
+        taken = {other.table for other in measured[: measured.index(guess)]}
+        guess.table = f"{name}_{len(taken) + 1}" if name in taken else name
+        for other in served:
+            other.fit_on = guess.table
+
+
+def _check_spelling(guess: Guess) -> None:
+    roles, kinds = guess.match.roles, shape_of(guess.table).columns
+    if "time" in roles and guess.columns[roles["time"]].dated:
+        guess.date_order, date = date_order(guess.columns[roles["time"]].filled)
+        if date:
+            why = f"'{date}' may have the day first (dmy) or the month (mdy)"
+            guess.questions.append(Question("date_order", "dmy", why))
+    numbers = [*guess.match.numbers, *(name for role, name in roles.items() if kinds[role] == "number")]
+    cells = [cell for name in numbers for cell in guess.columns[name].filled]
+    if guess.delimiter and (number := doubtful_number(cells, guess.delimiter)):
+        why = f'\'{number}\' may have decimals or thousands: the decimal mark is "." or ","'
+        guess.questions.append(Question("decimal", '"."', why))

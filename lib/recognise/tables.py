@@ -1,0 +1,109 @@
+"""Which input table a layout feeds, and which of its columns is which."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from nightmill.lib.ingest.sheet import Refusal, plain
+from nightmill.lib.ingest.tables import shape_of
+from nightmill.lib.ingest.typed import NAMES_A_THING
+from nightmill.lib.recognise.names import named
+from nightmill.lib.recognise.values import Values
+
+MEASUREMENTS = "telemetry"
+FITS: Mapping[str, Callable[[Values], bool]] = {
+    "id": lambda values: values.identifying,
+    "text": lambda values: not values.dated,
+    "list": lambda values: not values.dated,
+    "number": lambda values: values.numeric,
+    "time": lambda values: values.dated or values.since_1970,
+    "flag": lambda values: values.binary,
+    "label": lambda values: values.binary,
+}
+
+
+@dataclass(frozen=True)
+class Match:
+    table: str
+    roles: dict[str, str]
+    """The table's column names, each with the file's own."""
+    numbers: tuple[str, ...] = ()
+    """The other columns of numbers, in a table that keeps them."""
+    entity: str | None = None
+
+
+def match_table(columns: Mapping[str, Values], hint: str | None, *, one_per_row: Callable[[str], bool]) -> Match:
+    """`hint` is the table that the file's name suggests. Raises a `Refusal` that says why no table fits."""
+    events, ratings = _roles("events", columns), _roles("ratings", columns)
+    user, item = events.get("user_id"), events.get("item_id")
+    if user and item:
+        rated = "rating" in ratings and 2 * len(columns[ratings["rating"]].filled) > len(columns[user].cells)
+        if rated and not ("time" in events and "quantity" in events):
+            return Match("ratings", ratings)
+        if "time" not in events:
+            raise Refusal(f"it has users ({user}) and items ({item}), but neither times nor ratings")
+        if len(events) == 3 and named("remark", columns):
+            raise Refusal("it holds tags or comments, which are neither events nor ratings")
+        return Match("events", events)
+    own = next(filter(one_per_row, named("own_id", columns)), None)
+    described = "items" if {"title", "categories"} <= set(_roles("items", columns)) else None
+    for table, role, key in (("users", "user_id", user), ("items", "item_id", item)):
+        if own and (hint or described) == table and not (key and NAMES_A_THING.search(key)):
+            key = own
+        if key and one_per_row(key) and (hint == table or not {"order_id", "quantity"} & set(events) or described):
+            roles = _roles(table, {name: one for name, one in columns.items() if name != key}) | {role: key}
+            if all(name == key or NAMES_A_THING.search(name) for name in columns) and len(columns) > 1:
+                raise Refusal("it holds nothing but ids")
+            return Match(table, {role: key} | roles, _numbers(columns, roles))
+    if user or item:
+        lacking = "item" if user else "user"
+        raise Refusal(f"it has '{user or item}', but no column was recognised as the {lacking} of an event or rating")
+    return _measurements(columns)
+
+
+def _roles(table: str, columns: Mapping[str, Values]) -> dict[str, str]:
+    roles: dict[str, str] = {}
+    for role, kind in shape_of(table).columns.items():
+        free = [name for name in columns if name not in roles.values()]
+        called = named(role, free) if role != "row_id" else [name for name in free if plain(name) == role]
+        found = [name for name in called if FITS[kind](columns[name]) or _dated_by_name(role, name, columns[name])]
+        if role == "time":
+            found += [name for name in free if columns[name].dated]
+        if found:
+            roles[role] = found[0]
+    return roles
+
+
+def _dated_by_name(role: str, name: str, values: Values) -> bool:
+    """Small numbers are days only under a name that a duration, such as `response_time`, would not have."""
+    lasting = plain(name).endswith("time") and plain(name) not in ("time", "event_time") and "date" not in plain(name)
+    return role == "time" and not lasting and values.counts_days
+
+
+def _numbers(columns: Mapping[str, Values], roles: Mapping[str, str]) -> tuple[str, ...]:
+    free = [name for name in columns if name not in roles.values() and not NAMES_A_THING.search(name)]
+    return tuple(name for name in free if columns[name].numeric and not columns[name].share(r"^0\d+$"))
+
+
+def _measurements(columns: Mapping[str, Values]) -> Match:
+    roles = _roles(MEASUREMENTS, columns)
+    entity = _entity({name: one for name, one in columns.items() if name not in roles.values()}, columns, roles)
+    numbers = tuple(name for name in _numbers(columns, roles) if name != entity)
+    if not numbers:
+        raise Refusal("it has no users, no items and no measured numbers")
+    if "time" not in roles and (len(numbers) < 2 or 2 * len(numbers) < len(columns) - len(roles)):
+        raise Refusal("it has no users, no items and no times, and few columns of numbers")
+    return Match(MEASUREMENTS, roles, numbers, entity)
+
+
+def _entity(free: Mapping[str, Values], columns: Mapping[str, Values], roles: Mapping[str, str]) -> str | None:
+    """A column that is named like a machine, or else the text that best tells rows of the same time apart."""
+    repeating = [name for name, one in free.items() if one.identifying and 0 < 2 * one.distinct <= len(one.cells)]
+    if called := named("entity", repeating):
+        return max(called, key=lambda name: free[name].distinct > 1)
+    if "time" not in roles:
+        return None
+    times = columns[roles["time"]]
+    labels = [name for name in repeating if not free[name].numeric or NAMES_A_THING.search(name)]
+    pairs = {name: len(set(zip(times.cells, free[name].cells, strict=True))) for name in labels}
+    best = max(pairs, key=pairs.__getitem__, default=None)
+    return best if best and pairs[best] >= 1.5 * times.distinct else None
