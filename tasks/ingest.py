@@ -25,6 +25,8 @@ def take_exports(job: Job) -> Result:
     metrics |= {"files_read": files, "files_refused": len(tally.refused)}
     for table, counts in tally.tables.items():
         metrics |= {f"{table}.rows_{figure}": getattr(counts, figure) for figure in FIGURES}
+        if counts.usual:
+            metrics[f"{table}.volume_against_usual"] = (counts.new + counts.updated) / counts.usual
     if files:
         job.run.log_table("intake", pd.DataFrame([_row(table, counts) for table, counts in tally.tables.items()]))
     return Result(_headline(totals, files), metrics, _notes(tally), refused=tuple(tally.refused))

@@ -1,9 +1,12 @@
 """A real Prefect server for the whole test run, and projects with real workspaces and MLflow stores."""
 
+import os
 import shutil
+import subprocess
 import tempfile
 from contextlib import ExitStack
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -137,3 +140,23 @@ def publish():
         follow_outputs(workspace, flow)
 
     return publish
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    """The URL of a real PostgreSQL server on loopback, with a password."""
+    initdb = shutil.which("initdb") or next(Path("/usr/lib/postgresql").glob("*/bin/initdb"), None)
+    if initdb is None:
+        pytest.skip("PostgreSQL is not installed")
+    # It refuses to run as root.
+    port, user = free_port(), "nobody" if os.geteuid() == 0 else None
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "password").write_text("hunter2")
+        if user:
+            shutil.chown(folder, user)
+        run = partial(subprocess.run, user=user, cwd=folder, check=True, stdout=subprocess.DEVNULL)
+        run([initdb, "data", "--no-sync", "-E", "utf8", "-U", "shop", "-A", "password", "--pwfile", "password"])
+        control = [Path(initdb).resolve().with_name("pg_ctl"), "-D", "data", "-l", "log"]
+        run([*control, "-o", f"-h 127.0.0.1 -p {port} -k {folder} -F", "start"])
+        yield f"postgresql://shop:hunter2@127.0.0.1:{port}/postgres"
+        run([*control, "-m", "immediate", "stop"])

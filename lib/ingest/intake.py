@@ -1,22 +1,24 @@
 """Taking the new files of each source into the lake: find, read, type, check, merge."""
 
 import hashlib
-import shutil
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-import duckdb
 import pyarrow as pa
 
-from nightmill.lib.ingest.exports import Export, find_exports
+from nightmill.lib.ingest import rejects
+from nightmill.lib.ingest.exports import Export
+from nightmill.lib.ingest.fetching import Fetched, fetched
 from nightmill.lib.ingest.formats import open_sheet
-from nightmill.lib.ingest.ledger import Delivery, Habits, Ledger
+from nightmill.lib.ingest.ledger import Bookmark, Delivery, Habits, Ledger
 from nightmill.lib.ingest.merge import Merge
 from nightmill.lib.ingest.numbers import decimal_mark, define_numbers, mark_signs
+from nightmill.lib.ingest.pulse import Pulse
 from nightmill.lib.ingest.rejects import create_rejects, keep_rejects, too_many
+from nightmill.lib.ingest.retraction import finish_retraction
+from nightmill.lib.ingest.scratch import scratch
 from nightmill.lib.ingest.settings import DateOrder, Source
 from nightmill.lib.ingest.sheet import Refusal
 from nightmill.lib.ingest.staging import Batch, Stage
@@ -25,11 +27,10 @@ from nightmill.lib.ingest.tally import Counts, Tally
 from nightmill.lib.ingest.times import check_order, define_times, shown_order, spell_times
 from nightmill.lib.ingest.typed import Column, choose_columns, type_rows
 from nightmill.lib.progress import track
-from nightmill.lib.store import sql
+from nightmill.lib.store.compaction import compact
 from nightmill.lib.store.lake import Lake
 from nightmill.lib.store.workspace import Workspace
 
-MEMORY = "1200MB"
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
@@ -44,55 +45,55 @@ def take_sources(
     tally = Tally({source.table: Counts() for source in sources})
     with workspace.lock("lake"):
         for source in sources:
-            others = {other.path for other in sources if other.table == source.table} - {source.path}
-            intake = _Intake(source, workspace.lake, timezone, (ids or {}).get(source.table, ()), others, tally)
-            intake.take(find_exports(source.path, folder, workspace.root), folder)
+            others = {other.label for other in sources if other.table == source.table} - {source.label}
+            ledger = Ledger.load(workspace.lake.path(source.table))
+            finish_retraction(workspace.lake, source.table, ledger)
+            with fetched(source, ledger.bookmarks.get(source.label, Bookmark()), folder, workspace.root) as found:
+                entities = (ids or {}).get(source.table, ())
+                _Intake(found.source, ledger, workspace.lake, timezone, entities, others, tally).take(found, folder)
+        for table, counts in tally.tables.items():
+            if counts.new or counts.updated:
+                compact(workspace.lake, table)
+        if any(counts.rejected for counts in tally.tables.values()):
+            compact(workspace.lake, rejects.TABLE)
         if any(counts.read for counts in tally.tables.values()) or workspace.lake.versions():
             create_rejects(workspace.lake)
     return tally
 
 
-@contextmanager
-def _scratch(lake: Lake, timezone: str) -> Iterator[duckdb.DuckDBPyConnection]:
-    """A database that spills to the lake's disk, and knows how to read numbers and times."""
-    spill = lake.root.with_name(".ingest-spill")
-    shutil.rmtree(spill, ignore_errors=True)
-    with sql.connect() as db:
-        db.execute(f"set temp_directory = {sql.literal(str(spill))}; set memory_limit = '{MEMORY}'")
-        define_numbers(db)
-        define_times(db, timezone)
-        yield db
-
-
 @dataclass
 class _Intake:
     source: Source
+    ledger: Ledger
     lake: Lake
     timezone: str
     ids: Collection[str]
     others: Collection[str]
-    """The paths of the table's other sources."""
+    """The labels of the table's other sources."""
     tally: Tally
     unfinished: set[int] = field(default_factory=set)
 
     def __post_init__(self) -> None:
         self.folder = self.lake.path(self.source.table)
-        self.ledger = Ledger.load(self.folder)
-        self.saved = self.ledger.model_copy(deep=True)
-        self.habits = self.ledger.habits.get(self.source.path, Habits())
+        self.saved = self.ledger.model_dump_json()
+        self.habits = self.ledger.habits.get(self.source.label, Habits())
         self.counts = self.tally.tables[self.source.table]
-        settings = self.source.model_dump_json(include={"columns", "header"}) + self.timezone
+        settings = (
+            self.source.model_dump_json(include={"columns", "header", "sheet", "date_order", "decimal", "encoding"})
+            + self.timezone
+        )
         self.reading = hashlib.sha256(settings.encode()).hexdigest()[:12]
 
-    def take(self, exports: list[Export], folder: Path) -> None:
-        source = self.source
-        if not exports and any(one.source == source.path for one in self.ledger.deliveries):
-            self.tally.notes.append(f"No file matches {source.path} now; {source.table} keeps its earlier rows.")
-        elif not exports:
-            start = "" if Path(source.path).is_absolute() else f" in {folder}"
-            self.tally.refused.append(f"{source.path}: no file matches this path{start}; check the source's `path`")
-        if fresh := self._fresh(exports):
-            with _scratch(self.lake, self.timezone) as db:
+    def take(self, found: Fetched, folder: Path) -> None:
+        source, refused, before = self.source, len(self.tally.refused), self.counts.new + self.counts.updated
+        if found.failure:
+            self.tally.refused.append(found.failure)
+        elif source.is_local and not found.exports:
+            self._report_no_files(folder)
+        if fresh := self._fresh(found.exports):
+            with scratch(self.lake) as db:
+                define_numbers(db)
+                define_times(db, self.timezone)
                 stage = Stage(db)
                 self._read(stage, fresh)
                 order = self._settle_date_order(stage)
@@ -100,7 +101,29 @@ class _Intake:
                     if batch.deliveries:
                         self._take_batch(stage, batch, order)
                     db.execute(f"drop table {batch.table}")
+        if found.bookmark and len(self.tally.refused) == refused and not self.unfinished:
+            self.ledger.bookmarks[source.label] = found.bookmark
+        if self.ledger.deliveries:
+            self._take_pulse(self.counts.new + self.counts.updated - before)
         self._save()
+
+    def _report_no_files(self, folder: Path) -> None:
+        path = self.source.label
+        if any(one.source == path for one in self.ledger.deliveries):
+            self.tally.notes.append(f"No file matches {path} now; {self.source.table} keeps its earlier rows.")
+        else:
+            start = "" if Path(path).is_absolute() else f" in {folder}"
+            self.tally.refused.append(f"{path}: no file matches this path{start}; check the source's `path`")
+
+    def _take_pulse(self, rows: int) -> None:
+        """Users and items change when they change, so only logs have a rhythm."""
+        if self.source.table in ("users", "items"):
+            return
+        pulse = self.ledger.pulses.setdefault(self.source.label, Pulse())
+        if usual := pulse.usual_rows():
+            self.counts.usual = (self.counts.usual or 0) + usual
+        if warning := pulse.beat(datetime.now(UTC), rows):
+            self.tally.notes.append(f"{self.source.label} {warning}.")
 
     def _fresh(self, exports: list[Export]) -> list[tuple[Export, Delivery]]:
         """The files that are new or changed. One whose size and time are as last seen is not even opened."""
@@ -115,8 +138,10 @@ class _Intake:
             last = latest.get(export.name)
             try:
                 stamp = export.size, export.modified_ns
-                if last and last.taken and ((last.size, last.modified_ns) == stamp or last.digest == export.digest):
-                    last.source, last.size, last.modified_ns = self.source.path, *stamp
+                # A file that was retracted is read again once the settings that it was read with have changed.
+                settled = last and last.taken and not (last.retracted and last.reading != self.reading)
+                if last and settled and ((last.size, last.modified_ns) == stamp or last.digest == export.digest):
+                    last.source, last.size, last.modified_ns = self.source.label, *stamp
                     outdated += last.reading != self.reading
                     continue
                 renamed = stamps.get((export.digest, export.modified_ns))
@@ -130,12 +155,12 @@ class _Intake:
             number += 1
             origin = origins.get(export.name) or origins.get(export.digest) or number
             origins[export.digest] = origin
-            delivery = Delivery(number, origin, self.source.path, export.name, export.digest, *stamp, self.reading)
+            delivery = Delivery(number, origin, self.source.label, export.name, export.digest, *stamp, self.reading)
             fresh.append((export, delivery))
         if outdated:
             self.tally.notes.append(
-                f"{self.source.path}: `columns`, `header` or `timezone` changed after {outdated} of its files were "
-                "taken. Their rows stay as they were read; a new workspace would read them again."
+                f"{self.source.label}: how it is read changed after {outdated} of its files were "
+                "taken. Their rows stay as they were read. A file is read again after `nightmill retract`."
             )
         return fresh
 
@@ -207,13 +232,15 @@ class _Intake:
         if not taken:
             return
         arriving = taken[-1:] if self.source.mode == "snapshot" else taken
+        for passed_over in taken[: -len(arriving)]:
+            passed_over.columns = ()
         if len(arriving) < len(taken):
             self.tally.notes.append(f"{arriving[0].name} replaces {len(taken) - 1} older snapshots that came with it.")
         merge = Merge(
             db, self.lake, self.source, arriving, list(self.ledger.deliveries), self.ledger.apart_from(self.others)
         )
         self.habits.date_order = order
-        self.ledger.habits[self.source.path] = self.habits
+        self.ledger.habits[self.source.label] = self.habits
         self.ledger.deliveries += taken
         self._save()
         if rejected:
@@ -244,7 +271,7 @@ class _Intake:
                 cause = f"{bad:,} of its {rows:,} rows are bad, the first in line {example[0]}: {example[1]}"
                 self._refuse(stage, delivery, Refusal(cause))
                 continue
-            delivery.columns = columns
+            delivery.columns, delivery.snapshot = columns, self.source.mode == "snapshot"
             if timed:
                 span = EPOCH + timedelta(microseconds=first), EPOCH + timedelta(microseconds=last)
                 delivery.span = span if timed == rows - bad else None
@@ -260,6 +287,6 @@ class _Intake:
         self.tally.refused.append(f"{delivery.name}: {refusal}")
 
     def _save(self) -> None:
-        if self.ledger != self.saved:
+        if self.ledger.model_dump_json() != self.saved:
             self.ledger.save(self.folder)
-            self.saved = self.ledger.model_copy(deep=True)
+            self.saved = self.ledger.model_dump_json()

@@ -5,12 +5,13 @@ one reads the file again and finds its rows already there, so the ledger never c
 """
 
 from collections.abc import Collection
-from dataclasses import dataclass
-from datetime import datetime
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from pathlib import Path
 
 from pydantic import BaseModel, Field
 
+from nightmill.lib.ingest.pulse import Pulse
 from nightmill.lib.ingest.settings import DateOrder, DecimalMark
 from nightmill.lib.store.atomic import write_text
 
@@ -35,7 +36,25 @@ class Delivery:
     columns: tuple[str, ...] = ()
     span: tuple[datetime, datetime] | None = None
     """Its first and last time, if all of its rows have one."""
+    snapshot: bool = False
     taken: bool = False
+    retracted: bool = False
+
+    @property
+    def modified(self) -> datetime:
+        return datetime.fromtimestamp(self.modified_ns / 1e9, UTC)
+
+
+@dataclass
+class Bookmark:
+    """How far a URL or a query has been read."""
+
+    value: str | None = None
+    """The ETag, or the cursor's highest value."""
+    kind: str = "str"
+    """The name of the cursor's Python type."""
+    seen: list[str] = field(default_factory=list)
+    """Digests of the rows that the query will give again."""
 
 
 @dataclass
@@ -50,6 +69,10 @@ class Ledger(BaseModel):
     format: int = 1
     deliveries: list[Delivery] = Field(default_factory=list)
     habits: dict[str, Habits] = Field(default_factory=dict)
+    bookmarks: dict[str, Bookmark] = Field(default_factory=dict)
+    pulses: dict[str, Pulse] = Field(default_factory=dict)
+    retracting: list[int] = Field(default_factory=list)
+    """Retracted deliveries whose rows may still be in the table."""
 
     @classmethod
     def load(cls, table: Path) -> "Ledger":

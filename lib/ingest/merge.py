@@ -8,10 +8,11 @@ import duckdb
 import pyarrow as pa
 
 from nightmill.lib.ingest.ledger import Delivery
+from nightmill.lib.ingest.provenance import LINE_BITS, keep_claims, keep_former
 from nightmill.lib.ingest.settings import Source
 from nightmill.lib.ingest.tables import SQL_TYPES, shape_of
 from nightmill.lib.store import sql
-from nightmill.lib.store.lake import Lake
+from nightmill.lib.store.lake import HIDDEN, Lake
 from nightmill.lib.store.lake_writer import append_rows, integers, replace_deliveries
 
 
@@ -36,10 +37,12 @@ class Merge:
     def run(self) -> Change:
         stored = self._open_views()
         self._update_by_key(stored)
+        self.db.execute("create or replace table repeats (_row bigint, _of bigint)")
         if self.source.mode == "snapshot":
             return self._replace(stored)
         self._find_repeats()
-        added = "from unkeyed anti join repeats using (_delivery, _line) union all by name from keyed where _new"
+        self._keep_provenance(stored)
+        added = "from unkeyed anti join repeats using (_row) union all by name from keyed where _new"
         new, updated = self._count(added), self._count("from keyed where _changed and not _new")
         if updated:
             # An updated row stays with the delivery that first brought it, whose other rows are written again.
@@ -61,14 +64,14 @@ class Merge:
         )
         self.db.execute(f"""
             create or replace view incoming as
-                select * exclude (_reason, _raw) from typed
+                select * exclude (_reason, _raw), (_delivery::bigint << {LINE_BITS}) + _line as _row from typed
                 where _reason is null and _delivery in {integers(one.number for one in self.arriving)}
                 union all by name (select {known} where false);
             create or replace view held as from ({held}) union all by name (from incoming where false);
             create or replace view unkeyed as from incoming where not ({shape_of(table).keyed});
         """)
         before = [] if version is None else self.lake.schema(table, version).names
-        return [name for name in dict.fromkeys([*before, *self.arriving[0].columns]) if name != "_delivery"]
+        return [name for name in dict.fromkeys([*before, *self.arriving[0].columns]) if name not in HIDDEN]
 
     def _update_by_key(self, stored: list[str]) -> None:
         """Make `keyed`: the last row for each key. Columns that the files lack keep the lake's values."""
@@ -79,18 +82,21 @@ class Merge:
         owner = "fresh._delivery" if self.source.mode == "snapshot" else "coalesce(old._delivery, fresh._delivery)"
         wanted = shape.keyed if self._count(f"from incoming where {shape.keyed} limit 1") else "false"
         self.db.execute(f"""
+            create or replace table versions as
+            select *, _delivery = max(_delivery) over (partition by {_listed(shape.key)}) as _latest
+            from incoming where {wanted}
+            qualify _line = max(_line) over (partition by {_listed(shape.key)}, _delivery);
+
             create or replace table keyed as
-            with fresh as (
-                from incoming where {wanted}
-                qualify row_number() over (partition by {_listed(shape.key)} order by _delivery desc, _line desc) = 1
-            )
-            select {values}, {owner} as _delivery, old._delivery is null as _new, {differs} as _changed
-            from fresh left join (from held where {wanted}) as old on {_same("fresh", "old", shape.key)}
+            select
+                {values}, {owner} as _delivery, old._delivery is null as _new, {differs} as _changed,
+                if(_changed, fresh._row, old._row) as _row, fresh._row as _given, old._row as _old
+            from (from versions where _latest) as fresh
+            left join (from held where {wanted}) as old on {_same("fresh", "old", shape.key)}
         """)
 
     def _find_repeats(self) -> None:
-        """Make `repeats`. The lake keeps a row as many times as the one file that has it most often."""
-        self.db.execute("create or replace table repeats (_delivery int, _line bigint)")
+        """Fill `repeats`. The lake keeps a row as many times as the one file that has it most often."""
         everything = [*self.earlier, *self.arriving]
         scopes = [one.origin if self.source.mode == "append" else 0 for one in everything]
         self.db.register("scopes", pa.table({"_delivery": [one.number for one in everything], "_scope": scopes}))
@@ -98,12 +104,12 @@ class Merge:
         if shared := _overlapping(self.arriving):
             compared = _listed([*given, "_scope"])
             self.db.execute(f"""
-                insert into repeats select _delivery, _line
+                insert into repeats select _row, min(_row) over (partition by {compared}, _nth) as _of
                 from (
                     select *, row_number() over (partition by _delivery, {compared} order by _line) as _nth
                     from unkeyed join scopes using (_delivery) where _delivery in {integers(shared)}
                 )
-                qualify row_number() over (partition by {compared}, _nth order by _delivery) > 1
+                qualify _of < _row
             """)
         # Where a source's export has gained or lost columns, rows are compared on those that both versions have.
         layouts: dict[frozenset[str], list[int]] = {}
@@ -115,37 +121,56 @@ class Merge:
             if related and columns and not (span and one.span and (one.span[1] < span[0] or span[1] < one.span[0])):
                 layouts.setdefault(columns & given, []).append(one.number)
         for columns in sorted(layouts, key=len, reverse=True):
-            names = [*columns, "_scope"]
-            self.db.execute(f"""
-                insert into repeats
-                with old as (
-                    select {_listed(names)}, count(*) as _times from held join scopes using (_delivery)
-                    where _delivery in {integers(layouts[columns])} group by all
-                ),
-                fresh as (from unkeyed join scopes using (_delivery) anti join repeats using (_delivery, _line))
-                select _delivery, _line from fresh join old on {_same("fresh", "old", names)}
-                qualify row_number() over (
-                    partition by {", ".join(f"fresh.{sql.name(name)}" for name in names)} order by _delivery, _line
-                ) <= _times
-            """)
+            old = f"from held join scopes using (_delivery) where _delivery in {integers(layouts[columns])}"
+            self._pair_off("from unkeyed join scopes using (_delivery)", old, [*columns, "_scope"])
+
+    def _pair_off(self, fresh: str, old: str, columns: Collection[str]) -> None:
+        """Among rows that are equal in `columns`, the nth fresh one repeats the nth old one, if there is one."""
+        self.db.execute(f"""
+            insert into repeats
+            with fresh as (
+                select *, row_number() over (partition by {_listed(columns)} order by _row) as _nth
+                from ({fresh}) anti join repeats using (_row)
+            ),
+            old as (select {_listed(columns)}, list_sort(list(_row)) as _rows from ({old}) group by all)
+            select _row, _rows[_nth] from fresh join old on {_same("fresh", "old", columns)} where _nth <= len(_rows)
+        """)
 
     def _replace(self, stored: list[str]) -> Change:
         """A snapshot takes the place of all that its source delivered before."""
-        own, values = integers(self.own), _listed(self.arriving[0].columns)
+        own, keyed = f"_delivery in {integers(self.own)}", shape_of(self.source.table).keyed
+        self._pair_off("from unkeyed", f"from held where {own} and not ({keyed})", self.arriving[0].columns)
         others = self._held_without("keyed")
-        before = f"select {values} from held where _delivery in {own} and not ({shape_of(self.source.table).keyed})"
-        now = f"select {values} from unkeyed"
+        removed = f"{others} and {own} and _row not in (select _of from repeats)"
+        self._keep_provenance(stored, removed)
         change = Change(
-            new=self._count("from keyed where _new") + self._count(f"{now} except all {before}"),
+            new=self._count("from keyed where _new") + self._count("from unkeyed anti join repeats using (_row)"),
             updated=self._count("from keyed where _changed and not _new"),
-            removed=self._count(f"{others} and _delivery in {own} and {shape_of(self.source.table).keyed}")
-            + self._count(f"{before} except all {now}"),
+            removed=self._count(removed),
         )
         if change != Change():
-            touched = self._numbers("from held")
-            rows = f"from unkeyed union all by name from keyed union all by name {others}"
-            self._write(f"{rows} and not list_contains({list(self.own)}::int[], _delivery)", stored, touched)
+            kept = "select * replace (coalesce(_of, _row) as _row) from unkeyed left join repeats using (_row)"
+            rest = f"{others} and not list_contains({list(self.own)}::int[], _delivery)"
+            self._write(
+                f"{kept} union all by name from keyed union all by name {rest}", stored, self._numbers("from held")
+            )
         return change
+
+    def _keep_provenance(self, stored: list[str], removed: str | None = None) -> None:
+        folder = self.lake.path(self.source.table)
+        # A row may repeat one of another arriving file, which itself repeats one of the lake.
+        repeated = """
+            select near._row, coalesce(far._of, near._of) as _of
+            from repeats as near left join repeats as far on far._row = near._of
+            union all select _given, _old from keyed where not _changed
+        """
+        keep_claims(self.db, folder, repeated)
+        replaced = "from versions where not _latest"
+        if self._count("from keyed where _changed and not _new"):
+            replaced += " union all by name from held where _row in (select _old from keyed where _changed)"
+        if removed:
+            replaced += f" union all by name {removed}"
+        keep_former(self.db, folder, f"select {_listed([*stored, *HIDDEN])} from ({replaced})")
 
     def _held_without(self, keys: str) -> str:
         shape = shape_of(self.source.table)
@@ -155,7 +180,7 @@ class Merge:
     def _write(self, rows: str, stored: list[str], replaced: Collection[int]) -> None:
         with self.db.cursor() as cursor:
             cursor.execute("set TimeZone = 'UTC'")
-            reader = cursor.sql(f"select {_listed(stored)}, _delivery from ({rows})").to_arrow_reader(100_000)
+            reader = cursor.sql(f"select {_listed([*stored, *HIDDEN])} from ({rows})").to_arrow_reader(100_000)
             if replaced:
                 deliveries = {*replaced, *(one.number for one in self.arriving)}
                 replace_deliveries(self.lake, self.source.table, deliveries, reader)

@@ -1,5 +1,6 @@
 """An entry of `sources`."""
 
+import hashlib
 import re
 from difflib import get_close_matches
 from typing import Literal, Self
@@ -7,6 +8,7 @@ from typing import Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from nightmill.lib.config.section import Section
+from nightmill.lib.ingest.secrets import holds_secret
 from nightmill.lib.ingest.tables import OWN_TABLES, shape_of
 
 DateOrder = Literal["dmy", "mdy"]
@@ -16,8 +18,18 @@ DecimalMark = Literal[".", ","]
 class Source(Section):
     table: str
     """The lake table that the files feed: `events`, `ratings`, `users`, `items`, or any name for measurements."""
-    path: str = Field(min_length=1)
-    """A file, folder or glob. A relative one starts at the config file."""
+    path: str | None = Field(default=None, min_length=1)
+    """A file, folder, glob or http(s) URL. A relative path starts at the config file. In a URL, `${NAME}` stands for
+    an environment variable."""
+    headers: dict[str, str] = Field(default_factory=dict)
+    """HTTP headers for a URL, such as `Authorization: Bearer ${TOKEN}`. With any, redirects are not followed."""
+    url: str | None = Field(default=None, min_length=1)
+    """In place of `path`, a database as a SQLAlchemy URL, such as `${SHOP_DATABASE_URL}`."""
+    query: str | None = Field(default=None, min_length=1)
+    """The SELECT to run on `url`."""
+    cursor: str | None = Field(default=None, min_length=1)
+    """A rising column of `query`, such as an id or a time of change. Each run then asks only for rows from its last
+    value on."""
     columns: dict[str, str] = Field(default_factory=dict)
     """The table's column names, each with the file's own. Columns that carry the table's names need no entry."""
     delimiter: str | None = Field(default=None, min_length=1)
@@ -26,6 +38,8 @@ class Source(Section):
     """The column names, for files without a header line."""
     encoding: str | None = None
     """The text encoding. By default UTF-8, UTF-16 or Windows-1252, whichever fits the file."""
+    sheet: str | None = None
+    """The sheet of a workbook. By default the one that has the table's columns."""
     decimal: DecimalMark | None = None
     """The decimal mark. By default it is taken from each file's numbers."""
     date_order: DateOrder | None = None
@@ -33,6 +47,30 @@ class Source(Section):
     mode: Literal["overlap", "append", "snapshot"] = "overlap"
     """`overlap` takes a row once however many files bring it, `append` is for files that never overlap, and with
     `snapshot` each file replaces the last."""
+
+    @property
+    def label(self) -> str:
+        """What names the source in the ledger and in messages. It holds no secret."""
+        return self.path or f"query {hashlib.sha256(f'{self.url} {self.query} {self.cursor}'.encode()).hexdigest()[:8]}"
+
+    @property
+    def is_local(self) -> bool:
+        return self.query is None and not re.match(r"https?://|\$\{\w+\}", self.label, re.IGNORECASE)
+
+    def fetch_mode(self, cursor_type: str) -> str:
+        """A whole number as the cursor is an id, so no row comes twice, and equal rows are real."""
+        return "append" if cursor_type == "int" and "mode" not in self.model_fields_set else self.mode
+
+    @model_validator(mode="after")
+    def _check_origin(self) -> Self:
+        if (self.path is None) == (self.url is None) or (self.url is None) != (self.query is None):
+            raise ValueError("give either `path`, for files or a URL, or `url` and `query`, for a database")
+        if self.cursor and (self.query is None or self.mode == "snapshot"):
+            raise ValueError("`cursor` goes with a `query`, and not with `mode: snapshot`")
+        written = [f"?{name}={value}" for name, value in self.headers.items()]
+        if not self.is_local and any(map(holds_secret, [self.url or self.label, *written])):
+            raise ValueError("it holds a password or token; put that in an environment variable, and write ${NAME}")
+        return self
 
     @field_validator("table")
     @classmethod

@@ -15,6 +15,8 @@ class Counts:
     rejected: int = 0
     removed: int = 0
     """Rows that a snapshot no longer had."""
+    usual: float | None = None
+    """The new rows that the table's sources usually bring, once that is known."""
     first: datetime | None = None
     last: datetime | None = None
 

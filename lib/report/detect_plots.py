@@ -34,8 +34,8 @@ def plot_timeline(name: str, scores: pd.DataFrame, incidents: pd.DataFrame, thre
         for panel in below:
             panel.sharex(top)
             _draw_lanes(panel, shown)
-        locator = AutoDateLocator()  # type: ignore[no-untyped-call]
-        top.xaxis.set(major_locator=locator, major_formatter=ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
+        locator = AutoDateLocator()
+        top.xaxis.set(major_locator=locator, major_formatter=ConciseDateFormatter(locator))
         [top, *below][-1].set_xlabel("Time (UTC)")
     top.axhline(threshold, color="black", linestyle="--", linewidth=1, label="Threshold now")
     top.set_ylabel(SCORE)

@@ -15,7 +15,9 @@ from nightmill.lib.errors import UserError
 from nightmill.lib.store import sql
 
 DELIVERY = "_delivery"
-"""The column that says which file brought a row. Users do not see it."""
+"""The column that says which file first brought a row."""
+HIDDEN = (DELIVERY, "_row")
+"""The columns that ingest keeps for itself. Users do not see them."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,7 @@ class Lake:
         db = sql.connect()
         for table, version in versions.items():
             schema = self.schema(table, version)
-            columns = ", ".join(sql.name(column) for column in schema.names if column != DELIVERY)
+            columns = ", ".join(sql.name(column) for column in schema.names if column not in HIDDEN)
             visible = "true"
             if as_of is not None and "time" in schema.names and pa.types.is_timestamp(schema.field("time").type):
                 visible = f"time is null or time <= {sql.literal(as_of.isoformat())}::timestamptz"

@@ -35,6 +35,22 @@ def demo(folder: Path = Path("nightmill-demo"), /) -> int:
     return play_demo(folder)
 
 
+@app.command(sort_key=0.5)
+def init(*paths: str, config: ConfigFile = None, force: bool = False) -> None:
+    """Look at your exports, and write a commented nightmill.yaml for them.
+
+    Parameters
+    ----------
+    paths
+        Files, folders or globs.
+    force
+        Overwrite a config that is there.
+    """
+    from nightmill.cli.init import write_config
+
+    write_config(paths, config, force=force)
+
+
 @app.command(sort_key=1)
 def run(
     *flows: str,
@@ -130,6 +146,26 @@ def resume(flow: FlowName, /, *, config: ConfigFile = None) -> None:
     print(
         f"{flow} releases again from its next run." if resume(load_config(config), flow) else f"{flow} is not pinned."
     )
+
+
+@app.command(sort_key=8)
+def retract(file: str, /, *, config: ConfigFile = None, version: int | None = None) -> None:
+    """Take a wrongly delivered file's rows out of the lake. Those that other files also brought stay.
+
+    Parameters
+    ----------
+    version
+        For a file that was delivered in several versions, which one, from 1. By default the latest.
+    """
+    from nightmill.cli.terminal import output, text
+    from nightmill.lib.config.load import load_config
+    from nightmill.lib.ingest.retraction import retract
+    from nightmill.lib.store.workspace import Workspace
+
+    settings = load_config(config)
+    for line in retract(Workspace(settings.workspace_root), settings.folder, file, version):
+        output().print(text(line), soft_wrap=True)
+    print("The next `nightmill run` brings the results in line.")
 
 
 def main(words: Sequence[str] | None = None) -> int:

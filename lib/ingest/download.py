@@ -1,0 +1,36 @@
+"""An export behind a URL, fetched into a file."""
+
+from pathlib import Path
+
+import httpx
+
+from nightmill.lib.errors import UserError
+from nightmill.lib.ingest.ledger import Bookmark
+from nightmill.lib.ingest.secrets import expand, scrubbed
+from nightmill.lib.ingest.settings import Source
+
+MOST_BYTES = 50 * 2**30
+TIMEOUT_SECONDS = 60
+
+
+def download(source: Source, last: Bookmark, file: Path) -> Bookmark | None:
+    """None where the server says that nothing has changed since `last`."""
+    headers = {name: expand(value) for name, value in source.headers.items()}
+    headers |= {"If-None-Match": last.value} if last.value else {}
+    try:
+        with httpx.stream(
+            "GET", expand(source.label), headers=headers, timeout=TIMEOUT_SECONDS, follow_redirects=not source.headers
+        ) as response:
+            if response.status_code == httpx.codes.NOT_MODIFIED:
+                return None
+            if response.status_code != httpx.codes.OK:
+                raise UserError(f"the server answered {response.status_code} {response.reason_phrase}")
+            with file.open("wb") as copy:
+                for chunk in response.iter_bytes():
+                    if max(copy.tell(), int(response.headers.get("Content-Length", 0))) > MOST_BYTES:
+                        raise UserError(f"it has more than {MOST_BYTES >> 30} GiB, which is the limit of a download")
+                    copy.write(chunk)
+            return Bookmark(response.headers.get("ETag"))
+    except (httpx.HTTPError, httpx.InvalidURL, ValueError) as error:
+        cause = scrubbed(str(error) or type(error).__name__, [source.label, *source.headers.values()])
+        raise UserError(f"it cannot be fetched ({cause})") from None

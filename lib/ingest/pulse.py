@@ -1,0 +1,52 @@
+"""A source's rhythm over the runs: how many new rows it usually brings, and how often."""
+
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from itertools import pairwise
+from statistics import median
+
+REMEMBERED, FEWEST = 28, 3
+UNUSUAL = 3
+"""How many times below the smallest or above the largest earlier delivery one must be to get a note."""
+
+
+@dataclass
+class Pulse:
+    arrivals: list[tuple[datetime, int]] = field(default_factory=list)
+    """The latest runs that brought new rows, with their number."""
+    streak: int = 0
+    """How many runs in a row have brought some."""
+
+    def usual_rows(self) -> float | None:
+        """The first arrival is left out, since it tends to bring all of the past."""
+        return median(rows for _, rows in self.arrivals[1:]) if len(self.arrivals) > 1 else None
+
+    def beat(self, now: datetime, rows: int) -> str | None:
+        """Record a run, and say what is unusual about it."""
+        warning = self._odd_volume(rows) if rows else self._silence(now)
+        self.streak = self.streak + 1 if rows else 0
+        if rows:
+            self.arrivals = [*self.arrivals[-REMEMBERED:], (now, rows)]
+        return warning
+
+    def _odd_volume(self, rows: int) -> str | None:
+        earlier = [rows for _, rows in self.arrivals[1:]]
+        if len(earlier) < FEWEST or min(earlier) / UNUSUAL <= rows <= max(earlier) * UNUSUAL:
+            return None
+        return f"brought {rows:,} new rows, where {self.usual_rows():,.0f} are usual"
+
+    def _silence(self, now: datetime) -> str | None:
+        if len(self.arrivals) < FEWEST:
+            return None
+        times = [time for time, _ in self.arrivals]
+        pauses, silent = [later - earlier for earlier, later in pairwise(times)], now - times[-1]
+        # A source that never missed a run is late at its first miss, unless this run came early.
+        missed = self.streak >= len(times) and silent > min(pauses) / 2
+        if not missed and silent <= 1.25 * max(pauses):
+            return None
+        return f"has gone quiet: nothing new for {_span(silent)}, and its longest pause before was {_span(max(pauses))}"
+
+
+def _span(time: timedelta) -> str:
+    hours = time / timedelta(hours=1)
+    return f"{60 * hours:.0f} min" if hours < 2 else f"{hours:.0f} h" if hours < 48 else f"{hours / 24:.0f} days"

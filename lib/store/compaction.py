@@ -1,0 +1,19 @@
+"""Joining a lake table's small files, so that years of nightly deliveries read as fast as one."""
+
+from pathlib import Path
+
+from deltalake import DeltaTable
+
+from nightmill.lib.store.lake import Lake
+
+SMALL_BYTES, MOST_SMALL_FILES = 8 << 20, 16
+TARGET_BYTES = 16 << 20
+"""Small, since a night's compaction writes the last file that is not yet full again."""
+
+
+def compact(lake: Lake, table: str) -> None:
+    """The caller holds the lock of the table's one writer."""
+    version = lake.version(table)
+    files = [] if version is None else lake.files(table, version)
+    if sum(Path(file).stat().st_size < SMALL_BYTES for file in files) > MOST_SMALL_FILES:
+        DeltaTable(lake.path(table)).optimize.compact(target_size=TARGET_BYTES)
