@@ -165,7 +165,7 @@ class Merge:
             union all select _given, _old from keyed where not _changed
         """
         keep_claims(self.db, folder, repeated)
-        replaced = "from versions where not _latest"
+        replaced = "from versions where not _latest union all by name from held where false"
         if self._count("from keyed where _changed and not _new"):
             replaced += " union all by name from held where _row in (select _old from keyed where _changed)"
         if removed:

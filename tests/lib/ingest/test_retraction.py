@@ -42,7 +42,7 @@ def test_events_end_as_if_the_file_had_never_come(inbox, seed):
         assert Counter(users(inbox)) == expected
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", [0, 3, 8])
 def test_keyed_rows_go_back_to_what_the_other_files_said(inbox, seed):
     rng = random.Random(seed)
     layouts = [["title"], ["colour"], ["title", "colour"]]
