@@ -1,26 +1,35 @@
 """Opening an export with the reader for its format, which its first bytes give."""
 
-import gzip
+import re
+import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from io import BufferedIOBase
-from zlib import error as ZlibError
+from tempfile import TemporaryFile
+from typing import IO, cast
+from zipfile import ZipFile
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from python_calamine import CalamineError
 
 from nightmill.lib.ingest.delimited import read_delimited
 from nightmill.lib.ingest.exports import Export
+from nightmill.lib.ingest.json_records import is_json, read_json
+from nightmill.lib.ingest.packing import DAMAGE, Member, is_workbook, members, open_gzip
 from nightmill.lib.ingest.settings import Source
 from nightmill.lib.ingest.sheet import Refusal, Sheet, map_columns
+from nightmill.lib.ingest.workbook import read_workbook
 
+GZIP, ZIP, PARQUET = b"\x1f\x8b", (b"PK\x03\x04", b"PK\x05\x06"), b"PAR1"
+MOST_LAYERS = 3
 UNREAD = {
-    b"PK\x03\x04": "a zip archive or a workbook",
-    b"\xd0\xcf\x11\xe0": "a workbook",
-    b"%PDF": "a PDF",
-    b'{"': "JSON",
-    b"[{": "JSON",
+    rb"\xd0\xcf\x11\xe0": "an xls workbook, or one with a password; save it as xlsx without one",
+    rb"%PDF": "a PDF; export the table as CSV or xlsx",
+    rb"(?i)(\xef\xbb\xbf)?\s*<(\?xml|!doctype|html|table)": "HTML or XML; export the table as CSV or xlsx",
+    rb"(?s).{257}ustar(\x0000|  \x00)": "a tar archive; unpack it first",
+    rb"BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!\x1a": "packed with neither gzip nor zip; unpack it first",
 }
 
 
@@ -29,30 +38,68 @@ def open_sheet(export: Export, source: Source) -> Iterator[Sheet]:
     """Whatever is wrong with the file, now or while its chunks are read, becomes a `Refusal`."""
     try:
         with ExitStack() as stack:
-            stream: BufferedIOBase = stack.enter_context(export.path.open("rb"))
-            if packed := _start(stream).startswith(b"\x1f\x8b"):
-                stream = stack.enter_context(gzip.GzipFile(fileobj=stream))
-            start = b"".join(_start(stream).split())
-            for magic, kind in UNREAD.items():
-                if start.startswith(magic):
-                    raise Refusal(f"it is {kind}, not delimited text or Parquet")
-            if start.startswith(b"PAR1"):
-                file = pq.ParquetFile(pa.BufferReader(stream.read()) if packed else export.path)
-                yield Sheet(_parquet_chunks(stack.enter_context(file), source))
-            else:
-                yield read_delimited(stream, source, None if packed else export)
+            yield _open(export, source, stack)
     except UnicodeError as error:
         raise Refusal(f"it is not {getattr(error, 'encoding', 'readable')} text throughout; set `encoding`") from None
-    except (EOFError, ZlibError, gzip.BadGzipFile, pa.ArrowException) as error:
+    except (*DAMAGE, pa.ArrowException, CalamineError) as error:
         raise Refusal(f"it is truncated or damaged ({error})") from None
     except OSError as error:
         raise Refusal(f"it cannot be read ({error.strerror or error})") from None
 
 
-def _start(stream: BufferedIOBase) -> bytes:
-    start = stream.read(16)
-    stream.seek(0)
-    return start
+def _open(export: Export, source: Source, stack: ExitStack) -> Sheet:
+    stream: IO[bytes] = stack.enter_context(export.path.open("rb"))
+    for layer in range(MOST_LAYERS + 1):
+        start = stream.read(4096)
+        stream.seek(0)
+        if layer and start.startswith((*ZIP, PARQUET)):
+            stream = _unpacked_copy(stream, stack)
+        if start.startswith(GZIP):
+            stream = stack.enter_context(open_gzip(stream, export.size))
+        elif start.startswith(ZIP):
+            archive = stack.enter_context(ZipFile(stream))
+            names = [info.filename for info in members(archive, export.size)]
+            if is_workbook(archive):
+                return read_workbook(archive, stream, source)
+            if isinstance(export, Member) and not layer:
+                names = [name for name in names if name == export.inner]
+            stream = stack.enter_context(_only_member(archive, names))
+        elif start.startswith(PARQUET):
+            return Sheet(_parquet_chunks(stack.enter_context(pq.ParquetFile(stream if layer else export.path)), source))
+        else:
+            return _open_text(stream, start, source, None if layer else export)
+    raise Refusal(f"it is packed more than {MOST_LAYERS} times over; unpack it first")
+
+
+def _unpacked_copy(stream: IO[bytes], stack: ExitStack) -> IO[bytes]:
+    """For formats that are read out of order: each step back in a packed stream unpacks it from the start."""
+    copy = stack.enter_context(TemporaryFile())  # noqa: SIM115
+    shutil.copyfileobj(stream, copy)
+    copy.seek(0)
+    return copy
+
+
+def _only_member(archive: ZipFile, names: list[str]) -> IO[bytes]:
+    if not names:
+        raise Refusal("it is a zip archive without an export in it")
+    if len(names) > 1:
+        raise Refusal(
+            f"it is a zip archive of {len(names)} files ({', '.join(names[:5])}), which cannot be read as one; "
+            "unpack it first"
+        )
+    try:
+        return archive.open(names[0])
+    except NotImplementedError as error:
+        raise Refusal(f"it cannot be unpacked ({error}); unpack it first") from None
+
+
+def _open_text(stream: IO[bytes], start: bytes, source: Source, growing: Export | None) -> Sheet:
+    for magic, kind in UNREAD.items():
+        if re.match(magic, start):
+            raise Refusal(f"it is {kind}")
+    if is_json(start):
+        return read_json(stream, source, growing)
+    return read_delimited(cast(BufferedIOBase, stream), source, growing)
 
 
 def _parquet_chunks(file: pq.ParquetFile, source: Source) -> Iterator[pa.Table]:

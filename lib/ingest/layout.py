@@ -1,4 +1,4 @@
-"""Finding the delimiter and the header line among the first lines of a text file."""
+"""Finding the delimiter and the header line among the first lines of a text file, or the header in a sheet."""
 
 import csv
 import re
@@ -36,6 +36,17 @@ def find_layout(lines: Sequence[str], source: Source) -> Layout:
     delimiters = [source.delimiter] if source.delimiter else DELIMITERS
     # Each line is split alone, so that a stray quote in a title cannot swallow the header.
     splits = {delimiter: [next(split([line], delimiter)) for line in lines] for delimiter in delimiters}
+    return _choose(splits, source)
+
+
+def find_header(rows: list[list[str]], source: Source) -> Layout:
+    """For rows that come in cells, all of one length."""
+    if source.header and len(source.header) != len(rows[0]):
+        raise Refusal(f"it has {len(rows[0])} columns, and `header` names {len(source.header)}")
+    return _choose({",": rows}, source)
+
+
+def _choose(splits: dict[str, list[list[str]]], source: Source) -> Layout:
     if source.header:
         return _given_header(splits, source.header)
     known = known_names(source)
@@ -44,7 +55,7 @@ def find_layout(lines: Sequence[str], source: Source) -> Layout:
     numbers = [name for name in names if re.fullmatch(r"[-+]?[\d.,:/ TZ+-]*\d[\d.,Z]*(e[-+]?\d+)?", name)]
     counted = numbers == [str(place) for place in range(len(numbers))]
     if 2 * len(numbers) >= len(names) and not counted and not known.intersection(map(plain, names)):
-        line = lines[layout.skip - 1].strip()[:80]
+        line = layout.delimiter.join(layout.header).strip()[:80]
         raise Refusal(f"it seems to have no header line (it starts {line!r}); name its columns with `header`")
     return layout
 

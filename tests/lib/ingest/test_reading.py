@@ -67,7 +67,7 @@ REFUSALS = {
     "2 columns called 'price'": HEAD.replace("\n", ",Price\n") + GOOD.replace("\n", ",2\n"),
     "20 of its 120 rows are bad, the first in line 102": HEAD + GOOD * 100 + "ann,tea,soon,1\n" * 20,
     "1,000,000 characters": HEAD + GOOD * 50 + "x" * 1_100_000 + ",tea,2024-03-01,1\n",
-    "zip": b"PK\x03\x04rest",
+    "a PDF": b"%PDF-1.7",
 }
 
 

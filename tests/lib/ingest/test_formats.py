@@ -1,0 +1,206 @@
+"""JSON, workbooks and archives give the rows that a clean CSV gives, or a refusal that names the cause."""
+
+import gzip
+import io
+import json
+import os
+import zipfile
+from datetime import UTC, date, datetime
+
+import openpyxl
+import pandas as pd
+import pytest
+
+from nightmill.lib.ingest import cells, json_records, packing
+from nightmill.lib.ingest.exports import find_exports
+from nightmill.lib.ingest.formats import open_sheet
+from nightmill.lib.ingest.settings import Source
+from nightmill.lib.ingest.sheet import Refusal
+
+HEAD = ["user_id", "item_id", "time", "price"]
+CLEAN = [
+    ("Zoë", "85123", datetime(2024, 3, 1, 10, tzinfo=UTC), 1.234),
+    ("007", "jam", datetime(2024, 3, 13, tzinfo=UTC), 1200),
+]
+CELLS = [HEAD, ["Zoë", 85123, datetime(2024, 3, 1, 10), 1.234], ["007", "jam", date(2024, 3, 13), "1200"]]  # noqa: DTZ001
+OBJECTS = [
+    {"user_id": "Zoë", "item_id": 85123, "time": 1709287200000, "price": 1.234},
+    {"price": 1200, "time": "2024-03-13", "item_id": "jam", "user_id": "007"},
+]
+LINES = "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in OBJECTS)
+CSV = "user_id,item_id,time,price\nZoë,85123,2024-03-01 10:00,1.234\n007,jam,2024-03-13,1200\n"
+
+
+def workbook(**sheets):
+    book = openpyxl.Workbook()
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    book.save(saved := io.BytesIO())
+    return saved.getvalue()
+
+
+def zipped(files):
+    with zipfile.ZipFile(saved := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in files.items():
+            archive.writestr(name, content)
+    return saved.getvalue()
+
+
+def read(inbox, content, table="events", **settings):
+    """The rows as the reader hands them on, which is much quicker than the way through the lake."""
+    inbox.put({"a": content})
+    [export] = find_exports("in", inbox.folder, inbox.workspace.root)
+    with open_sheet(export, Source(table=table, path="in", **settings)) as sheet:
+        return [row for chunk in sheet.chunks for row in chunk.to_pylist()]
+
+
+def test_every_format_gives_the_same_rows(inbox):
+    forms = [
+        LINES,
+        LINES.strip().replace("\n", "\r\n\r\n").encode("utf-16"),
+        gzip.compress(LINES.encode("utf-8-sig")),
+        json.dumps(OBJECTS),
+        zipped({"a.json": json.dumps(OBJECTS, indent=2)}),
+        "\n".join(json.dumps(record, indent=2) for record in OBJECTS),
+        workbook(Notes=[["Made by the shop"]], Orders=[[], ["March"], [], *CELLS[:2], [" "], HEAD, CELLS[2]]),
+        gzip.compress(workbook(Orders=[[None, *row] for row in CELLS])),
+        zipped({"a.xlsx": workbook(Orders=CELLS)}),
+        zipped({"out/": "", "out/a.csv": CSV, "__MACOSX/out/._a.csv": "\0", "README.txt": "Orders"}),
+        zipped({"a.csv.gz": gzip.compress(CSV.encode())}),
+        zipped({"a.parquet": pd.DataFrame(CLEAN, columns=HEAD).to_parquet()}),
+    ]
+    tally = inbox.take({f"{number}.dat": form for number, form in enumerate(forms)})
+    assert tally.refused == []
+    assert (tally.tables["events"].read, tally.tables["events"].rejected) == (2 * len(forms), 0)
+    assert inbox.rows("select user_id, item_id, time, price from events order by time") == CLEAN
+
+
+def test_typed_numbers_are_not_read_with_the_decimal_comma(inbox):
+    files = {"a.xlsx": workbook(Data=[["cpu"], [1.234], ["2,5"]]), "b.jsonl": '{"cpu": 3.456}\n'}
+    inbox.take(files, table="fleet", decimal=",")
+    inbox.take({"c.jsonl": '{"cpu": 4.567}\n'}, table="fleet")
+    assert inbox.rows("select cpu from fleet order by 1") == [(1.234,), (2.5,), (3.456,), (4.567,)]
+
+
+def test_json_keeps_digits_lists_and_late_keys(inbox, monkeypatch):
+    monkeypatch.setattr(cells, "CHUNK_CELLS", 6)
+    names = ['a "b", c', "d|e\\", "null", "é\nf"]
+    records = [
+        {"item_id": 2**70 + 1, "categories": names},
+        {"item_id": 17850.0, "categories": "x|y"},
+        {"item_id": "z", "categories": [], "available": False, "box": {"kg": 0.5}},
+    ]
+    inbox.take({"a.json": json.dumps(records)}, table="items")
+    assert inbox.rows('select item_id, categories, available, "box.kg" from items order by 1') == [
+        (str(2**70 + 1), names, None, None),
+        ("17850", ["x", "y"], None, None),
+        ("z", [], False, 0.5),
+    ]
+
+
+def test_bad_json_lines_are_rejected_with_their_line(inbox):
+    good = '{"user_id": %s, "item_id": "x", "time": "2024-03-01"}'
+    bad = ['{"user_id": "a", "ite', "[1]", good % "[1]", good % '{"a": 1}', good % r'"\ud83d"', "[" * 5000]
+    inbox.take({"a.jsonl": bad[0] + "\n\n" + LINES * 4 + "\n".join(bad[1:]) + "\n"})
+    assert inbox.rows("select line, raw from rejects order by 1") == [(1, bad[0]), *enumerate(bad[1:], 11)]
+    assert inbox.rows("select count(*) from events") == [(8,)]
+
+
+def test_an_unfinished_json_line_waits(inbox):
+    inbox.put({"a.jsonl": LINES[:-9]})
+    os.utime(inbox.folder / "in" / "a.jsonl")
+    tally = inbox.take()
+    assert (tally.refused, tally.tables["events"].new) == ([], 1)
+    assert "line 2 is unfinished" in tally.notes[0]
+    assert inbox.take({"a.jsonl": LINES}).tables["events"].new == 1
+
+
+@pytest.mark.parametrize(("indent", "lines"), [(None, range(1, 201)), (1, range(2, 602, 3))])
+def test_an_array_is_streamed_and_numbered(inbox, monkeypatch, indent, lines):
+    monkeypatch.setattr(json_records, "LONGEST_RECORD", 40)
+    rows = read(inbox, json.dumps([{"item_id": line} for line in lines], indent=indent), "items")
+    assert [(row["item_id"], row["_line"]) for row in rows] == [(str(line), line) for line in lines]
+
+
+def test_a_workbook_rejects_ids_that_it_has_spoilt(inbox):
+    rows = read(inbox, workbook(Data=[[], [], ["item_id"], [10**15 - 1], [], [2**53 + 1], ["#REF!"]]), "items")
+    assert [(row["_line"], row["item_id"]) for row in rows] == [(4, "9" * 15), (6, None), (7, None)]
+    assert "15 digits" in rows[1]["_problem"]
+    assert "#REF!" in rows[2]["_problem"]
+
+
+def test_a_formula_without_a_result_is_not_taken_for_empty(inbox):
+    rows = [[None, "item_id", "kg"], [None, "a", None], [None, "b", "=1+1"], [None, "c", 2]]
+    first, second, third = read(inbox, workbook(Data=rows), "items")
+    assert (first["_problem"], third["_problem"]) == (None, None)
+    assert second["_problem"].startswith("kg is a formula without a result")
+
+
+def test_the_sheet_is_chosen_by_setting_or_by_its_columns(inbox):
+    content = workbook(March=CELLS[:2], April=CELLS[::2])
+    assert [row["user_id"] for row in read(inbox, content, sheet="april")] == ["007"]
+    with pytest.raises(Refusal, match=r"no sheet 'May'.*'March', 'April'"):
+        read(inbox, content, sheet="May")
+    assert read(inbox, workbook(Notes=[["About"], ["Load"]], Data=[["cpu"], [5]]), "fleet")[0]["cpu"] == "5"
+    assert read(inbox, workbook(Data=[["title"], ["Tea"]]), "fleet")[0]["title"] == "Tea"
+    assert len(read(inbox, workbook(Data=CELLS[1:]), header=HEAD)) == 2
+
+
+def far_cell():
+    book = openpyxl.Workbook()
+    book.active["A1"] = book.active["XFD1048576"] = "x"
+    book.save(saved := io.BytesIO())
+    return saved.getvalue()
+
+
+REFUSALS = {
+    "array is still open": json.dumps(OBJECTS)[:-1],
+    "truncated or damaged: the record that starts in line 8": json.dumps(OBJECTS, indent=1)[:-9],
+    "ends inside the JSON of line 2": LINES[:-9],
+    "starts in line 1 ": "// orders\n" + json.dumps(OBJECTS, indent=1),
+    "rows under 'data'": json.dumps({"count": 2, "data": OBJECTS}),
+    "no JSON objects": "[[1, 2], [3, 4]]",
+    "line 3 has more than 1,000,000": LINES + json.dumps({"a": "x" * 10**6}),
+    "5,000 different keys": "".join(f'{{"key{n}": 1}}\n' for n in range(5001)),
+    "'March' and 'April' could each be meant; choose one with `sheet`": workbook(March=CELLS, April=CELLS),
+    "in sheet 'Data', it has no column for time": workbook(Data=[row[:2] for row in CELLS]),
+    "30,000,000 cells": far_cell(),
+    "truncated or damaged": workbook(Data=CELLS)[:-30],
+    "damaged": zipped({"xl/workbook.xml": "<"}),
+    "other than xlsx": zipped({"mimetype": "", "content.xml": ""}),
+    "without an export": zipped({"README": ""}),
+    "zip archive of 2 files": zipped({"a.csv": CSV, "b.csv": CSV}),
+    "3 times over": gzip.compress(gzip.compress(gzip.compress(gzip.compress(CSV.encode())))),
+    "HTML": "<!DOCTYPE html><title>Sign in</title>",
+}
+
+
+@pytest.mark.parametrize("cause", REFUSALS)
+def test_refusals_name_the_cause(inbox, cause):
+    with pytest.raises(Refusal, match=cause):
+        read(inbox, REFUSALS[cause])
+
+
+@pytest.mark.parametrize(
+    "pack",
+    [gzip.compress, lambda data: zipped({"a.csv": data}), lambda data: zipped({"xl/workbook.xml": data})],
+    ids=["gzip", "zip", "xlsx"],
+)
+def test_a_bomb_is_refused(inbox, monkeypatch, pack):
+    monkeypatch.setattr(packing, "ANY_RATIO_BELOW", 10**6)
+    with pytest.raises(Refusal, match="200 times its own size"):
+        read(inbox, pack(b"\n" * 2 * 10**6))
+
+
+def test_members_are_exports_of_their_own(inbox):
+    inbox.put({"a.zip": zipped({"10.jsonl": LINES, "9.csv": CSV, "LICENSE": ""}), "b.csv": CSV, "c.zip": "PK"})
+    exports = find_exports("in", inbox.folder, inbox.workspace.root)
+    source = Source(table="events", path="in")
+    found = packing.with_members(exports, source)
+    assert [export.name for export in found] == ["in/a.zip/9.csv", "in/a.zip/10.jsonl", "in/b.csv", "in/c.zip"]
+    assert found[0].digest == found[2].digest != found[1].digest
+    with open_sheet(found[1], source) as sheet:
+        assert next(sheet.chunks)["time"].to_pylist() == ["1709287200000", "2024-03-13"]
+    assert packing.with_members(exports, source.model_copy(update={"mode": "snapshot"})) == exports
