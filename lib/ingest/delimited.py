@@ -77,12 +77,15 @@ class _Reader:
             if not chunk.endswith("\n"):
                 chunk = self._finish(chunk)
             if chunk:
-                rows = self._split_regular(chunk) or self._split_irregular(chunk)
-                content = pc.utf8_trim(rows["_raw"], self.layout.delimiter + ' \t"')
-                rows = rows.filter(pc.not_equal(content, ""))
-                yield rows.filter(pc.not_equal(rows["_raw"], self.header_line)) if self.header_line else rows
+                yield self._without_filler(self._split_regular(chunk) or self._split_irregular(chunk))
             if self.waiting:
                 return
+
+    def _without_filler(self, rows: pa.Table) -> pa.Table:
+        """Leave out blank rows and repeated headers."""
+        content = pc.utf8_ltrim(rows["_raw"], self.layout.delimiter + ' \t"')
+        filler = pc.or_(pc.equal(content, ""), pc.equal(rows["_raw"], self.header_line))
+        return rows.filter(pc.invert(filler)) if pc.any(filler).as_py() else rows
 
     def _finish(self, chunk: str) -> str:
         """A last line without a line break is either complete, still being written, or cut off."""
@@ -107,6 +110,7 @@ class _Reader:
     def _split_regular(self, chunk: str) -> pa.Table | None:
         """The fast way, for a chunk in which every line is one row with the right number of fields."""
         delimiter, quoted = self.layout.delimiter, quotes(self.layout.delimiter)
+        has_quotes = '"' in chunk
         if quoted and chunk.count('"', chunk.rfind("\n", 0, -1) + 1) % 2:
             return None
         names = [str(place) for place in range(len(self.layout.header))]
@@ -115,9 +119,12 @@ class _Reader:
         try:
             fields = arrow_csv.read_csv(
                 pa.BufferReader(data if quoted else chunk.replace(delimiter, STAND_IN).encode()),
-                arrow_csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
+                arrow_csv.ReadOptions(column_names=names, block_size=CHUNK // 4 + 1),
                 arrow_csv.ParseOptions(
-                    delimiter=delimiter if quoted else STAND_IN, quote_char=quoted and '"', ignore_empty_lines=False
+                    delimiter=delimiter if quoted else STAND_IN,
+                    quote_char=quoted and has_quotes and '"',
+                    newlines_in_values=has_quotes,
+                    ignore_empty_lines=False,
                 ),
                 arrow_csv.ConvertOptions(column_types=kept, include_columns=list(kept), check_utf8=False),
             )
@@ -126,7 +133,11 @@ class _Reader:
         raw = pc.split_pattern(pa.array([data], pa.binary()), b"\n").flatten().view(pa.string())[:-1]
         if len(raw) != len(fields) or pc.max(pc.binary_length(raw)).as_py() > LONGEST_LINE:
             return None
-        if f'{delimiter} "' in chunk and any(pc.any(pc.starts_with(column, ' "')).as_py() for column in fields.columns):
+        if (
+            has_quotes
+            and f'{delimiter} "' in chunk
+            and any(pc.any(pc.starts_with(column, ' "')).as_py() for column in fields.columns)
+        ):
             return None
         lines = np.arange(self.line, self.line + len(raw))
         self.line += len(raw)

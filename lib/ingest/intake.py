@@ -21,7 +21,7 @@ from nightmill.lib.ingest.retraction import finish_retraction
 from nightmill.lib.ingest.scratch import scratch
 from nightmill.lib.ingest.settings import DateOrder, Source
 from nightmill.lib.ingest.sheet import Refusal
-from nightmill.lib.ingest.staging import Batch, Stage
+from nightmill.lib.ingest.staging import Batch, Stage, open_stage
 from nightmill.lib.ingest.tables import MEASUREMENTS, shape_of
 from nightmill.lib.ingest.tally import Counts, Tally
 from nightmill.lib.ingest.times import check_order, define_times, shown_order, spell_times
@@ -91,16 +91,14 @@ class _Intake:
         elif source.is_local and not found.exports:
             self._report_no_files(folder)
         if fresh := self._fresh(found.exports):
-            with scratch(self.lake) as db:
+            with scratch(self.lake) as db, open_stage(db, self.lake, shape_of(source.table)) as stage:
                 define_numbers(db)
                 define_times(db, self.timezone)
-                stage = Stage(db)
                 self._read(stage, fresh)
                 order = self._settle_date_order(stage)
                 for batch in stage.batches:
                     if batch.deliveries:
                         self._take_batch(stage, batch, order)
-                    db.execute(f"drop table {batch.table}")
         if found.bookmark and len(self.tally.refused) == refused and not self.unfinished:
             self.ledger.bookmarks[source.label] = found.bookmark
         if self.ledger.deliveries:
@@ -183,13 +181,14 @@ class _Intake:
                 delivery.taken = True
                 self.ledger.deliveries.append(delivery)
                 self.tally.notes.append(f"{export.name} has no rows.")
-        stage.flush()
+        stage.show()
 
     def _settle_date_order(self, stage: Stage) -> DateOrder | None:
         signs = {}
         for batch in stage.batches:
             if "time" in shape_of(self.source.table).columns and "time" in batch.columns and batch.is_text("time"):
-                signs.update(spell_times(stage.db, batch.table))
+                stage.db.execute(f"create view {batch.table}_odd as {batch.odd_times}")
+                signs.update(spell_times(stage.db, f"{batch.table}_odd"))
         order = self.source.date_order or self.habits.date_order or shown_order(signs.values())
         for delivery in [one for batch in stage.batches for one in batch.deliveries if one.number in signs]:
             try:

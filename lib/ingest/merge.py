@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from itertools import accumulate
 
 import duckdb
@@ -101,13 +102,13 @@ class Merge:
         scopes = [one.origin if self.source.mode == "append" else 0 for one in everything]
         self.db.register("scopes", pa.table({"_delivery": [one.number for one in everything], "_scope": scopes}))
         given = set(self.arriving[0].columns)
-        if shared := _overlapping(self.arriving):
+        if shared := self._overlapping():
             compared = _listed([*given, "_scope"])
             self.db.execute(f"""
                 insert into repeats select _row, min(_row) over (partition by {compared}, _nth) as _of
                 from (
                     select *, row_number() over (partition by _delivery, {compared} order by _line) as _nth
-                    from unkeyed join scopes using (_delivery) where _delivery in {integers(shared)}
+                    from ({shared}) join scopes using (_delivery)
                 )
                 qualify _of < _row
             """)
@@ -122,7 +123,22 @@ class Merge:
                 layouts.setdefault(columns & given, []).append(one.number)
         for columns in sorted(layouts, key=len, reverse=True):
             old = f"from held join scopes using (_delivery) where _delivery in {integers(layouts[columns])}"
+            if span and "time" in columns:
+                old += f" and time between {_moment(span[0])} and {_moment(span[1])}"
             self._pair_off("from unkeyed join scopes using (_delivery)", old, [*columns, "_scope"])
+
+    def _overlapping(self) -> str | None:
+        """A query for the arriving rows that lie in the time span of another arriving file, if there can be any."""
+        spans = sorted((*one.span, one.number) for one in self.arriving if one.span)
+        if len(spans) < len(self.arriving):
+            return "from unkeyed" if len(self.arriving) > 1 else None
+        starts, ends, numbers = zip(*spans, strict=True)
+        reached = list(accumulate(ends[:-1], max))
+        if all(end < start for end, start in zip(reached, starts[1:], strict=True)):
+            return None
+        edges = {"_delivery": numbers, "_earlier_end": [None, *reached], "_later_start": [*starts[1:], None]}
+        self.db.register("edges", pa.table(edges))
+        return "from unkeyed join edges using (_delivery) where time <= _earlier_end or time >= _later_start"
 
     def _pair_off(self, fresh: str, old: str, columns: Collection[str]) -> None:
         """Among rows that are equal in `columns`, the nth fresh one repeats the nth old one, if there is one."""
@@ -179,7 +195,8 @@ class Merge:
 
     def _write(self, rows: str, stored: list[str], replaced: Collection[int]) -> None:
         with self.db.cursor() as cursor:
-            cursor.execute("set TimeZone = 'UTC'")
+            # `typed` may be a view, which reads local times in the zone of whoever queries it.
+            cursor.execute("set TimeZone = ?", self.db.execute("select current_setting('TimeZone')").fetchone())
             reader = cursor.sql(f"select {_listed([*stored, *HIDDEN])} from ({rows})").to_arrow_reader(100_000)
             if replaced:
                 deliveries = {*replaced, *(one.number for one in self.arriving)}
@@ -194,14 +211,8 @@ class Merge:
         return [number for (number,) in self.db.execute(f"select distinct _delivery from ({rows})").fetchall()]
 
 
-def _overlapping(deliveries: Sequence[Delivery]) -> set[int]:
-    """Those that share a moment with another, and so may share rows."""
-    spans = sorted((one.span, one.number) for one in deliveries if one.span)
-    if len(spans) < len(deliveries):
-        return {one.number for one in deliveries} if len(deliveries) > 1 else set()
-    latest = accumulate(((end, number) for (_, end), number in spans), max)
-    pairs = zip(latest, spans[1:], strict=False)
-    return {number for (end, first), ((start, _), second) in pairs if start <= end for number in (first, second)}
+def _moment(time: datetime) -> str:
+    return f"{sql.literal(time.isoformat())}::timestamptz"
 
 
 def _listed(columns: Collection[str]) -> str:

@@ -1,29 +1,49 @@
-"""Collecting files in DuckDB as they were read. Files with the same columns share a table and all later work."""
+"""Keeping rows as they were read, in Arrow files that DuckDB sees as views.
 
+Files with the same columns share a view and all later work. A query pays only for the columns that it reads.
+"""
+
+import shutil
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import duckdb
 import pyarrow as pa
 import pyarrow.compute as pc
+from pyarrow import dataset, fs
 
 from nightmill.lib.ingest.ledger import Delivery
+from nightmill.lib.ingest.plain_values import plain_numbers, plain_times
 from nightmill.lib.ingest.sheet import Sheet
-from nightmill.lib.store import sql
+from nightmill.lib.ingest.tables import Shape
+from nightmill.lib.store.lake import Lake
+from nightmill.lib.store.lake_writer import integers
 
-BUFFER_BYTES = 32 << 20
+BUFFER_BYTES = 16 << 20
 PADDING = " \t\r\n\0\u00a0\u202f\u3000\u200b\ufeff"
 
 
 @dataclass
 class Batch:
     table: str
+    """Beside a standard column of text, the view has its plain values: `_plain_price`, or `_local` and `_instant`."""
     schema: pa.Schema
     delimiter: str | None
     deliveries: list[Delivery] = field(default_factory=list)
+    files: list[Path] = field(default_factory=list)
+    rows: int = 0
 
     @property
     def columns(self) -> list[str]:
         return [name for name in self.schema.names if not name.startswith("_")]
+
+    @property
+    def odd_times(self) -> str:
+        """A query for the rows whose time is not plain."""
+        return f"from {self.table} where _local is null and _instant is null"
 
     def is_text(self, column: str) -> bool:
         return bool(self.schema.field(column).type == pa.string())
@@ -32,9 +52,14 @@ class Batch:
 @dataclass
 class Stage:
     db: duckdb.DuckDBPyConnection
+    shape: Shape
+    folder: Path
+    writer: ThreadPoolExecutor
     batches: list[Batch] = field(default_factory=list)
     _buffer: list[pa.Table] = field(default_factory=list)
     _buffered: int = 0
+    _writing: Future[None] | None = None
+    _shown: bool = False
 
     def add(self, sheet: Sheet, delivery: Delivery) -> bool:
         """Returns whether the sheet had rows."""
@@ -47,33 +72,87 @@ class Stage:
             if batch is None:
                 batch = self._batch_for(rows.schema, sheet.delimiter)
                 batch.deliveries.append(delivery)
+            batch.rows += len(rows)
             self._buffer.append(rows)
-            self._buffered += rows.nbytes
+            self._buffered += rows.get_total_buffer_size()
             if self._buffered > BUFFER_BYTES:
-                self.flush()
+                self._flush()
         return batch is not None
+
+    def show(self) -> None:
+        """Make the batches' views, once all sheets are added."""
+        self._flush()
+        self._wait()
+        self._shown = True
+        for batch in self.batches:
+            files = dataset.dataset(batch.files, format="arrow", filesystem=fs.LocalFileSystem(use_mmap=True))
+            self.db.from_arrow(files).create_view(f"{batch.table}_files")
+            self._define_view(batch)
 
     def remove(self, delivery: Delivery) -> None:
         for batch in self.batches:
             if delivery in batch.deliveries:
-                self.flush()
                 batch.deliveries.remove(delivery)
-                self.db.execute(f"delete from {batch.table} where _delivery = ?", [delivery.number])
+                if self._shown:
+                    self._define_view(batch)
 
-    def flush(self) -> None:
+    def _define_view(self, batch: Batch) -> None:
+        kept = integers(one.number for one in batch.deliveries)
+        # abs() keeps filters on the delivery in DuckDB. Arrow would apply them by copying every column.
+        self.db.execute(f"""
+            create or replace view {batch.table} as
+            from (select * replace (abs(_delivery) as _delivery) from {batch.table}_files) where _delivery in {kept}
+        """)
+
+    def _flush(self) -> None:
+        """One buffer is written while the next is read."""
         if self._buffer:
-            self.db.from_arrow(pa.concat_tables(self._buffer)).insert_into(self.batches[-1].table)
+            self._wait()
+            batch = self.batches[-1]
+            batch.files.append(self.folder / f"{batch.table}_{len(batch.files)}.arrow")
+            self._writing = self.writer.submit(_write, pa.concat_tables(self._buffer), self.shape, batch.files[-1])
         self._buffer, self._buffered = [], 0
+
+    def _wait(self) -> None:
+        if self._writing:
+            self._writing.result()
 
     def _batch_for(self, schema: pa.Schema, delimiter: str | None) -> Batch:
         """Only neighbours share a batch, which keeps the order of delivery."""
         if not self.batches or (self.batches[-1].schema, self.batches[-1].delimiter) != (schema, delimiter):
-            self.flush()
-            batch = Batch(f"staged_{len(self.batches)}", schema, delimiter)
-            self.db.execute(f"drop table if exists {sql.name(batch.table)}")
-            self.db.from_arrow(schema.empty_table()).create(batch.table)
-            self.batches.append(batch)
+            self._flush()
+            self.batches.append(Batch(f"staged_{len(self.batches)}", schema, delimiter))
         return self.batches[-1]
+
+
+@contextmanager
+def open_stage(db: duckdb.DuckDBPyConnection, lake: Lake, shape: Shape) -> Iterator[Stage]:
+    """The caller holds the lake's lock, so any files that are there already were left by a killed run."""
+    folder = lake.root.with_name(".ingest-stage").absolute()
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+    try:
+        with ThreadPoolExecutor(1) as writer:
+            yield Stage(db, shape, folder, writer)
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _write(rows: pa.Table, shape: Shape, file: Path) -> None:
+    parts = [_with_plain_values(part, shape) for part in rows.to_batches()]
+    with pa.ipc.new_file(str(file), parts[0].schema) as writer:
+        writer.write_table(pa.Table.from_batches(parts))
+
+
+def _with_plain_values(rows: pa.RecordBatch, shape: Shape) -> pa.RecordBatch:
+    for name, kind in shape.columns.items():
+        if name in rows.column_names and rows[name].type == pa.string():
+            if kind == "number":
+                rows = rows.append_column(f"_plain_{name}", plain_numbers(rows[name]))
+            elif kind == "time":
+                rows = rows.append_column("_local", plain_times(rows[name], None))
+                rows = rows.append_column("_instant", plain_times(rows[name], "UTC"))
+    return rows
 
 
 def _tidy(column: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -86,5 +165,6 @@ def _tidy(column: pa.ChunkedArray) -> pa.ChunkedArray:
         return pc.if_else(pc.is_nan(column), None, column)
     if kind in (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary(), pa.null()):
         column = pc.utf8_trim(column.cast(pa.string()), PADDING)
-        return pc.if_else(pc.equal(column, ""), None, column)
+        empty = pc.equal(pc.binary_length(column), pa.scalar(0, pa.int32()))
+        return pc.if_else(empty, None, column) if pc.any(empty).as_py() else column
     return column

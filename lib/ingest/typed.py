@@ -16,6 +16,8 @@ from nightmill.lib.store.lake import DELIVERY
 from nightmill.lib.store.lake_writer import integers
 
 FUTURE_DAYS = 30
+STREAMED_FROM = 20_000
+"""Rows per column. Beyond this, storing the typed rows costs more than planning their conversion for each query."""
 NAMES_A_THING = re.compile(r"(?i:^id|[ _-]id)$|[a-z](Id|ID)$")
 YES = "('true', 't', 'yes', 'y', '1', '1.0', '1,0', 'wahr', 'ja', 'vrai', 'oui')"
 NO = "('false', 'f', 'no', 'n', '0', '0.0', '0,0', 'falsch', 'nein', 'faux', 'non')"
@@ -75,33 +77,40 @@ def type_rows(
     commas: Collection[int],
     order: DateOrder | None,
 ) -> None:
-    """Make the table `typed`. `commas` are the deliveries that write a decimal comma."""
+    """Make `typed`. `commas` are the deliveries that write a decimal comma."""
     comma = f"staged._delivery in {integers(commas)}" if commas else "false"
     values, checks = [], []
     for place, column in enumerate(columns):
         given, value = sql.name(column.staged), f"_{place}"
-        values.append(f"({_value(batch, column, comma, order)})::{SQL_TYPES[column.kind]} as {value}")
+        values.append(f"({_value(batch, shape, column, comma, order)})::{SQL_TYPES[column.kind]} as {value}")
         checks += _checks(column, given, value, column.name in shape.filled)
     spelled = ""
     if "time" in batch.columns and batch.is_text("time") and "time" in shape.columns:
-        spelled = f"""left join {batch.table}_times as spelled
+        spelled = f"""left join {batch.table}_odd_times as spelled
             on spelled._delivery = staged._delivery and spelled.text = staged.time"""
     if batch.delimiter:
         raw, checks = "_raw", ["when _problem is not null then _problem", *checks]
     else:
         raw = f"concat_ws(',', {', '.join(f'''coalesce({sql.name(name)}::varchar, '')''' for name in batch.columns)})"
-    db.execute(f"""
-        create or replace table typed as
-        with converted as (select staged.*, {", ".join(values)} from {batch.table} as staged {spelled}),
-        checked as (select *, case when false then '' {" ".join(checks)} end as _reason from converted)
-        select
-            {", ".join(f"_{place} as {sql.name(column.name)}" for place, column in enumerate(columns))},
-            _delivery, _line, _reason, case when _reason is not null then {raw} end as _raw
-        from checked
-    """)
+    converted = f"(select staged.*, {', '.join(values)} from {batch.table} as staged {spelled})"
+    checked = f"(select *, case when false then '' {' '.join(checks)} end as _reason from {converted})"
+    named = ", ".join(f"_{place} as {sql.name(column.name)}" for place, column in enumerate(columns))
+    if batch.rows < STREAMED_FROM * len(columns):
+        db.execute(f"""
+            create or replace table stored as
+            select {named}, _delivery, _line, _reason, if(_reason is null, null, {raw}) as _raw from {checked};
+            create or replace view typed as from stored;
+        """)
+    else:
+        db.execute(f"""
+            create or replace table faults as
+            select _delivery, _line, _reason, {raw} as _raw from {checked} where _reason is not null;
+            create or replace view typed as
+            from (select {named}, _delivery, _line from {converted}) left join faults using (_delivery, _line);
+        """)
 
 
-def _value(batch: Batch, column: Column, comma: str, order: DateOrder | None) -> str:
+def _value(batch: Batch, shape: Shape, column: Column, comma: str, order: DateOrder | None) -> str:
     given, kind = f"staged.{sql.name(column.staged)}", batch.schema.field(column.staged).type
     text = f"{given}::varchar"
     truth = f"case when lower({text}) in {YES} then true when lower({text}) in {NO} then false end"
@@ -113,9 +122,12 @@ def _value(batch: Batch, column: Column, comma: str, order: DateOrder | None) ->
         case "number" if _is_number(kind):
             return given
         case "number":
-            return (
-                f"coalesce(read_number({text}, {comma}), case lower({text}) when 'true' then 1 when 'false' then 0 end)"
-            )
+            standard = column.staged in shape.columns and batch.is_text(column.staged)
+            return f"""coalesce(
+                {f"if({comma}, null, _plain_{column.staged})" if standard else "null"},
+                read_number({text}, {comma}),
+                list_position(['false', 'true'], lower({text})) - 1
+            )"""
         case "flag" | "label":
             return truth
         case "list":
@@ -131,6 +143,8 @@ def _value(batch: Batch, column: Column, comma: str, order: DateOrder | None) ->
             return f"counted_time({given}::double)"
         case "time" if batch.is_text(column.staged):
             return f"""case
+                when _local is not null then local_time(_local)
+                when _instant is not null then _instant
                 when spelled.text is not null then spelled.{order or "dmy"}
                 when is_iso({given}) then iso_time({given})
                 else counted_time(try_cast(replace({given}, ',', '.') as double))

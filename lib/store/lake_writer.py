@@ -3,9 +3,16 @@
 from collections.abc import Collection, Iterable
 
 import pyarrow as pa
-from deltalake import write_deltalake
+from deltalake import ColumnProperties, WriterProperties, write_deltalake
 
 from nightmill.lib.store.lake import DELIVERY, Lake
+
+# A small dictionary is given up early on a column of mostly distinct values. Row numbers rise in steps of one.
+PARQUET = WriterProperties(
+    compression="SNAPPY",
+    dictionary_page_size_limit=128 << 10,
+    column_properties={"_row": ColumnProperties(dictionary_enabled=False, encoding="DELTA_BINARY_PACKED")},
+)
 
 
 def integers(values: Iterable[int]) -> str:
@@ -15,10 +22,12 @@ def integers(values: Iterable[int]) -> str:
 
 def append_rows(lake: Lake, table: str, rows: pa.RecordBatchReader | pa.Table) -> None:
     """Creates the table, and columns that it lacks."""
-    write_deltalake(lake.path(table), rows, mode="append", schema_mode="merge")
+    write_deltalake(lake.path(table), rows, mode="append", schema_mode="merge", writer_properties=PARQUET)
 
 
 def replace_deliveries(lake: Lake, table: str, deliveries: Collection[int], rows: pa.RecordBatchReader) -> None:
     """`rows`, all of which belong to `deliveries`, take the place of what the table holds from those."""
     predicate = f"{DELIVERY} in {integers(deliveries)}"
-    write_deltalake(lake.path(table), rows, mode="overwrite", schema_mode="merge", predicate=predicate)
+    write_deltalake(
+        lake.path(table), rows, mode="overwrite", schema_mode="merge", writer_properties=PARQUET, predicate=predicate
+    )
