@@ -12,6 +12,7 @@ from nightmill.lib.ingest.database import fetch_rows
 from nightmill.lib.ingest.download import download
 from nightmill.lib.ingest.exports import Export, find_exports
 from nightmill.lib.ingest.ledger import Bookmark
+from nightmill.lib.ingest.packing import with_members
 from nightmill.lib.ingest.settings import Source
 
 FINISHED_NS = 3600 * 10**9
@@ -31,7 +32,7 @@ class Fetched:
 @contextmanager
 def fetched(source: Source, last: Bookmark, folder: Path, workspace: Path) -> Iterator[Fetched]:
     if source.is_local:
-        yield Fetched(source, find_exports(source.label, folder, workspace))
+        yield Fetched(source, with_members(find_exports(source.label, folder, workspace), source))
         return
     spool = workspace / ".ingest-spool"
     spool.mkdir(parents=True, exist_ok=True)
@@ -55,4 +56,5 @@ def _fetch(source: Source, last: Bookmark, file: Path) -> Fetched:
     if source.cursor:
         # A fetch that is repeated after a crash gets the same name, and so counts as a version of the same file.
         name += f" after {last.value} ({len(last.seen)} seen)" if last.seen else " from the start"
-    return Fetched(source, [Export(name, file, file.stat().st_size, time.time_ns() - FINISHED_NS)], bookmark)
+    export = Export(name, file, file.stat().st_size, time.time_ns() - FINISHED_NS)
+    return Fetched(source, with_members([export], source), bookmark)

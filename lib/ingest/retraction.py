@@ -1,5 +1,6 @@
 """Taking a delivery back out of a table, so that it is as if the other files had come without it."""
 
+import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
@@ -24,11 +25,15 @@ def retract(workspace: Workspace, folder: Path, file: str, version: int | None =
     """
     lake, lines = workspace.lake, []
     ledgers = {table: Ledger.load(lake.path(table)) for table in lake.versions()}
-    name = _named({one.name for ledger in ledgers.values() for one in ledger.deliveries}, folder, file)
+    names = {one.name for ledger in ledgers.values() for one in ledger.deliveries}
+    # The members of an archive are named as if it were a folder.
+    archives = {name[: found.end()] for name in names if (found := re.search(r"(?i)\.zip(?=/)", name))}
+    named = _named(names | archives, folder, file)
     with workspace.lock("lake"):
         for table in ledgers:
             ledger = Ledger.load(lake.path(table))
-            if versions := _versions([one for one in ledger.deliveries if one.name == name]):
+            for name in sorted({one.name for one in ledger.deliveries if f"{one.name}/".startswith(f"{named}/")}):
+                versions = _versions([one for one in ledger.deliveries if one.name == name])
                 lines += _retract(lake, table, ledger, versions, version or len(versions))
     return lines
 

@@ -1,5 +1,7 @@
+import io
 import random
 from collections import Counter
+from zipfile import ZipFile
 
 import pytest
 
@@ -108,3 +110,14 @@ def test_an_unknown_or_ambiguous_name_changes_nothing(inbox):
         with pytest.raises(ConfigError, match=message):
             take_back(inbox, name)
     assert users(inbox) == ["ann", "bob"]
+
+
+def test_an_archives_members_overlap_and_are_retracted_together(inbox):
+    packed = io.BytesIO()
+    with ZipFile(packed, "w") as archive:
+        archive.writestr("one.csv", HEAD + A + B)
+        archive.writestr("two.csv", HEAD + B + C)
+    inbox.take({"a.zip": packed.getvalue(), "b.csv": HEAD + C})
+    assert users(inbox) == ["ann", "bob", "cy"]
+    take_back(inbox, "a.zip")
+    assert users(inbox) == ["cy"]
