@@ -49,6 +49,7 @@ SYNONYMS = {
     "label": ("(is )?(label|anomaly|anomalous|outlier|fraud|fault|faulty|failure|attack)",),
     "entity": (f"({MACHINE}) ?({KEY}|name)?", f"{ANY}({MACHINE})( ({KEY}|name))?"),
     "own_id": (KEY,),
+    "context": (_key_of(f"{MACHINE}|store|shop|warehouse|branch|category|campaign|payment|address|row|line"),),
     "remark": ("tag|comment",),
 }
 """For each role, patterns over `words`, the surest first."""

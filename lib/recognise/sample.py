@@ -1,5 +1,6 @@
 """Some rows of an export as text, read the way that ingest reads them."""
 
+import math
 import time
 from collections import Counter
 from collections.abc import Sequence
@@ -13,11 +14,13 @@ from nightmill.lib.ingest.delimited import SETTLED_SECONDS
 from nightmill.lib.ingest.exports import Export
 from nightmill.lib.ingest.formats import open_sheet
 from nightmill.lib.ingest.layout import DELIMITERS, split
+from nightmill.lib.ingest.packing import with_members
 from nightmill.lib.ingest.settings import Source
 from nightmill.lib.ingest.sheet import Refusal, plain
 from nightmill.lib.recognise.values import Values
 
 ROWS = 500
+MEMBERS = 12
 NO_DELIMITER = "\x1e"
 
 
@@ -34,6 +37,14 @@ def take_sample(export: Export) -> Sample:
     """Raises a `Refusal` for a file that is unreadable or has no rows."""
     # The reader would pause to see whether a file that has just been saved still grows.
     export = replace(export, modified_ns=min(export.modified_ns, time.time_ns() - SETTLED_SECONDS * 10**9))
+    members = with_members([export], Source(table="sample", path=export.name))
+    first, *others = map(_sample_member, members[:: math.ceil(len(members) / MEMBERS)])
+    if any(set(map(plain, other.columns)) != set(map(plain, first.columns)) for other in others):
+        raise Refusal("it is a zip archive of files with different columns; unpack it first")
+    return replace(first, columns=pool([first, *others]))
+
+
+def _sample_member(export: Export) -> Sample:
     try:
         sample = _read(export)
     except Refusal:

@@ -34,6 +34,10 @@ class Match:
 def match_table(columns: Mapping[str, Values], hint: str | None, *, one_per_row: Callable[[str], bool]) -> Match:
     """`hint` is the table that the file's name suggests. Raises a `Refusal` that says why no table fits."""
     events, ratings = _roles("events", columns), _roles("ratings", columns)
+    known = events.get("user_id") or events.get("item_id")
+    if known and ("rating" in ratings or "time" in events) and not one_per_row(known):
+        partner = _partner(columns, events)
+        events, ratings = events | partner, ratings | partner
     user, item = events.get("user_id"), events.get("item_id")
     if user and item:
         rated = "rating" in ratings and 2 * len(columns[ratings["rating"]].filled) > len(columns[user].cells)
@@ -54,9 +58,10 @@ def match_table(columns: Mapping[str, Values], hint: str | None, *, one_per_row:
             if all(name == key or NAMES_A_THING.search(name) for name in columns) and len(columns) > 1:
                 raise Refusal("it holds nothing but ids")
             return Match(table, {role: key} | roles, _numbers(columns, roles))
-    if user or item:
+    # A bare `user` with numbers may be a share of processor time.
+    if known and (NAMES_A_THING.search(known) or not columns[known].numeric or len(events) > 2):
         lacking = "item" if user else "user"
-        raise Refusal(f"it has '{user or item}', but no column was recognised as the {lacking} of an event or rating")
+        raise Refusal(f"it has '{known}', but no column was recognised as the {lacking} of an event or rating")
     return _measurements(columns)
 
 
@@ -71,6 +76,14 @@ def _roles(table: str, columns: Mapping[str, Values]) -> dict[str, str]:
         if found:
             roles[role] = found[0]
     return roles
+
+
+def _partner(columns: Mapping[str, Values], roles: Mapping[str, str]) -> dict[str, str]:
+    """Beside a user or an item, the only further id is the other of the two, whatever it is called."""
+    lacking = [role for role in ("user_id", "item_id") if role not in roles]
+    spoken_for = {*roles.values(), *named("own_id", columns), *named("context", columns)}
+    ids = [name for name in columns if NAMES_A_THING.search(name) and name not in spoken_for]
+    return {lacking[0]: ids[0]} if lacking and len(ids) == 1 else {}
 
 
 def _dated_by_name(role: str, name: str, values: Values) -> bool:

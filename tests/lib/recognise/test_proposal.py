@@ -1,4 +1,6 @@
 import gzip
+import io
+import zipfile
 
 import pandas as pd
 import pytest
@@ -67,6 +69,13 @@ def look(tmp_path):
             "ratings",
             {"user_id": "reviewerID", "item_id": "asin", "rating": "stars"},
         ),
+        (
+            "a.csv",
+            rows("{user},{item},9,{small}", "user_id,wine_id,store_id,rating"),
+            "ratings",
+            {"user_id": "user_id", "item_id": "wine_id", "rating": "rating"},
+        ),
+        ("a.csv", rows("2024-03-01,{user},{item}", "time,user,idle"), "telemetry", {"time": "time"}),
         ("customers.csv", rows("{n},Ann Lee,3{small}", "id,name,age"), "users", {"user_id": "id"}),
         ("products.csv", rows("{n},Desk Lamp {n}", "id,name"), "items", {"item_id": "id", "title": "name"}),
         ("a.csv", rows("2024-03-01,0.{n},2500{small}", "day,cpu_user,wait_time"), "telemetry", {"time": "day"}),
@@ -140,3 +149,16 @@ def test_one_file_settles_the_date_order_for_all(look):
     first, later = (ORDERS.replace("2024-03-01", date) for date in ("03/01/2024", "03/13/2024"))
     [guess] = look({"1.csv": first, "2.csv": later}).guesses
     assert (guess.date_order, guess.questions) == ("mdy", [])
+
+
+def test_an_archive_is_a_source_if_its_files_have_one_layout(look):
+    def packed(*texts):
+        with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+            for n, text in enumerate(texts):
+                archive.writestr(f"{n}.csv", text)
+        return buffer.getvalue()
+
+    proposal = look({"days.zip": packed(ORDERS, ORDERS), "mixed.zip": packed(ORDERS, rows("p{n},Lamp", "sku,title"))})
+    [guess], [([file], cause)] = proposal.guesses, proposal.left_out
+    assert (guess.table, guess.paths, file.name) == ("events", ["data/days.zip"], "mixed.zip")
+    assert "unpack it first" in cause
