@@ -92,8 +92,8 @@ class Merge:
             select
                 {values}, {owner} as _delivery, old._delivery is null as _new, {differs} as _changed,
                 if(_changed, fresh._row, old._row) as _row, fresh._row as _given, old._row as _old
-            from (from versions where _latest) as fresh
-            left join (from held where {wanted}) as old on {_same("fresh", "old", shape.key)}
+            from (from held where {wanted}) as old
+            right join (from versions where _latest) as fresh on {_same("fresh", "old", shape.key)}
         """)
 
     def _find_repeats(self) -> None:

@@ -13,6 +13,7 @@ GAP = r" '’\x{a0}\x{202f}\x{2009}"  # noqa: RUF001
 WITH_POINT = rf"[-+]?((\d+|[1-9]\d{{0,2}}(([,{GAP}]\d{{3}})+|(,\d\d)+,\d{{3}}))(\.\d*)?|\.\d+)([eE][-+]?\d+)?"
 WITH_COMMA = rf"[-+]?((\d+|[1-9]\d{{0,2}}([.{GAP}]\d{{3}})+)(,\d*)?|,\d+)([eE][-+]?\d+)?"
 CURRENCY = r"[\s\x{a0}]*[$€£¥][\s\x{a0}]*"
+MOST_SCANS = 4
 
 
 def define_numbers(db: duckdb.DuckDBPyConnection) -> None:
@@ -54,8 +55,11 @@ def mark_signs(db: duckdb.DuckDBPyConnection, table: str, columns: Sequence[str]
     """The signs in each delivery that has numbers with a point or comma."""
     if not columns:
         return {}
+    # A scan for each column runs twice as fast as one that unnests them, but many scans are slow to plan.
+    names = list(map(sql.name, columns))
+    scans = names if len(names) <= MOST_SCANS else [f"unnest([{', '.join(names)}])"]
     found = db.execute(f"""
-        with cells as (select _delivery, _line, unnest([{", ".join(map(sql.name, columns))}]) as text from {table}),
+        with cells as ({" union all ".join(f"select _delivery, _line, {text} as text from {table}" for text in scans)}),
         marked as (
             select
                 _delivery, text, min(_line) as line, count(*) as n,

@@ -54,7 +54,7 @@ class Stage:
     db: duckdb.DuckDBPyConnection
     shape: Shape
     folder: Path
-    writer: ThreadPoolExecutor
+    threads: ThreadPoolExecutor
     batches: list[Batch] = field(default_factory=list)
     _buffer: list[pa.Table] = field(default_factory=list)
     _buffered: int = 0
@@ -64,11 +64,7 @@ class Stage:
     def add(self, sheet: Sheet, delivery: Delivery) -> bool:
         """Returns whether the sheet had rows."""
         batch = None
-        for chunk in filter(len, sheet.chunks):
-            rows = pa.table(
-                {name: chunk[name] if name[0] == "_" else _tidy(chunk[name]) for name in chunk.column_names}
-            )
-            rows = rows.append_column("_delivery", pa.repeat(pa.scalar(delivery.number, pa.int32()), len(rows)))
+        for rows in self._tidied(sheet, delivery):
             if batch is None:
                 batch = self._batch_for(rows.schema, sheet.delimiter)
                 batch.deliveries.append(delivery)
@@ -96,6 +92,16 @@ class Stage:
                 if self._shown:
                     self._define_view(batch)
 
+    def _tidied(self, sheet: Sheet, delivery: Delivery) -> Iterator[pa.Table]:
+        """One chunk is tidied while the next is read."""
+        last = None
+        for chunk in filter(len, sheet.chunks):
+            before, last = last, self.threads.submit(_tidy_rows, chunk, delivery.number)
+            if before:
+                yield before.result()
+        if last:
+            yield last.result()
+
     def _define_view(self, batch: Batch) -> None:
         kept = integers(one.number for one in batch.deliveries)
         # abs() keeps filters on the delivery in DuckDB. Arrow would apply them by copying every column.
@@ -110,7 +116,7 @@ class Stage:
             self._wait()
             batch = self.batches[-1]
             batch.files.append(self.folder / f"{batch.table}_{len(batch.files)}.arrow")
-            self._writing = self.writer.submit(_write, pa.concat_tables(self._buffer), self.shape, batch.files[-1])
+            self._writing = self.threads.submit(_write, pa.concat_tables(self._buffer), self.shape, batch.files[-1])
         self._buffer, self._buffered = [], 0
 
     def _wait(self) -> None:
@@ -128,12 +134,14 @@ class Stage:
 @contextmanager
 def open_stage(db: duckdb.DuckDBPyConnection, lake: Lake, shape: Shape) -> Iterator[Stage]:
     """The caller holds the lake's lock, so any files that are there already were left by a killed run."""
+    # DuckDB takes the views for one row and would hash them whole. So joins run as written: the small side goes right.
+    db.execute("set disabled_optimizers = 'join_order,build_side_probe_side'")
     folder = lake.root.with_name(".ingest-stage").absolute()
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
     try:
-        with ThreadPoolExecutor(1) as writer:
-            yield Stage(db, shape, folder, writer)
+        with ThreadPoolExecutor(2) as threads:
+            yield Stage(db, shape, folder, threads)
     finally:
         shutil.rmtree(folder, ignore_errors=True)
 
@@ -153,6 +161,11 @@ def _with_plain_values(rows: pa.RecordBatch, shape: Shape) -> pa.RecordBatch:
                 rows = rows.append_column("_local", plain_times(rows[name], None))
                 rows = rows.append_column("_instant", plain_times(rows[name], "UTC"))
     return rows
+
+
+def _tidy_rows(chunk: pa.Table, delivery: int) -> pa.Table:
+    rows = pa.table({name: chunk[name] if name[0] == "_" else _tidy(chunk[name]) for name in chunk.column_names})
+    return rows.append_column("_delivery", pa.repeat(pa.scalar(delivery, pa.int32()), len(rows)))
 
 
 def _tidy(column: pa.ChunkedArray) -> pa.ChunkedArray:

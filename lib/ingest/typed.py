@@ -95,7 +95,7 @@ def type_rows(
     converted = f"(select staged.*, {', '.join(values)} from {batch.table} as staged {spelled})"
     checked = f"(select *, case when false then '' {' '.join(checks)} end as _reason from {converted})"
     named = ", ".join(f"_{place} as {sql.name(column.name)}" for place, column in enumerate(columns))
-    if batch.rows < STREAMED_FROM * len(columns):
+    if commas or not _worth_streaming(db, batch, columns):
         db.execute(f"""
             create or replace table stored as
             select {named}, _delivery, _line, _reason, if(_reason is null, null, {raw}) as _raw from {checked};
@@ -108,6 +108,18 @@ def type_rows(
             create or replace view typed as
             from (select {named}, _delivery, _line from {converted}) left join faults using (_delivery, _line);
         """)
+
+
+def _worth_streaming(db: duckdb.DuckDBPyConnection, batch: Batch, columns: list[Column]) -> bool:
+    """A view converts its rows for each query, which beats storing them if they are many and nearly all plain."""
+    if batch.rows < STREAMED_FROM * len(columns):
+        return False
+    if not any(column.kind == "time" for column in columns):
+        return True
+    if not batch.is_text("time"):
+        return False
+    quick = "_instant is not null or (_local is not null and current_setting('TimeZone') = 'UTC')"
+    return bool(db.execute(f"select avg(({quick})::int) > 0.9 from {batch.table}").fetchall()[0][0])
 
 
 def _value(batch: Batch, shape: Shape, column: Column, comma: str, order: DateOrder | None) -> str:

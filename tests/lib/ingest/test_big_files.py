@@ -40,7 +40,7 @@ def test_plain_values_are_read_as_sql_reads_them(inbox, monkeypatch, zone):
 
 
 def test_streamed_rows_keep_their_zone_rejects_and_refusals(inbox, monkeypatch):
-    monkeypatch.setattr(typed, "STREAMED_FROM", 0)
+    monkeypatch.setattr(typed, "_worth_streaming", lambda *_: True)
     good = "".join(f"u,{item},2024-07-01 12:00:00,1.5\n" for item in "abc")
     files = {"1.csv": f"{HEADER}{good}u,d,soon,2\n", "2.csv": f"{HEADER}u,e,never,2\n", "3.csv": HEADER + good}
     tally = inbox.take(files, timezone="Europe/Berlin")
@@ -50,3 +50,11 @@ def test_streamed_rows_keep_their_zone_rejects_and_refusals(inbox, monkeypatch):
     assert inbox.rows("select line, raw from rejects") == [(5, "u,d,soon,2")]
     assert inbox.workspace.lake.schema("events", 0).field("time").type.tz == "UTC"
     assert not (inbox.workspace.root / ".ingest-stage").exists()
+
+
+def test_files_that_share_only_their_last_moment_are_compared_there(inbox, monkeypatch):
+    monkeypatch.setattr(typed, "STREAMED_FROM", 5)
+    rows = [f"u,{n},2024-07-01 12:{n:02}:00,1.5\n" for n in range(60)]
+    inbox.take({"1.csv": HEADER + "".join(rows[:21]), "2.csv": HEADER + "".join(rows[20:41])})
+    inbox.take({"3.csv": HEADER + "".join(rows[40:])})
+    assert inbox.rows("select item_id::int from events order by 1") == [(n,) for n in range(60)]
