@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import duckdb
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import dataset, fs
@@ -177,7 +178,15 @@ def _tidy(column: pa.ChunkedArray) -> pa.ChunkedArray:
         column = column.cast(pa.float64())
         return pc.if_else(pc.is_nan(column), None, column)
     if kind in (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary(), pa.null()):
-        column = pc.utf8_trim(column.cast(pa.string()), PADDING)
+        column = pa.chunked_array(map(_trimmed, column.cast(pa.string()).chunks), pa.string())
         empty = pc.equal(pc.binary_length(column), pa.scalar(0, pa.int32()))
         return pc.if_else(empty, None, column) if pc.any(empty).as_py() else column
     return column
+
+
+def _trimmed(text: pa.Array) -> pa.Array:
+    """All padding is a space, a control character or beyond ASCII, which is negative as a signed byte."""
+    lowest = np.frombuffer(text.buffers()[2] or b"", np.int8).min(initial=127)
+    if lowest > ord(" "):
+        return text
+    return pc.ascii_trim(text, " ") if lowest == ord(" ") else pc.utf8_trim(text, PADDING)

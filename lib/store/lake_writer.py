@@ -11,6 +11,7 @@ from nightmill.lib.store.lake import DELIVERY, Lake
 PARQUET = WriterProperties(
     compression="SNAPPY",
     dictionary_page_size_limit=128 << 10,
+    default_column_properties=ColumnProperties(statistics_enabled="CHUNK"),
     column_properties={"_row": ColumnProperties(dictionary_enabled=False, encoding="DELTA_BINARY_PACKED")},
 )
 
