@@ -5,6 +5,7 @@ from datetime import datetime
 from prefect import flow
 
 from nightmill.lib.store.releases import Outcome
+from nightmill.tasks.detect_watch import silence_to_report
 from nightmill.tasks.request import Request
 from nightmill.tasks.turn import opened
 
@@ -19,7 +20,7 @@ def detect(
 ) -> Outcome:
     """Flag anomalous machines and transactions, and group them into incidents."""
     with opened("detect", Request(config, overrides, as_of, force, trial)) as turn:
-        if turn.unchanged:
+        if turn.unchanged and not silence_to_report(turn.job):
             return turn.skip()
         from nightmill.tasks.detect import score_rows
 

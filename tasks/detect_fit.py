@@ -11,10 +11,14 @@ from nightmill.lib.detect.baseline import FEWEST_ROWS
 from nightmill.lib.detect.detector import Detector, fit_detector
 from nightmill.lib.detect.features import Features, build_features
 from nightmill.lib.detect.settings import DetectorSettings
+from nightmill.lib.detect.threshold import by_f1, cross_validated, label_metrics
 from nightmill.lib.errors import UserError
 from nightmill.lib.serving.detect import Recipe
 from nightmill.tasks.detect_rows import count_published, numeric_columns, read_rows
 from nightmill.tasks.job import Job
+
+MOST_COMPARED = 100
+"""With more entities, the textbook method is not fitted beside the chosen one."""
 
 
 @dataclass(frozen=True)
@@ -26,8 +30,13 @@ class Fit:
     hindsight: bool
     """Whether the new rows are among those that it was fitted on."""
     label_metrics: dict[str, float]
-    new_rows: pd.DataFrame
-    new: Features
+    rows: pd.DataFrame
+    """The new rows, and those of the past that were read with them."""
+    features: Features
+
+    @property
+    def new(self) -> NDArray[np.bool_]:
+        return np.asarray(self.rows["_new"], bool)
 
 
 def fit_from_lake(
@@ -41,14 +50,14 @@ def fit_from_lake(
     recipe = Recipe(settings=settings, numeric=numeric_columns(db, settings), timezone=job.config.timezone)
     rows = read_rows(db, name, settings, settings.table)
     features = build_features(rows, recipe.numeric, settings, recipe.timezone)
-    new, labels = rows["_new"].to_numpy(bool), rows["label"]
-    labelled = features
+    new, labelled = rows["_new"].to_numpy(bool), [(features, rows["label"])]
+    rows = rows.drop(columns=[column for column in recipe.numeric if column in rows])
 
     if settings.fit_on:
         given = read_rows(db, name, settings, settings.fit_on)
         reference = build_features(given, recipe.numeric, settings, recipe.timezone)
         if settings.fit_on != settings.table and (faults := (given["label"] == 1).to_numpy(bool)).any():
-            labelled, labels = features + reference[faults], pd.concat([labels, given["label"][faults]])
+            labelled.append((reference[faults], given["label"][faults]))
         reference, hindsight = reference[_usable(given, reference)], settings.fit_on == settings.table
         if not len(reference.values):
             raise UserError(f"The table '{settings.fit_on}' has no normal row with any of {', '.join(features.names)}.")
@@ -71,25 +80,37 @@ def fit_from_lake(
     elif not len(reference.values):
         return None
     else:
-        timed = bool(rows["time"].notna().any())
-        detector = fit_detector(reference, settings, timed, job.config.seed)
-        if (plain := settings.model_copy(update={"model": "diagonal", "transform": "none"})) != settings:
-            textbook = fit_detector(reference, plain, timed, job.config.seed)
-    fit = Fit(recipe, detector, textbook, hindsight, {}, rows[new].reset_index(drop=True), features[new])
-    return _tuned(fit, labelled, labels)
+        detector = fit_detector(reference, settings, job.config.seed)
+        plain = settings.model_copy(update={"model": "diagonal", "transform": "none"})
+        if plain != settings and len(detector.baselines) <= MOST_COMPARED:
+            textbook = fit_detector(reference, plain, job.config.seed)
+    detector = detector.excusing(features[rows["_excuse"].to_numpy(bool)])
+    fit = Fit(recipe, detector, textbook, hindsight, {}, rows, features)
+    if not any((labels == 1).any() for _, labels in labelled):
+        return fit
+    labels = rows["label"].fillna(rows["_verdict"].map({"real": 1, "harmless": 0}))
+    # Where only anomalies are labelled, flagging every row would be perfect. The unlabelled then count as normal.
+    labelled[0] = features, labels if (rows["label"] == 0).any() else labels.fillna(0)
+    detector, metrics = _tuned(detector, labelled)
+    textbook, theirs = _tuned(textbook, labelled) if textbook else (None, {})
+    metrics |= {f"textbook_{figure}": value for figure, value in theirs.items()}
+    return replace(fit, detector=detector, textbook=textbook, label_metrics=metrics)
 
 
 def _usable(rows: pd.DataFrame, features: Features) -> NDArray[np.bool_]:
-    return np.asarray((rows["label"] != 1).to_numpy(bool) & np.isfinite(features.values).any(axis=1))
+    faulty = (rows["label"] == 1) | (rows["_verdict"] == "real")
+    return np.asarray(~faulty.to_numpy(bool) & np.isfinite(features.values).any(axis=1))
 
 
-def _tuned(fit: Fit, rows: Features, labels: pd.Series) -> Fit:
-    # Where only anomalies are labelled, flagging every row would be perfect. The unlabelled then count as normal.
-    judged = labels.notna().to_numpy() | (not (labels == 0).any())
+def _tuned(detector: Detector, labelled: list[tuple[Features, pd.Series]]) -> tuple[Detector, dict[str, float]]:
+    """With the one threshold that has the best F1, and the figures that it reaches."""
+    labels = pd.concat([labels for _, labels in labelled])
+    judged = labels.notna().to_numpy()
     anomalous = (labels == 1).to_numpy(bool)[judged]
-    if anomalous.all() or not anomalous.any():
-        return fit
-    detector, metrics = fit.detector.tuned(rows[judged], anomalous)
-    textbook, theirs = fit.textbook.tuned(rows[judged], anomalous) if fit.textbook else (None, {})
-    metrics |= {f"textbook_{figure}": value for figure, value in theirs.items()}
-    return replace(fit, detector=detector, textbook=textbook, label_metrics=metrics)
+    if anomalous.all():
+        return detector, {}
+    scores = np.concatenate([detector.judge(rows)["own_score"] for rows, _ in labelled])[judged]
+    best = by_f1(scores, anomalous)
+    metrics = label_metrics(scores > best, anomalous)
+    metrics |= {f"cross_validated_{name}": value for name, value in cross_validated(scores, anomalous).items()}
+    return replace(detector, threshold=best, alerts_per_week=np.nan), metrics

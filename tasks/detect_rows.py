@@ -6,9 +6,11 @@ from difflib import get_close_matches
 
 import duckdb
 import pandas as pd
+import pyarrow as pa
 from pydantic import TypeAdapter
 
-from nightmill.lib.detect import transactions
+from nightmill.lib.detect import series, transactions
+from nightmill.lib.detect.budget import PEAK_SECONDS, WEEK, Peaks
 from nightmill.lib.detect.settings import ALL_COLUMNS, DetectorSettings
 from nightmill.lib.detect.tables import SCORES
 from nightmill.lib.errors import ConfigError, UserError
@@ -21,6 +23,9 @@ HISTORY = HISTORIES["anomaly_scores"]
 LINEAGE = TypeAdapter(dict[int, datetime])
 SHORTEST_WINDOW = 1000
 """A baseline reaches back beyond its window until it has this many rows."""
+DENSE_ROWS = 3000
+"""Before a machine's latest so many rows, its baseline takes one from each slot."""
+EXCUSES_EACH = 3
 OPTIONAL = {"time": "timestamptz", "row_id": "varchar", "label": "integer"}
 
 
@@ -54,6 +59,8 @@ def connect(job: Job, past: Past) -> duckdb.DuckDBPyConnection:
         db.execute(f"create view _published as from {HISTORY} where {in_service}")
     else:
         db.from_arrow(SCORES.empty_table()).create("_published")
+    verdicts = {"incident_id": list(job.verdicts), "verdict": list(job.verdicts.values())}
+    db.from_arrow(pa.table(verdicts, pa.schema(dict.fromkeys(verdicts, pa.string())))).create("_verdicts")
     return db
 
 
@@ -81,43 +88,79 @@ def read_rows(db: duckdb.DuckDBPyConnection, name: str, settings: DetectorSettin
     """The rows of `table` that the detector needs tonight, in time order.
 
     `_key` is a digest of a row's values, without its label. `_copy` counts identical rows, `_new` marks those
-    without a score, and `_recent` those in their entity's window. All of `fit_on` is read.
+    without a score, and `_recent` those in their entity's window. `_verdict` is that on the row's incident, and
+    `_excuse` marks the peaks of harmless ones. All of `fit_on` is read, and of a series the past that new rows need.
     """
     columns = _columns(db, table)
     cells = ", ".join(f"{sql.literal(column)} || {sql.name(column)}" for column in sorted(columns) if column != "label")
     extra = "".join(f", null::{kind} as {column}" for column, kind in OPTIONAL.items() if column not in columns)
     entity = sql.name(settings.entity) if settings.entity else "null::int"
-    rows = db.sql(
+    # The windows run over a few narrow columns, and the wide rows are joined back on afterwards.
+    db.execute(f"""
+        create or replace table _keyed as
+        select *{extra}, (md5_number_lower(concat_ws(chr(31), {cells})) >> 1)::bigint as _key,
+            row_number() over () as _place
+        from {sql.name(table)}
+    """)
+    chosen = db.sql(
         f"""
-        with keyed as (
-            select *{extra}, (md5_number_lower(concat_ws(chr(31), {cells})) >> 1)::bigint as _key
-            from {sql.name(table)}
-        ), scored as (
+        with scored as (
             select row_key as _key, count(*) as _scored from _published where detector = $name group by row_key
+        ), judged as (
+            select row_key as _key, any_value(verdict) as _verdict, bool_or(peak and verdict = 'harmless') as _excuse
+            from (
+                select *, row_number() over (partition by incident_id order by own_score desc) <= {EXCUSES_EACH} as peak
+                from _published join _verdicts using (incident_id) where detector = $name
+            )
+            group by row_key
         ), counted as (
-            select *, row_number() over (partition by _key order by label) as _copy,
-                _copy > coalesce(_scored, 0) as _new
-            from keyed left join scored using (_key)
+            select _place, _key, {entity} as _entity, epoch(time) as _second, label is not null as _labelled,
+                row_number() over (partition by _key order by label) as _copy, _copy > coalesce(_scored, 0) as _new
+            from _keyed left join scored using (_key)
         ), dated as (
-            select * exclude (_scored),
-                time is null or row_number() over latest <= $shortest
-                    or epoch(first(time) over latest) - epoch(time) < $seconds as _recent
+            select *,
+                $thin and _second = min(_second) over (partition by _entity, floor(_second / {series.SLOT_SECONDS}))
+                    as _opens,
+                min(_second) filter (_new) over (partition by _entity) - _second as _before,
+                row_number() over latest as _age,
+                _second is null or _age <= {SHORTEST_WINDOW} or (
+                    first(_second) over latest - _second < $seconds and (not $thin or _age <= {DENSE_ROWS} or _opens)
+                ) as _recent
             from counted
-            window latest as (partition by {entity}, _new order by time desc, _key)
+            window latest as (partition by _entity, _new order by _second desc, _key)
         )
-        from dated
-        where $whole or _new or label is not null or (_recent and $trailing)
-        order by time, _key, _copy
+        select _place, _copy, _new, _recent, _verdict, coalesce(_excuse, false) as _excuse
+        from dated left join judged using (_key)
+        where $whole or _new or _labelled or _verdict is not null or (_recent and $trailing) or (
+            $thin and _before <= if(_opens, {series.LEVEL_SECONDS + 2 * series.BLOCK_SECONDS}, {series.MEMORY_SECONDS})
+        )
         """,
         params={
             "name": name,
-            "shortest": SHORTEST_WINDOW,
             "seconds": settings.window_days * 86_400,
+            "thin": settings.follows_time and "time" in columns,
             "whole": table == settings.fit_on or settings.scores_transactions,
             "trailing": settings.fit_on is None,
         },
     ).to_arrow_table()
-    return rows.to_pandas(self_destruct=True)
+    db.register("_chosen", chosen)
+    rows = db.sql("select * exclude (_place) from _keyed join _chosen using (_place) order by time, _key, _copy")
+    frame = rows.to_arrow_table().to_pandas(self_destruct=True, split_blocks=True)
+    db.execute("drop table _keyed")
+    return frame
+
+
+def published_peaks(db: duckdb.DuckDBPyConnection, name: str, since: float) -> dict[str, Peaks]:
+    """By entity, from a week before the second `since`. What the user called real does not count against the budget."""
+    peaks = db.sql(
+        f"""
+        select coalesce(entity, '') as entity, floor(epoch(time) / {PEAK_SECONDS}) as slot, max(own_score) as score
+        from _published anti join (from _verdicts where verdict = 'real') using (incident_id)
+        where detector = $name and epoch(time) >= $since group by all order by slot
+        """,
+        params={"name": name, "since": since - WEEK - series.BLOCK_SECONDS},
+    ).df()
+    return {entity: Peaks(own["slot"].to_numpy(), own["score"].to_numpy()) for entity, own in peaks.groupby("entity")}
 
 
 def newest_time(db: duckdb.DuckDBPyConnection, table: str) -> datetime | None:

@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 
 from nightmill.lib.config.model import Config
 from nightmill.lib.store.releases import ReleaseFolder
+from nightmill.lib.store.verdicts import Verdict
 from nightmill.lib.store.workspace import Workspace
 from nightmill.lib.tracking.run import TrackedRun
 
@@ -37,6 +38,10 @@ class Job:
     run: TrackedRun
     force: bool
     trial: bool
+    scheduled: bool
+    """Whether a schedule started the run, or the night that it is part of."""
+    verdicts: Mapping[str, Verdict]
+    """For `detect`, the labels of incidents as they stood when the run began."""
 
     def connect(self) -> duckdb.DuckDBPyConnection:
         """DuckDB with a view for each of `inputs`, without the rows after `as_of`."""

@@ -16,6 +16,12 @@ from nightmill.lib.tracking.experiment import Experiment
 from nightmill.lib.tracking.run import TrackedRun
 
 _enclosing: ContextVar[TrackedRun | None] = ContextVar("enclosing_run", default=None)
+_scheduled: ContextVar[bool] = ContextVar("scheduled", default=False)
+
+
+def is_scheduled() -> bool:
+    """Prefect's scheduler tags its runs, but their subflows do not inherit that."""
+    return _scheduled.get() or "auto-scheduled" in flow_run.tags
 
 
 @contextmanager
@@ -41,11 +47,12 @@ def tracked(experiment: Experiment, config: Config, flow: str) -> Iterator[Track
         )
         create_link_artifact(link, "MLflow run", key=f"{flow}-mlflow-run", description="Metrics, plots and the model")
         get_run_logger().info("MLflow run: %s", link)
-        token = _enclosing.set(run)
+        token, inherited = _enclosing.set(run), _scheduled.set(is_scheduled())
         try:
             yield run
         finally:
             _enclosing.reset(token)
+            _scheduled.reset(inherited)
 
 
 def describe(run: TrackedRun, name: str, status: str, lines: list[str]) -> None:

@@ -20,6 +20,7 @@ from nightmill.lib.store.atomic import write_text
 from nightmill.lib.store.fingerprint import code_version, fingerprint
 from nightmill.lib.store.outputs import HISTORIES
 from nightmill.lib.store.releases import Manifest, Outcome, Releases, Status
+from nightmill.lib.store.verdicts import read_verdicts
 from nightmill.lib.store.workspace import Workspace
 from nightmill.lib.tracking.experiment import Experiment, open_experiment
 from nightmill.lib.tracking.registry import log_model
@@ -27,7 +28,7 @@ from nightmill.lib.tracking.run import TrackedRun
 from nightmill.tasks.job import Job, Result
 from nightmill.tasks.request import Request, Unsuccessful
 from nightmill.tasks.service import follow, sole_writer
-from nightmill.tasks.tracking import describe, tracked
+from nightmill.tasks.tracking import describe, is_scheduled, tracked
 
 
 @dataclass(frozen=True)
@@ -105,6 +106,7 @@ class Turn:
             seed=job.config.seed,
             timezone=job.config.timezone,
             as_of=job.as_of if job.inputs else None,
+            verdicts=job.verdicts,
             code=code_version(),
         )
 
@@ -198,6 +200,8 @@ def _pin(flow: Flow, plan: Plan, config: Config, request: Request, run: TrackedR
         run=run,
         force=request.force,
         trial=trial,
+        scheduled=is_scheduled(),
+        verdicts=read_verdicts(workspace) if flow == "detect" else {},
     )
 
 

@@ -1,103 +1,105 @@
-"""What is normal for one entity: a density, and the scale on which its log densities become scores."""
+"""What is normal for one entity: its rhythm, a density, and the scale on which its log densities become scores."""
 
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import chdtri
 
+from nightmill.lib.detect import series
+from nightmill.lib.detect.budget import WEEK, Peaks, level_for
 from nightmill.lib.detect.density import Density, fit_density, sample
+from nightmill.lib.detect.faults import find_normal
+from nightmill.lib.detect.features import Features
+from nightmill.lib.detect.rhythm import TERMS, fit_rhythm, terms
 from nightmill.lib.detect.scaling import Floats
 from nightmill.lib.detect.settings import DetectorSettings
 from nightmill.lib.detect.transactions import RESOLUTION
 
 FEWEST_ROWS = 20
-MOST_JUDGED_ROWS = 10_000
+MOST_JUDGED_ROWS = 50_000
 BLOCKS = 10
-CORE = 0.85
-"""The share of a trailing window that is taken to be free of faults."""
-FENCE = 4.0
-STRETCHES = 20
+RARE, SLACK = 1e-7, 1.5
+"""However large the budget, a row alerts only if Gaussian noise gets two thirds as far less often than this."""
 
 
 @dataclass(frozen=True)
 class Baseline:
     density: Density
+    """Of the features less their rhythm."""
     typical: float
     """The median log density of normal rows."""
     spread: float
     """How far the lowest 1% of them lie below it."""
+    rhythm: Floats
+    step: float = np.inf
+    """The usual seconds between rows. Infinite where each row stands by itself."""
+    persistent: bool = False
+    """Whether scores are smoothed over time."""
+    limit: float = -np.inf
+    """The score that keeps the normal rows within the alert budget."""
+
+    @property
+    def floor(self) -> float:
+        """The lowest score that may alert, which keeps a quiet machine quiet."""
+        features = int(self.density.known.sum())
+        return float(np.arcsinh(SLACK * (chdtri(features, RARE) - chdtri(features, 0.5)) / 2 / self.spread))
 
     def score(self, log_density: Floats) -> Floats:
         """0 for a typical row, 0.88 at the lowest 1%, then logarithmic. It has no unit, so entities compare."""
         return np.arcsinh((self.typical - log_density) / self.spread)
 
-    def log_density_at(self, score: float) -> float:
-        return float(self.typical - self.spread * np.sinh(score))
+    def log_density_at(self, score: Floats) -> Floats:
+        return self.typical - self.spread * np.sinh(score)
+
+    def swing(self, rows: Features) -> Floats:
+        """What the rhythm adds to each value. A row without a time gets nothing."""
+        return np.nan_to_num(terms(rows.clock) @ self.rhythm) if self.rhythm.any() else np.zeros_like(rows.values)
 
 
 @dataclass(frozen=True)
 class Fitted:
     baseline: Baseline
     scores: Floats
-    """Of a sample of the reference rows, each from a density that was fitted without it."""
+    """Of the latest reference rows, each from a density that was fitted without it."""
     normal: NDArray[np.bool_]
     """Which of these were not set aside as faults."""
 
 
-def fit_baseline(rows: Floats, settings: DetectorSettings, timed: bool, seed: int) -> Fitted:
-    """Each row holds a finite value, and `timed` rows are in time order. Without `fit_on`, some may be faults."""
-
-    def fit(chosen: Floats) -> Density:
-        if not settings.scores_transactions:
-            return fit_density(chosen, settings.model, settings.transform == "auto", seed)
-        # These are logs already. Most prices equal their past exactly, so unblurred a discount would outrank any fraud.
-        blur = np.pad(RESOLUTION, (0, chosen.shape[1] - len(RESOLUTION)))
-        return fit_density(np.random.default_rng(seed).normal(chosen, blur), settings.model, False, seed)
-
+def fit_baseline(reference: Features, settings: DetectorSettings, is_series: bool, seed: int) -> Fitted:
+    """Each row holds a finite value, and those of a series are in time order. Without `fit_on`, some may be faults."""
+    rows, rhythm, persistent = reference.values, np.zeros((TERMS, len(reference.names))), False
+    if is_series:
+        persistent, rhythm = series.is_persistent(rows), fit_rhythm(rows, reference.clock)
+        rows = rows - terms(reference.clock) @ rhythm if rhythm.any() else rows
     normal = np.ones(len(rows), bool)
     if not settings.fit_on and len(rows) >= FEWEST_ROWS:
-        normal = _find_normal(rows, timed and not settings.scores_transactions, seed)
-    density = fit(rows[normal])
-    judged = sample(len(rows), MOST_JUDGED_ROWS, seed)
-    rows, normal = rows[judged], normal[judged]
-    if len(rows) < FEWEST_ROWS:
-        unseen = density.log_density(rows)
-    else:
-        # A density flatters its own rows and their neighbours in time, so alternate stretches judge each other.
-        odd = np.arange(len(rows)) * BLOCKS // len(rows) % 2 == 1
-        unseen = np.empty(len(rows))
-        for half in (odd, ~odd):
-            other = fit(rows[normal & ~half])
-            unseen[half] = (other if (other.known == density.known).all() else density).log_density(rows[half])
+        normal = find_normal(rows, reference.timed and not settings.scores_transactions, seed)
+    learned = rows
+    if settings.scores_transactions:
+        # These are logs already. Most prices equal their past exactly, so unblurred a discount would outrank any fraud.
+        learned = np.random.default_rng(seed).normal(rows, np.pad(RESOLUTION, (0, rows.shape[1] - len(RESOLUTION))))
+    # In a machine's metrics the size of a spike is the signal, and its modes are few.
+    is_table = not (persistent or settings.scores_transactions)
+    density = fit_density(learned[normal], settings.model, is_table and settings.transform == "auto", is_table, seed)
+
+    judged = np.arange(len(rows))[-MOST_JUDGED_ROWS:] if is_series else sample(len(rows), MOST_JUDGED_ROWS, seed)
+    normal, seconds = normal[judged], reference.seconds[judged]
+    unseen = _unseen(density, rows[judged], learned[judged], normal, seed)
     lowest, typical = np.quantile(unseen[normal], [0.01, 0.5])
-    baseline = Baseline(density, float(typical), max(float(typical - lowest), 1.0))
-    return Fitted(baseline, baseline.score(unseen), normal)
+    spread = max(float(typical - lowest), 1.0)
+    scores, step, limit = np.arcsinh((typical - unseen) / spread), np.inf, -np.inf
+    if is_series:
+        step, allowed = series.usual_step(seconds), settings.alerts_per_week * max(np.ptp(seconds) / WEEK, 1)
+        limit = level_for(Peaks.of(seconds[normal], scores[normal]).scores, allowed)
+    return Fitted(Baseline(density, float(typical), spread, rhythm, step, persistent, limit), scores, normal)
 
 
-def _find_normal(rows: Floats, has_routines: bool, seed: int) -> NDArray[np.bool_]:
-    """Leave out rows far from a single Gaussian of the core, as a mixture would learn a fault as one more mode.
-
-    The core is found by concentration steps (Rousseeuw and Van Driessen 1999).
-    """
-    core, routine = np.ones(len(rows), bool), np.zeros(len(rows), bool)
-    for _ in range(3):
-        chosen = rows[core][sample(int(core.sum()), MOST_JUDGED_ROWS, seed)]
-        log_density = fit_density(chosen, "full", reshape=False, seed=seed).log_density(rows)
-        distance = np.sqrt(log_density.max() - log_density)
-        middle, edge = np.quantile(distance, [0.5, CORE], method="higher")
-        core = distance <= edge
-        if has_routines:
-            routine = _routine(rows, core)
-            core |= routine
-    return np.asarray(routine | (distance <= edge + FENCE * (edge - middle)))
-
-
-def _routine(rows: Floats, core: NDArray[np.bool_]) -> NDArray[np.bool_]:
-    """Rows beyond the core's range, but only as far as nine in ten stretches of time go: an hourly job is no fault."""
-    stretches = np.array_split(rows, STRETCHES)
-    low = np.sort([np.fmin.reduce(stretch) for stretch in stretches], axis=0)[-1 - STRETCHES // 10]
-    high = np.sort([np.fmax.reduce(stretch) for stretch in stretches], axis=0)[STRETCHES // 10]
-    bottom, top = np.fmin.reduce(rows[core]), np.fmax.reduce(rows[core])
-    beyond_core = ((rows < bottom) | (rows > top)).any(axis=1)
-    beyond_both = ((rows < np.fmin(low, bottom)) | (rows > np.fmax(high, top))).any(axis=1)
-    return np.asarray(beyond_core & ~beyond_both)
+def _unseen(density: Density, rows: Floats, learned: Floats, normal: NDArray[np.bool_], seed: int) -> Floats:
+    """A density flatters its own rows and their neighbours in time, so alternate stretches judge each other."""
+    if len(rows) < FEWEST_ROWS:
+        return density.log_density(rows)
+    odd, unseen = np.arange(len(rows)) * BLOCKS // len(rows) % 2 == 1, np.empty(len(rows))
+    for half in (odd, ~odd):
+        unseen[half] = density.refitted(learned[normal & ~half], seed).log_density(rows[half])
+    return unseen

@@ -1,17 +1,17 @@
 """The density of normal rows, in the features' own units, and what it expected of a strange row."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from nightmill.lib.detect.gaussians import Mixture, complete, fit_mixtures
+from nightmill.lib.detect.gaussians import Mixture, complete, fit_mixtures, sizes_for
 from nightmill.lib.detect.scaling import Floats, Scaling, fit_scaling
 from nightmill.lib.detect.settings import ModelName
 
-MOST_MIXTURE_ROWS = 4_000
-BATCH = 2_048
+MOST_MIXTURE_ROWS = 30_000
+BATCH = 16_384
 SUSPECT = 4.0
 """A feature this many standard deviations off is not trusted to say what the others should be."""
 
@@ -21,7 +21,22 @@ class Density:
     known: NDArray[np.bool_]
     """The features that the normal rows had values for. Others are ignored."""
     scaling: Scaling
-    mixtures: tuple[Mixture, ...]
+    sizes: tuple[int, ...]
+    mixtures: tuple[Mixture, ...] = ()
+
+    @property
+    def centre(self) -> Floats:
+        """Each feature's median among the normal rows."""
+        return self._for_all(self.scaling.centre, 0)
+
+    @property
+    def width(self) -> Floats:
+        return self._for_all(self.scaling.width, np.inf)
+
+    def refitted(self, rows: Floats, seed: int) -> "Density":
+        """With the same scaling."""
+        rows = rows[sample(len(rows), MOST_MIXTURE_ROWS, seed)] if max(self.sizes, default=1) > 1 else rows
+        return replace(self, mixtures=fit_mixtures(self.scaling.apply(rows[:, self.known])[0], self.sizes, seed))
 
     def log_density(self, rows: Floats) -> Floats:
         result = np.empty(len(rows))
@@ -56,6 +71,11 @@ class Density:
         expected[:, self.known], blame[:, self.known] = self.scaling.invert(usual), distance
         return expected, blame
 
+    def _for_all(self, values: Floats, otherwise: float) -> Floats:
+        spread = np.full(len(self.known), otherwise, float)
+        spread[self.known] = values
+        return spread
+
 
 def _by_nearest_mode(mixture: Mixture, scores: Floats) -> Iterator[tuple[NDArray[np.bool_], Floats, Floats, Floats]]:
     """Per component, the rows that are nearest to it, and its mean, precision and standard deviations."""
@@ -65,15 +85,12 @@ def _by_nearest_mode(mixture: Mixture, scores: Floats) -> Iterator[tuple[NDArray
         yield nearest == component, mixture.means[component], precision, np.sqrt(np.diag(np.linalg.inv(precision)))
 
 
-def fit_density(rows: Floats, model: ModelName, reshape: bool, seed: int) -> Density:
-    """`rows` is (m, features), and holds at least one finite value."""
+def fit_density(rows: Floats, model: ModelName, reshape: bool, fine: bool, seed: int) -> Density:
+    """`rows` is (m, features), and holds at least one finite value. `fine` gives `auto` more modes."""
     known = np.asarray(np.isfinite(rows).any(axis=0))
-    scaling = fit_scaling(rows[:, known], reshape)
-    if model in ("auto", "mixture"):
-        rows = rows[sample(len(rows), MOST_MIXTURE_ROWS, seed)]
-    return Density(known, scaling, fit_mixtures(scaling.apply(rows[:, known])[0], model, seed))
+    return Density(known, fit_scaling(rows[:, known], reshape), sizes_for(model, fine)).refitted(rows, seed)
 
 
 def sample(count: int, most: int, seed: int) -> NDArray[np.intp]:
     """At most `most` positions out of `count`, in order."""
-    return np.sort(np.random.default_rng(seed).permutation(count)[:most])
+    return np.arange(count) if count <= most else np.sort(np.random.default_rng(seed).permutation(count)[:most])

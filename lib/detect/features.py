@@ -20,21 +20,29 @@ class Features:
     names: tuple[str, ...]
     entities: NDArray[np.object_]
     """Whose baseline judges each row."""
+    owners: NDArray[np.object_]
+    """Whom a harmless label concerns: the entity, or an order line's customer."""
     values: Floats
     """(rows, features)"""
+    seconds: Floats
+    """Since 1970, or NaN."""
+    clock: Floats
+    """The same on the local clock."""
     shown: Floats | None = None
     """For order lines, (rows, features, 2): the observed and usual value behind each of the leading features."""
 
-    def __getitem__(self, rows: NDArray[np.bool_] | NDArray[np.intp]) -> "Features":
-        shown = None if self.shown is None else self.shown[rows]
-        return Features(self.names, self.entities[rows], self.values[rows], shown)
+    @property
+    def timed(self) -> bool:
+        return not np.isnan(self.seconds).any()
 
-    def __add__(self, other: "Features") -> "Features":
-        """The rows of both, for judging: they cannot be explained."""
-        return Features(self.names, np.append(self.entities, other.entities), np.vstack([self.values, other.values]))
+    def __getitem__(self, rows: NDArray[np.bool_] | NDArray[np.intp]) -> "Features":
+        own = (array[rows] for array in (self.entities, self.owners, self.values, self.seconds, self.clock))
+        return Features(self.names, *own, shown=None if self.shown is None else self.shown[rows])  # type: ignore[arg-type,misc]
 
     def by_entity(self) -> dict[str, NDArray[np.intp]]:
-        return dict(pd.Series(self.entities).groupby(self.entities).indices)
+        """Each entity's rows, in time order."""
+        order = np.argsort(self.seconds, kind="stable")
+        return {name: order[mine] for name, mine in pd.Series(order).groupby(self.entities[order]).indices.items()}
 
 
 def build_features(rows: pd.DataFrame, numeric: Sequence[str], settings: DetectorSettings, timezone: str) -> Features:
@@ -50,10 +58,22 @@ def build_features(rows: pd.DataFrame, numeric: Sequence[str], settings: Detecto
     elif ALL_COLUMNS in settings.features:
         values = dict(columns)
     values |= {formula: evaluate(formula, columns) for formula in settings.features if formula != ALL_COLUMNS}
-    entities = np.full(len(rows), NO_ENTITY, dtype=object)
-    if settings.entity:
-        entities = entity_names(rows[settings.entity]).fillna(NO_ENTITY).to_numpy(object)
-    return Features(tuple(values), entities, np.column_stack(list(values.values())), shown)
+    entities = _names(rows, settings.entity)
+    owners = _names(rows, "user_id") if settings.scores_transactions else entities
+    times = pd.to_datetime(rows["time"] if "time" in rows else pd.Series(pd.NaT, rows.index), utc=True)
+    seconds, clock = (
+        (times.dt.tz_convert(zone).dt.tz_localize(None) - pd.Timestamp(0)).dt.total_seconds().to_numpy()
+        for zone in ("UTC", timezone)
+    )
+    return Features(tuple(values), entities, owners, np.column_stack(list(values.values())), seconds, clock, shown)
+
+
+def _names(rows: pd.DataFrame, column: str | None) -> NDArray[np.object_]:
+    """Equal names share one object, which keeps millions of rows small."""
+    if column is None:
+        return np.full(len(rows), NO_ENTITY, dtype=object)
+    codes, names = pd.factorize(entity_names(rows[column]).fillna(NO_ENTITY))
+    return np.asarray(names.to_numpy(object)[codes])
 
 
 def entity_names(column: pd.Series) -> pd.Series:

@@ -1,20 +1,21 @@
 """Gaussian mixtures over standard scores, in log space. A single Gaussian is a mixture of one."""
 
-import warnings
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import logsumexp
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.mixture import GaussianMixture
+from numpy.typing import NDArray
 
 from nightmill.lib.detect.scaling import Floats
 from nightmill.lib.detect.settings import ModelName
 
-AUTO_SIZES = (1, 4, 16)
+AUTO_SIZES, FINE_SIZES = (1, 4, 16), (1, 4, 16, 64)
 MIXTURE_SIZE = 8
-ROWS_PER_COMPONENT = 50
-EM_STEPS = 10
+ROWS_PER_COMPONENT = 10
+LLOYD_STEPS = 3
+POOLED_ROWS = 3
+"""Each component's covariance gets this many rows' worth of the covariance that all have on average."""
+CELLS = 131_072
+"""Numbers in one product, so that it stays in the processor's cache."""
 MIXTURE_RIDGE = 0.01
 """Added to a component's variances, so that it cannot collapse onto tied values."""
 
@@ -29,16 +30,25 @@ class Mixture:
 
     def component_log_densities(self, rows: Floats) -> Floats:
         """(rows, components), weighted. A missing value counts as one of ordinary size, given the row's others."""
-        missing = np.isnan(rows).sum(axis=1)
-        distances = np.empty((len(rows), len(self.weights)))
-        for component, (mean, precision) in enumerate(zip(self.means, self.precisions, strict=True)):
-            offsets = complete(rows - mean, precision) if missing.any() else rows - mean
-            distances[:, component] = np.einsum("ij,ij->i", offsets @ precision, offsets) + missing
-        log_volume = rows.shape[1] * np.log(2 * np.pi) - np.linalg.slogdet(self.precisions)[1]
+        missing, (count, width) = np.isnan(rows).sum(axis=1), self.means.shape
+        roots = np.linalg.cholesky(self.precisions)
+        joined, centres = roots.transpose(1, 0, 2).reshape(width, -1), np.einsum("ki,kij->kj", self.means, roots)
+        distances, step = np.empty((len(rows), count)), max(CELLS // centres.size, 16)
+        for start in range(0, len(rows), step):
+            whitened = (rows[start : start + step] @ joined).reshape(-1, count, width)
+            whitened -= centres
+            distances[start : start + step] = np.einsum("nkj,nkj->nk", whitened, whitened)
+        gappy = np.flatnonzero(missing)
+        for component in range(count if len(gappy) else 0):
+            offsets = complete(rows[gappy] - self.means[component], self.precisions[component])
+            distances[gappy, component] = np.square(offsets @ roots[component]).sum(axis=1) + missing[gappy]
+        log_volume = width * np.log(2 * np.pi) - 2 * np.log(np.einsum("kii->ki", roots)).sum(axis=1)
         return np.asarray(np.log(self.weights) - (log_volume + distances) / 2)
 
     def log_density(self, rows: Floats) -> Floats:
-        return np.asarray(logsumexp(self.component_log_densities(rows), axis=1))
+        each = self.component_log_densities(rows)
+        highest = each.max(axis=1)
+        return np.asarray(highest + np.log(np.exp(np.maximum(each - highest[:, None], -50)).sum(axis=1)))
 
 
 def complete(offsets: Floats, precision: Floats) -> Floats:
@@ -56,31 +66,39 @@ def complete(offsets: Floats, precision: Floats) -> Floats:
     return filled
 
 
-def fit_mixtures(rows: Floats, model: ModelName, seed: int) -> tuple[Mixture, ...]:
+def sizes_for(model: ModelName, fine: bool) -> tuple[int, ...]:
+    """The numbers of components. None at all stands for the diagonal model."""
+    return {"diagonal": (), "full": (1,), "mixture": (MIXTURE_SIZE,), "auto": FINE_SIZES if fine else AUTO_SIZES}[model]
+
+
+def fit_mixtures(rows: Floats, sizes: tuple[int, ...], seed: int) -> tuple[Mixture, ...]:
     """The mixtures whose log densities are averaged, coarsest first. `rows` holds standard scores or NaN."""
     count, width = rows.shape
-    if model == "diagonal":
+    if not sizes:
         return (Mixture(np.ones(1), np.zeros((1, width)), np.eye(width)[None]),)
     # Few rows leave some directions unseen rather than impossible, so the ridge grows with features per row.
-    ridge = float(np.clip((width / count) ** 2, 1e-6 if model == "full" else MIXTURE_RIDGE, 1))
-    filled = np.nan_to_num(rows)
+    ridge = float(np.clip((width / count) ** 2, 1e-6 if sizes == (1,) else MIXTURE_RIDGE, 1))
+    filled, together = np.nan_to_num(rows), np.zeros(count, np.intp)
     for _ in range(5 if np.isnan(rows).any() else 0):
-        filled = complete(rows, _single(filled, max(ridge, MIXTURE_RIDGE)).precisions[0])
-    wanted = {"full": (1,), "mixture": (MIXTURE_SIZE,), "auto": AUTO_SIZES}[model]
-    most = max(1, count // max(ROWS_PER_COMPONENT, 2 * width))
-    sizes = sorted({min(size, most) for size in wanted})
-    return tuple(_single(filled, ridge) if size == 1 else _several(filled, size, ridge, seed) for size in sizes)
+        filled = complete(rows, _mixture(filled, together, max(ridge, MIXTURE_RIDGE)).precisions[0])
+    most = max(1, count // max(ROWS_PER_COMPONENT, width // 2))
+    return tuple(_mixture(filled, _parts(filled, size, seed), ridge) for size in sorted({min(n, most) for n in sizes}))
 
 
-def _single(rows: Floats, ridge: float) -> Mixture:
-    mean = rows.mean(axis=0)
-    covariance = (rows - mean).T @ (rows - mean) / len(rows) + ridge * np.eye(len(mean))
-    return Mixture(np.ones(1), mean[None], np.asarray(np.linalg.inv(covariance)[None], dtype=np.float64))
+def _parts(rows: Floats, size: int, seed: int) -> NDArray[np.intp]:
+    """A few steps of K-means. On labelled tables, EM from there found anomalies no better, at many times the cost."""
+    centres, parts = rows[np.random.default_rng(seed).choice(len(rows), size, replace=False)], np.zeros(len(rows), int)
+    for _ in range(LLOYD_STEPS if size > 1 else 0):
+        parts = (np.square(centres).sum(axis=1) - 2 * rows @ centres.T).argmin(axis=1)
+        members = parts == np.unique(parts)[:, None]
+        centres = members @ rows / members.sum(axis=1, keepdims=True)
+    return parts
 
 
-def _several(rows: Floats, size: int, ridge: float, seed: int) -> Mixture:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)  # EM is stopped early on purpose
-        fitted = GaussianMixture(size, reg_covar=ridge, max_iter=EM_STEPS, tol=0.01, random_state=seed).fit(rows)
-    used = fitted.weights_ * len(rows) > 0.5  # tied rows can leave a component empty
-    return Mixture(fitted.weights_[used], fitted.means_[used], fitted.precisions_[used])
+def _mixture(rows: Floats, parts: NDArray[np.intp], ridge: float) -> Mixture:
+    groups = [rows[parts == part] for part in np.unique(parts)]
+    counts, means = np.array([len(group) for group in groups]), np.array([group.mean(axis=0) for group in groups])
+    scatter = np.array([(offsets := group - mean).T @ offsets for group, mean in zip(groups, means, strict=True)])
+    covariances = (scatter + POOLED_ROWS * scatter.sum(axis=0) / len(rows)) / (counts + POOLED_ROWS)[:, None, None]
+    precisions = np.linalg.inv(covariances + ridge * np.eye(rows.shape[1]))
+    return Mixture(counts / len(rows), means, np.asarray(precisions, dtype=np.float64))

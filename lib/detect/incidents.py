@@ -43,8 +43,18 @@ def group_incidents(flagged: pd.DataFrame, past: pd.DataFrame, gap: pd.Timedelta
         rows=("rows", "sum"),
         hindsight=("hindsight", "all"),
         release=("release", "min"),
+        label=("label", "first"),
     )
     peaks = parts.sort_values("peak_score", ascending=False, kind="stable").drop_duplicates("incident_id")
     incidents = incidents.join(peaks.set_index("incident_id")[PEAK_COLUMNS]).reset_index()
     ids = parts["incident_id"].sort_index().iloc[len(past) :].set_axis(flagged.index)
     return ids, incidents[past.columns].sort_values(["start", "incident_id"], ignore_index=True)
+
+
+def merge_silences(found: pd.DataFrame, past: pd.DataFrame) -> pd.DataFrame:
+    """A silence that is known keeps all that was published of it, but for its end."""
+    if found.empty:
+        return past
+    ends = past["incident_id"].map(found.set_index("incident_id")["end"]).astype(past["end"].dtype)
+    fresh = found[~found["incident_id"].isin(past["incident_id"])].reindex(columns=past.columns).astype(past.dtypes)
+    return pd.concat([past.assign(end=ends.fillna(past["end"])), fresh], ignore_index=True)

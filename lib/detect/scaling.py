@@ -50,16 +50,19 @@ class Scaling:
 def fit_scaling(rows: Floats, reshape: bool) -> Scaling:
     """`rows` is (m, features), with a finite value somewhere in every column. Variances are divided by m."""
     finite = np.where(np.isfinite(rows), rows.clip(-LARGEST, LARGEST), np.nan)
-    low, high, centre = np.nanmin(finite, axis=0), np.nanmax(finite, axis=0), np.nanmedian(finite, axis=0)
+    ordered, counts, columns = np.sort(finite, axis=0), np.isfinite(finite).sum(axis=0), range(rows.shape[1])
+    low, high = ordered[0], ordered[counts - 1, columns]
+    centre = (ordered[(counts - 1) // 2, columns] + ordered[counts // 2, columns]) / 2
+    mean, std = (np.nanmean, np.nanstd) if np.isnan(rows).any() else (np.mean, np.std)
     filled = rows.clip(low, high)
     constant = high - low <= 1e-14 * np.abs(centre) + 1 / LARGEST
     nominal = CONSTANT_SPREAD * np.where(np.abs(centre) > 1 / LARGEST, np.abs(centre), 1)
-    width = np.where(constant, nominal, np.nanstd(filled, axis=0))
+    width = np.where(constant, nominal, std(filled, axis=0))
     plain = (filled - centre) / width
-    offsets = plain - np.nanmean(plain, axis=0)
-    skew = np.nanmean(offsets * offsets * offsets, axis=0)
+    offsets = plain - mean(plain, axis=0)
+    skew = mean(offsets * offsets * offsets, axis=0)
     reshaped = (np.abs(skew) > SKEWED) & reshape
     shaped = np.arcsinh(plain, out=plain, where=reshaped)
-    deviation = np.where(constant, 1, np.nanstd(shaped, axis=0))
+    deviation = np.where(constant, 1, std(shaped, axis=0))
     saturates = np.asarray(np.isinf(rows).any(axis=0))
-    return Scaling(centre, width, reshaped, np.nanmean(shaped, axis=0), deviation, low, high, saturates)
+    return Scaling(centre, width, reshaped, mean(shaped, axis=0), deviation, low, high, saturates)

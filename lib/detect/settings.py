@@ -22,13 +22,17 @@ class DetectorSettings(Section):
     model: ModelName = "auto"
     """`diagonal` is the textbook product, `full` adds correlations, `mixture` adds modes, `auto` averages mixtures."""
     transform: Literal["auto", "none"] = "auto"
-    """Whether to draw in the long tail of a skewed feature."""
+    """`auto` draws in long tails, and follows a machine's rhythms and levels. `none` judges each row as it is."""
+    alerts_per_week: float = Field(default=12, gt=0)
+    """The most incidents a week to expect from ordinary noise: for each machine, or for all of `events`."""
     quantile: float = Field(default=0.001, gt=0, lt=0.5)
-    """The share of normal rows that fall below ε, where no row is labelled anomalous."""
+    """The share of normal rows that may fall below ε, for `events` and for rows that form no series in time."""
     window_days: float = Field(default=28, gt=0, le=36_500)
     """How much of the past a baseline is fitted on, without `fit_on`."""
-    gap_minutes: float = Field(default=30, ge=0, le=525_600)
-    """The longest pause within an incident. For a machine it is at least two of its reporting steps."""
+    gap_minutes: float | None = Field(default=None, ge=0, le=525_600)
+    """The longest pause within an incident: by default 30 for `events`, and otherwise 120 or two reporting steps."""
+    silent_minutes: float = Field(default=30, gt=0)
+    """A machine that reports regularly is silent after this long, or three of its steps if that is longer."""
 
     @field_validator("features", mode="before")
     @classmethod
@@ -38,6 +42,10 @@ class DetectorSettings(Section):
     @property
     def scores_transactions(self) -> bool:
         return self.table == "events" and ALL_COLUMNS in self.features
+
+    @property
+    def follows_time(self) -> bool:
+        return self.transform == "auto" and self.table != "events"
 
     def tables(self) -> list[str]:
         """The lake tables that the detector reads."""

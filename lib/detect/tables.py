@@ -12,6 +12,7 @@ SCORES = pa.schema(
         "time": TIME,
         "log_density": pa.float64(),
         "log_epsilon": pa.float64(),
+        "own_score": pa.float64(),
         "score": pa.float64(),
         "flagged": pa.bool_(),
         "reason": pa.string(),
@@ -36,5 +37,6 @@ INCIDENTS = pa.schema(
         "order_id": pa.string(),
         "hindsight": pa.bool_(),
         "release": pa.int64(),
+        "label": pa.string(),
     }
 )

@@ -5,6 +5,7 @@ from numpy.typing import NDArray
 
 from nightmill.lib.detect.scaling import Floats
 
+FOLDS = 5
 TAIL = 1.0
 """Scores farther than this above the normal rows' limit are faults, however many there are."""
 
@@ -29,3 +30,18 @@ def by_f1(scores: Floats, anomalous: NDArray[np.bool_]) -> float:
 def label_metrics(flagged: NDArray[np.bool_], anomalous: NDArray[np.bool_]) -> dict[str, float]:
     hits, raised, real = int((flagged & anomalous).sum()), int(flagged.sum()), int(anomalous.sum())
     return {"precision": hits / max(raised, 1), "recall": hits / real, "f1": 2 * hits / (raised + real)}
+
+
+def cross_validated(scores: Floats, anomalous: NDArray[np.bool_]) -> dict[str, float]:
+    """The figures of thresholds that were chosen without the rows that they judge. Empty with too few of a kind.
+
+    Folds are stretches of each kind's rows, since neighbours in time are alike.
+    """
+    if min(anomalous.sum(), (~anomalous).sum()) < 2 * FOLDS:
+        return {}
+    fold, flagged = np.empty(len(scores), int), np.empty(len(scores), bool)
+    for kind in (anomalous, ~anomalous):
+        fold[kind] = np.arange(kind.sum()) * FOLDS // kind.sum()
+    for held_out in (fold == number for number in range(FOLDS)):
+        flagged[held_out] = scores[held_out] > by_f1(scores[~held_out], anomalous[~held_out])
+    return label_metrics(flagged, anomalous)

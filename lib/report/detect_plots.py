@@ -13,13 +13,14 @@ LANES = 12
 SCORE = "Score (0 is typical)"
 
 
-def plot_timeline(name: str, scores: pd.DataFrame, incidents: pd.DataFrame, threshold: float) -> Figure:
+def plot_timeline(name: str, scores: pd.DataFrame, incidents: pd.DataFrame) -> Figure:
     """Scores over time, above the incidents of the worst entities. Without times, scores by rank."""
     timed = scores.dropna(subset="time")
     if timed.empty:
         figure, (top,) = new_figure(f"Anomaly scores: {name}")
         ranked = np.sort(scores["score"].to_numpy())[::-1]
         top.plot(np.arange(1, len(ranked) + 1), ranked, label="Rows")
+        top.plot(np.arange(1, (flagged := scores["flagged"].sum()) + 1), ranked[:flagged], "r.", label="Flagged")
         top.set(xscale="log", xlabel="Rank, strangest first")
         top.xaxis.set_major_formatter("{x:,.0f}")
         top.minorticks_off()
@@ -27,8 +28,12 @@ def plot_timeline(name: str, scores: pd.DataFrame, incidents: pd.DataFrame, thre
         shown = incidents[incidents["end"] >= timed["time"].min()].dropna(subset="entity")
         lanes = 0 if shown.empty else 1
         figure, (top, *below) = new_figure(f"Anomaly timeline: {name}", rows=1 + lanes, height=4 + 2.5 * lanes)
-        peaks = timed.loc[timed.groupby(pd.cut(timed["time"].astype("int64"), POINTS, labels=False))["score"].idxmax()]
-        for flagged, colour, label in ((False, "tab:blue", "Highest score of its time"), (True, "tab:red", "Flagged")):
+        moments = pd.cut(timed["time"].astype("int64"), POINTS, labels=False)
+        peaks = timed.loc[timed.groupby([moments, "flagged"])["score"].idxmax()]
+        for flagged, colour, label in (
+            (False, "tab:blue", "Highest unflagged score of its time"),
+            (True, "tab:red", "Flagged"),
+        ):
             mine = peaks[peaks["flagged"] == flagged]
             top.scatter(mine["time"], mine["score"], s=12 if flagged else 3, color=colour, label=label)
         for panel in below:
@@ -37,7 +42,6 @@ def plot_timeline(name: str, scores: pd.DataFrame, incidents: pd.DataFrame, thre
         locator = AutoDateLocator()
         top.xaxis.set(major_locator=locator, major_formatter=ConciseDateFormatter(locator))
         [top, *below][-1].set_xlabel("Time (UTC)")
-    top.axhline(threshold, color="black", linestyle="--", linewidth=1, label="Threshold now")
     top.set_ylabel(SCORE)
     top.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, frameon=False, fontsize="small")
     return figure

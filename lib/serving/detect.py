@@ -1,11 +1,10 @@
 """All detectors of a release as one MLflow model, and their files."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from mlflow.models import ModelSignature
 from mlflow.types import ColSpec, Schema
@@ -13,15 +12,11 @@ from mlflow.types.schema import AnyType
 from pydantic import BaseModel, TypeAdapter
 
 from nightmill.lib.detect import transactions
-from nightmill.lib.detect.baseline import Baseline
-from nightmill.lib.detect.density import Density
 from nightmill.lib.detect.detector import Detector
 from nightmill.lib.detect.features import build_features
-from nightmill.lib.detect.gaussians import Mixture
-from nightmill.lib.detect.scaling import Scaling
 from nightmill.lib.detect.settings import DetectorSettings
 from nightmill.lib.errors import UserError
-from nightmill.lib.store.arrays import load_arrays, save_arrays
+from nightmill.lib.serving.detect_files import load_detector, save_detector
 
 REQUIREMENTS = ("numpy", "pandas", "pydantic", "rich", "scikit-learn", "scipy", "threadpoolctl")
 OUTPUTS = {
@@ -41,7 +36,7 @@ class Recipe(BaseModel, frozen=True):
     timezone: str
 
     def inputs(self) -> list[str]:
-        lines = (*transactions.NEEDED, *transactions.OPTIONAL) if self.settings.scores_transactions else ()
+        lines = (*transactions.NEEDED, *transactions.OPTIONAL) if self.settings.scores_transactions else ("time",)
         return list(dict.fromkeys([*filter(None, [self.settings.entity]), *lines, *self.numeric]))
 
 
@@ -55,7 +50,7 @@ class Detectors:
     def predict(self, model_input: pd.DataFrame, params: Any = None) -> pd.DataFrame:
         """Score each row with the detector that its `detector` column names, which may be left out if there is one.
 
-        Order lines are set against the earlier lines of the same input.
+        Rows with times are set against the earlier rows of the same input.
         """
         rows = model_input.reset_index(drop=True)
         if "detector" not in rows:
@@ -71,7 +66,7 @@ class Detectors:
                 raise UserError(
                     f"The rows have none of the columns that '{name}' scores: {', '.join(recipe.inputs())}."
                 )
-            parts.append(detector.score(features).set_axis(mine.index))
+            parts.append(detector.judge(features, explain=True)[list(OUTPUTS)].set_axis(mine.index))
         scores = pd.concat(parts).sort_index() if parts else pd.DataFrame(columns=list(OUTPUTS))
         return scores.set_axis(model_input.index)
 
@@ -79,33 +74,13 @@ class Detectors:
         recipes = {name: recipe for name, (recipe, _) in self.by_name.items()}
         (path / "detectors.json").write_bytes(RECIPES.dump_json(recipes, indent=2))
         for number, (_, detector) in enumerate(self.by_name.values()):
-            arrays = {"threshold": np.array(detector.threshold), "entities": np.array(list(detector.baselines))}
-            for entity, baseline in enumerate(detector.baselines.values()):
-                density = baseline.density
-                arrays[f"{entity}.known"] = density.known
-                arrays[f"{entity}.baseline"] = np.array([baseline.typical, baseline.spread, len(density.mixtures)])
-                for part, values in [("scaling", density.scaling), *enumerate(density.mixtures)]:
-                    arrays |= {f"{entity}.{part}.{field}": array for field, array in vars(values).items()}
-            save_arrays(path / f"{number}.npz", arrays)
+            save_detector(path / f"{number}.npz", detector)
 
 
 def load_detectors(path: Path) -> Detectors:
     recipes = RECIPES.validate_json((path / "detectors.json").read_bytes())
-    loaded = [_read_detector(load_arrays(path / f"{number}.npz")) for number in range(len(recipes))]
+    loaded = [load_detector(path / f"{number}.npz") for number in range(len(recipes))]
     return Detectors(dict(zip(recipes, zip(recipes.values(), loaded, strict=True), strict=True)))
-
-
-def _read_detector(arrays: Mapping[str, Any]) -> Detector:
-    baselines = {}
-    for entity, name in enumerate(arrays["entities"].tolist()):
-        typical, spread, count = arrays[f"{entity}.baseline"].tolist()
-        scaling = Scaling(*(arrays[f"{entity}.scaling.{field.name}"] for field in fields(Scaling)))
-        mixtures = tuple(
-            Mixture(*(arrays[f"{entity}.{part}.{field.name}"] for field in fields(Mixture)))
-            for part in range(int(count))
-        )
-        baselines[name] = Baseline(Density(arrays[f"{entity}.known"], scaling, mixtures), typical, spread)
-    return Detector(baselines, float(arrays["threshold"]))
 
 
 def _load_pyfunc(path: str) -> Detectors:

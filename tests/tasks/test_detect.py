@@ -1,8 +1,12 @@
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
+from prefect import tags
 from scipy import stats
 
+from nightmill.cli.app import main
 from nightmill.lib.simulate.fleet import simulate_fleet
 from nightmill.lib.simulate.shop import simulate_shop
 from nightmill.lib.store.releases import Pointer
@@ -129,3 +133,62 @@ def test_an_export_that_replaces_the_last_is_scored_by_the_model_from_before(pro
     assert set(fresh.entity) == set("12345678")
     assert len(fresh) == fresh.flagged.sum() == 80
     assert not fresh.hindsight.any()
+
+
+def test_nightly_runs_score_as_one_run_would(project):
+    rows = simulate_fleet(machines=2, days=9, step_minutes=5).telemetry
+    normal, live = rows[: len(rows) // 3], rows[len(rows) // 3 :].copy()
+    live["memory"] += 20 + np.random.default_rng(0).standard_t(2, len(live))
+    sources = [project.source("normal", normal), project.source("live", live)]
+    fleet = {"table": "live", "fit_on": "normal", "entity": "host"}
+    project.configure(sources=sources, detect={"nightly": fleet})
+    night(project, as_of=live.time.quantile(0.83).to_pydatetime())
+    project.configure(sources=sources, detect={"nightly": fleet, "at_once": fleet})
+    scores = night(project).sort_values(["time", "entity"])
+    nightly, at_once = (scores[scores.detector == name] for name in ("nightly", "at_once"))
+    assert set(nightly.release) == {1, 2}
+    for column in ("score", "log_epsilon"):
+        assert nightly[column].to_numpy() == pytest.approx(at_once[column].to_numpy())
+
+
+def test_labels_reach_the_next_run_and_show_explains(project, capsys):
+    rows = simulate_fleet(machines=1, days=12, step_minutes=10).telemetry[:1300].copy()
+    rows.loc[[1000, 1100], "memory"] *= 3
+    rows.loc[1150, "latency"] *= 5
+    rows.loc[1200, "memory"] *= 9
+    project.configure(sources=[project.source("telemetry", rows[:1050])], detect={"fleet": {"table": "telemetry"}})
+    backup = night(project).set_index("time").incident_id[rows.time[1000]]
+    config = ["-c", str(project.file)]
+    assert main(["label", backup[:-1], "harmless", *config]) == 2
+    assert f"Did you mean {backup}?" in capsys.readouterr().err
+    assert main(["label", backup, "harmless", *config]) == main(["show", "incident", backup, *config]) == 0
+    assert re.search(r"Why: +memory \d.* \(expected .*Label: +harmless", capsys.readouterr().out, re.DOTALL)
+    night(project)
+    assert project.output("incidents").set_index("incident_id").label[backup] == "harmless"
+
+    project.source("telemetry", rows)
+    flagged = night(project).set_index("time").flagged
+    assert flagged[rows.time[[1100, 1150, 1200]]].tolist() == [False, True, True]
+
+
+def test_a_machine_that_stops_is_an_incident_and_so_is_a_fleet_by_the_clock(project):
+    rows = simulate_fleet(machines=3, days=2, step_minutes=10).telemetry
+    end = rows.time.max()
+    rows = rows[(rows.host != "host-02") | (rows.time <= end - pd.Timedelta(hours=5))]
+    project.configure(
+        sources=[project.source("telemetry", rows)], detect={"fleet": {"table": "telemetry", "entity": "host"}}
+    )
+    night(project)
+    [first] = project.output("incidents").query("rows == 0").itertuples()
+    assert (first.entity, first.end, first.hindsight) == ("host-02", end, False)
+    assert first.reason.startswith("silent")
+
+    watches = project.workspace.releases("detect").in_service().path / "watches.json"
+    watches.write_text(re.sub(r'"arrivals":\[.*?\]', f'"arrivals":["{end.isoformat()}"]', watches.read_text()))
+    assert project.run("detect")["detect"].status == "unchanged"
+    with tags("auto-scheduled"):
+        night(project)
+        assert project.run("detect")["detect"].status == "unchanged"
+    silent = project.output("incidents").query("rows == 0").set_index("entity")
+    assert sorted(silent.index) == ["host-01", "host-02", "host-03"]
+    assert silent.incident_id["host-02"] == first.incident_id

@@ -96,6 +96,22 @@ def status(*, config: ConfigFile = None, json: Annotated[bool, Parameter(help="P
     show_status(config, as_json=json)
 
 
+@app.command(sort_key=3.5)
+def show(kind: Literal["incident"], id: str, /, *, config: ConfigFile = None) -> None:
+    """Explain one incident."""
+    from nightmill.cli.incident import show_incident
+
+    show_incident(config, id)
+
+
+@app.command(sort_key=7.5)
+def label(incident_id: str, verdict: Literal["real", "harmless"], /, *, config: ConfigFile = None) -> None:
+    """Say whether an incident was real or harmless. The next detect uses it."""
+    from nightmill.cli.incident import label_incident
+
+    label_incident(config, incident_id, verdict)
+
+
 @app.command(sort_key=4)
 def query(
     sql: str, /, *, config: ConfigFile = None, format: Literal["csv", "json", "table"] | None = None, raw: Raw = False

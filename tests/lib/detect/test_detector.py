@@ -22,19 +22,19 @@ def features(rows, settings=SETTINGS):
 
 @pytest.fixture(scope="module")
 def detector():
-    return fit_detector(features(pd.concat([machine("a", 10), machine("b", 40, seed=1)])), SETTINGS, timed=True, seed=0)
+    return fit_detector(features(pd.concat([machine("a", 10), machine("b", 40, seed=1)])), SETTINGS, seed=0)
 
 
 def test_each_machine_has_its_own_baseline_and_a_new_one_the_fleets(detector):
     rows = pd.DataFrame({"host": ["a", "b", "new", "new"], "cpu": [65, 65, 65, 400], "traffic": 500, "memory": 50})
-    scores = detector.score(features(rows))
+    scores = detector.judge(features(rows), explain=True)
     assert scores.flagged.tolist() == [True, False, False, True]
     assert scores.flagged.equals(scores.log_density < scores.log_epsilon)
 
 
 def test_a_reason_gives_observed_and_expected_values(detector):
     rows = pd.DataFrame({"host": "a", "cpu": [35, 35], "traffic": 500, "memory": [90, 50]})
-    reason, none = detector.score(features(rows)).reason
+    reason, none = detector.judge(features(rows), explain=True).reason
     assert reason.startswith("memory 90 (expected ")
     assert float(reason.removeprefix("memory 90 (expected ").removesuffix(")")) == pytest.approx(50, abs=2)
     assert pd.isna(none)
@@ -56,7 +56,7 @@ def test_a_fault_in_the_window_does_not_become_normal():
     settings = DetectorSettings(table="live")
     rows = machine("a", 10)
     rows.loc[700:800, "memory"] += 30
-    detector = fit_detector(features(rows, settings), settings, timed=True, seed=0)
+    detector = fit_detector(features(rows, settings), settings, seed=0)
     again = machine("a", 10, count=100, seed=5).eval("memory = memory + 36")
     assert detector.judge(features(again, settings)).flagged.all()
 
@@ -64,6 +64,7 @@ def test_a_fault_in_the_window_does_not_become_normal():
 def test_an_hourly_job_is_normal_and_a_jump_beyond_it_is_not():
     settings = DetectorSettings(table="live")
     rows = machine("a", 10, count=3000).assign(memory=np.where(np.arange(3000) % 60, 50, 70))
-    detector = fit_detector(features(rows, settings), settings, timed=True, seed=0)
+    rows["time"] = pd.date_range("2024-01-01", periods=3000, freq="min")
+    detector = fit_detector(features(rows, settings), settings, seed=0)
     assert detector.judge(features(rows[::60], settings)).flagged.mean() < 0.1
-    assert detector.judge(features(rows[::60].assign(memory=95), settings)).flagged.all()
+    assert detector.judge(features(rows[:1440:60].assign(memory=95), settings)).flagged.all()

@@ -1,0 +1,83 @@
+"""`nightmill show incident` and `nightmill label`."""
+
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+from nightmill.cli.terminal import output, table, text
+from nightmill.lib.config.load import load_config
+from nightmill.lib.errors import ConfigError
+from nightmill.lib.store import sql
+from nightmill.lib.store.query import connect_read_only
+from nightmill.lib.store.verdicts import Verdict, give_verdict, read_verdicts
+from nightmill.lib.store.workspace import Workspace
+
+SHOWN_ROWS = 8
+EFFECTS = {
+    "real": "will not take its rows for normal, or count it against the alert budget",
+    "harmless": "will not alert on the same deviation of this machine or customer, unless it is clearly larger",
+}
+
+
+def label_incident(file: Path | None, incident_id: str, verdict: Verdict) -> None:
+    workspace = Workspace(load_config(file).workspace_root)
+    incident = _find(workspace, incident_id)
+    give_verdict(workspace, incident["incident_id"], verdict)
+    effect = EFFECTS[verdict] if incident["rows"] else "will carry that label"
+    output().print(text(f"{incident['incident_id']} is {verdict}. From its next run, detect {effect}."), soft_wrap=True)
+
+
+def show_incident(file: Path | None, incident_id: str) -> None:
+    config, out = load_config(file), output()
+    workspace = Workspace(config.workspace_root)
+    incident = _find(workspace, incident_id)
+    name = incident["incident_id"]
+    facts = {
+        "Detector": incident["detector"],
+        "Entity": incident["entity"],
+        "Order": incident["order_id"],
+        "When": incident["start"] and f"{incident['start']:%Y-%m-%d %H:%M} to {incident['end']:%Y-%m-%d %H:%M} UTC",
+        "Why": incident["reason"],
+        "Peak score": incident["rows"] and f"{incident['peak_score']:.2f}, where 1% of normal rows reach 0.88",
+        "Flagged rows": incident["rows"],
+        "Note": incident["hindsight"] and "Found in hindsight by a first run, so it alerted nobody",
+        "Label": read_verdicts(workspace).get(name, f"none; `nightmill label {name} real|harmless` gives one"),
+    }
+    out.print(text(f"Incident {name}{' (simulated data)' if config.simulated else ''}", "bold"))
+    for title, value in facts.items():
+        if value:
+            out.print(text(f"{title + ':':14}{value}"), soft_wrap=True)
+    if incident["rows"]:
+        grid = table("Time (UTC)", "Row", "Score", "Reason")
+        for row in _strangest_rows(workspace, name):
+            grid.add_row(*map(text, row))
+        out.print("\nIts strangest rows:", grid)
+
+
+def _find(workspace: Workspace, incident_id: str) -> dict[str, Any]:
+    release = workspace.releases("detect").in_service()
+    if release is None:
+        raise ConfigError("There are no incidents yet. `nightmill run detect` finds them.")
+    with sql.connect() as db:
+        incidents = f"from {sql.parquet_files([str(release.table('incidents'))])}"
+        found = db.execute(f"{incidents} where incident_id = ?", [incident_id.strip()])
+        if rows := found.fetchall():
+            return dict(zip((column[0] for column in found.description), rows[0], strict=True))
+        known = [name for (name,) in db.execute(f"select incident_id {incidents}").fetchall()]
+    near = [name for name in known if incident_id in name][:3] or get_close_matches(incident_id, known, cutoff=0.8)
+    hint = f"Did you mean {' or '.join(near)}?" if near else "nightmill query 'from incidents' lists them."
+    raise ConfigError(f"There is no incident '{incident_id}'. {hint}")
+
+
+def _strangest_rows(workspace: Workspace, incident_id: str) -> list[tuple[Any, ...]]:
+    with connect_read_only(workspace, ()) as db:
+        return db.execute(
+            """
+            select coalesce(strftime(time, '%Y-%m-%d %H:%M'), ''), row_id, round(score, 2), reason
+            from (
+                select distinct on (row_id) * from anomaly_history where incident_id = ? order by score desc limit ?
+            )
+            order by time, score desc
+            """,
+            [incident_id, SHOWN_ROWS],
+        ).fetchall()
