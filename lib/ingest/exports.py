@@ -4,6 +4,7 @@ import glob
 import hashlib
 import os
 import re
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -11,6 +12,7 @@ from pathlib import Path
 # Hidden files, lock files of spreadsheets, markers such as _SUCCESS, and transfers under way.
 NO_EXPORT = re.compile(r"^[._]|^~\$|~$|\.(tmp|part|partial|filepart|crdownload|crc)$", re.IGNORECASE)
 PAPERWORK = re.compile(r"^(readme|licen[cs]e)(\.\w+)?$|^(thumbs\.db|desktop\.ini)$|\.(md|ya?ml)$", re.IGNORECASE)
+PIECE = 4 << 20
 SAME_COPY_NS = 60 * 10**9
 
 
@@ -24,8 +26,13 @@ class Export:
 
     @cached_property
     def digest(self) -> str:
-        with self.path.open("rb") as stream:
-            return hashlib.file_digest(stream, "sha256").hexdigest()
+        """Of the digests of its pieces, which several cores can work on."""
+        with self.path.open("rb") as stream, ThreadPoolExecutor(4) as pool:
+
+            def piece(start: int) -> bytes:
+                return hashlib.sha256(os.pread(stream.fileno(), PIECE, start)).digest()
+
+            return hashlib.sha256(b"".join(pool.map(piece, range(0, self.size, PIECE)))).hexdigest()
 
 
 def find_exports(pattern: str, folder: Path, workspace: Path) -> list[Export]:

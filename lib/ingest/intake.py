@@ -271,6 +271,7 @@ class _Intake:
                 self._refuse(stage, delivery, Refusal(cause))
                 continue
             delivery.columns, delivery.snapshot = columns, self.source.mode == "snapshot"
+            delivery.rows = rows - bad
             if timed:
                 span = EPOCH + timedelta(microseconds=first), EPOCH + timedelta(microseconds=last)
                 delivery.span = span if timed == rows - bad else None

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from nightmill.lib.ingest.settings import Source
 from nightmill.lib.ingest.sheet import Refusal, known_names, plain
 
-DELIMITERS = ("\t", ";", ",", "::", "|")
+DELIMITERS = ("\t", "::", ";", ",", "|")
 STAND_IN = "\x1f"
 """Takes the place of a delimiter such as `::`, since the parsers split at one byte. Such files do not quote."""
 

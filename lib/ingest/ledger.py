@@ -36,6 +36,8 @@ class Delivery:
     columns: tuple[str, ...] = ()
     span: tuple[datetime, datetime] | None = None
     """Its first and last time, if all of its rows have one."""
+    rows: int = 0
+    """Those that were not rejected."""
     snapshot: bool = False
     taken: bool = False
     retracted: bool = False

@@ -44,7 +44,8 @@ class Merge:
         self._find_repeats()
         self._keep_provenance(stored)
         added = "from unkeyed anti join repeats using (_row) union all by name from keyed where _new"
-        new, updated = self._count(added), self._count("from keyed where _changed and not _new")
+        updated, good = self._count("from keyed where _changed and not _new"), sum(one.rows for one in self.arriving)
+        new = self._count(added) if self._count("from keyed") else good - self._count("from repeats")
         if updated:
             # An updated row stays with the delivery that first brought it, whose other rows are written again.
             touched = self._numbers("from keyed where _changed and not _new")
