@@ -87,6 +87,8 @@ OWN_TABLES = (
     "anomaly_history",
     "user_segments",
     "segments",
+    "segment_items",
+    "segment_moves",
     "anomaly_scores",
     "incidents",
     "candidates",

@@ -9,6 +9,7 @@ import duckdb
 import pandas as pd
 
 from nightmill.lib.errors import ConfigError
+from nightmill.lib.segment.scaling import MOST_LEVELS
 
 # Patterns for an event's `type`, in lower case.
 TYPES = {
@@ -19,9 +20,9 @@ TYPES = {
 LONGEST_HINDSIGHT = timedelta(days=90)
 
 # Of the typed events, only the most committed kind in the log counts: purchases, else plays and the like, else looks.
-EVENTS = """
+LINES = """
 with known as (
-    select user_id, time, order_id, price, coalesce(quantity, 1) as quantity, case
+    select user_id, item_id, time, order_id, price, coalesce(quantity, 1) as quantity, case
         when regexp_full_match(lower(type), $returns) or quantity < 0 then -1
         when regexp_full_match(lower(type), $purchases) then 2
         when regexp_full_match(lower(type), $looks) then 0
@@ -38,25 +39,55 @@ with known as (
     end as units
     from known
 )
+"""
+
+EVENTS = f"""{LINES}
 select
     user_id,
     epoch($now::timestamptz - coalesce(max(time) filter (units > 0), max(time))) / 86400 as recency_days,
     count(distinct coalesce(order_id, timezone($zone, time)::date::varchar)) filter (units > 0) as frequency,
     -- Rounding hides the order in which threads happened to add.
     round(sum(units * price) filter (kind is distinct from 0), 4) as spend,
-    round(sum(units), 4) as units
+    round(sum(units), 4) as units,
+    epoch($now::timestamptz - coalesce(min(time) filter (units > 0), min(time))) / 86400 as tenure_days,
+    count(distinct item_id) filter (units > 0) as breadth
 from lines group by user_id order by user_id
 """
 
-RATINGS = """
+RATED = """
+with rated as (
+    from (from ratings union all by name select null::timestamptz as time)
+    where user_id is not null and coalesce(time <= $now::timestamptz, true)
+)
+"""
+
+RATINGS = f"""{RATED}, popularity as (
+    select item_id, sum(count(*)) over (order by count(*)) / sum(count(*)) over () as standing
+    from rated group by item_id
+)
 select
     user_id,
     epoch($now::timestamptz - max(time)) / 86400 as recency_days,
     count(*) as ratings,
-    round(avg(rating), 6) as mean_rating
-from (from ratings union all by name select null::timestamptz as time)
-where user_id is not null and coalesce(time <= $now::timestamptz, true)
+    round(avg(rating), 6) as mean_rating,
+    round(avg(standing), 6) as mainstream
+from rated join popularity using (item_id)
 group by user_id order by user_id
+"""
+
+# A user's usual rating includes one imagined average rating, so that a single high rating shows a liking.
+TASTES = f"""{RATED}, liked as (
+    select user_id, item_id,
+        rating - (sum(rating) over own + (select avg(rating) from rated)) / (count(*) over own + 1) as liking
+    from rated window own as (partition by user_id)
+), placed as (
+    from liked join (select item_id, unnest(categories) as category from items) using (item_id)
+), common as (
+    select category from placed group by category order by count(*) desc, category limit $most
+), summed as (
+    select user_id, category, round(sum(liking), 6) as liking from placed semi join common using (category) group by all
+)
+select user_id, first(category order by liking desc, category) as taste from summed where liking > 0 group by user_id
 """
 
 
@@ -69,10 +100,13 @@ class Hindsight:
 
 
 def behaviour(db: duckdb.DuckDBPyConnection, table: str, now: datetime | None, zone: str) -> pd.DataFrame:
-    """Recency, frequency and spend from `events` (units where nothing has a price), or habits from `ratings`."""
+    """Buying habits from `events` (units where nothing has a price), or activity and taste from `ratings`."""
     if table == "ratings":
-        return _rows(db, RATINGS, now=now).dropna(axis="columns", how="all")
-    rows = _rows(db, EVENTS, now=now, zone=zone, **TYPES)
+        rows = _rows(db, RATINGS, now=now).astype(float)
+        if "categories" in item_columns(db):
+            rows = rows.join(_rows(db, TASTES, now=now, most=MOST_LEVELS))
+        return rows.dropna(axis="columns", how="all")
+    rows = _rows(db, EVENTS, now=now, zone=zone, **TYPES).astype(float)
     return rows.drop(columns="units" if rows["spend"].fillna(0).any() else "spend").fillna(0)
 
 
@@ -102,5 +136,10 @@ def user_columns(db: duckdb.DuckDBPyConnection, wanted: Sequence[str]) -> pd.Dat
     return users.order("user_id").to_arrow_table().select(["user_id", *columns]).to_pandas().set_index("user_id")
 
 
+def item_columns(db: duckdb.DuckDBPyConnection) -> list[str]:
+    """Empty where there is no `items` table."""
+    return db.table("items").columns if ("items",) in db.sql("show tables").fetchall() else []
+
+
 def _rows(db: duckdb.DuckDBPyConnection, query: str, **values: object) -> pd.DataFrame:
-    return db.sql(query, params=values).to_arrow_table().to_pandas().set_index("user_id").astype(float)
+    return db.sql(query, params=values).to_arrow_table().to_pandas().set_index("user_id")

@@ -1,5 +1,6 @@
 """Recognising the previous release's segments among tonight's, so that ids and names stay."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -40,9 +41,14 @@ def match(before: Labels, now: Labels, shape: tuple[int, int]) -> dict[int, int]
 
 
 def identify(
-    scaler: Scaler, centroids: Points, standing: Points, labels: pd.Series, previous: Previous | None
+    scaler: Scaler,
+    centroids: Points,
+    standing: Points,
+    labels: pd.Series,
+    previous: Previous | None,
+    chosen: Mapping[int, str],
 ) -> SegmentModel:
-    """Give the centroids ids and names. `labels` holds each user's centroid, by user id."""
+    """Give the centroids ids and names. `labels` holds each user's centroid, by user id, and `chosen` names by id."""
     k = len(centroids)
     ids, named_at, kept = np.zeros(k, dtype=np.int64), standing.copy(), {}
     if previous:
@@ -54,4 +60,8 @@ def identify(
                 kept[now], named_at[now] = str(old.names[before]), old.named_at[before]
     new = [position for position in np.argsort(-np.bincount(labels), kind="stable") if not ids[position]]
     ids[new] = (previous.next_id if previous else 1) + np.arange(len(new))
+    kept = {position: name for position, name in kept.items() if name not in chosen.values()}
+    for position in np.flatnonzero(np.isin(ids, list(chosen))).tolist():
+        # No standing is near infinity, so the name is worked out afresh once it is no longer chosen.
+        kept[position], named_at[position] = chosen[ids[position]], np.inf
     return SegmentModel(scaler, centroids, ids, np.array(name_segments(standing, scaler, ids, kept)), named_at)

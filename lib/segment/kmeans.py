@@ -68,7 +68,12 @@ def breathing(points: Points, k: int, rng: np.random.Generator) -> Points:
             best, lowest = tried, reached
         else:
             depth -= 1
-    return descend(points, best, tolerance=0 if len(points) <= SAMPLE else 1e-5)
+    return finish(points, best)
+
+
+def finish(points: Points, start: Points) -> Points:
+    """Descend on all points. Many points creep on for hundreds of steps that gain nothing, so they stop early."""
+    return descend(points, start, tolerance=0 if len(points) <= SAMPLE else 1e-4)
 
 
 def without_empty(points: Points, centroids: Points) -> Points:

@@ -15,12 +15,18 @@ WORDS = {
     "recency_days": ("very recent", "recent", "fairly recent", "lapsed", "long lapsed"),
     "frequency": ("very infrequent", "infrequent", "occasional", "frequent", "very frequent"),
     "units": ("very few items", "few items", "some items", "many items", "very many items"),
+    "tenure_days": ("brand new", "newer", "established", "long-standing", "very long-standing"),
+    "breadth": ("very narrow range", "narrow range", "medium range", "wide range", "very wide range"),
+    "mainstream": ("very niche", "niche", "partly mainstream", "mainstream", "very mainstream"),
     "ratings": ("very few ratings", "few ratings", "some ratings", "many ratings", "very many ratings"),
     "mean_rating": ("very critical", "critical", "even-handed", "generous", "very generous"),
 }
 GRADES = ("very low", "low", "medium", "high", "very high")
 GRADE_EDGES = (0.12, 0.36, 0.64, 0.88)
 MOST_TRAITS = 3
+ECHOES = ("tenure_days", "breadth")
+"""These often repeat what recency and frequency say, so they must stand out more to enter a name."""
+ECHO_WEIGHT = 0.6
 
 
 def standings(values: Points, points: Points, labels: Labels, scaler: Scaler) -> Points:
@@ -54,13 +60,14 @@ def _describe(standing: Points, scaler: Scaler, fine: bool) -> str:
     grades = np.digitize(standing, GRADE_EDGES)
     grades = grades if fine else grades.clip(1, 3)
     salience = np.where(is_text, standing - 0.5, np.abs(standing - 0.5))
+    salience *= np.where(np.isin(scaler.column, ECHOES), ECHO_WEIGHT, 1)
     telling = np.where(is_text, standing > GRADE_EDGES[2], salience > 1e-9)
     traits = sorted([at for at in np.argsort(-salience, kind="stable") if telling[at]][:MOST_TRAITS])
 
     def words(at: int) -> str:
         label = scaler.column[at].replace("_", " ")
         if is_text[at]:
-            return f"{label} {scaler.level[at]}"
+            return f"{'likes' if label == 'taste' else label} {scaler.level[at]}"
         return WORDS.get(scaler.column[at], [f"{grade} {label}" for grade in GRADES])[int(grades[at])]
 
     return ", ".join(map(words, traits)) or "typical"

@@ -1,5 +1,7 @@
 """What speaks against releasing a segmentation, and what its users should know."""
 
+from collections.abc import Collection
+
 import pandas as pd
 
 from nightmill.lib.segment.choice import WEAK_SILHOUETTE
@@ -38,8 +40,10 @@ def problems(found: Segmentation, features: pd.DataFrame, previous: Previous | N
     return causes
 
 
-def notes(found: Segmentation, features: pd.DataFrame) -> list[str]:
-    said = []
+def notes(found: Segmentation, features: pd.DataFrame, named: Collection[int] = ()) -> list[str]:
+    """`named` holds the ids in `segment.names`."""
+    unused = sorted(set(named) - set(found.model.ids))
+    said = [f"segment.names names segment {one}, but no segment has that id." for one in unused]
     for name, column in features.items():
         if column.nunique(dropna=False) < 2:
             said.append(f"The feature '{name}' is the same for everyone, so it plays no part.")

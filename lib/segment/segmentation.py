@@ -57,9 +57,11 @@ def segment_users(
     with threadpool_limits(1):
         curves = choice.survey(points, ks, past, rng)
         k = given or choice.choose_k(curves, len(previous.model.ids) if previous else None)
-        searched = points if settings.method == "textbook" else kmeans.sample(points, kmeans.SAMPLE, rng)
-        centroids = plain = kmeans.descend(points, kmeans.textbook(searched, k, settings.restarts, rng))
-        if settings.method == "breathing":
+        if settings.method == "textbook":
+            centroids = plain = kmeans.textbook(points, k, settings.restarts, rng)
+        else:
+            some = kmeans.sample(points, kmeans.SAMPLE, rng)
+            plain = kmeans.finish(points, kmeans.textbook(some, k, settings.restarts, rng))
             centroids = min(kmeans.breathing(points, k, rng), plain, key=lambda one: kmeans.distortion(points, one))
             if previous and len(previous.model.ids) == k:
                 centroids = _carried_on(points, previous.labels(features.index), centroids)
@@ -69,7 +71,7 @@ def segment_users(
     labels = kmeans.assign(points, centroids)[0]
     values = scaler.values(features)
     standing = standings(values, points, labels, scaler)
-    model = identify(scaler, centroids, standing, pd.Series(labels, features.index), previous)
+    model = identify(scaler, centroids, standing, pd.Series(labels, features.index), previous, settings.names)
     users = model.assign(features)
     users.insert(2, "previous_segment_id", previous.segment_ids.reindex(features.index) if previous else None)
     return Segmentation(
@@ -102,7 +104,7 @@ def _carried_on(points: Points, before: Labels, best: Points) -> Points:
     start = pd.DataFrame(points[before >= 0]).groupby(before[before >= 0]).mean().to_numpy()
     if len(start) < len(best):
         return best
-    carried = kmeans.descend(points, start)
+    carried = kmeans.finish(points, start)
     affordable = kmeans.distortion(points, carried) <= kmeans.distortion(points, best) * (1 + PRICE_OF_CONTINUITY)
     return carried if affordable else best
 
@@ -113,6 +115,6 @@ def _profiles(model: SegmentModel, values: Points, labels: Labels, steadiness: P
     head = pd.DataFrame({"segment_id": model.ids, "name": model.names, "size": sizes, "stability": steadiness})
     members = pd.DataFrame(values, columns=model.scaler.dimensions).groupby(labels)
     medians = members.median().loc[:, model.scaler.level == ""].add_prefix("median_")
-    taken = {*head.columns, *(name.lower() for name in medians.columns)}
+    taken = {*head.columns, "revenue_share", *(name.lower() for name in medians.columns)}
     means = members.mean().rename(columns=lambda name: f"mean_{name}" if name.lower() in taken else name)
     return pd.concat([head, means, medians], axis="columns").sort_values("segment_id", ignore_index=True)

@@ -15,6 +15,8 @@ class SegmentSettings(Section):
     """The number of segments, from 2 to 100. `auto` picks 4 to 10, or fewer where the data clearly has fewer."""
     features: tuple[str, ...] = ()
     """Columns of `users` to segment by. When empty, behaviour is worked out from `events`, or else from `ratings`."""
+    names: dict[int, str] = Field({})
+    """Your own names by segment id, such as `{3: VIP}`. The other segments are named from their profiles."""
     scale: Literal["standard", "none"] = "standard"
     """`standard` shortens long tails and gives each feature the same weight. `none` takes the values as they are."""
     method: Literal["breathing", "textbook"] = "breathing"
@@ -34,8 +36,16 @@ class SegmentSettings(Section):
     def _one_or_many(cls, features: Any) -> Any:
         return [features] if isinstance(features, str) else features or ()
 
+    @field_validator("names")
+    @classmethod
+    def _distinct_names(cls, names: dict[int, str]) -> dict[int, str]:
+        given = [name.strip() for name in names.values()]
+        if "" in given or len(set(given)) < len(given):
+            raise ValueError(f"expected a different, non-empty name for each segment, found {given}")
+        return dict(zip(names, given, strict=True))
+
     def tables(self, configured: Collection[str]) -> list[str]:
-        """The lake table that the flow reads, given those that `sources` feed."""
-        if self.features:
-            return ["users"]
-        return [table for table in ("events", "ratings", "users") if table in configured][:1]
+        """The lake tables that the flow reads, given those that `sources` feed. The features come from the first."""
+        log = [table for table in ("events", "ratings") if table in configured][:1]
+        users = ["users"] if self.features or (not log and "users" in configured) else []
+        return users + log + (["items"] if log and "items" in configured else [])

@@ -25,24 +25,37 @@ def test_the_flow_finds_the_planted_types_and_follows_them_for_a_week(project, s
     assert names[names.str.contains("lapsed")].index.tolist() == ["lapsed"]
     known = shop.events.dropna(subset="user_id")
     assert (segments["size"] * segments.spend).sum() == pytest.approx((known.quantity * known.price).sum())
+    revenue = segments["size"] * segments.spend
+    assert segments.revenue_share.tolist() == pytest.approx((revenue / revenue.sum()).tolist())
+    stayed = users.segment_id.eq(users.previous_segment_id).fillna(False)
+    assert set(users.changed_at[stayed]) == {pd.Timestamp("2025-06-24T00:00Z")}
+    assert set(users.changed_at[~stayed]) == {shop.events.time.max()}
+    assert project.output("segment_moves").users.sum() == len(users)
+    assert set(project.output("segment_items").segment_id) == set(segments.segment_id)
 
     elbow = project.mlflow.get_metric_history(outcome.run_id, "distortion_by_k")
     assert sorted(point.step for point in elbow) == list(range(2, 11))
-    assert "plots/elbow.png" in {file.path for file in project.mlflow.list_artifacts(outcome.run_id, "plots")}
+    plots = {file.path for file in project.mlflow.list_artifacts(outcome.run_id, "plots")}
+    assert plots == {f"plots/{name}.png" for name in ("elbow", "profiles", "map", "typical_items", "moves")}
     typed = pd.DataFrame({"spend": [4000, 200], "frequency": [25, 5], "recency_days": [2, 110]})
+    typed = typed.assign(tenure_days=[175, 170], breadth=[50, 12])
     assert project.model("segment").predict(typed).segment_name.tolist() == [names["loyal"], names["lapsed"]]
 
 
 def test_the_model_assigns_columns_of_users_as_the_table_does(project, shop):
     settings = {"k": 4, "features": ["age", "newsletter"], "method": "textbook"}
-    project.configure(sources=[project.source("users", shop.users)], segment=settings)
+    sources = [project.source("users", shop.users), project.source("events", shop.events)]
+    project.configure(sources=sources, segment={**settings, "names": {1: "Core"}})
     assert project.run()["segment"].status == "released"
     assigned = project.model("segment").predict(shop.users[["age", "newsletter"]])
     pd.testing.assert_frame_equal(assigned, project.output("user_segments")[list(assigned)], check_dtype=False)
+    assert project.output("segments").name[0] == "Core"
+    assert project.output("segments").revenue_share.sum() == pytest.approx(1)
 
 
-def test_retired_ids_are_not_reused(project, shop):
-    project.configure(sources=[project.source("ratings", shop.ratings)], segment={"k": 4})
+def test_retired_ids_are_not_reused(project, shop, without_plots):
+    sources = [project.source("ratings", shop.ratings), project.source("items", shop.items)]
+    project.configure(sources=sources, segment={"k": 4})
     ids = []
     for k in (4, 2, 3):
         project.run(overrides=[f"segment.k={k}"])
@@ -50,6 +63,23 @@ def test_retired_ids_are_not_reused(project, shop):
     assert ids[0] == {1, 2, 3, 4}
     assert len(ids[2]) == 3
     assert not ids[2] & (ids[0] - ids[1])
+    assert project.output("segments").filter(like="taste ").sum(axis="columns").between(0.8, 1.001).all()
+    assert project.output("segment_items").title.notna().all()
+
+
+def test_everyone_with_one_order_is_segmented_by_when_it_came(project):
+    times = pd.to_datetime(["2025-01-01", "2025-06-01"] * 6, utc=True)
+    orders = pd.DataFrame({"user_id": list("abcdefghijkl"), "item_id": "x", "time": times})
+    project.configure(sources=[project.source("events", orders)], segment={})
+    assert project.run()["segment"].status == "released"
+    assert project.output("user_segments").segment_name.tolist() == ["lapsed, long-standing", "recent, newer"] * 6
+    assert project.output("segment_items").empty
+
+
+def test_no_events_yet_get_a_plain_message(project, shop):
+    project.configure(sources=[project.source("events", shop.events[:50])], segment={})
+    outcome = project.run(as_of="2001-01-01T00:00Z")["segment"]
+    assert (outcome.status, outcome.headline[:47]) == ("failed", "Segments need at least 3 users, but there are 0")
 
 
 def test_a_shop_of_guests_gets_a_plain_message(project, shop):

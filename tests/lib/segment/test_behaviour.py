@@ -5,6 +5,7 @@ import pytest
 
 from nightmill.lib.errors import UserError
 from nightmill.lib.segment.behaviour import behaviour, hindsight, user_columns
+from nightmill.lib.segment.purchases import revenue_shares, typical_items
 from nightmill.lib.store import sql
 
 NOW = datetime(2024, 3, 31, 12, tzinfo=UTC)
@@ -12,6 +13,8 @@ NOW = datetime(2024, 3, 31, 12, tzinfo=UTC)
 
 def lake(table, columns, *rows):
     frame = pd.DataFrame(rows, columns=columns.split())
+    if table != "users" and "item_id" not in frame:
+        frame["item_id"] = "x"
     if "ago" in frame:
         frame["time"] = [NOW - timedelta(days=days) for days in frame.pop("ago")]
     db = sql.connect()
@@ -34,36 +37,60 @@ def test_returns_net_off_and_are_no_orders_and_guests_are_left_out():
         ("7", 2, "d", -3, 1.0),
         (None, 0, "e", 9, 9.0),
     )
-    assert rows(db) == {"007": (4, 2, 13), "7": (2, 0, -3)}
+    assert rows(db) == {"007": (4, 2, 13, 10, 1), "7": (2, 0, -3, 2, 0)}
 
 
 @pytest.mark.parametrize("buying", ["Purchase", "checkout", None])
 def test_looking_is_not_spending(buying):
     events = [("a", 1, "page_view", 50.0), ("a", 5, buying, 8.0), ("a", 6, buying, 4.0), ("a", 2, "refund", 4.0)]
     db = lake("events", "user_id ago type price", *events, ("b", 3, "add_to_cart", 9.0))
-    assert rows(db) == {"a": (5, 2, 8), "b": (3, 0, 0)}
+    assert rows(db) == {"a": (5, 2, 8, 6, 1), "b": (3, 0, 0, 3, 0)}
 
 
 def test_a_bare_log_counts_local_days_and_units():
-    db = lake("events", "user_id ago", ("a", 0.45), ("a", 0.55), ("a", 0.55))
-    assert list(behaviour(db, "events", NOW, "UTC")) == ["recency_days", "frequency", "units"]
-    assert rows(db) == {"a": (0.45, 2, 3)}
-    assert rows(db, zone="Asia/Tokyo") == {"a": (0.45, 1, 3)}
+    db = lake("events", "user_id ago item_id", ("a", 0.45, "x"), ("a", 0.55, "x"), ("a", 0.55, "y"))
+    assert list(behaviour(db, "events", NOW, "UTC")) == ["recency_days", "frequency", "units", "tenure_days", "breadth"]
+    assert rows(db) == {"a": (0.45, 2, 3, 0.55, 2)}
+    assert rows(db, zone="Asia/Tokyo") == {"a": (0.45, 1, 3, 0.55, 2)}
 
 
 def test_ratings_with_and_without_times():
     timed = lake("ratings", "user_id ago rating", ("a", 9, 5.0), ("a", 3, 2.0))
-    assert rows(timed, "ratings") == {"a": (3, 2, 3.5)}
+    assert rows(timed, "ratings") == {"a": (3, 2, 3.5, 1)}
     timeless = lake("ratings", "user_id rating", ("a", 5.0), ("a", 2.0))
     features = behaviour(timeless, "ratings", None, "UTC")
-    assert features.to_dict("index") == {"a": {"ratings": 2, "mean_rating": 3.5}}
+    assert features.to_dict("index") == {"a": {"ratings": 2, "mean_rating": 3.5, "mainstream": 1}}
     assert hindsight(timeless, "ratings", features, "UTC") is None
+
+
+def test_taste_is_the_best_liked_category_and_how_popular_the_rated_items_are():
+    rated = [("a", "hit", 5.0), ("a", "rare", 1.0), ("b", "hit", 2.0), ("b", "odd", 5.0), ("c", "hit", 1.0)]
+    db = lake("ratings", "user_id item_id rating", *rated)
+    db.sql("create table items as from (values ('hit', ['Pop']), ('odd', ['Jazz', 'Soul'])) t(item_id, categories)")
+    features = behaviour(db, "ratings", None, "UTC")
+    assert features.taste.fillna("none").to_dict() == {"a": "Pop", "b": "Jazz", "c": "none"}
+    assert features.mainstream.to_dict() == {"a": 0.7, "b": 0.7, "c": 1}
+
+
+def test_typical_items_are_kept_ones_that_set_a_segment_apart():
+    bought = [(user, "bread", 1) for user in "abcd"] + [(user, "wine", 1) for user in "ab"]
+    bought += [(user, "hat", quantity) for user in "cd" for quantity in (1, -1)] + [(user, "tea", 1) for user in "cd"]
+    db = lake("events", "user_id item_id quantity ago", *((*line, 1) for line in bought))
+    db.sql("create table items as select 'wine' as item_id, 'Red wine' as title")
+    members = pd.DataFrame({"user_id": list("abcde"), "segment_id": [1, 1, 2, 2, 2]})
+    assert typical_items(db, "events", members, NOW).fillna("").to_numpy().tolist() == [
+        [1, 1, "wine", "Red wine", 2, 1, 2],
+        [2, 1, "tea", "", 2, 2 / 3, 2],
+    ]
+    assert revenue_shares(members, pd.Series({"a": 10, "b": 20, "c": 10, "other": 99})).to_dict() == {1: 0.75, 2: 0.25}
 
 
 def test_hindsight_sees_nothing_after_its_moment():
     db = lake("events", "user_id ago price", ("a", 100, 1.0), ("a", 5, 70.0), ("a", 0, 70.0), ("new", 3, 1.0))
     past = hindsight(db, "events", behaviour(db, "events", NOW, "UTC"), "UTC")
-    assert past.features.to_dict("index") == {"a": {"recency_days": 80, "frequency": 1, "spend": 1}}
+    assert past.features.to_dict("index") == {
+        "a": {"recency_days": 80, "frequency": 1, "spend": 1, "tenure_days": 80, "breadth": 1}
+    }
     assert past.later.to_dict() == {"a": 2}
 
 

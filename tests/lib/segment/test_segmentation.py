@@ -1,3 +1,6 @@
+import tracemalloc
+from datetime import UTC, datetime
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -5,7 +8,7 @@ from pydantic import ValidationError
 from sklearn.metrics import adjusted_rand_score
 
 from nightmill.lib.errors import UserError
-from nightmill.lib.segment import review
+from nightmill.lib.segment import moves, review
 from nightmill.lib.segment.choice import choose_k, foresight
 from nightmill.lib.segment.identity import Previous
 from nightmill.lib.segment.segmentation import segment_users
@@ -137,6 +140,44 @@ def test_a_name_that_no_longer_fits_is_replaced():
     before, after = first.user_segments.iloc[0], second.user_segments.iloc[0]
     assert before.segment_id == after.segment_id
     assert (before.segment_name, after.segment_name) == ("low x, low y", "high x, high y")
+
+
+def test_a_chosen_name_holds_until_it_is_lifted_and_stays_unique():
+    features = blobs(CORNERS)
+    first = fit(features, k=4)
+    own = first.segments.name.tolist()
+    named = fit(features, served(first), k=4, names={1: "VIP", 2: own[2], 9: "Nobody"})
+    assert named.segments.name[:2].tolist() == ["VIP", own[2]]
+    assert named.segments.name.is_unique
+    assert set(named.user_segments.segment_name) == set(named.segments.name)
+    assert "segment 9" in review.notes(named, features, [1, 2, 9])[0]
+    assert fit(features, served(named), k=4).segments.name[:2].tolist() == own[:2]
+    with pytest.raises(ValidationError, match="a different, non-empty name"):
+        SegmentSettings(names={1: "VIP", 2: "VIP "})
+
+
+def test_customers_who_changed_are_told_apart_from_a_model_that_changed():
+    first = fit(users(x=[0.0] * 4 + [100] * 3 + [120] * 2), k=2, scale="none")
+    features = users(x=[0.0, 0, 100, 120, 100, 100, 100, 120, 120, 0]).drop("u0000")
+    previous = served(first)
+    rows = fit(features, previous, k=3, scale="none").user_segments
+    rows["change_cause"] = moves.causes(rows, features, previous)
+    assert rows.change_cause.fillna("").tolist() == ["", "customer", "both", "", "", "", "model", "model", "new"]
+    counts = moves.count(rows, previous).groupby("cause").users.sum()
+    assert counts.to_dict() == {"stayed": 4, "customer": 1, "both": 1, "model": 2, "new": 1, "gone": 1}
+    may, june = datetime(2024, 5, 1, tzinfo=UTC), datetime(2024, 6, 1, tzinfo=UTC)
+    dates = moves.changed_at(rows, first.user_segments.assign(changed_at=may), june)
+    assert dates.dt.month.tolist() == [5, 6, 6, 5, 5, 5, 6, 6, 6]
+    assert set(moves.causes(rows, features.astype(str), previous).dropna()) == {"model", "new"}
+
+
+def test_memory_is_a_few_hundred_bytes_per_user():
+    features = pd.DataFrame({"x": np.tile([0.0, 1, 5, 6], 25_000), "y": 1.0})
+    tracemalloc.start()
+    fit(features, k=2, restarts=1)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 800 * len(features)
 
 
 def test_equally_good_splits_do_not_take_turns():
