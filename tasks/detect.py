@@ -93,15 +93,16 @@ def _score(db: duckdb.DuckDBPyConnection, name: str, fit: Fit) -> pd.DataFrame:
     settings, rows, seconds = fit.recipe.settings, fit.rows[fit.new], fit.features.seconds[fit.new]
     follows = np.isfinite(fit.detector.alerts_per_week) and np.isfinite(seconds).any()
     published = published_peaks(db, name, np.nanmin(seconds)) if follows else {}
-    ids = rows.reindex(columns=["row_id", "event_id", "user_id", "order_id", "item_id"]).astype("str")
-    made_up = rows["_key"].map("{:016x}".format).astype("str") + "-" + rows["_copy"].astype("str")
+    nothing = pd.Series(pa.nulls(len(rows), pa.string()), rows.index, "str")
+    ids = {column: rows.get(column, nothing) for column in ("row_id", "event_id", "user_id", "order_id", "item_id")}
+    made_up = db.from_df(rows[["_key", "_copy"]]).project("printf('%016x-%d', _key, _copy)").to_arrow_table()[0]
     entity = ids["user_id"] if settings.table == "events" else None
     return fit.detector.judge(fit.features, fit.new, published, explain=True)[fit.new].assign(
-        row_id=ids["row_id"].fillna(ids["event_id"]).fillna(made_up),
+        row_id=ids["row_id"].fillna(ids["event_id"]).fillna(pd.Series(made_up, rows.index, "str")),
         entity=entity_names(rows[settings.entity]) if settings.entity else entity,
         time=rows["time"],
-        order_id=ids["order_id"],
-        item_id=ids["item_id"],
+        order_id=ids["order_id"].astype("str"),
+        item_id=ids["item_id"].astype("str"),
         hindsight=fit.hindsight,
         row_key=rows["_key"],
     )

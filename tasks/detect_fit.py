@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import duckdb
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from nightmill.lib.detect.baseline import FEWEST_ROWS
@@ -48,13 +49,15 @@ def fit_from_lake(
 ) -> Fit | None:
     """None while the table has nothing to fit on. `served` is the detector of this name in service."""
     recipe = Recipe(settings=settings, numeric=numeric_columns(db, settings), timezone=job.config.timezone)
-    rows = read_rows(db, name, settings, settings.table)
+    spool = job.draft.path / "rows.parquet"
+    rows = read_rows(db, name, settings, settings.table, spool)
     features = build_features(rows, recipe.numeric, settings, recipe.timezone)
     new, labelled = rows["_new"].to_numpy(bool), [(features, rows["label"])]
     rows = rows.drop(columns=[column for column in recipe.numeric if column in rows])
+    pa.default_memory_pool().release_unused()
 
     if settings.fit_on:
-        given = read_rows(db, name, settings, settings.fit_on)
+        given = read_rows(db, name, settings, settings.fit_on, spool)
         reference = build_features(given, recipe.numeric, settings, recipe.timezone)
         if settings.fit_on != settings.table and (faults := (given["label"] == 1).to_numpy(bool)).any():
             labelled.append((reference[faults], given["label"][faults]))

@@ -3,10 +3,12 @@
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from difflib import get_close_matches
+from pathlib import Path
 
 import duckdb
 import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet as pq
 from pydantic import TypeAdapter
 
 from nightmill.lib.detect import series, transactions
@@ -26,6 +28,8 @@ SHORTEST_WINDOW = 1000
 DENSE_ROWS = 3000
 """Before a machine's latest so many rows, its baseline takes one from each slot."""
 EXCUSES_EACH = 3
+MEMORY = "450MB"
+"""Beyond this DuckDB spills to the draft, and it clears that away when it closes."""
 OPTIONAL = {"time": "timestamptz", "row_id": "varchar", "label": "integer"}
 
 
@@ -54,6 +58,7 @@ def connect(job: Job, past: Past) -> duckdb.DuckDBPyConnection:
     version = lake.version(HISTORY)
     history = {} if version is None else {HISTORY: version}
     db = lake.connect({**job.inputs, **history}, job.as_of)
+    db.execute(f"set memory_limit = '{MEMORY}'; set temp_directory = {sql.literal(str(job.draft.path / 'spill'))}")
     if history:
         in_service = f"list_contains({sorted(past.lineage)}::bigint[], release)"
         db.execute(f"create view _published as from {HISTORY} where {in_service}")
@@ -84,7 +89,9 @@ def numeric_columns(db: duckdb.DuckDBPyConnection, settings: DetectorSettings) -
     return numeric
 
 
-def read_rows(db: duckdb.DuckDBPyConnection, name: str, settings: DetectorSettings, table: str) -> pd.DataFrame:
+def read_rows(
+    db: duckdb.DuckDBPyConnection, name: str, settings: DetectorSettings, table: str, spool: Path
+) -> pd.DataFrame:
     """The rows of `table` that the detector needs tonight, in time order.
 
     `_key` is a digest of a row's values, without its label. `_copy` counts identical rows, `_new` marks those
@@ -95,13 +102,10 @@ def read_rows(db: duckdb.DuckDBPyConnection, name: str, settings: DetectorSettin
     cells = ", ".join(f"{sql.literal(column)} || {sql.name(column)}" for column in sorted(columns) if column != "label")
     extra = "".join(f", null::{kind} as {column}" for column, kind in OPTIONAL.items() if column not in columns)
     entity = sql.name(settings.entity) if settings.entity else "null::int"
-    # The windows run over a few narrow columns, and the wide rows are joined back on afterwards.
-    db.execute(f"""
-        create or replace table _keyed as
-        select *{extra}, (md5_number_lower(concat_ws(chr(31), {cells})) >> 1)::bigint as _key,
-            row_number() over () as _place
-        from {sql.name(table)}
-    """)
+    # The windows need a few narrow columns. The wide rows wait on disk, and are fetched a column at a time.
+    keyed = f"select *{extra}, (md5_number_lower(concat_ws(chr(31), {cells})) >> 1)::bigint as _key"
+    db.sql(f"{keyed} from {sql.name(table)}").write_parquet(str(spool), compression="uncompressed")
+    file = sql.parquet_files([str(spool)])
     chosen = db.sql(
         f"""
         with scored as (
@@ -116,7 +120,7 @@ def read_rows(db: duckdb.DuckDBPyConnection, name: str, settings: DetectorSettin
         ), counted as (
             select _place, _key, {entity} as _entity, epoch(time) as _second, label is not null as _labelled,
                 row_number() over (partition by _key order by label) as _copy, _copy > coalesce(_scored, 0) as _new
-            from _keyed left join scored using (_key)
+            from (select *, row_number() over () - 1 as _place from {file}) left join scored using (_key)
         ), dated as (
             select *,
                 $thin and _second = min(_second) over (partition by _entity, floor(_second / {series.SLOT_SECONDS}))
@@ -134,6 +138,7 @@ def read_rows(db: duckdb.DuckDBPyConnection, name: str, settings: DetectorSettin
         where $whole or _new or _labelled or _verdict is not null or (_recent and $trailing) or (
             $thin and _before <= if(_opens, {series.LEVEL_SECONDS + 2 * series.BLOCK_SECONDS}, {series.MEMORY_SECONDS})
         )
+        order by _second, _key, _copy
         """,
         params={
             "name": name,
@@ -143,11 +148,10 @@ def read_rows(db: duckdb.DuckDBPyConnection, name: str, settings: DetectorSettin
             "trailing": settings.fit_on is None,
         },
     ).to_arrow_table()
-    db.register("_chosen", chosen)
-    rows = db.sql("select * exclude (_place) from _keyed join _chosen using (_place) order by time, _key, _copy")
-    frame = rows.to_arrow_table().to_pandas(self_destruct=True, split_blocks=True)
-    db.execute("drop table _keyed")
-    return frame
+    with pq.ParquetFile(spool) as stored:
+        wide = {column: stored.read([column])[0].take(chosen["_place"]) for column in stored.schema_arrow.names}
+    spool.unlink()
+    return pa.table(wide | dict(zip(chosen.column_names, chosen.columns, strict=True))).to_pandas(split_blocks=True)
 
 
 def published_peaks(db: duckdb.DuckDBPyConnection, name: str, since: float) -> dict[str, Peaks]:

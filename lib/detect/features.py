@@ -36,6 +36,8 @@ class Features:
         return not np.isnan(self.seconds).any()
 
     def __getitem__(self, rows: NDArray[np.bool_] | NDArray[np.intp]) -> "Features":
+        if rows.dtype == bool and rows.all():
+            return self
         own = (array[rows] for array in (self.entities, self.owners, self.values, self.seconds, self.clock))
         return Features(self.names, *own, shown=None if self.shown is None else self.shown[rows])  # type: ignore[arg-type,misc]
 
