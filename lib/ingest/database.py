@@ -11,9 +11,9 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from nightmill.lib.errors import UserError
+from nightmill.lib.config.secrets import expand, scrubbed
+from nightmill.lib.errors import PassingError, UserError
 from nightmill.lib.ingest.ledger import Bookmark
-from nightmill.lib.ingest.secrets import expand, scrubbed
 from nightmill.lib.ingest.settings import Source
 
 CURSOR_TYPES: Mapping[str, Callable[[str], Any]] = {
@@ -42,7 +42,8 @@ def fetch_rows(source: Source, last: Bookmark, file: Path) -> Bookmark | None:
             return _copy_new(result, place, last, source.fetch_mode, writer.writerow)
     except (sa.exc.SQLAlchemyError, ImportError, ValueError) as error:
         cause = scrubbed(str(getattr(error, "orig", error)), [source.url])
-        raise UserError(f"the query failed ({cause})") from None
+        away = isinstance(error, sa.exc.OperationalError) and "connect" in cause and "authentication" not in cause
+        raise (PassingError if away else UserError)(f"the query failed ({cause})") from None
 
 
 def _statement(source: Source, last: Bookmark) -> Any:

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import httpx
 
-from nightmill.lib.errors import UserError
+from nightmill.lib.config.secrets import expand, scrubbed
+from nightmill.lib.errors import PassingError, UserError
 from nightmill.lib.ingest.ledger import Bookmark
-from nightmill.lib.ingest.secrets import expand, scrubbed
 from nightmill.lib.ingest.settings import Source
 
 MOST_BYTES = 50 * 2**30
@@ -24,7 +24,8 @@ def download(source: Source, last: Bookmark, file: Path) -> Bookmark | None:
             if response.status_code == httpx.codes.NOT_MODIFIED:
                 return None
             if response.status_code != httpx.codes.OK:
-                raise UserError(f"the server answered {response.status_code} {response.reason_phrase}")
+                kind = PassingError if response.is_server_error or response.status_code == 429 else UserError
+                raise kind(f"the server answered {response.status_code} {response.reason_phrase}")
             with file.open("wb") as copy:
                 for chunk in response.iter_bytes():
                     if max(copy.tell(), int(response.headers.get("Content-Length", 0))) > MOST_BYTES:
@@ -33,4 +34,5 @@ def download(source: Source, last: Bookmark, file: Path) -> Bookmark | None:
             return Bookmark(response.headers.get("ETag"))
     except (httpx.HTTPError, httpx.InvalidURL, ValueError) as error:
         cause = scrubbed(str(error) or type(error).__name__, [source.label, *source.headers.values()])
-        raise UserError(f"it cannot be fetched ({cause})") from None
+        kind = PassingError if isinstance(error, httpx.TransportError) else UserError
+        raise kind(f"it cannot be fetched ({cause})") from None

@@ -7,8 +7,8 @@ from typing import Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from nightmill.lib.config.secrets import holds_secret
 from nightmill.lib.config.section import Section
-from nightmill.lib.ingest.secrets import holds_secret
 from nightmill.lib.ingest.tables import OWN_TABLES, shape_of
 
 DateOrder = Literal["dmy", "mdy"]
