@@ -5,11 +5,13 @@ from datetime import datetime
 from prefect import flow
 
 from nightmill.lib.store.releases import Outcome
+from nightmill.tasks.attempts import attempted
 from nightmill.tasks.request import Request
 from nightmill.tasks.turn import opened
 
 
 @flow(name="policy")
+@attempted
 def policy(
     config: str | None = None,
     overrides: list[str] | None = None,
@@ -21,7 +23,9 @@ def policy(
     with opened("policy", Request(config, overrides, as_of, force, trial)) as turn:
         if turn.unchanged:
             return turn.skip()
-        from nightmill.tasks.policy import evaluate_policy, train_policy
+        from nightmill.tasks.policy import discard_checkpoints, evaluate_policy, train_policy
 
         train_policy(turn.job)
-        return turn.release(evaluate_policy(turn.job))
+        outcome = turn.release(evaluate_policy(turn.job))
+        discard_checkpoints(turn.job)
+        return outcome

@@ -1,7 +1,9 @@
 """Train a policy, then judge it on episodes that neither training nor the choice of checkpoint saw."""
 
 import json
+import shutil
 from dataclasses import asdict
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -9,18 +11,25 @@ from prefect import task
 from prefect.cache_policies import NO_CACHE
 from threadpoolctl import threadpool_limits
 
+from nightmill.lib.config.plan import plans
+from nightmill.lib.policy.checkpoints import Checkpoint
 from nightmill.lib.policy.environment import ENDLESS, ENDLESS_ADVICE, Environment, open_environment
 from nightmill.lib.policy.episodes import Episodes, Seeds, draw_seeds, play
-from nightmill.lib.policy.network import QNetwork
+from nightmill.lib.policy.network import Arrays, QNetwork
 from nightmill.lib.policy.recipe import Recipe, choose_recipe, short_textbook
 from nightmill.lib.policy.rover import ACTIONS, Rover
-from nightmill.lib.policy.training import Checkpoint, best_checkpoint, train
-from nightmill.lib.progress import progress
+from nightmill.lib.policy.training import choose, train
+from nightmill.lib.progress import console, progress
+from nightmill.lib.report.policy_animation import animate
 from nightmill.lib.report.policy_plots import plot_learning, plot_returns, plot_rover
 from nightmill.lib.serving.policy import load_network, save_network
+from nightmill.lib.store.arrays import load_arrays
+from nightmill.lib.store.atomic import replacing
+from nightmill.lib.store.fingerprint import code_version, fingerprint
 from nightmill.tasks.job import Job, Result
 
 TASK_FILE = "task.json"
+CHECKPOINTS = "checkpoints"
 
 
 @task(name="Train the policy", cache_policy=NO_CACHE)
@@ -29,12 +38,16 @@ def train_policy(job: Job) -> None:
     environment, recipe, seeds = _set_up(job)
     settings = environment.settings
     job.run.log_params({"recipe": asdict(recipe)})
-    checkpoints = _learn(job, environment, recipe, seeds, f"Learning {environment.name}", "")
-    kept = best_checkpoint(checkpoints, recipe)
+    saved = _checkpoint_folder(job)
+    checkpoints = _learn(job, environment, recipe, seeds, saved, f"Learning {environment.name}", "")
+    with threadpool_limits(1):
+        kept = choose(environment, recipe, seeds, checkpoints)
     curves: dict[str, list[Checkpoint]] = {settings.preset: checkpoints}
     if settings.preset == "tuned" and settings.compare_textbook:
         textbook = short_textbook(settings, checkpoints[-1].step)
-        curves["textbook"] = _learn(job, environment, textbook, seeds, "The textbook DQN, to compare", "textbook_")
+        curves["textbook"] = _learn(
+            job, environment, textbook, seeds, saved, "The textbook DQN, to compare", "textbook_"
+        )
     save_network(job.draft.model, kept.network)
     (job.draft.model / TASK_FILE).write_text(_task(environment, recipe))
     job.run.log_metrics({"steps_trained": checkpoints[-1].step, "step_kept": kept.step})
@@ -60,7 +73,7 @@ def evaluate_policy(job: Job) -> Result:
         "mean_discounted_return": new.discounted.mean(),
         "mean_episode_steps": new.steps.mean(),
     }
-    notes, problems, no_better = [], [], None
+    notes, problems, no_better = _animate(job, environment, network, seeds, new), [], None
     if environment.rover:
         metrics["q_error"] = _write_values(job, environment.rover, network, recipe.gamma)
         headline += f", Q within {metrics['q_error']:.2f} of exact"
@@ -78,18 +91,40 @@ def evaluate_policy(job: Job) -> Result:
     return Result(headline, metrics, tuple(notes), tuple(problems), no_better)
 
 
+def discard_checkpoints(job: Job) -> None:
+    shutil.rmtree(job.workspace.releases(job.flow).root / CHECKPOINTS, ignore_errors=True)
+
+
+def _checkpoint_folder(job: Job) -> Path:
+    """It outlives the draft. What a run with other settings, another seed or other code left is deleted."""
+    digest = fingerprint(settings=plans(job.config)["policy"].settings, seed=job.config.seed, code=code_version())
+    folder = job.workspace.releases(job.flow).root / CHECKPOINTS / digest
+    if not folder.exists():
+        discard_checkpoints(job)
+    return folder
+
+
 def _set_up(job: Job) -> tuple[Environment, Recipe, Seeds]:
     settings = job.config.policy
     assert settings is not None
-    return open_environment(settings), choose_recipe(settings), draw_seeds(job.config.seed, settings.episodes)
+    environment = open_environment(settings, job.config.folder)
+    return environment, choose_recipe(settings), draw_seeds(job.config.seed, settings.episodes)
 
 
 def _learn(
-    job: Job, environment: Environment, recipe: Recipe, seeds: Seeds, title: str, prefix: str
+    job: Job, environment: Environment, recipe: Recipe, seeds: Seeds, folder: Path, title: str, prefix: str
 ) -> list[Checkpoint]:
-    checkpoints = []
+    checkpoints, saved = [], folder / f"{prefix}training.npz"
+    if resume := load_arrays(saved) if saved.exists() else None:
+        console.print(f"{title}: resuming from the checkpoint of an earlier run", style="dim")
+        job.run.set_tags({"resumed": "true"})
+
+    def save(state: Arrays) -> None:
+        with replacing(saved) as draft, draft.open("wb") as stream:
+            np.savez(stream, allow_pickle=False, **state)
+
     with threadpool_limits(1), progress(title, recipe.steps) as advance:
-        for point in train(environment, recipe, seeds, advance):
+        for point in train(environment, recipe, seeds, advance, save, resume):
             checkpoints.append(point)
             figures = {
                 "checkpoint_score": point.score,
@@ -99,6 +134,19 @@ def _learn(
             }
             job.run.log_metrics({prefix + name: value for name, value in figures.items()}, point.step)
     return checkpoints
+
+
+def _animate(job: Job, environment: Environment, network: QNetwork, seeds: Seeds, episodes: Episodes) -> list[str]:
+    """Draw the episode with the median score, or return a note on why that failed."""
+    median, file = episodes.scores.argsort()[len(episodes.scores) // 2], job.draft.plots / "episode.gif"
+    if not environment.renders:
+        return []
+    try:
+        animate(environment, network, seeds.reporting[median], int(episodes.steps[median]), file)
+    except Exception as error:  # A simulator's drawing may raise anything, and the policy is as good without it.
+        file.unlink(missing_ok=True)
+        return [f"There is no animation, since drawing {environment.name} failed: {type(error).__name__}: {error}"]
+    return []
 
 
 def _task(environment: Environment, recipe: Recipe) -> str:

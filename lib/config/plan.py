@@ -6,6 +6,7 @@ from typing import Any, get_args
 
 from nightmill.lib.config.model import Config, Flow
 from nightmill.lib.errors import ConfigError
+from nightmill.lib.policy.factory import source_digest
 from nightmill.lib.recommend.settings import LIST_RULES
 
 FLOWS: tuple[Flow, ...] = get_args(Flow)
@@ -49,7 +50,8 @@ def plans(config: Config) -> dict[Flow, Plan]:
         found["train"] = Plan(config.recommend.model_dump(mode="json", exclude=LIST_RULES), read)
         found["refresh"] = Plan(config.recommend.model_dump(mode="json"), read, upstream="train")
     if config.policy is not None:
-        found["policy"] = Plan(config.policy.model_dump(mode="json"))
+        code = source_digest(config.policy.env, config.folder)
+        found["policy"] = Plan(config.policy.model_dump(mode="json") | ({"env_code": code} if code else {}))
     return found
 
 

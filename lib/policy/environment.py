@@ -1,9 +1,11 @@
 """A Gymnasium environment as DQN needs it: flat finite states, numbered actions, and episodes that end."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
@@ -11,6 +13,7 @@ import numpy as np
 from pydantic import ValidationError
 
 from nightmill.lib.errors import ConfigError, UserError
+from nightmill.lib.policy.factory import import_simulator
 from nightmill.lib.policy.network import Floats
 from nightmill.lib.policy.rover import MarsRover, Rover
 from nightmill.lib.policy.settings import PolicySettings
@@ -25,10 +28,10 @@ class Simulator:
 
     def __init__(self, env: gym.Env[Any, Any], name: str) -> None:
         self._env, self._name = env, name
-        self._space = env.observation_space
-        self._flatten = gym.spaces.flatten.dispatch(type(self._space))
+        space = env.observation_space
+        self._flatten = None if isinstance(space, gym.spaces.Box) else partial(gym.spaces.flatten, space)
 
-    def reset(self, seed: int | None = None) -> Floats:
+    def reset(self, seed: int) -> Floats:
         return self._state(self._env.reset(seed=seed)[0])
 
     def step(self, action: int) -> tuple[Floats, float, bool, bool]:
@@ -40,8 +43,9 @@ class Simulator:
 
     def _state(self, observation: Any) -> Floats:
         # A copy, since an environment may go on writing into the array that it returned.
-        state = np.array(self._flatten(self._space, observation), np.float32)
-        if not np.isfinite(state).all():
+        state = np.array(self._flatten(observation) if self._flatten else observation, np.float32).ravel()
+        # For a few numbers, one sum in Python is quicker than NumPy's two calls.
+        if not (math.isfinite(sum(state.tolist())) if len(state) < 64 else np.isfinite(state).all()):
             raise UserError(f"{self._name} gave the observation {observation}. Observations must be finite.")
         return state
 
@@ -49,12 +53,15 @@ class Simulator:
 @dataclass(frozen=True)
 class Environment:
     settings: PolicySettings
+    make: Callable[..., gym.Env[Any, Any]]
+    """A new copy, given a time limit or None, and any arguments beyond `env_args`."""
     state_size: int
     actions: int
     first_action: int
     solved_at: float | None
     """The return that the environment's authors count as solved."""
     has_time_limit: bool
+    renders: bool
     rover: Rover | None
 
     @property
@@ -65,17 +72,23 @@ class Environment:
     def score_name(self) -> str:
         return "discounted return" if self.rover else "return"
 
+    @property
+    def limit(self) -> int | None:
+        return self.settings.max_episode_steps if self.has_time_limit else ENDLESS
+
     @contextmanager
     def simulators(self, count: int) -> Iterator[list[Simulator]]:
-        limit = self.settings.max_episode_steps if self.has_time_limit else ENDLESS
         with ExitStack() as stack:
-            envs = [stack.enter_context(closing(_make(self.settings, limit))) for _ in range(count)]
+            envs = [stack.enter_context(closing(self.make(self.limit))) for _ in range(count)]
             yield [Simulator(env, self.name) for env in envs]
 
 
-def open_environment(settings: PolicySettings) -> Environment:
-    """Find the environment, and refuse one that DQN cannot learn."""
-    with closing(_make(settings, settings.max_episode_steps)) as env:
+def open_environment(settings: PolicySettings, folder: Path = Path()) -> Environment:
+    """Find the environment, and refuse one that DQN cannot learn. A user's own module lies in `folder`."""
+    make = partial(_make, settings, _factory(settings.env, folder))
+    with closing(make(settings.max_episode_steps)) as env:
+        if not (hasattr(env, "action_space") and hasattr(env, "observation_space")):
+            raise ConfigError(f"policy.env: {settings.env} must set both action_space and observation_space.")
         actions, observations, spec, bare = env.action_space, env.observation_space, env.spec, env.unwrapped
     if not isinstance(actions, gym.spaces.Discrete):
         kind = "continuous actions" if isinstance(actions, gym.spaces.Box) else "actions of several parts"
@@ -92,12 +105,14 @@ def open_environment(settings: PolicySettings) -> Environment:
         raise ConfigError("policy.gamma: the rover needs a value below 1, or wandering for ever costs it nothing.")
     environment = Environment(
         settings,
+        make,
         state_size=gym.spaces.flatdim(observations),
         actions=int(actions.n),
         first_action=int(actions.start),
         # The authors' figure is for their own time limit.
         solved_at=spec.reward_threshold if spec and not settings.max_episode_steps else None,
         has_time_limit=bool(settings.max_episode_steps or (spec and spec.max_episode_steps)),
+        renders="rgb_array" in bare.metadata.get("render_modes", ()),
         rover=rover,
     )
     if not environment.has_time_limit and not _ever_ends(environment):
@@ -108,18 +123,37 @@ def open_environment(settings: PolicySettings) -> Environment:
     return environment
 
 
-def _make(settings: PolicySettings, limit: int | None) -> gym.Env[Any, Any]:
-    arguments: dict[str, Any] = {"disable_env_checker": True, **settings.env_args}
-    if limit:
-        arguments["max_episode_steps"] = limit
+def _factory(env: str, folder: Path) -> Callable[..., object] | None:
+    """None for a registered id, which may follow the module that registers it, as in `warehouse:Picking-v0`."""
+    module, colon, name = env.partition(":")
+    if not colon:
+        return None
+    factory = getattr(import_simulator(module, folder), name, None)
+    if not callable(factory) and name not in gym.registry:
+        raise ConfigError(f"policy.env: the module {module} has no function or class '{name}', nor registers that id.")
+    return factory if callable(factory) else None
+
+
+def _make(
+    settings: PolicySettings, factory: Callable[..., object] | None, limit: int | None, **more: Any
+) -> gym.Env[Any, Any]:
+    arguments = settings.env_args | more
     try:
-        return gym.make(settings.env, **arguments)
+        if factory is None:
+            options: dict[str, Any] = {"disable_env_checker": True, **arguments}
+            if limit:
+                options["max_episode_steps"] = limit
+            return gym.make(settings.env, **options)
+        env = factory(**arguments)
     except ValidationError as error:
         faults = (": ".join([*map(str, e["loc"]), e["msg"].removeprefix("Value error, ")]) for e in error.errors())
         raise ConfigError(f"policy.env_args: {'; '.join(faults)}") from error
     except Exception as error:  # An environment's constructor may raise anything about its arguments.
         given = f" with env_args {settings.env_args}" if settings.env_args else ""
-        raise ConfigError(f"policy.env: Gymnasium cannot make '{settings.env}'{given}: {error}") from error
+        raise ConfigError(f"policy.env: cannot make '{settings.env}'{given}: {error}") from error
+    if not isinstance(env, gym.Env):
+        raise ConfigError(f"policy.env: {settings.env} returned {type(env).__name__}, not a gymnasium.Env.")
+    return gym.wrappers.TimeLimit(env, limit) if limit else env
 
 
 def _ever_ends(environment: Environment, tries: int = 10) -> bool:

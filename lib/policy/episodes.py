@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from nightmill.lib.policy.environment import Environment
-from nightmill.lib.policy.network import Integers, QNetwork
+from nightmill.lib.policy.network import Floats, Integers
 
 AT_ONCE = 50
 CHOOSING, CONFIRMING = 16, 100
@@ -19,11 +20,11 @@ class Seeds:
     """Episodes for each purpose. No seed serves two."""
 
     training: int
-    """The first simulator's seed. Further ones count up from it."""
+    """The first training episode's seed. Further ones count up from it."""
     choosing: list[int]
     """To choose the best checkpoint."""
     confirming: list[int]
-    """To make sure that a checkpoint solves the environment, before stopping early."""
+    """To make sure that a checkpoint solves the environment, before stopping early, or that it beats the last one."""
     reporting: list[int]
 
 
@@ -45,14 +46,18 @@ class Episodes:
     """What policies are judged by: the returns, or the discounted ones for the rover, whose γ is part of its task."""
 
 
-def play(environment: Environment, network: QNetwork, seeds: Sequence[int], gamma: float) -> Episodes:
+class Actor(Protocol):
+    def act(self, states: Floats) -> Integers: ...
+
+
+def play(environment: Environment, actor: Actor, seeds: Sequence[int], gamma: float) -> Episodes:
     returns, discounted, steps = [0.0] * len(seeds), [0.0] * len(seeds), [0] * len(seeds)
     with environment.simulators(min(AT_ONCE, len(seeds))) as simulators:
         for first in range(0, len(seeds), AT_ONCE):
             playing = dict(zip(range(first, len(seeds)), simulators, strict=False))
             states = {n: simulator.reset(seeds[n]) for n, simulator in playing.items()}
             while states:
-                actions = network.act(np.array(list(states.values()))).tolist()
+                actions = actor.act(np.array(list(states.values()))).tolist()
                 for n, action in zip(list(states), actions, strict=True):
                     states[n], reward, ended, cut_off = playing[n].step(action)
                     returns[n] += reward

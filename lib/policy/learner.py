@@ -1,51 +1,81 @@
-"""One update of DQN (Mnih et al., 2015): targets, squared error, Adam and the soft update."""
+"""One update of DQN (Mnih et al., 2015): targets, squared error, Adam and the soft update.
+
+At this size a call into autograd or an optimiser costs more than its arithmetic, so the gradient is written out.
+"""
 
 import numpy as np
 
-from nightmill.lib.policy.network import Floats, QNetwork
+from nightmill.lib.policy.kernels import activate, activate_backward, adam, follow
+from nightmill.lib.policy.network import Arrays, Floats, QNetwork
 from nightmill.lib.policy.replay import Transitions
 
-# Adam's constants, as Kingma and Ba (2015) give them.
-BETA_1, BETA_2, EPSILON = 0.9, 0.999, 1e-8
+
+class Passes:
+    """Forward and backward passes over a fixed number of rows, in buffers that are allocated once."""
+
+    def __init__(self, sizes: tuple[int, ...], rows: int) -> None:
+        self._inputs = [np.empty((rows, size), np.float32) for size in sizes[:-1]]
+        self._hidden = [np.empty((rows, size), np.float32) for size in sizes[1:-1]]
+        self._factors = [np.empty(rows, np.float32) for _ in self._hidden]
+
+    def forward(self, network: QNetwork, states: Floats) -> Floats:
+        """Q as (rows, actions), in multiples of the network's `unit`."""
+        inputs = self._inputs
+        np.divide(states - network.centre, network.spread, out=inputs[0])
+        for depth, hidden in enumerate(self._hidden):
+            matrix, bias = network.layers[depth]
+            np.dot(inputs[depth], matrix, out=hidden)
+            activate(hidden, bias, network.normalise, inputs[depth + 1], self._factors[depth])
+        matrix, bias = network.layers[-1]
+        output: Floats = inputs[-1].dot(matrix) + bias
+        return output
+
+    def backward(self, network: QNetwork, slope: Floats, gradient: QNetwork) -> None:
+        """Turn a loss's slope with respect to the last `forward`'s output into its gradient, written to `gradient`."""
+        slope.sum(axis=0, out=gradient.layers[-1][1])
+        for depth in reversed(range(len(self._inputs))):
+            np.dot(self._inputs[depth].T, slope, out=gradient.layers[depth][0])
+            if depth:
+                slope = np.dot(slope, network.layers[depth][0].T, out=self._inputs[depth])
+                hidden, factors = self._hidden[depth - 1], self._factors[depth - 1]
+                activate_backward(slope, hidden, network.normalise, factors, gradient.layers[depth - 1][1])
 
 
 class Learner:
     """Changes `network` in place."""
 
-    def __init__(self, network: QNetwork, double: bool, soft_update: float) -> None:
+    def __init__(self, network: QNetwork, batch: int, double: bool, soft_update: float) -> None:
         self.network, self.target = network, network.copy()
         self._double, self._soft_update = double, soft_update
+        self._passes, self._rows = Passes(network.sizes, batch), np.arange(batch)
         self._gradient = network.copy()
         self._mean, self._square = np.zeros_like(network.weights), np.zeros_like(network.weights)
         self._updates = 0
 
-    def targets(self, batch: Transitions) -> Floats:
-        """What Q should be for each row's state and action, in units of reward."""
-        ahead = self.target.q(batch.next_states)
-        best = (self.network.q(batch.next_states) if self._double else ahead).argmax(axis=1)
-        targets: Floats = batch.rewards + batch.discounts * ahead[np.arange(len(best)), best]
-        return targets
-
     def update(self, batch: Transitions, learning_rate: float) -> float:
         """Take one step down the mean squared error, and return that error, in units of reward squared."""
-        network, rows = self.network, np.arange(len(batch.actions))
-        trace = network.forward(batch.states)
-        errors = trace.output[rows, batch.actions] - self.targets(batch) / network.unit
-        slope = np.zeros_like(trace.output)
+        network, passes, rows = self.network, self._passes, self._rows
+        ahead = passes.forward(self.target, batch.next_states)
+        best = (passes.forward(network, batch.next_states) if self._double else ahead).argmax(axis=1)
+        targets = batch.rewards / network.unit + batch.discounts * ahead[rows, best]
+        errors = passes.forward(network, batch.states)[rows, batch.actions] - targets
+        slope = np.zeros(ahead.shape, np.float32)
         slope[rows, batch.actions] = errors * (2 / len(rows))
-        network.backward(trace, slope, self._gradient)
-        self._adam(learning_rate)
-        following = self.target.weights
-        following += self._soft_update * (network.weights - following)
-        return float(errors @ errors) / len(rows) * network.unit**2
-
-    def _adam(self, learning_rate: float) -> None:
+        passes.backward(network, slope, self._gradient)
         self._updates += 1
-        weights, gradient = self.network.weights, self._gradient.weights
-        # Without this the moments of an idle weight decay into subnormal numbers, which many processors handle slowly.
-        gradient += 1e-15
-        self._mean += (1 - BETA_1) * (gradient - self._mean)
-        self._square += (1 - BETA_2) * (gradient * gradient - self._square)
-        correction = (1 - BETA_2**self._updates) ** 0.5
-        rate = learning_rate * correction / (1 - BETA_1**self._updates)
-        weights -= rate * self._mean / (np.sqrt(self._square) + EPSILON * correction)
+        adam(network.weights, self._gradient.weights, self._mean, self._square, learning_rate, self._updates)
+        follow(self.target.weights, network.weights, self._soft_update)
+        return float(errors.dot(errors)) / len(rows) * network.unit**2
+
+    def to_arrays(self) -> Arrays:
+        """All but the network itself."""
+        return {
+            "target": self.target.weights,
+            "mean": self._mean,
+            "square": self._square,
+            "updates": np.asarray(self._updates),
+        }
+
+    def restore(self, arrays: Arrays) -> None:
+        self.target.weights[:], self._mean[:], self._square[:] = arrays["target"], arrays["mean"], arrays["square"]
+        self._updates = int(arrays["updates"])

@@ -1,10 +1,8 @@
 """The Q network, in NumPy alone, so that serving needs no simulator and no deep-learning library.
 
-At this size a call into autograd or an optimiser costs more than its arithmetic. So the gradient is written out, and
-all weights lie in one vector, which Adam and the soft update each treat in a few passes.
+All weights lie in one vector, which Adam and the soft update each treat in one pass.
 """
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
@@ -15,17 +13,10 @@ from numpy.typing import NDArray
 
 Floats = NDArray[np.float32]
 Integers = NDArray[np.int64]
+Arrays = dict[str, NDArray[Any]]
 
-
-@dataclass(frozen=True)
-class Trace:
-    """What a forward pass leaves for the gradient."""
-
-    inputs: list[Floats]
-    """Of each layer."""
-    normalised: list[tuple[Floats, Floats]]
-    """Each hidden layer before its ReLU, and the factor per row that normalised it."""
-    output: Floats
+NORM_FLOOR = 1e-5
+"""Added to a mean square before dividing by its root."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,49 +48,28 @@ class QNetwork:
 
     def q(self, states: Floats) -> Floats:
         """(rows, state length) to (rows, actions), in units of reward."""
-        return self.forward(states).output * np.float32(self.unit)
+        hidden: Floats = (states - self.centre) / self.spread
+        for matrix, bias in self.layers[:-1]:
+            hidden = hidden @ matrix + bias
+            if self.normalise:
+                hidden *= ((np.vecdot(hidden, hidden) / len(bias) + NORM_FLOOR) ** -0.5)[:, None]
+            hidden = np.maximum(hidden, 0)
+        matrix, bias = self.layers[-1]
+        return (hidden @ matrix + bias) * np.float32(self.unit)
 
     def act(self, states: Floats) -> Integers:
         """The action with the highest Q for each row, as the environment numbers it."""
-        best: Integers = self.forward(states).output.argmax(axis=1)
+        best: Integers = self.q(states).argmax(axis=1)
         return best + self.first_action
-
-    def forward(self, states: Floats) -> Trace:
-        inputs, normalised = [(states - self.centre) / self.spread], []
-        for matrix, bias in self.layers[:-1]:
-            hidden = inputs[-1] @ matrix
-            hidden += bias
-            if self.normalise:
-                factor = ((np.vecdot(hidden, hidden) / len(bias) + 1e-5) ** -0.5)[:, None]
-                hidden *= factor
-                normalised.append((hidden, factor))
-            # NumPy vectorises the maximum of two arrays, but not that of an array and a number.
-            inputs.append(np.maximum(hidden, np.zeros_like(hidden)))
-        matrix, bias = self.layers[-1]
-        return Trace(inputs, normalised, inputs[-1] @ matrix + bias)
-
-    def backward(self, trace: Trace, slope: Floats, gradient: "QNetwork") -> None:
-        """Turn a loss's slope with respect to the output into its gradient, written over `gradient`'s weights."""
-        for depth in reversed(range(len(self.layers))):
-            matrix_gradient, bias_gradient = gradient.layers[depth]
-            np.matmul(trace.inputs[depth].T, slope, out=matrix_gradient)
-            slope.sum(axis=0, out=bias_gradient)
-            if depth:
-                slope = slope @ self.layers[depth][0].T
-                slope *= trace.inputs[depth] > 0
-                if self.normalise:
-                    hidden, factor = trace.normalised[depth - 1]
-                    slope -= hidden * (np.vecdot(slope, hidden) / hidden.shape[1])[:, None]
-                    slope *= factor
 
     def copy(self) -> "QNetwork":
         return replace(self, weights=self.weights.copy())
 
-    def to_arrays(self) -> dict[str, NDArray[Any]]:
+    def to_arrays(self) -> Arrays:
         return {name: np.asarray(getattr(self, name)) for name in self.__dataclass_fields__}
 
     @classmethod
-    def from_arrays(cls, arrays: Mapping[str, NDArray[Any]]) -> "QNetwork":
+    def from_arrays(cls, arrays: Arrays) -> "QNetwork":
         return cls(
             tuple(arrays["sizes"].tolist()),
             arrays["weights"],

@@ -26,7 +26,7 @@ class Recipe:
     least_epsilon: float
     exploring_steps: int
     """ε falls from 1 to its least over this many steps, or over half of the run if that is shorter."""
-    steps: int = 300_000
+    steps: int = 260_000
     warm_up: int = 2000
     """Random steps before the first update."""
     check_every: int = 20_000
@@ -50,17 +50,17 @@ PRESETS = {
         exploring_steps=30_000,
     ),
     "tuned": Recipe(
-        gamma=0.99,
+        gamma=0.995,
         hidden=(128, 128),
         normalise=True,
         simulators=8,
         batch=128,
-        memory=200_000,
-        lookahead=4,
+        memory=260_000,
+        lookahead=8,
         double=True,
         soft_update=0.02,
         learning_rate=(1e-3, 1e-5),
-        least_epsilon=0.05,
+        least_epsilon=0.02,
         exploring_steps=30_000,
     ),
 }
@@ -70,11 +70,13 @@ def choose_recipe(settings: PolicySettings) -> Recipe:
     recipe = PRESETS[settings.preset]
     if settings.env == ROVER_ID:
         # The rover's Q is itself a result, and it settles long after the actions stop changing.
-        recipe = replace(recipe, gamma=0.5, steps=40_000, keep_from=0.9)
+        # It includes the worse actions, which only exploration tries.
+        recipe = replace(recipe, gamma=0.5, steps=40_000, keep_from=0.9, least_epsilon=0.05)
     steps = settings.steps or recipe.steps
     return replace(
         recipe,
         gamma=recipe.gamma if settings.gamma is None else settings.gamma,
+        lookahead=settings.lookahead or recipe.lookahead,
         steps=steps,
         warm_up=min(recipe.warm_up, steps // 4),
         exploring_steps=min(recipe.exploring_steps, steps // 2),

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nightmill.lib.policy.network import Floats, Integers
+from nightmill.lib.policy.network import Arrays, Floats, Integers
 
 MOST_BYTES = 2**30
 
@@ -52,6 +52,15 @@ class Replay:
 
     def sample(self, size: int, rng: np.random.Generator) -> Transitions:
         return self._rows.take(rng.integers(len(self), size=size))
+
+    def to_arrays(self) -> Arrays:
+        columns = {name: column[: len(self)] for name, column in vars(self._rows).items()}
+        return {"added": np.asarray(self._added), **columns}
+
+    def restore(self, arrays: Arrays) -> None:
+        self._added = int(arrays["added"])
+        for name, column in vars(self._rows).items():
+            column[: len(self)] = arrays[name]
 
 
 class Trail:

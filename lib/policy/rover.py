@@ -5,6 +5,7 @@ from typing import Any, Self
 import gymnasium as gym
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image, ImageDraw
 from pydantic import Field, model_validator
 
 from nightmill.lib.config.section import Section
@@ -56,7 +57,10 @@ class Rover(Section):
 class MarsRover(gym.Env[int, int]):
     """A state pays when the rover acts in it, so an episode's last step is taken in an end state."""
 
-    def __init__(self, **numbers: Any) -> None:
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 2}  # noqa: RUF012
+
+    def __init__(self, render_mode: str | None = None, **numbers: Any) -> None:
+        self.render_mode = render_mode
         self.rover = Rover(**numbers)
         self.observation_space: gym.Space[Any] = gym.spaces.Discrete(self.rover.states, start=1)
         self.action_space: gym.Space[Any] = gym.spaces.Discrete(len(ACTIONS))
@@ -74,6 +78,16 @@ class MarsRover(gym.Env[int, int]):
             way = 1 if action else -1
             self._state += -way if self.np_random.random() < self.rover.misstep else way
         return self._state, reward, ended, False, {}
+
+    def render(self) -> Any:
+        """A box for each state with what it pays, and the rover as a disc."""
+        picture = Image.new("RGB", (100 * self.rover.states, 100), "white")
+        pen = ImageDraw.Draw(picture)
+        for n, reward in enumerate(self._rewards):
+            pen.rectangle((100 * n + 2, 2, 100 * n + 97, 97), outline="grey", width=2)
+            pen.text((100 * n + 50, 80), f"{reward:g}", fill="black", anchor="mm", font_size=18)
+        pen.circle((100 * self._state - 50, 38), 22, fill="firebrick")
+        return np.asarray(picture)
 
 
 gym.register(ROVER_ID, entry_point=f"{__name__}:MarsRover", max_episode_steps=200)

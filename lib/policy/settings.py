@@ -9,16 +9,19 @@ from nightmill.lib.config.section import Section
 
 class PolicySettings(Section):
     env: str = "LunarLander-v3"
-    """The id of a registered Gymnasium environment with discrete actions, or `MarsRover-v0`."""
+    """A Gymnasium environment with discrete actions: a registered id, `MarsRover-v0`, or `module:factory` for a
+    function or class in a Python file beside the config."""
     env_args: dict[str, JsonValue] = Field(default_factory=dict)
     """Arguments for the environment. The rover takes `states`, `left_reward`, `right_reward`, `step_reward`, `misstep`
     and `start`."""
     gamma: float | None = Field(default=None, ge=0, le=1)
-    """The discount per step. By default 0.99 for `tuned`, 0.985 for `textbook`, and 0.5 for the rover."""
+    """The discount per step. By default 0.995 for `tuned`, 0.985 for `textbook`, and 0.5 for the rover."""
     preset: Literal["tuned", "textbook"] = "tuned"
     """The variant of DQN."""
+    lookahead: int | None = Field(default=None, ge=1, le=100)
+    """The most rewards that a target sums. By default 8 for `tuned` and 1 for `textbook`. Try 1 for noisy rewards."""
     steps: int | None = Field(default=None, ge=1000)
-    """The most simulator steps to train on. By default 300,000, and 40,000 for the rover."""
+    """The most simulator steps to train on. By default 260,000, and 40,000 for the rover."""
     max_episode_steps: int | None = Field(default=None, ge=1)
     """Cut episodes off after this many steps. By default the environment's own time limit applies."""
     episodes: int = Field(default=100, ge=2, le=100_000)

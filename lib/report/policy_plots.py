@@ -8,10 +8,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 from numpy.typing import NDArray
 
+from nightmill.lib.policy.checkpoints import Checkpoint
 from nightmill.lib.policy.environment import Environment
 from nightmill.lib.policy.episodes import CHOOSING, Episodes
 from nightmill.lib.policy.rover import ACTIONS, Rover
-from nightmill.lib.policy.training import Checkpoint
 from nightmill.lib.report.figure import new_figure
 
 MOST_LABELLED_STATES = 12

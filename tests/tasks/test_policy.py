@@ -1,10 +1,37 @@
+import signal
 import subprocess
 import sys
 
 import numpy as np
 import pytest
+from PIL import Image
 
 ROVER = {"env": "MarsRover-v0", "steps": 8000}
+OWN = """
+import os, signal, gymnasium as gym
+
+class Coin(gym.Env):
+    metadata = {"render_modes": ["rgb_array"]}
+    observation_space = action_space = gym.spaces.Discrete(2)
+    steps = 0
+
+    def __init__(self, prize, render_mode=None):
+        self.prize = prize
+
+    def reset(self, *, seed=None, options=None):
+        self.side = seed % 2
+        return self.side, {}
+
+    def step(self, action):
+        Coin.steps += 1
+        if Coin.steps == int(os.environ.get("KILL_AT", 0)):
+            os.kill(os.getpid(), signal.SIGKILL)
+        return self.side, self.prize * (action == self.side), True, False, {}
+
+    def render(self):
+        raise OSError("no display")
+"""
+COIN = {"env": "coin:Coin", "env_args": {"prize": 3}, "steps": 1000, "compare_textbook": False}
 
 
 @pytest.fixture(scope="module")
@@ -30,7 +57,15 @@ def test_curves_and_plots_are_tracked(rover):
     assert sorted(point.step for point in curve) == list(range(2400, 8001, 800))
     assert len(project.mlflow.get_metric_history(outcome.run_id, "textbook_checkpoint_score")) == 3
     plots = {file.path for file in project.mlflow.list_artifacts(outcome.run_id, "plots")}
-    assert plots == {"plots/learning.png", "plots/returns.png", "plots/rover.png"}
+    assert plots == {"plots/learning.png", "plots/returns.png", "plots/rover.png", "plots/episode.gif"}
+
+
+def test_the_animation_shows_the_rover_on_its_way(rover):
+    with Image.open(rover[0].workspace.releases("policy").in_service().plots / "episode.gif") as animation:
+        animation.seek(animation.n_frames - 1)
+        red, green, _ = animation.convert("RGB").getpixel((50, 38))
+        assert animation.n_frames > 1
+    assert red > 150 > 50 > green
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -75,4 +110,29 @@ def test_an_unknown_environment_gets_a_message_and_no_release(project):
     project.configure(policy={"env": "Nowhere-v0"})
     outcome = project.run()["policy"]
     assert (outcome.status, outcome.release) == ("failed", None)
-    assert outcome.headline.startswith("policy.env: Gymnasium cannot make 'Nowhere-v0'")
+    assert outcome.headline.startswith("policy.env: cannot make 'Nowhere-v0'")
+
+
+def test_a_killed_run_of_an_own_simulator_resumes_and_an_edit_counts_as_a_change(project):
+    (project.folder / "coin.py").write_text(OWN)
+    project.configure(policy=COIN)
+    script = "import os, sys; os.environ['KILL_AT'] = '800'; from nightmill.flows import policy; policy(sys.argv[1])"
+    killed = subprocess.run([sys.executable, "-c", script, project.file], capture_output=True, text=True)
+    assert killed.returncode == -signal.SIGKILL, killed.stderr
+    (saved,) = project.workspace.releases("policy").root.glob("checkpoints/*/*.npz")
+    left = saved.read_bytes()
+
+    outcome = project.run()["policy"]
+    assert outcome.headline == "coin:Coin: return 3.0 ± 0.0 on 100 unseen episodes"
+    assert outcome.notes == ("There is no animation, since drawing coin:Coin failed: OSError: no display",)
+    assert project.mlflow.get_run(outcome.run_id).data.tags["resumed"] == "true"
+    assert len(project.mlflow.get_metric_history(outcome.run_id, "checkpoint_score")) == 8
+    assert not saved.exists()
+    assert project.run()["policy"].status == "unchanged"
+
+    saved.parent.mkdir(parents=True)
+    saved.write_bytes(left)
+    (project.folder / "coin.py").write_text(OWN.replace("action == self.side", "action != self.side"))
+    edited = project.run()["policy"]
+    assert (edited.status, edited.release) == ("released", 2)
+    assert "resumed" not in project.mlflow.get_run(edited.run_id).data.tags

@@ -26,7 +26,7 @@ def flat(layers):
 def test_updates_match_autograd_and_adam_in_torch(normalise, double):
     rng = np.random.default_rng(0)
     network = replace(new_network((5, 16, 12, 3), normalise, rng), unit=3.0)
-    learner = Learner(network, double, soft_update=0.01)
+    learner = Learner(network, 32, double, soft_update=0.01)
     online = [[torch.tensor(part, requires_grad=True) for part in layer] for layer in network.layers]
     target = [[torch.tensor(part) for part in layer] for layer in network.layers]
     adam, rows = torch.optim.Adam([part for layer in online for part in layer], lr=0.01), range(32)
@@ -45,6 +45,7 @@ def test_updates_match_autograd_and_adam_in_torch(normalise, double):
             for pair in zip(online, target, strict=True)
         ]
         assert learner.update(batch, 0.01) == pytest.approx(loss.item(), rel=1e-3)
+    np.testing.assert_allclose(network.q(states), torch_q(network, online, states).detach(), atol=1e-3)
     np.testing.assert_allclose(network.weights, flat(online), atol=1e-4)
     np.testing.assert_allclose(learner.target.weights, flat(target), atol=1e-5)
 
@@ -52,5 +53,5 @@ def test_updates_match_autograd_and_adam_in_torch(normalise, double):
 def test_scaling_standardises_measures_and_leaves_flags():
     states = np.float32([[1000, 0, 50], [3000, 0, 50], [1000, 0, 50], [3000, 1, 50]])
     network = scaled_to(new_network((3, 4, 2), True, np.random.default_rng(0)), states, np.float32([0, 0, 0, -8]))
-    assert network.forward(states).inputs[0].tolist() == [[-1, 0, 0], [1, 0, 0], [-1, 0, 0], [1, 1, 0]]
+    assert ((states - network.centre) / network.spread).tolist() == [[-1, 0, 0], [1, 0, 0], [-1, 0, 0], [1, 1, 0]]
     assert network.unit == 4

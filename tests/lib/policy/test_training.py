@@ -1,16 +1,21 @@
-from dataclasses import replace
+from copy import deepcopy
+from dataclasses import astuple, replace
+from functools import partial
+from types import SimpleNamespace
 
 import gymnasium as gym
 import numpy as np
 import pytest
 
+from nightmill.lib.policy.checkpoints import Checkpoint, best_checkpoint
 from nightmill.lib.policy.environment import open_environment
 from nightmill.lib.policy.episodes import draw_seeds, play
+from nightmill.lib.policy.explorer import Explorer
 from nightmill.lib.policy.network import new_network
 from nightmill.lib.policy.recipe import PRESETS, choose_recipe
 from nightmill.lib.policy.replay import Replay
 from nightmill.lib.policy.settings import PolicySettings
-from nightmill.lib.policy.training import Checkpoint, Explorer, best_checkpoint, train
+from nightmill.lib.policy.training import choose, train
 
 
 def learn(seed=0, **given):
@@ -24,7 +29,7 @@ def test_no_transition_crosses_a_reset(ends):
     rng, replay = np.random.default_rng(0), Replay(1000, 1)
     network = replace(new_network((1, 4, 2), False, rng), first_action=5)
     with open_environment(PolicySettings(env="Counter-v0", **length)).simulators(3) as simulators:
-        explorer = Explorer(simulators, 0, replay, replace(PRESETS["tuned"], gamma=0.5))
+        explorer = Explorer(simulators, network.sizes, 0, replay, replace(PRESETS["tuned"], gamma=0.5, lookahead=4))
         for _ in range(70):
             explorer.step(network, 0.3, rng)
     rows = replay.everything()
@@ -52,6 +57,17 @@ def test_one_seed_gives_one_result():
     assert not np.array_equal(first, other)
 
 
+def test_a_resumed_training_equals_one_that_was_never_interrupted():
+    settings = PolicySettings(env="LunarLander-v3", steps=1000, max_episode_steps=20)
+    recipe = replace(choose_recipe(settings), memory=300, check_every=250)
+    start = partial(train, open_environment(settings), recipe, draw_seeds(0, 10))
+    states, advanced = [], []
+    whole = list(start(save=lambda state: states.append(deepcopy(state))))
+    resumed = list(start(advanced.append, resume=states[1]))
+    assert advanced[0] == whole[1].step
+    np.testing.assert_equal(*([astuple(point) for point in points] for points in (whole, resumed)))
+
+
 def test_training_stops_once_every_episode_is_solved():
     checkpoints = learn(env="Counter-v0", env_args={"ends_after": 5}, steps=30_000)
     assert checkpoints[-1].step < 30_000
@@ -62,6 +78,14 @@ def test_the_best_checkpoint_is_kept_and_of_equals_the_latest():
     points = [Checkpoint(step, None, score, False, 0, 0, 0) for step, score in [(1, 9), (2, 9), (3, 5), (4, 1)]]
     assert best_checkpoint(points, PRESETS["tuned"]).step == 2
     assert best_checkpoint(points, replace(PRESETS["tuned"], keep_from=0.7)).step == 3
+
+
+@pytest.mark.parametrize("better", [0, 1])
+def test_the_highest_score_must_also_beat_the_last_checkpoint_on_more_episodes(better):
+    environment = open_environment(PolicySettings(env="Counter-v0", env_args={"ends_after": 2}))
+    actors = [SimpleNamespace(act=lambda states, n=n: np.full(len(states), 5 + (n == better))) for n in (0, 1)]
+    points = [Checkpoint(n, actor, 9 - n, False, 0, 0, 0) for n, actor in enumerate(actors)]
+    assert choose(environment, PRESETS["tuned"], draw_seeds(0, 2), points).step == better
 
 
 def test_no_seed_serves_two_purposes():
