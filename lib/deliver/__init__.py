@@ -1,0 +1,1 @@
+"""Sending releases and alerts to where they are used."""
