@@ -1,0 +1,10 @@
+"""The `retention` section."""
+
+from pydantic import Field
+
+from nightmill.lib.config.section import Section
+
+
+class Retention(Section):
+    releases: int = Field(7, ge=2)
+    """How many of each flow's latest releases are kept, beside the one in service and what they need."""
