@@ -32,6 +32,7 @@ def _load_pyfunc(path: str) -> ServedLists:
 
 
 def describe(path: Path) -> tuple[ModelSignature, pd.DataFrame]:
+    """The example names no real user, as MLflow keeps it in several places."""
     user = ColSpec(DataType.string, "user_id")
     signature = ModelSignature(Schema([user]), Schema([user, ColSpec(Array(DataType.string), "item_ids")]))
-    return signature, pd.DataFrame({"user_id": ["a new visitor", *ServedLists(path).users[:1]]}, dtype=object)
+    return signature, pd.DataFrame({"user_id": ["a new visitor"]}, dtype=object)

@@ -1,0 +1,71 @@
+"""Erasing a person from saved models. What the models answer for everybody else stays the same."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from nightmill.lib.housekeeping.person import Person
+from nightmill.lib.serving.detect import RECIPES
+from nightmill.lib.serving.detect_files import load_detector, save_detector
+from nightmill.lib.store.arrays import load_arrays, save_arrays
+from nightmill.lib.store.atomic import replacing
+from nightmill.lib.store.recommender_files import LISTS, RATINGS, RECOMMENDER
+
+VOCABULARY = "user_ids"
+BY_USER = (VOCABULARY, "user_vectors", "lists")
+"""The arrays beside a vocabulary that have a row for each of its users."""
+
+
+def erase_from_model(folder: Path, person: Person) -> bool:
+    """`folder` holds any flow's model files. Says whether the person was in them."""
+    changed = [
+        _erase_from_vocabularies(folder / name, person.user_id)
+        for name in (RECOMMENDER, RATINGS, LISTS)
+        if (folder / name).exists()
+    ]
+    if (recipes := folder / "detectors.json").exists():
+        for number, (name, recipe) in enumerate(RECIPES.validate_json(recipes.read_bytes()).items()):
+            by_person = name not in person.other_detectors
+            if by_person or recipe.settings.scores_transactions:
+                changed.append(_erase_from_detector(folder / f"{number}.npz", person.user_id, by_person))
+    return any(changed)
+
+
+def _erase_from_vocabularies(file: Path, user_id: str) -> bool:
+    with np.load(file, allow_pickle=False) as stored:
+        places = {
+            name.removesuffix(VOCABULARY): np.flatnonzero(stored[name] == user_id)
+            for name in stored
+            if name.endswith(VOCABULARY)
+        }
+    if not any(map(len, places.values())):
+        return False
+    arrays = load_arrays(file)
+    for prefix, rows in places.items():
+        for name in arrays.keys() & {prefix + name for name in BY_USER}:
+            arrays[name] = np.delete(arrays[name], rows, axis=0)
+    with _replacing_npz(file) as draft:
+        save_arrays(draft, arrays)
+    return True
+
+
+def _erase_from_detector(file: Path, user_id: str, by_person: bool) -> bool:
+    detector = load_detector(file)
+    baselines = {entity: one for entity, one in detector.baselines.items() if entity != user_id or not by_person}
+    excuses = {owner: one for owner, one in detector.excuses.items() if owner != user_id}
+    if (len(baselines), len(excuses)) == (len(detector.baselines), len(detector.excuses)):
+        return False
+    with _replacing_npz(file) as draft:
+        save_detector(draft, replace(detector, baselines=baselines, excuses=excuses))
+    return True
+
+
+@contextmanager
+def _replacing_npz(file: Path) -> Iterator[Path]:
+    """NumPy writes only to a name that ends in `.npz`."""
+    with replacing(file) as draft:
+        yield draft.with_suffix(".npz")
+        draft.with_suffix(".npz").replace(draft)

@@ -1,0 +1,68 @@
+"""The people whom ingest keeps out of the lake. Only digests of their ids are stored."""
+
+import hashlib
+from collections.abc import Collection, Iterable, Sequence
+
+import duckdb
+
+from nightmill.lib.ingest.ledger import Delivery
+from nightmill.lib.ingest.sheet import plain
+from nightmill.lib.store import sql
+from nightmill.lib.store.atomic import write_text
+from nightmill.lib.store.lake import Lake
+from nightmill.lib.store.lake_writer import integers
+
+FILE = "_forgotten.txt"
+SEPARATORS = (",", ";", "\t", "|", '"')
+"""Splitting at quotes finds a quoted field that holds the delimiter, and a JSON string."""
+PADDING = ' \t\r\n"'
+
+
+def forgotten(lake: Lake) -> list[str]:
+    return (lake.root / FILE).read_text().split() if (lake.root / FILE).exists() else []
+
+
+def keep_out(lake: Lake, user_id: str) -> None:
+    """The caller holds the lake's lock."""
+    digests = {*forgotten(lake), hashlib.sha256(user_id.encode()).hexdigest()}
+    write_text(lake.root / FILE, "".join(f"{digest}\n" for digest in sorted(digests)))
+
+
+def user_column(columns: Iterable[str]) -> str | None:
+    return next((name for name in columns if plain(name) == "user_id"), None)
+
+
+def fields(raw: str, delimiters: Iterable[str | None]) -> str:
+    """SQL for all that may be a whole field of a row's text, each read as an id would be."""
+    splits = ", ".join(f"split({raw}, {sql.literal(sign)})" for sign in {*SEPARATORS, *filter(None, delimiters)})
+    bare = rf"regexp_replace(trim(field, {sql.literal(PADDING)}), '^(-?\d+)\.0$', '\1')"
+    return f"list_transform(flatten([{splits}]), lambda field: {bare})"
+
+
+def leave_out(
+    db: duckdb.DuckDBPyConnection,
+    digests: Collection[str],
+    column: str,
+    delimiter: str | None,
+    deliveries: Sequence[Delivery],
+) -> tuple[int, int]:
+    """Take forgotten people out of `typed` and the deliveries' counts. Returns how many good and bad rows went."""
+    db.execute("create or replace table forgotten as select unnest(?::varchar[]) as digest", [list(digests)])
+    db.execute(f"""
+        create or replace table unwanted as
+        select distinct _delivery, _line, _reason is null as good
+        from (
+            select _delivery, _line, _reason, {sql.name(column)}::varchar as id from typed
+            union all
+            select _delivery, _line, _reason, unnest({fields("_raw", [delimiter])}) from typed where _reason is not null
+        )
+        where sha256(id) in (from forgotten) and _delivery in {integers(one.number for one in deliveries)};
+
+        drop view if exists unfiltered;
+        alter view typed rename to unfiltered;
+        create view typed as from unfiltered anti join unwanted using (_delivery, _line);
+    """)
+    good = dict(db.execute("select _delivery, count(*) from unwanted where good group by all").fetchall())
+    for delivery in deliveries:
+        delivery.rows -= good.get(delivery.number, 0)
+    return sum(good.values()), db.execute("select count(*) from unwanted where not good").fetchall()[0][0]

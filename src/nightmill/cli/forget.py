@@ -1,0 +1,34 @@
+"""`nightmill forget`: erase a person, and say what was done and what is out of reach."""
+
+from pathlib import Path
+
+from nightmill.lib.config.load import load_config
+from nightmill.lib.progress import console
+from nightmill.tasks.forget import forget
+
+OUT_OF_REACH = """\
+Not reached:
+  - your own exports, and backups or copies of the workspace and of delivered tables
+  - alerts that were sent, messages in logs, and the pixels of plots
+  - their share in totals and in what models learned from everybody, until the next `nightmill run` replaces those"""
+
+
+def forget_user(config_file: Path | None, user_id: str) -> int:
+    erased = forget(load_config(config_file), user_id)
+    found = {f"rows of the lake's {table}": rows for table, rows in erased.lake_rows.items()}
+    found |= {
+        "rows of releases": erased.release_rows,
+        "rows of tables logged in MLflow": erased.logged_rows,
+        "entries in saved models": erased.models,
+    }
+    if any(found.values()):
+        print("Erased:", *(f"  {count:>7,} {what}" for what, count in found.items() if count), sep="\n")
+    else:
+        print("The workspace has no row with this id. Letter case and leading zeros count.")
+    print("Old versions of the lake's tables about people are gone, and ingest keeps this id out from now on.")
+    print(OUT_OF_REACH)
+    for fault in erased.undelivered:
+        console.print(fault, markup=False)
+    if erased.undelivered:
+        console.print("These destinations may still hold the person. Run this command again once they answer.")
+    return 1 if erased.undelivered else 0
