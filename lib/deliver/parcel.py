@@ -23,7 +23,7 @@ class Parcel:
         """Tells a file that was rewritten in place from its original, and owes nothing to a password."""
         stamps = {table: (file.stat().st_size, file.stat().st_mtime_ns) for table, file in self.files.items()}
         place = IN_ADDRESS.sub("", self.address)
-        return fingerprint(place=place, prefix=self.prefix, release=self.release, stamps=stamps)
+        return fingerprint(place=place, project=self.project, prefix=self.prefix, release=self.release, stamps=stamps)
 
     def send(self) -> None:
         """Each kind's client is slow to import, and so is loaded only when there is something to send."""

@@ -21,7 +21,7 @@ KEYS_AT_ONCE = 1000
 
 
 def send(parcel: Parcel) -> None:
-    with Redis.from_url(parcel.address, socket_connect_timeout=3, socket_timeout=5, retry=Retry(NoBackoff(), 1)) as db:
+    with Redis.from_url(parcel.address, socket_connect_timeout=3, socket_timeout=5, retry=Retry(NoBackoff(), 0)) as db:
         db.ping()
         for table, file in parcel.files.items():
             start, current = f"{parcel.prefix}{table}:", set[bytes]()
@@ -38,10 +38,9 @@ def _values(file: Path, output: Output) -> Iterator[tuple[str, str]]:
     with plain_rows(file, times_as_text=True) as rows:
         fields = ", ".join(f"{sql.literal(name)}, {sql.name(name)}" for name in rows.columns if name not in output.key)
         key = f"concat_ws(':', {', '.join(map(sql.name, output.key))})"
-        ordered = rows.query(
-            "plain", f"select {key}, json_object({fields}) from plain order by 1, {output.order or 1}"
-        ).to_arrow_reader(BATCH_ROWS)
-        pairs = (pair for batch in ordered for pair in zip(batch[0].to_pylist(), batch[1].to_pylist(), strict=True))
+        ordered = rows.order(f"{key}, {output.order or 1}").project(f"{key}, json_object({fields})")
+        batches = ordered.to_arrow_reader(BATCH_ROWS)
+        pairs = (pair for batch in batches for pair in zip(batch[0].to_pylist(), batch[1].to_pylist(), strict=True))
         for name, group in groupby(pairs, itemgetter(0)):
             objects = [text for _, text in group]
             yield name, f"[{','.join(objects)}]" if output.order else objects[0]

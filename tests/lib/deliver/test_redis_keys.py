@@ -1,0 +1,39 @@
+import json
+
+import pyarrow as pa
+import pytest
+from redis import Redis
+
+from nightmill.tasks.deliver import deliver_tables
+
+
+@pytest.fixture
+def db(redis_url, monkeypatch):
+    monkeypatch.setenv("REDIS", redis_url)
+    with Redis.from_url(redis_url, decode_responses=True) as db:
+        db.flushdb()
+        yield db
+
+
+def test_a_users_list_is_one_value_in_the_order_of_rank(shop, db):
+    lists = {"user_id": ["007", "b:é", "007"], "rank": [10, 1, 2], "score": pa.array([0.1, 1, float("nan")], "float32")}
+    popular = {"scope": ["all", "country"], "value": [None, "UK"], "rank": [1, 1], "item_id": ["tea", "jam"]}
+    shop.release("refresh", recommendations=lists, popular_items=popular)
+    config = shop.config({"to": "${REDIS}", "tables": ["recommendations", "popular_items"]})
+    assert deliver_tables(config, "refresh") == []
+    assert {key: json.loads(db.get(key)) for key in db.scan_iter()} == {
+        "shop:recommendations:007": [{"rank": 2, "score": None}, {"rank": 10, "score": 0.1}],
+        "shop:recommendations:b:é": [{"rank": 1, "score": 1}],
+        "shop:popular_items:all": [{"rank": 1, "item_id": "tea"}],
+        "shop:popular_items:country:UK": [{"rank": 1, "item_id": "jam"}],
+    }
+
+
+def test_departed_users_go_and_other_keys_stay(shop, db):
+    config = shop.config({"to": "${REDIS}", "tables": ["user_segments"]})
+    db.set("shop:basket:1", "tea")
+    for users in (range(2500), range(2400, 2600)):
+        shop.segments(*map(str, users))
+        assert deliver_tables(config, "segment") == []
+        assert set(db.scan_iter(count=1000)) == {"shop:basket:1", *(f"shop:user_segments:{user}" for user in users)}
+    assert json.loads(db.get("shop:user_segments:2599")) == {"segment_id": 1}
