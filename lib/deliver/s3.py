@@ -17,6 +17,7 @@ def send(parcel: Parcel) -> None:
         request_timeout=10,
         retry_strategy=fs.AwsStandardS3RetryStrategy(max_attempts=1),
         background_writes=False,
+        allow_delayed_open=True,
     )
     folder, finals = parcel.address.removeprefix("s3://").strip("/"), {}
     for table, file in parcel.files.items():

@@ -14,6 +14,7 @@ import httpx
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from pyarrow import fs
 
 from nightmill.cli.servers import free_port
 from nightmill.lib.config.model import Config
@@ -113,16 +114,16 @@ def bucket(aws, monkeypatch, tmp_path_factory):
     (folder / "s3.json").write_text(json.dumps({"identities": identities}))
     command = ["weed", "server", "-dir=.", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false"]
     command += ["-s3", "-s3.ip.bind=127.0.0.1", "-s3.config=s3.json", "-s3.port.iceberg=0", "-master.peers=none"]
-    command += ["-s3.localSocket=s3.sock", "-filer.localSocket=filer.sock", "-master.volumeSizeLimitMB=8"]
+    command += ["-s3.localSocket=s3.sock", "-filer.localSocket=filer.sock", "-master.volumeSizeLimitMB=100"]
     command += ["-volume.max=20", *(f"-{name}={port}" for name, port in ports.items())]
     endpoint = f"http://127.0.0.1:{ports['s3.port']}"
     monkeypatch.setenv("AWS_ENDPOINT_URL", endpoint)
-
-    def takes_objects():
-        httpx.put(f"{endpoint}/shop", trust_env=False)
-        return httpx.put(f"{endpoint}/shop/other", content=bytes(2**20), trust_env=False, timeout=30).is_success
-
-    with serving(command, folder, takes_objects):
+    with serving(command, folder, lambda: httpx.put(f"{endpoint}/shop", trust_env=False).is_success):
+        # A fresh server holds its second upload back for 15 s, which is longer than a delivery waits.
+        patient = fs.S3FileSystem(region="us-east-1", endpoint_override=endpoint, request_timeout=60)
+        for _ in range(2):
+            with patient.open_output_stream("shop/other") as upload:
+                upload.write(b"theirs")
         yield f"{endpoint}/shop"
 
 
