@@ -4,13 +4,16 @@ from datetime import datetime
 
 from prefect import flow
 
+from nightmill.flows.ingest import ingest_if_scheduled
 from nightmill.lib.store.releases import Outcome
+from nightmill.tasks.attempts import attempted
 from nightmill.tasks.detect_watch import silence_to_report
 from nightmill.tasks.request import Request
 from nightmill.tasks.turn import opened
 
 
 @flow(name="detect")
+@attempted
 def detect(
     config: str | None = None,
     overrides: list[str] | None = None,
@@ -19,6 +22,7 @@ def detect(
     trial: bool = False,
 ) -> Outcome:
     """Flag anomalous machines and transactions, and group them into incidents."""
+    ingest_if_scheduled(config, overrides)
     with opened("detect", Request(config, overrides, as_of, force, trial)) as turn:
         if turn.unchanged and not silence_to_report(turn.job):
             return turn.skip()

@@ -1,15 +1,19 @@
 """exports → lake"""
 
+from contextlib import suppress
 from datetime import datetime
 
 from prefect import flow
 
 from nightmill.lib.store.releases import Outcome
-from nightmill.tasks.request import Request
+from nightmill.tasks.attempts import attempted
+from nightmill.tasks.request import Request, Unsuccessful
+from nightmill.tasks.tracking import is_nested, is_scheduled
 from nightmill.tasks.turn import opened
 
 
 @flow(name="ingest")
+@attempted
 def ingest(
     config: str | None = None,
     overrides: list[str] | None = None,
@@ -22,3 +26,10 @@ def ingest(
         from nightmill.tasks.ingest import take_exports
 
         return turn.release(take_exports(turn.job))
+
+
+def ingest_if_scheduled(config: str | None, overrides: list[str] | None) -> None:
+    """A flow with a schedule of its own starts from fresh rows. If they cannot be had, it goes on with the lake's."""
+    if is_scheduled() and not is_nested():
+        with suppress(Unsuccessful):
+            ingest(config, overrides)

@@ -4,12 +4,15 @@ from datetime import datetime
 
 from prefect import flow
 
+from nightmill.flows.ingest import ingest_if_scheduled
 from nightmill.lib.store.releases import Outcome
+from nightmill.tasks.attempts import attempted
 from nightmill.tasks.request import Request
 from nightmill.tasks.turn import opened
 
 
 @flow(name="refresh")
+@attempted
 def refresh(
     config: str | None = None,
     overrides: list[str] | None = None,
@@ -18,6 +21,7 @@ def refresh(
     trial: bool = False,
 ) -> Outcome:
     """Refresh candidates, rankings, similar items and popular lists from the model in service."""
+    ingest_if_scheduled(config, overrides)
     with opened("refresh", Request(config, overrides, as_of, force, trial)) as turn:
         if turn.unchanged:
             return turn.skip()

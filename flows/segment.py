@@ -4,12 +4,15 @@ from datetime import datetime
 
 from prefect import flow
 
+from nightmill.flows.ingest import ingest_if_scheduled
 from nightmill.lib.store.releases import Outcome
+from nightmill.tasks.attempts import attempted
 from nightmill.tasks.request import Request
 from nightmill.tasks.turn import opened
 
 
 @flow(name="segment")
+@attempted
 def segment(
     config: str | None = None,
     overrides: list[str] | None = None,
@@ -18,6 +21,7 @@ def segment(
     trial: bool = False,
 ) -> Outcome:
     """Group customers into segments with K-means."""
+    ingest_if_scheduled(config, overrides)
     with opened("segment", Request(config, overrides, as_of, force, trial)) as turn:
         if turn.unchanged:
             return turn.skip()

@@ -4,13 +4,16 @@ from datetime import datetime
 
 from prefect import flow
 
+from nightmill.flows.ingest import ingest_if_scheduled
 from nightmill.lib.store.releases import Outcome
+from nightmill.tasks.attempts import attempted
 from nightmill.tasks.job import Result
 from nightmill.tasks.request import Request
 from nightmill.tasks.turn import opened
 
 
 @flow(name="train")
+@attempted
 def train(
     config: str | None = None,
     overrides: list[str] | None = None,
@@ -19,6 +22,7 @@ def train(
     trial: bool = False,
 ) -> Outcome:
     """Train and evaluate the recommenders."""
+    ingest_if_scheduled(config, overrides)
     with opened("train", Request(config, overrides, as_of, force, trial)) as turn:
         if turn.unchanged:
             return turn.skip()

@@ -7,3 +7,11 @@ class UserError(Exception):
 
 class ConfigError(UserError):
     """The command line or the config is wrong."""
+
+
+class PassingError(UserError):
+    """A server that the user named did not answer. It may in a moment."""
+
+
+def one_line(error: Exception) -> str:
+    return f"{type(error).__name__}: {str(error).partition(chr(10))[0]}"

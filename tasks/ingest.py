@@ -29,7 +29,7 @@ def take_exports(job: Job) -> Result:
             metrics[f"{table}.volume_against_usual"] = (counts.new + counts.updated) / counts.usual
     if files:
         job.run.log_table("intake", pd.DataFrame([_row(table, counts) for table, counts in tally.tables.items()]))
-    return Result(_headline(totals, files), metrics, _notes(tally), refused=tuple(tally.refused))
+    return Result(_headline(totals, files), metrics, _notes(tally), refused=tuple(tally.refused), passing=tally.passing)
 
 
 def _row(table: str, counts: Counts) -> dict[str, object]:

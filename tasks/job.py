@@ -68,6 +68,8 @@ class Result:
     """Why the release in service should stay, although nothing is wrong with this one."""
     refused: tuple[str, ...] = ()
     """Input that was turned away, by name and cause. The rest is released, and the run counts as failed."""
+    passing: bool = False
+    """Whether some of that may be there in a moment."""
 
     @classmethod
     def joined(cls, *results: "Result | None") -> "Result":

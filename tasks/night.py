@@ -2,16 +2,20 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
-from nightmill.lib.config.model import Flow
+from nightmill.lib.config.model import Config, Flow
 from nightmill.lib.config.plan import NEEDS, chosen_flows
+from nightmill.lib.errors import UserError, one_line
 from nightmill.lib.store.fingerprint import code_version
 from nightmill.lib.store.releases import Outcome
 from nightmill.lib.store.workspace import Workspace
 from nightmill.lib.tracking.experiment import open_experiment
+from nightmill.lib.tracking.location import store_uri
+from nightmill.tasks.deliver import send_alerts
+from nightmill.tasks.liveness import alive
 from nightmill.tasks.request import Request, Unsuccessful
 from nightmill.tasks.service import sole_writer
 from nightmill.tasks.tracking import describe, tracked
@@ -50,10 +54,26 @@ class Night:
 
 @contextmanager
 def night(request: Request, names: list[Flow]) -> Iterator[Night]:
+    """Each flow reports its own failure. This reports one of the night itself, such as a full disk at its start."""
     config = request.load()
+    try:
+        with _tracked_night(config, request, names) as tonight:
+            yield tonight
+    except UserError:
+        raise
+    except Exception as error:
+        outcome = Outcome(flow="nightly", status="failed", headline=one_line(error))
+        send_alerts(config, outcome)
+        raise Unsuccessful([outcome]) from error
+
+
+@contextmanager
+def _tracked_night(config: Config, request: Request, names: list[Flow]) -> Iterator[Night]:
     tonight = Night(Workspace(config.workspace_root), chosen_flows(config, names))
     began = datetime.now(ZoneInfo(config.timezone))
-    with tracked(open_experiment(tonight.workspace, config.name), config, "nightly") as run:
+    # The night outlasts any restart of MLflow's server, so its own run goes straight to the database.
+    experiment = replace(open_experiment(tonight.workspace, config.name), tracking_uri=store_uri(tonight.workspace))
+    with alive(tonight.workspace), tracked(experiment, config, "nightly") as run:
         run.log_params(
             {"flows": ", ".join(tonight.flows), "as_of": request.cutoff(config), "code_version": code_version()}
         )

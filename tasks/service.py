@@ -4,13 +4,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from nightmill.lib.config.model import Config
-from nightmill.lib.errors import ConfigError
+from nightmill.lib.errors import ConfigError, UserError
 from nightmill.lib.progress import console
 from nightmill.lib.store.outputs import follow_outputs
 from nightmill.lib.store.releases import Manifest, Pointer
 from nightmill.lib.store.workspace import Workspace
 from nightmill.lib.tracking.experiment import Experiment, open_experiment
 from nightmill.lib.tracking.registry import follow_alias
+from nightmill.tasks.deliver import deliver_tables
 
 
 @contextmanager
@@ -45,8 +46,13 @@ def rollback(config: Config, flow: str, to: int | None) -> Manifest:
         experiment = open_experiment(workspace, config.name)
         releases.point(Pointer(release=number, pinned=True))
         follow(experiment, config, flow)
+        faults = deliver_tables(config, flow)
         if flow == "train":
-            _bring_lists_along(experiment, config, number)
+            faults += _bring_lists_along(experiment, config, number)
+        if faults:
+            raise UserError(
+                " ".join([f"{flow} release {number} is in service and pinned, but not delivered.", *faults])
+            )
         return releases.folder(number).manifest()
 
 
@@ -64,7 +70,7 @@ def resume(config: Config, flow: str) -> bool:
         return True
 
 
-def _bring_lists_along(experiment: Experiment, config: Config, model: int) -> None:
+def _bring_lists_along(experiment: Experiment, config: Config, model: int) -> list[str]:
     """Serve the newest lists that were made with this release of `train`, unless `refresh` has a pin of its own."""
     lists = experiment.workspace.releases("refresh")
     with sole_writer(experiment.workspace, "refresh"):
@@ -73,3 +79,4 @@ def _bring_lists_along(experiment: Experiment, config: Config, model: int) -> No
         if made and not (pointer and pointer.pinned):
             lists.point(Pointer(release=made[-1]))
             follow(experiment, config, "refresh")
+        return deliver_tables(config, "refresh")

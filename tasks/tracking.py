@@ -15,20 +15,26 @@ from nightmill.lib.store.fingerprint import code_version
 from nightmill.lib.tracking.experiment import Experiment
 from nightmill.lib.tracking.run import TrackedRun
 
+SCHEDULED = "auto-scheduled"
+
 _enclosing: ContextVar[TrackedRun | None] = ContextVar("enclosing_run", default=None)
 _scheduled: ContextVar[bool] = ContextVar("scheduled", default=False)
 
 
 def is_scheduled() -> bool:
     """Prefect's scheduler tags its runs, but their subflows do not inherit that."""
-    return _scheduled.get() or "auto-scheduled" in flow_run.tags
+    return _scheduled.get() or SCHEDULED in flow_run.tags
+
+
+def is_nested() -> bool:
+    return _enclosing.get() is not None
 
 
 @contextmanager
 def tracked(experiment: Experiment, config: Config, flow: str) -> Iterator[TrackedRun]:
     """Start the current flow run's MLflow run. A flow that is called inside the block gets a child run."""
     # The addresses are those that `up` serves, so the links also work for runs made while it was down.
-    prefect_link = f"http://127.0.0.1:{config.servers.prefect_port}/runs/flow-run/{flow_run.id}"
+    prefect_link = f"{config.servers.url('prefect')}/runs/flow-run/{flow_run.id}"
     tags = {
         "nightmill.flow": flow,
         "nightmill.code_version": code_version(),
@@ -42,9 +48,7 @@ def tracked(experiment: Experiment, config: Config, flow: str) -> Iterator[Track
         tags["mlflow.parentRunId"] = parent.run_id
     experiment.close_dead_runs()
     with experiment.start_run(flow, tags) as run:
-        link = (
-            f"http://127.0.0.1:{config.servers.mlflow_port}/#/experiments/{experiment.experiment_id}/runs/{run.run_id}"
-        )
+        link = f"{config.servers.url('mlflow')}/#/experiments/{experiment.experiment_id}/runs/{run.run_id}"
         create_link_artifact(link, "MLflow run", key=f"{flow}-mlflow-run", description="Metrics, plots and the model")
         get_run_logger().info("MLflow run: %s", link)
         token, inherited = _enclosing.set(run), _scheduled.set(is_scheduled())

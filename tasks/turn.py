@@ -12,7 +12,7 @@ from prefect import task
 from prefect.cache_policies import NO_CACHE
 
 from nightmill.lib.config.model import Config, Flow
-from nightmill.lib.config.plan import Plan, chosen_flows, plans
+from nightmill.lib.config.plan import Plan, plans
 from nightmill.lib.errors import ConfigError, UserError
 from nightmill.lib.progress import console
 from nightmill.lib.store import sql
@@ -25,8 +25,11 @@ from nightmill.lib.store.workspace import Workspace
 from nightmill.lib.tracking.experiment import Experiment, open_experiment
 from nightmill.lib.tracking.registry import log_model
 from nightmill.lib.tracking.run import TrackedRun
+from nightmill.tasks.attempts import is_passing
+from nightmill.tasks.deliver import deliver_tables
 from nightmill.tasks.job import Job, Result
 from nightmill.tasks.request import Request, Unsuccessful
+from nightmill.tasks.retention import tidy
 from nightmill.tasks.service import follow, sole_writer
 from nightmill.tasks.tracking import describe, is_scheduled, tracked
 
@@ -82,7 +85,9 @@ class Turn:
             status, notes = "released", (*(f"Forced, although: {problem}" for problem in result.problems), *notes)
         if status == "released":
             _publish(self.experiment, job, self._manifest(result, model_id))
-        return self._end("refused" if result.refused else status, result.headline, (*result.refused, *notes))
+        return self._end(
+            "refused" if result.refused else status, result.headline, (*result.refused, *notes), result.passing
+        )
 
     def _versions(self) -> dict[str, int]:
         """The lake versions that the release stands for: those that `ingest` leaves, or those that a flow read."""
@@ -129,8 +134,12 @@ class Turn:
             model_id=model_id,
         )
 
-    def _end(self, status: Status, headline: str, notes: tuple[str, ...]) -> Outcome:
-        outcome = Outcome(flow=self.job.flow, status=status, headline=headline, notes=notes)
+    def _end(self, status: Status, headline: str, notes: tuple[str, ...], passing: bool = False) -> Outcome:
+        job = self.job
+        # A pinned flow's runs are trials, but what is in service must still reach a destination that was down.
+        if (self.why_trial or not job.trial) and (faults := deliver_tables(job.config, job.flow)):
+            status, notes = status if status in ("held", "refused") else "undelivered", (*faults, *notes)
+        outcome = Outcome(flow=job.flow, status=status, headline=headline, notes=notes, passing=passing)
         outcome = _record(self.releases, self.job.run, outcome, self.started, self._fingerprint())
         if not outcome.succeeded:
             raise Unsuccessful([outcome])
@@ -141,7 +150,6 @@ class Turn:
 def opened(flow: Flow, request: Request) -> Iterator[Turn]:
     """Take the flow's lock, finish what a crash left undone, start the MLflow run and pin the inputs."""
     config = request.load()
-    chosen_flows(config, [flow])
     plan, workspace, started = plans(config)[flow], Workspace(config.workspace_root), time.monotonic()
     releases = workspace.releases(flow)
     console.print(f"Running {flow}", style="dim")
@@ -158,8 +166,11 @@ def opened(flow: Flow, request: Request) -> Iterator[Turn]:
             except Unsuccessful:
                 raise
             except Exception as error:
+                releases.discard_draft()  # On a full disk, that makes room for the record.
                 message, wrong_config = _explain(error, workspace, flow), isinstance(error, ConfigError)
-                failure = Outcome(flow=flow, status="failed", headline=message, wrong_config=wrong_config)
+                failure = Outcome(
+                    flow=flow, status="failed", headline=message, wrong_config=wrong_config, passing=is_passing(error)
+                )
                 raise Unsuccessful([_record(releases, run, failure, started, None)]) from error
             finally:
                 releases.discard_draft()
@@ -226,6 +237,7 @@ def _track(experiment: Experiment, job: Job, result: Result) -> str | None:
 def _publish(experiment: Experiment, job: Job, manifest: Manifest) -> None:
     job.workspace.releases(job.flow).publish(job.draft, manifest)
     follow(experiment, job.config, job.flow)
+    tidy(experiment, job.config, job.flow)
 
 
 def _record(releases: Releases, run: TrackedRun, outcome: Outcome, started: float, digest: str | None) -> Outcome:

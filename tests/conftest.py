@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import sys
 import tempfile
 from contextlib import ExitStack
 from datetime import UTC, datetime
@@ -13,7 +14,7 @@ import pandas as pd
 import pytest
 import yaml
 
-from nightmill.cli.servers import address, free_port, prefect_server, use_prefect
+from nightmill.cli.servers import free_port, on_free_ports, prefect_server, use_prefect
 from nightmill.lib.config.load import load_config
 from nightmill.lib.config.plan import FLOWS, chosen_flows
 from nightmill.lib.simulate.shop import simulate_shop
@@ -25,8 +26,8 @@ from nightmill.lib.tracking.location import database, tracking_uri
 
 # Prefect reads its settings when it is imported, which test modules do as they are collected.
 SHARED = Workspace(Path(tempfile.mkdtemp(prefix="nightmill-tests-")))
-PORT = free_port()
-use_prefect(SHARED, address(PORT))
+PORTS = on_free_ports()
+use_prefect(SHARED, PORTS.url("prefect"))
 SERVER = ExitStack()
 
 
@@ -43,7 +44,7 @@ def blank_store():
 
     from nightmill.lib.tracking.experiment import create_store
 
-    SERVER.enter_context(prefect_server(SHARED, PORT, temporary=True, meanwhile=lambda: create_store(SHARED)))
+    SERVER.enter_context(prefect_server(SHARED, PORTS, temporary=True, meanwhile=lambda: create_store(SHARED)))
     yield database(SHARED)
     EventsWorker.drain_all()
     APILogWorker.drain_all()
@@ -160,3 +161,10 @@ def postgres():
         run([*control, "-o", f"-h 127.0.0.1 -p {port} -k {folder} -F", "start"])
         yield f"postgresql://shop:hunter2@127.0.0.1:{port}/postgres"
         run([*control, "-m", "immediate", "stop"])
+
+
+@pytest.fixture(autouse=True)
+def no_pauses(monkeypatch):
+    """A flow that meets a passing fault starts again at once."""
+    if attempts := sys.modules.get("nightmill.tasks.attempts"):
+        monkeypatch.setattr(attempts, "PAUSES", (0, 0))

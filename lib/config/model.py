@@ -1,6 +1,8 @@
 """The whole of `nightmill.yaml`. Each subject's section is defined in that subject's package."""
 
+import re
 from datetime import UTC, datetime
+from ipaddress import IPv4Address
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
@@ -9,7 +11,9 @@ from cronsim import CronSim, CronSimError
 from pydantic import AfterValidator, Field, PrivateAttr, ValidationInfo, field_validator, model_validator
 
 from nightmill.lib.config.section import Section
+from nightmill.lib.deliver.settings import Destination
 from nightmill.lib.detect.settings import DetectorSettings
+from nightmill.lib.housekeeping.settings import Retention
 from nightmill.lib.ingest.settings import Source
 from nightmill.lib.policy.settings import PolicySettings
 from nightmill.lib.recommend.settings import RecommendSettings
@@ -33,15 +37,31 @@ CronLine = Annotated[str, AfterValidator(_checked_cron)]
 
 
 class Servers(Section):
+    host: IPv4Address = IPv4Address("127.0.0.1")
+    """The address that `up` listens on. Any other than this one needs `login`."""
+    login: str | None = None
+    """The environment variable that holds `user:password` for both servers, written as `${NAME}`."""
     prefect_port: Port = 4200
-    """Where `up` serves Prefect, on loopback."""
+    """Where `up` serves Prefect."""
     mlflow_port: Port = 5050
-    """Where `up` serves MLflow, on loopback."""
+    """Where `up` serves MLflow."""
+
+    @property
+    def own_host(self) -> str:
+        """Where this machine reaches the servers."""
+        return "127.0.0.1" if self.host.is_unspecified else str(self.host)
+
+    def url(self, server: Literal["prefect", "mlflow"]) -> str:
+        return f"http://{self.own_host}:{self.prefect_port if server == 'prefect' else self.mlflow_port}"
 
     @model_validator(mode="after")
     def _differ(self) -> Self:
         if self.prefect_port == self.mlflow_port:
             raise ValueError(f"prefect_port and mlflow_port are both {self.mlflow_port}; give each its own")
+        if self.login is None and str(self.host) != "127.0.0.1":
+            raise ValueError(f"whoever reaches {self.host} could run code here; set `login` to ${{NAME}}")
+        if self.login is not None and not re.fullmatch(r"\$\{\w+\}", self.login):
+            raise ValueError("write `login` as ${NAME}, and put user:password in that environment variable")
         return self
 
 
@@ -70,6 +90,10 @@ class Config(Section):
     """A cron line for each flow that `up` should start by itself."""
     servers: Servers = Servers()
     """The servers that `up` starts."""
+    deliver: tuple[Destination, ...] = ()
+    """Where tables and alerts are sent."""
+    retention: Retention = Retention()
+    """How much of the past is kept."""
 
     _file: Path = PrivateAttr(Path("nightmill.yaml"))
 

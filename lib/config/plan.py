@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, get_args
 
 from nightmill.lib.config.model import Config, Flow
+from nightmill.lib.deliver.tables import OUTPUTS
 from nightmill.lib.errors import ConfigError
 from nightmill.lib.policy.factory import source_digest
 from nightmill.lib.recommend.settings import LIST_RULES
@@ -56,7 +57,7 @@ def plans(config: Config) -> dict[Flow, Plan]:
 
 
 def check_plans(config: Config) -> None:
-    """Refuse a config whose flows lack the sources that they need, or whose schedules name a flow that is off."""
+    """Refuse a config whose flows lack their sources, or whose schedules or deliveries name a flow that is off."""
     found, fed = plans(config), ", ".join(config.tables) or "nothing"
     if not found:
         raise ConfigError(f"{config.file} turns no flow on: add `sources` or a `policy` section.")
@@ -69,6 +70,7 @@ def check_plans(config: Config) -> None:
         if flow in NEEDS and not plan.tables:
             raise ConfigError(f"{config.file}: `{flow}` has no table that it can work on; `sources` feed {fed}.")
     chosen_flows(config, config.schedules)
+    chosen_flows(config, [OUTPUTS[table].flow for destination in config.deliver for table in destination.tables])
 
 
 def chosen_flows(config: Config, names: Iterable[str]) -> list[Flow]:

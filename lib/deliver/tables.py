@@ -16,6 +16,7 @@ class Output:
 OUTPUTS: Mapping[str, Output] = {
     "user_segments": Output("segment", ("user_id",)),
     "segments": Output("segment", ("segment_id",)),
+    "segment_items": Output("segment"),
     "segment_moves": Output("segment"),
     "anomaly_scores": Output("detect"),
     "incidents": Output("detect", ("incident_id",)),

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from nightmill.lib.errors import UserError
+from nightmill.lib.errors import PassingError, UserError
 from nightmill.lib.ingest.database import fetch_rows
 from nightmill.lib.ingest.download import download
 from nightmill.lib.ingest.exports import Export, find_exports
@@ -27,6 +27,7 @@ class Fetched:
     bookmark: Bookmark | None = None
     """Where the next fetch goes on, once these are taken."""
     failure: str | None = None
+    passing: bool = False
 
 
 @contextmanager
@@ -46,7 +47,7 @@ def _fetch(source: Source, last: Bookmark, file: Path) -> Fetched:
     try:
         bookmark = (fetch_rows if source.query else download)(source, last, file)
     except UserError as error:
-        return Fetched(source, [], failure=f"{source.label}: {error}")
+        return Fetched(source, [], failure=f"{source.label}: {error}", passing=isinstance(error, PassingError))
     if bookmark is None:
         return Fetched(source, [])
     name = source.label

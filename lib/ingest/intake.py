@@ -11,6 +11,7 @@ import pyarrow as pa
 from nightmill.lib.ingest import rejects
 from nightmill.lib.ingest.exports import Export
 from nightmill.lib.ingest.fetching import Fetched, fetched
+from nightmill.lib.ingest.forgotten import forgotten, leave_out, user_column
 from nightmill.lib.ingest.formats import open_sheet
 from nightmill.lib.ingest.ledger import Bookmark, Delivery, Habits, Ledger
 from nightmill.lib.ingest.merge import Merge
@@ -88,6 +89,7 @@ class _Intake:
         source, refused, before = self.source, len(self.tally.refused), self.counts.new + self.counts.updated
         if found.failure:
             self.tally.refused.append(found.failure)
+            self.tally.passing |= found.passing
         elif source.is_local and not found.exports:
             self._report_no_files(folder)
         if fresh := self._fresh(found.exports):
@@ -230,6 +232,7 @@ class _Intake:
         taken, rejected = self._check_files(stage, batch, names)
         if not taken:
             return
+        self._leave_out_forgotten(stage, batch, names)
         arriving = taken[-1:] if self.source.mode == "snapshot" else taken
         for passed_over in taken[: -len(arriving)]:
             passed_over.columns = ()
@@ -281,6 +284,14 @@ class _Intake:
             rejected += bad
         self.counts.rejected += rejected
         return batch.deliveries, rejected
+
+    def _leave_out_forgotten(self, stage: Stage, batch: Batch, columns: tuple[str, ...]) -> None:
+        if (column := user_column(columns)) and (digests := forgotten(self.lake)):
+            good, bad = leave_out(stage.db, digests, column, batch.delimiter, batch.deliveries)
+            self.counts.read -= good + bad
+            self.counts.rejected -= bad
+            if good + bad:
+                self.tally.notes.append(f"{self.source.label}: rows of forgotten people left out: {good + bad:,}.")
 
     def _refuse(self, stage: Stage, delivery: Delivery, refusal: Refusal) -> None:
         stage.remove(delivery)

@@ -11,8 +11,9 @@ from pydantic import BaseModel, Field
 from nightmill.lib.store.atomic import flush, write_text
 
 FORMAT_VERSION = 1
+"""Of the whole workspace."""
 
-Status = Literal["released", "unchanged", "trial", "no better", "held", "refused", "failed", "not run"]
+Status = Literal["released", "unchanged", "trial", "no better", "held", "refused", "undelivered", "failed", "not run"]
 
 
 class Manifest(BaseModel, frozen=True):
@@ -48,6 +49,8 @@ class Outcome(BaseModel, frozen=True):
     notes: tuple[str, ...] = ()
     wrong_config: bool = False
     """Whether it failed on a setting that only the flow itself could check."""
+    passing: bool = False
+    """Whether it met a fault that may be gone in a moment, such as a server that does not answer."""
     release: int | None = None
     """The release in service afterwards."""
     run_id: str | None = None
@@ -57,7 +60,7 @@ class Outcome(BaseModel, frozen=True):
 
     @property
     def succeeded(self) -> bool:
-        return self.status not in ("held", "refused", "failed", "not run")
+        return self.status not in ("held", "refused", "undelivered", "failed", "not run")
 
 
 class Pointer(BaseModel, frozen=True):

@@ -6,19 +6,45 @@ from pathlib import Path
 from filelock import BaseFileLock, FileLock, Timeout
 from pydantic import BaseModel
 
+from nightmill import __version__
+from nightmill.lib.errors import ConfigError
 from nightmill.lib.store.atomic import write_text
 from nightmill.lib.store.lake import Lake
-from nightmill.lib.store.releases import Releases
+from nightmill.lib.store.releases import FORMAT_VERSION, Releases
 
 
 class Addresses(BaseModel, frozen=True):
     prefect: str
     mlflow: str
+    guarded: bool = False
+    """Whether they ask for a login."""
+
+
+class _Format(BaseModel):
+    version: int = FORMAT_VERSION
+    written_by: str = __version__
 
 
 @dataclass(frozen=True)
 class Workspace:
     root: Path
+
+    def __post_init__(self) -> None:
+        file = self.root / "format.json"
+        if file.is_file() and (written := _Format.model_validate_json(file.read_bytes())).version > FORMAT_VERSION:
+            raise ConfigError(
+                f"The workspace {self.root} has format version {written.version}, from nightmill {written.written_by}. "
+                f"This is nightmill {__version__}, which reads up to version {FORMAT_VERSION}: upgrade it."
+            )
+
+    def record_format(self) -> None:
+        if not (self.root / "format.json").exists():
+            with self.lock("format"):
+                write_text(self.root / "format.json", _Format().model_dump_json())
+
+    @property
+    def locks(self) -> Path:
+        return self.root / "locks"
 
     @property
     def lake(self) -> Lake:
@@ -45,7 +71,7 @@ class Workspace:
 
     def lock(self, name: str) -> BaseFileLock:
         """A lock between processes, which the operating system lifts when its holder dies."""
-        return FileLock(self.root / "locks" / f"{name}.lock")
+        return FileLock(self.locks / f"{name}.lock")
 
     def is_locked(self, name: str) -> bool:
         lock = self.lock(name)

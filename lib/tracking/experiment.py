@@ -78,6 +78,7 @@ class Experiment:
 
 
 def open_experiment(workspace: Workspace, name: str) -> Experiment:
+    workspace.record_format()
     create_store(workspace)
     uri = tracking_uri(workspace)
     with workspace.lock("mlflow"):

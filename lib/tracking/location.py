@@ -1,8 +1,10 @@
 """Where the workspace's MLflow store is. This module does not import MLflow, so `status` stays quick."""
 
+import socket
 import sqlite3
 from contextlib import closing
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from nightmill.lib.store.atomic import write_text
 from nightmill.lib.store.workspace import Workspace
@@ -35,11 +37,17 @@ def model_name(project: str, flow: str) -> str:
 
 
 def tracking_uri(workspace: Workspace) -> str:
-    """The server while `up` runs, and otherwise the database itself."""
+    """The server of `up` while it answers without a login, and otherwise the database itself."""
     if database(workspace).exists():
         _follow_move(workspace)
     servers = workspace.servers()
-    return servers.mlflow if servers else store_uri(workspace)
+    return servers.mlflow if servers and not servers.guarded and _answers(servers.mlflow) else store_uri(workspace)
+
+
+def _answers(url: str) -> bool:
+    address = urlsplit(url)
+    with socket.socket() as probe:
+        return probe.connect_ex((address.hostname, address.port)) == 0
 
 
 def _follow_move(workspace: Workspace) -> None:

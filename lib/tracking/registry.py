@@ -6,7 +6,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import mlflow.pyfunc
-from mlflow.entities import LoggedModelOutput
+from mlflow.entities import LoggedModelOutput, ViewType
 
 from nightmill.lib.store.releases import Manifest
 from nightmill.lib.tracking.experiment import Experiment
@@ -44,6 +44,9 @@ def follow_alias(experiment: Experiment, project: str, release: Manifest) -> Non
     if release.model_id is None:
         return
     client, name = experiment.client, model_name(project, release.flow)
+    experiments = [one.experiment_id for one in client.search_experiments(ViewType.ALL)]
+    if not client.search_runs(experiments, f"attributes.run_id = '{release.run_id}'", ViewType.ALL):
+        return  # MLflow's store was deleted since. The next release is registered afresh.
     registered = client.search_registered_models(f"name = '{name}'")
     if not registered:
         client.create_registered_model(name, description=f"The {release.flow} model. @{ALIAS} is the one in service.")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import socket
 import sqlite3
 import subprocess
@@ -11,11 +12,12 @@ from contextlib import closing
 from pathlib import Path
 
 import httpx
+import psutil
 import pytest
 
-from nightmill.cli.servers import HOST, address, free_port, listens
+from nightmill.cli.servers import HOST, free_port, listens
 
-PATIENCE = 300
+PATIENCE = 120
 
 
 @pytest.fixture
@@ -58,7 +60,7 @@ def test_up_names_a_taken_port(project, shell):
 
 def test_up_serves_schedules_triggers_and_runs_until_it_is_stopped(project, small_shop, shell, nightmill):
     ports = {"prefect_port": free_port(), "mlflow_port": free_port()}
-    prefect, mlflow = map(address, ports.values())
+    prefect, mlflow = (f"http://{HOST}:{port}" for port in ports.values())
     settings = {"servers": ports, "timezone": "Europe/London", "schedules": {"nightly": "0 2 29 2 *"}}
     project.configure(sources=[project.source("events", small_shop.events)], segment={"k": 3}, **settings)
 
@@ -102,3 +104,56 @@ def test_up_serves_schedules_triggers_and_runs_until_it_is_stopped(project, smal
     assert up.returncode == 0
     assert not any(map(listens, ports.values()))
     assert status()["tracking_uri"].startswith("sqlite:")
+
+
+def until(holds):
+    deadline = time.monotonic() + PATIENCE
+    while not (found := holds()):
+        assert time.monotonic() < deadline
+        time.sleep(0.2)
+    return found
+
+
+def test_a_guarded_up_catches_up_once_and_outlives_its_children(project, small_shop, shell):
+    ports = {"prefect_port": free_port(), "mlflow_port": free_port()}
+    prefect, mlflow = (f"http://127.0.0.2:{port}" for port in ports.values())
+    servers = {"host": "127.0.0.2", "login": "${LOGIN}", **ports}
+    sources = [project.source("events", small_shop.events)]
+    project.configure(sources=sources, segment={"k": 3}, servers=servers, schedules={"segment": "0 2 1 1 *"})
+    shell["env"]["LOGIN"] = "owner:correct horse"
+    project.workspace.locks.mkdir()
+    (project.workspace.locks / "heartbeat").touch()
+    os.utime(project.workspace.locks / "heartbeat", (time.time() - 5 * 366 * 86_400,) * 2)
+    web = httpx.Client(trust_env=False, timeout=PATIENCE, auth=("owner", "correct horse"))
+
+    def kill(word):
+        (child,) = (child for child in psutil.Process(up.pid).children() if word in child.cmdline())
+        child.kill()
+        until(lambda: not child.is_running())
+
+    def states():
+        runs = web.post(f"{prefect}/api/flow_runs/filter", json={"flow_runs": {"tags": {"all_": ["catch-up"]}}}).json()
+        return sorted(run["state_type"] for run in runs if run["deployment_id"])
+
+    with subprocess.Popen(["nightmill", "up"], **shell) as up, web:
+        try:
+            # The flow waits for this lock, so that it is surely under way when the others die.
+            with project.workspace.lock("flow-segment"):
+                assert prefect in up.stdout.readline()
+                for url in (f"{prefect}/api/admin/version", f"{mlflow}/version"):
+                    assert web.get(url).status_code == 200
+                    assert web.get(url, auth=("owner", "wrong")).status_code == 401
+                until(project.workspace.releases("ingest").pointer)
+                assert states() == ["RUNNING"]
+                kill("nightmill.cli.runner")
+                until(lambda: states() == ["CRASHED", "RUNNING"])
+                kill("mlflow")
+                kill("uvicorn")
+            assert until(project.workspace.releases("segment").last_outcome).status == "released"
+            until(lambda: all(listens(port, "127.0.0.2") for port in ports.values()))
+            until(lambda: states() == ["COMPLETED", "CRASHED"])
+        finally:
+            up.send_signal(signal.SIGINT)
+        assert up.communicate(timeout=PATIENCE)[1].count("Starting it again") == 3
+    assert up.returncode == 0
+    assert not any(listens(port, "127.0.0.2") for port in ports.values())

@@ -89,11 +89,24 @@ def up(*, config: ConfigFile = None) -> int:
 
 
 @app.command(sort_key=3)
-def status(*, config: ConfigFile = None, json: Annotated[bool, Parameter(help="Print JSON.")] = False) -> None:
-    """Show each flow's release in service, its age, its headline figure and the last outcome."""
-    from nightmill.cli.status import show_status
+def status(*, config: ConfigFile = None, json: bool = False, check: bool = False, grace_hours: float = 3) -> int:
+    """Show each flow's release in service, its age, its headline figure and the last outcome.
 
+    Parameters
+    ----------
+    json
+        Print JSON.
+    check
+        For monitors: list the flows that are stale or did not end well, and exit with 1 if there are any.
+    grace_hours
+        With --check, how long after its slot a flow may take to end.
+    """
+    from nightmill.cli.status import check_health, show_status
+
+    if check:
+        return check_health(config, grace_hours)
     show_status(config, as_json=json)
+    return 0
 
 
 @app.command(sort_key=3.5)
@@ -182,6 +195,14 @@ def retract(file: str, /, *, config: ConfigFile = None, version: int | None = No
     for line in retract(Workspace(settings.workspace_root), settings.folder, file, version):
         output().print(text(line), soft_wrap=True)
     print("The next `nightmill run` brings the results in line.")
+
+
+@app.command(sort_key=9)
+def forget(user_id: str, /, *, config: ConfigFile = None) -> int:
+    """Erase a person from the lake, the releases, the models and the deliveries, and keep them out of later exports."""
+    from nightmill.cli.forget import forget_user
+
+    return forget_user(config, user_id)
 
 
 def main(words: Sequence[str] | None = None) -> int:

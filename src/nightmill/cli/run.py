@@ -7,7 +7,7 @@ from datetime import datetime
 from importlib import import_module
 from pathlib import Path
 
-from nightmill.cli.servers import address, free_port, prefect_server, use_prefect
+from nightmill.cli.servers import log_in, on_free_ports, prefect_server, use_prefect
 from nightmill.cli.summary import print_summary
 from nightmill.lib.config.load import load_config
 from nightmill.lib.config.plan import chosen_flows
@@ -23,6 +23,8 @@ def run_now(
     config = load_config(file, overrides)
     flows, cutoff = chosen_flows(config, names), _parse_time(as_of)
     workspace = Workspace(config.workspace_root)
+    if workspace.servers():
+        log_in(config.servers)
     with _warnings_logged(workspace), _prefect(workspace):
         from nightmill.flows.nightly import run_flows
         from nightmill.tasks.request import Request
@@ -36,7 +38,7 @@ def exit_code(outcomes: Sequence[Outcome]) -> int:
     if any(outcome.wrong_config for outcome in outcomes):
         return 2
     statuses = {outcome.status for outcome in outcomes}
-    return 1 if statuses & {"failed", "refused"} else 3 if "held" in statuses else 0
+    return 1 if statuses & {"failed", "refused", "undelivered"} else 3 if "held" in statuses else 0
 
 
 def _parse_time(text: str | None) -> datetime | None:
@@ -66,10 +68,10 @@ def _prefect(workspace: Workspace) -> Iterator[None]:
         use_prefect(workspace, servers.prefect)
         yield
         return
-    port = free_port()
-    use_prefect(workspace, address(port))
+    ports = on_free_ports()
+    use_prefect(workspace, ports.url("prefect"))
     console.print("Starting a temporary Prefect server", style="dim")
-    with prefect_server(workspace, port, temporary=True, meanwhile=lambda: _warm_up(workspace)):
+    with prefect_server(workspace, ports, temporary=True, meanwhile=lambda: _warm_up(workspace)):
         try:
             yield
         finally:

@@ -1,6 +1,7 @@
 """Prefect's and MLflow's servers as child processes on loopback, with their state in the workspace."""
 
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -10,14 +11,18 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import urlsplit
 
-from nightmill.lib.errors import UserError
+from nightmill.lib.config.model import Servers
+from nightmill.lib.errors import ConfigError, UserError
 from nightmill.lib.store.workspace import Workspace
 from nightmill.lib.tracking.location import artifact_root, store_uri
 
 HOST = "127.0.0.1"
 START_SECONDS = 300
 STOP_SECONDS = 20
+LOGIN_VARIABLE = "PREFECT_API_AUTH_STRING"
+"""Prefect's clients read the login from it, and so do both servers' guards."""
 
 
 @dataclass(frozen=True)
@@ -30,23 +35,24 @@ class Child:
         if self.process.poll() is not None:
             raise UserError(f"{self.name} stopped with code {self.process.returncode}. Its log is {self.log}.")
 
-    def wait_for(self, port: int) -> None:
+    def wait_for(self, port: int, host: str = HOST) -> None:
         """Both servers listen only once they are ready to answer."""
         deadline = time.monotonic() + START_SECONDS
-        while not listens(port):
+        while not listens(port, host):
             self.check()
             if time.monotonic() > deadline:
                 raise UserError(f"{self.name} did not start in {START_SECONDS} s. Its log is {self.log}.")
             time.sleep(0.1)
 
 
-def address(port: int) -> str:
-    return f"http://{HOST}:{port}"
-
-
-def listens(port: int) -> bool:
+def listens(port: int, host: str = HOST) -> bool:
     with socket.socket() as probe:
-        return probe.connect_ex((HOST, port)) == 0
+        return probe.connect_ex((host, port)) == 0
+
+
+def on_free_ports() -> Servers:
+    with socket.create_server((HOST, 0)) as one:
+        return Servers(prefect_port=free_port(), mlflow_port=one.getsockname()[1])
 
 
 def free_port() -> int:
@@ -62,12 +68,21 @@ def use_prefect(workspace: Workspace, url: str) -> None:
         PREFECT_API_URL=f"{url}/api",
         # The server may still be starting while this process imports its libraries.
         PREFECT_CLIENT_SERVER_VERSION_CHECK_ENABLED="false",
-        no_proxy=f"{bypass},{HOST}" if bypass else HOST,
+        no_proxy=",".join(filter(None, [bypass, HOST, urlsplit(url).hostname])),
     )
     # The libraries' logs go to Prefect's UI, and the terminal gets a summary.
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
     os.environ.setdefault("MLFLOW_LOGGING_LEVEL", "ERROR")
     os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
+
+
+def log_in(servers: Servers) -> None:
+    """Give this process and its children the login of the servers, if they have one."""
+    if servers.login:
+        login = os.environ.get(servers.login.strip("${}"), "")
+        if not re.fullmatch(r"[^:]+:.{8,}", login):
+            raise ConfigError(f"servers.login: {servers.login} must hold user:password, with at least 8 characters.")
+        os.environ[LOGIN_VARIABLE] = login
 
 
 @contextmanager
@@ -98,26 +113,28 @@ def child(name: str, workspace: Workspace, words: list[str], env: Mapping[str, s
 
 @contextmanager
 def prefect_server(
-    workspace: Workspace, port: int, *, temporary: bool, meanwhile: Callable[[], object] = lambda: None
+    workspace: Workspace, servers: Servers, *, temporary: bool, meanwhile: Callable[[], object] = lambda: None
 ) -> Iterator[Child]:
     """A temporary server has no UI and no scheduler. `meanwhile` is called while the server starts."""
     database, unfinished = workspace.prefect / "prefect.db", workspace.prefect / "unfinished"
     env = {
         "PREFECT_HOME": str(workspace.prefect),
-        "PREFECT_API_URL": f"{address(port)}/api",
+        "PREFECT_API_URL": f"{servers.url('prefect')}/api",
         "PREFECT_UI_API_URL": "/api",
         "PREFECT_UI_STATIC_DIRECTORY": str(workspace.prefect / "ui"),
         "PREFECT_SERVER_UI_ENABLED": str(not temporary),
         "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
         # By default any web page that the user visits could call the API, which can start code.
-        "PREFECT_SERVER_API_CORS_ALLOWED_ORIGINS": address(port),
+        "PREFECT_SERVER_API_CORS_ALLOWED_ORIGINS": servers.url("prefect"),
         "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": str(not temporary),
         "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "WARNING",
         "PREFECT__SERVER_EPHEMERAL": "1" if temporary else "",
         "PREFECT__SERVER_FINAL": "1",
     }
+    if servers.login:
+        env["PREFECT_SERVER_API_AUTH_STRING"] = os.environ[LOGIN_VARIABLE]
     words = ["uvicorn", "--factory", "prefect.server.api.server:create_app", "--log-level", "warning"]
-    words += ["--host", HOST, "--port", str(port), "--timeout-graceful-shutdown", "5"]
+    words += ["--host", str(servers.host), "--port", str(servers.prefect_port), "--timeout-graceful-shutdown", "5"]
     with ExitStack() as stack:
         with workspace.lock("prefect-start"):
             # A database whose first migrations were killed halfway never opens again, and holds nothing yet.
@@ -129,15 +146,17 @@ def prefect_server(
                 (workspace.prefect / "memo_store.toml").unlink(missing_ok=True)
             server = stack.enter_context(child("Prefect", workspace, words, env))
             meanwhile()
-            server.wait_for(port)
+            server.wait_for(servers.prefect_port, servers.own_host)
             unfinished.unlink(missing_ok=True)
         yield server
 
 
 @contextmanager
-def mlflow_server(workspace: Workspace, port: int) -> Iterator[Child]:
+def mlflow_server(workspace: Workspace, servers: Servers) -> Iterator[Child]:
     """Starts it without waiting. One worker and no job runner take a sixth of the default's memory."""
-    words = ["mlflow", "server", "--host", HOST, "--port", str(port), "--workers", "1", "--no-serve-artifacts"]
+    words = ["mlflow", "server", "--host", str(servers.host), "--port", str(servers.mlflow_port)]
+    words += ["--workers", "1", "--no-serve-artifacts"]
+    words += ["--app-name", "nightmill", "--allowed-hosts", "*"] if servers.login else []
     words += ["--backend-store-uri", store_uri(workspace), "--default-artifact-root", artifact_root(workspace)]
     with child("MLflow", workspace, words, {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}) as server:
         yield server

@@ -1,7 +1,7 @@
 """`nightmill status`: what is in service, from the workspace's files alone."""
 
 import json
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ from nightmill.cli.terminal import output, table, text
 from nightmill.lib.config.load import load_config
 from nightmill.lib.config.model import Config
 from nightmill.lib.config.plan import FLOWS, plans
+from nightmill.lib.config.slots import last_slots
 from nightmill.lib.store.workspace import Workspace
 from nightmill.lib.tracking.location import ALIAS, model_name, tracking_uri
 
@@ -48,6 +49,25 @@ def show_status(file: Path | None, *, as_json: bool) -> None:
     for note in notes:
         out.print(text(note), soft_wrap=True)
     out.print(f"Prefect: {servers.prefect}  MLflow: {servers.mlflow}" if servers else "No schedule runs: `up` is down.")
+
+
+def check_health(file: Path | None, grace_hours: float) -> int:
+    """For monitors: a line for each flow that failed, or has not ended a run since a slot that is `grace_hours` old."""
+    config = load_config(file)
+    workspace, troubles = Workspace(config.workspace_root), []
+    slots = last_slots(config, datetime.now(UTC) - timedelta(hours=grace_hours))
+    for flow in plans(config):
+        last = workspace.releases(flow).last_outcome()
+        due = max((slots[name] for name in (flow, "nightly") if name in slots), default=None)
+        if last and not last.succeeded:
+            troubles.append(f"{flow} ({last.status}): {' '.join(last.notes[:1]) or last.headline}")
+        elif last is None:
+            troubles.append(f"{flow} is stale: it has never run")
+        elif due and last.ended < due:
+            troubles.append(f"{flow} is stale: it has not run since its slot of {due:%Y-%m-%d %H:%M %Z}")
+    for line in troubles or ["All flows are well."]:
+        output().print(text(line), soft_wrap=True)
+    return int(bool(troubles))
 
 
 def _state(config: Config, workspace: Workspace, flow: str) -> dict[str, Any]:

@@ -3,20 +3,28 @@
 import shlex
 import signal
 import time
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
+from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
+from typing import cast
+from uuid import UUID
 
+import httpx
 from filelock import Timeout
 
-from nightmill.cli.servers import Child, address, child, listens, mlflow_server, prefect_server, use_prefect
+from nightmill.cli.servers import Child, child, listens, log_in, mlflow_server, prefect_server, use_prefect
+from nightmill.cli.supervisor import Supervised
 from nightmill.cli.terminal import output, text
 from nightmill.lib.config.load import load_config
 from nightmill.lib.config.model import Config
-from nightmill.lib.errors import UserError
+from nightmill.lib.errors import UserError, one_line
 from nightmill.lib.progress import console
 from nightmill.lib.store.workspace import Addresses, Workspace
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+HEARTBEAT = "heartbeat"
+"""A file whose time of change is the last moment at which the schedules were served."""
 
 
 def serve(file: Path | None) -> int:
@@ -26,14 +34,10 @@ def serve(file: Path | None) -> int:
         signal.signal(number, _stop)
     try:
         with ExitStack() as stack:
-            children = _start(config, workspace, stack)
-            while True:
-                time.sleep(1)
-                for one in children:
-                    one.check()
+            _watch(config, workspace, _start(config, workspace, stack))
     except KeyboardInterrupt:
         console.print("Stopped.")
-        return 0
+    return 0
 
 
 def _stop(*_: object) -> None:
@@ -43,36 +47,32 @@ def _stop(*_: object) -> None:
     raise KeyboardInterrupt
 
 
-def _start(config: Config, workspace: Workspace, stack: ExitStack) -> list[Child]:
+def _start(config: Config, workspace: Workspace, stack: ExitStack) -> list[Supervised]:
     ports = config.servers
+    log_in(ports)
     if not workspace.is_locked("up"):
-        for key, port in ports.model_dump().items():
-            if listens(port):
+        for key, port in ports.model_dump(include={"prefect_port", "mlflow_port"}).items():
+            if listens(port, ports.own_host):
                 raise UserError(f"Port {port} is taken. Stop what uses it, or set servers.{key} in {config.file}.")
     try:
         stack.enter_context(workspace.lock("up").acquire(timeout=2))
     except Timeout:
         raise UserError(f"`nightmill up` already runs for {workspace.root}.") from None
     workspace.withdraw()
-    servers = Addresses(prefect=address(ports.prefect_port), mlflow=address(ports.mlflow_port))
+    servers = Addresses(prefect=ports.url("prefect"), mlflow=ports.url("mlflow"), guarded=bool(ports.login))
     use_prefect(workspace, servers.prefect)
     console.print("Starting Prefect and MLflow", style="dim")
 
     from nightmill.lib.tracking.experiment import open_experiment
 
     experiment = open_experiment(workspace, config.name)
-    mlflow = stack.enter_context(mlflow_server(workspace, ports.mlflow_port))
-    prefect = stack.enter_context(prefect_server(workspace, ports.prefect_port, temporary=False))
-    mlflow.wait_for(ports.mlflow_port)
+    experiment.close_dead_runs()
+    mlflow = Supervised(partial(mlflow_server, workspace, ports), stack)
+    prefect = Supervised(partial(prefect_server, workspace, ports, temporary=False), stack)
+    mlflow.child.wait_for(ports.mlflow_port, ports.own_host)
     workspace.announce(servers)
     stack.callback(workspace.withdraw)
-
-    from nightmill.flows.schedules import deployments
-
-    # The runner registers them too, but this way they can be triggered from the moment that the addresses appear.
-    for deployment in deployments(config):
-        deployment.apply()
-    runner = stack.enter_context(child("Runner", workspace, ["nightmill.cli.runner", str(config.file)], {}))
+    runner = Supervised(partial(_runner, config, workspace), stack)
 
     out = output()
     out.print(f"Prefect  {servers.prefect}")
@@ -83,3 +83,43 @@ def _start(config: Config, workspace: Workspace, stack: ExitStack) -> list[Child
     out.print(text(f"To start a night now: nightmill run, or {trigger}"), soft_wrap=True)
     out.print("Ctrl-C stops everything.")
     return [mlflow, prefect, runner]
+
+
+def _runner(config: Config, workspace: Workspace) -> AbstractContextManager[Child]:
+    from nightmill.flows.catch_up import catch_up
+    from nightmill.flows.schedules import deployments
+    from nightmill.tasks.liveness import close_dead_flow_runs
+
+    # The runner registers them too, but this way they can be triggered from the moment that the addresses appear.
+    deployed = {str(deployment.flow_name): cast(UUID, deployment.apply()) for deployment in deployments(config)}
+    beat = workspace.locks / HEARTBEAT
+    stopped = datetime.fromtimestamp(beat.stat().st_mtime, UTC) if beat.exists() else None
+    for flow in catch_up(config, deployed, stopped, close_dead_flow_runs(workspace)):
+        console.print(f"{flow} missed its schedule, and runs once now")
+    beat.touch()
+    return child("Runner", workspace, ["nightmill.cli.runner", str(config.file)], {})
+
+
+def _watch(config: Config, workspace: Workspace, children: list[Supervised]) -> None:
+    """Restart what dies. Each minute, and at once after the machine slept, thin out late runs and send what waits."""
+    from nightmill.flows.catch_up import drop_overdue
+    from nightmill.lib.store.releases import Outcome
+    from nightmill.tasks.deliver import send_alerts
+
+    chores = time.time() + 60
+    while True:
+        time.sleep(0.5)
+        try:
+            for one in children:
+                one.revive()
+        except UserError as error:
+            send_alerts(config, Outcome(flow="up", status="failed", headline=str(error)))
+            raise
+        try:
+            (workspace.locks / HEARTBEAT).touch()
+            if time.time() > chores:
+                chores = time.time() + 60
+                drop_overdue()
+                send_alerts(config)
+        except (OSError, httpx.HTTPError) as error:
+            console.print(text(one_line(error)), soft_wrap=True)

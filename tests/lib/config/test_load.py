@@ -35,7 +35,7 @@ def load(tmp_path):
         (EVENTS + "seed: 1\nseed: 2", "line 3: 'seed' is given twice"),
         (EVENTS + "name: a/b", "'a/b' cannot name models"),
         ("sources:\n  - table: events\n    path: *.csv", "line 3"),
-        ("sources: [{table: events}]", "sources.0.path: is required"),
+        ("sources: [{table: events}]", "sources.0: give either `path`"),
         ("sources: &all [*all]", "sources.0: should hold `key: value` settings"),
         ("sources: [{table: users, path: a}]\nrecommend:", "`recommend` needs a source for events or ratings"),
         ("- name", "must hold `key: value` lines"),

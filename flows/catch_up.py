@@ -1,0 +1,58 @@
+"""After downtime, one run of each scheduled flow stands for all the slots that it missed."""
+
+from collections.abc import Collection, Mapping
+from datetime import UTC, datetime
+from uuid import UUID
+
+from prefect import get_client
+from prefect.client.schemas.filters import FlowRunFilter
+from prefect.client.schemas.objects import FlowRun
+from prefect.client.schemas.sorting import FlowRunSort
+from prefect.states import Crashed
+
+from nightmill.lib.config.model import Config
+from nightmill.lib.config.slots import last_slots
+from nightmill.tasks.tracking import SCHEDULED
+
+
+def catch_up(
+    config: Config, deployed: Mapping[str, UUID], stopped: datetime | None, dead: Collection[UUID]
+) -> list[str]:
+    """Call it while no runner is at work. `stopped` is when the last one was, and `dead` are the runs that it lost."""
+    now = datetime.now(UTC)
+    with get_client(sync_client=True) as client:
+        stuck, overdue = _scheduled_runs(now, "PENDING", "RUNNING"), _scheduled_runs(now, "SCHEDULED")
+        lost = {
+            run.deployment_id for run in [*stuck, *overdue, *map(client.read_flow_run, dead)] if SCHEDULED in run.tags
+        }
+        for run in stuck:
+            client.set_flow_run_state(run.id, Crashed(message="The runner died."), force=True)
+        for run in overdue:
+            client.delete_flow_run(run.id)
+        slots = last_slots(config, now)
+        behind = [flow for flow, slot in slots.items() if (stopped and slot > stopped) or deployed[flow] in lost]
+        for flow in behind:
+            client.create_flow_run_from_deployment(deployed[flow], tags=[SCHEDULED, "catch-up"])
+    return behind
+
+
+def drop_overdue() -> None:
+    """Keep only the latest of a deployment's runs that are due."""
+    waiting = set()
+    with get_client(sync_client=True) as client:
+        for run in _scheduled_runs(datetime.now(UTC), "SCHEDULED"):
+            if run.deployment_id in waiting:
+                client.delete_flow_run(run.id)
+            waiting.add(run.deployment_id)
+
+
+def _scheduled_runs(due: datetime, *states: str) -> list[FlowRun]:
+    wanted = {
+        "tags": {"all_": [SCHEDULED]},
+        "state": {"type": {"any_": states}},
+        "expected_start_time": {"before_": due},
+    }
+    with get_client(sync_client=True) as client:
+        return client.read_flow_runs(
+            flow_run_filter=FlowRunFilter.model_validate(wanted), sort=FlowRunSort.EXPECTED_START_TIME_DESC
+        )

@@ -1,0 +1,87 @@
+"""Running a flow again after a passing fault, and telling the owner how it ended."""
+
+import sqlite3
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial, wraps
+from inspect import signature
+from typing import ParamSpec
+
+import httpx
+import requests
+
+from nightmill.lib.config.plan import chosen_flows
+from nightmill.lib.errors import one_line
+from nightmill.lib.progress import console
+from nightmill.lib.store.releases import Outcome
+from nightmill.lib.store.workspace import Workspace
+from nightmill.tasks.deliver import send_alerts
+from nightmill.tasks.liveness import alive
+from nightmill.tasks.request import Request, Unsuccessful
+
+P = ParamSpec("P")
+
+PAUSES = (5.0, 30.0)
+"""Seconds before each further attempt."""
+PASSING = (ConnectionError, TimeoutError, requests.ConnectionError, requests.Timeout, httpx.TransportError)
+
+
+def is_passing(error: BaseException | None) -> bool:
+    """Whether a server was away or a database busy, anywhere in the chain of causes."""
+    while error:
+        if isinstance(error, PASSING) or (isinstance(error, sqlite3.OperationalError) and "locked" in str(error)):
+            return True
+        error = error.__cause__ or error.__context__
+    return False
+
+
+def attempted(body: Callable[P, Outcome]) -> Callable[P, Outcome]:
+    """For the function of a flow. Prefect's own retries cannot tell a passing fault from bad input."""
+
+    @wraps(body)
+    def attempts(*args: P.args, **kwargs: P.kwargs) -> Outcome:
+        given = signature(body).bind(*args, **kwargs)
+        given.apply_defaults()
+        request = Request(**given.arguments)
+        config = request.load()
+        workspace = Workspace(config.workspace_root)
+        chosen_flows(config, [body.__name__])
+        with alive(workspace):
+            outcome, cause = _until_settled(partial(body, *args, **kwargs), body.__name__, workspace)
+        if not request.trial:
+            told = outcome.model_copy(update={"status": "failed"}) if outcome.status == "undelivered" else outcome
+            outcome = outcome.model_copy(update={"notes": (*outcome.notes, *send_alerts(config, told))})
+        if not outcome.succeeded:
+            raise Unsuccessful([outcome]) from cause
+        return outcome
+
+    return attempts
+
+
+def _until_settled(run: Callable[[], Outcome], flow: str, workspace: Workspace) -> tuple[Outcome, Exception | None]:
+    pauses = list(PAUSES)
+    while True:
+        try:
+            return run(), None
+        except Exception as error:
+            outcome = error.outcomes[0] if isinstance(error, Unsuccessful) else _unrecorded(flow, workspace, error)
+            if not outcome.passing or not pauses:
+                return outcome, error
+        console.print(f"{flow} met a passing fault, and starts again in {pauses[0]:.0f} s", style="dim")
+        time.sleep(pauses.pop(0))
+
+
+def _unrecorded(flow: str, workspace: Workspace, error: Exception) -> Outcome:
+    """The outcome of a run whose own record failed, as it does when MLflow goes away or the disk is full."""
+    pointer = workspace.releases(flow).pointer()
+    outcome = Outcome(
+        flow=flow,
+        status="failed",
+        headline=one_line(error),
+        passing=is_passing(error),
+        release=pointer.release if pointer else None,
+    )
+    with suppress(OSError), workspace.lock(f"flow-{flow}"):
+        workspace.releases(flow).record(outcome)
+    return outcome

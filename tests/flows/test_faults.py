@@ -1,0 +1,150 @@
+"""Kills, a disk that takes no more, and servers that are away. Whatever happens, `out/` holds a whole release."""
+
+import json
+import signal
+import socket
+import sqlite3
+import subprocess
+import sys
+import threading
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from prefect import get_client
+
+from nightmill.cli.app import main
+from nightmill.lib.errors import UserError
+from nightmill.lib.store.workspace import Addresses
+from nightmill.tasks import attempts, segment
+
+# Imports take longer than a run, so one process forks a child for each line of input: a K, a number of renames after
+# which the child kills itself, and the size beyond which no file may grow.
+FORKER = """
+import os, resource, signal, sys
+from pathlib import Path
+import nightmill.lib.serving.segment, nightmill.tasks.ingest, nightmill.tasks.segment
+from nightmill.flows.nightly import run_flows
+from nightmill.tasks.request import Request
+
+nightmill.tasks.segment._show = lambda *_: None
+
+def deadly(rename):
+    def wrapped(path, target):
+        global left
+        moved = rename(path, target)
+        left -= "releases" in str(target) or Path(target).parent.name == "out"
+        if left == 0:
+            os.kill(os.getpid(), signal.SIGKILL)
+        return moved
+    return wrapped
+
+Path.replace, Path.rename = deadly(Path.replace), deadly(Path.rename)
+for line in sys.stdin:
+    k, left, size = map(int, line.split())
+    if not (child := os.fork()):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
+        outcomes = run_flows(["ingest", "segment"], Request(sys.argv[1], [f"segment.k={k}"], None, False, False))
+        os._exit(0 if all(outcome.succeeded for outcome in outcomes) else 1)
+    print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)
+"""
+
+
+@pytest.fixture
+def faulty_run(segmented):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", FORKER, segmented.file], **pipes) as forker:
+
+        def run(k, dies_after=-1, file_size=-1):
+            print(k, dies_after, file_size, file=forker.stdin, flush=True)
+            return int(forker.stdout.readline())
+
+        yield run
+
+
+def assert_settled(project, k):
+    assert len(project.output("segments")) == project.output("user_segments").segment_id.nunique() == k
+    release = project.workspace.releases("segment").in_service().manifest()
+    assert project.mlflow.get_model_version_by_alias("test-segment", "champion").run_id == release.run_id
+    runs = project.mlflow.search_runs([project.mlflow.get_experiment_by_name("test").experiment_id])
+    assert "RUNNING" not in {run.info.status for run in runs}
+    with get_client(sync_client=True) as client:
+        assert all(client.read_flow_run(run.data.tags["prefect.flow_run_id"]).state.is_final() for run in runs)
+
+
+@pytest.mark.usefixtures("without_plots")
+def test_a_kill_at_any_step_of_a_release_is_made_good(segmented, small_shop, faulty_run):
+    segmented.run()
+    for step in range(1, 30):
+        k = 3 + step % 2
+        code = faulty_run(k, dies_after=step)
+        assert {len(segmented.output("segments")), segmented.output("user_segments").segment_id.nunique()} <= {3, 4}
+        assert all(outcome.succeeded for outcome in segmented.run(overrides=[f"segment.k={k}"]).values())
+        assert_settled(segmented, k)
+        if code != -signal.SIGKILL:
+            break
+    assert (code, step > 6) == (0, True)
+    assert len(segmented.query("from events")) == len(small_shop.events)
+
+
+@pytest.mark.usefixtures("without_plots")
+def test_a_disk_that_takes_no_more_fails_the_run_and_loses_nothing(segmented, small_shop, faulty_run):
+    segmented.source("events", small_shop.events[:1000])
+    segmented.run()
+    before = segmented.output("user_segments")
+    segmented.source("events", small_shop.events)
+    for size in (0, 20_000):
+        assert faulty_run(4, file_size=size) == 1
+        assert segmented.output("user_segments").equals(before)
+    segmented.run(overrides=["segment.k=4"])
+    assert len(segmented.query("from events")) == len(small_shop.events)
+    assert len(segmented.output("segments")) == 4
+
+
+@pytest.mark.usefixtures("without_plots")
+def test_a_run_goes_on_when_mlflows_server_dies_under_it(segmented):
+    segmented.run("ingest")
+    with socket.create_server(("127.0.0.1", 0)) as dying, segmented.workspace.lock("up"):
+        segmented.workspace.announce(Addresses(prefect="", mlflow=f"http://127.0.0.1:{dying.getsockname()[1]}"))
+        threading.Thread(target=lambda: (dying.accept()[0].close(), dying.close())).start()
+        assert segmented.run("segment")["segment"].status == "released"
+    assert_settled(segmented, 3)
+
+
+@pytest.mark.parametrize(
+    ("fault", "calls"), [(sqlite3.OperationalError("database is locked"), 3), (UserError("no"), 1)]
+)
+def test_passing_faults_are_retried_and_bad_input_is_not(segmented, monkeypatch, fault, calls):
+    made, told = [], []
+
+    def fail(job):
+        made.append(job)
+        raise fault
+
+    monkeypatch.setattr(segment, "fit_segments", fail)
+    monkeypatch.setattr(attempts, "send_alerts", lambda config, outcome: told.append(outcome.status) or [])
+    assert segmented.run()["segment"].status == "failed"
+    assert (len(made), told) == (calls, ["released", "failed"])
+
+
+def test_status_tells_a_monitor_of_stale_and_failed_flows(project, small_shop, capsys):
+    project.configure(sources=[project.source("events", small_shop.events)])
+    check, releases = ["status", "--check", "-c", str(project.file)], project.workspace.releases("ingest")
+    assert main(check) == 1
+    outcome = project.run()["ingest"]
+    assert main(check) == 0
+    for change, words in (({"ended": datetime.now(UTC) - timedelta(hours=28)}, "stale"), ({"status": "held"}, "held")):
+        releases.record(outcome.model_copy(update=change))
+        capsys.readouterr()
+        assert main(check) == 1
+        assert words in capsys.readouterr().out
+
+
+def test_a_newer_workspace_is_refused_by_name(project, small_shop, capsys):
+    project.configure(sources=[project.source("events", small_shop.events)])
+    project.run()
+    file = project.workspace.root / "format.json"
+    assert json.loads(file.read_text())["version"] == 1
+    file.write_text('{"version": 99, "written_by": "7.0"}')
+    for command in ("run", "status"):
+        assert main([command, "-c", str(project.file)]) == 2
+        assert "format version 99, from nightmill 7.0" in capsys.readouterr().err
