@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from zipfile import BadZipFile
 
 from filelock import Timeout
 
@@ -109,4 +110,13 @@ def _erase_from_releases(workspace: Workspace, person: Person) -> tuple[int, int
 def _erase_from_mlflow(workspace: Workspace, person: Person) -> tuple[int, int]:
     root = workspace.mlflow / "artifacts"
     rows = sum(erase_from_logged_table(file, person) for file in root.glob("*/artifacts/tables/*.json"))
-    return rows, sum(erase_from_model(folder, person) for folder in root.glob("models/*/artifacts/data/model"))
+    released = {release.model_id for flow in FLOWS for release in manifests(workspace.releases(flow))}
+    models = 0
+    for folder in sorted(root.glob("models/*")):
+        try:
+            models += erase_from_model(folder / "artifacts" / "data" / "model", person)
+        except (BadZipFile, EOFError, FileNotFoundError, ValueError):
+            if folder.name in released:
+                raise
+            shutil.rmtree(folder)  # A killed run left half of it.
+    return rows, models

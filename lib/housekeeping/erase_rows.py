@@ -45,7 +45,11 @@ def erase_from_folder(folder: Path, person: Person) -> int:
 
 def erase_from_logged_table(file: Path, person: Person) -> int:
     """From the JSON in which MLflow keeps a logged table."""
-    table = json.loads(file.read_bytes())
+    try:
+        table = json.loads(file.read_bytes())
+    except ValueError:
+        file.unlink()  # A killed run left half of it.
+        return 0
     theirs = person.rows(table["columns"])
     if theirs is None or not table["data"]:
         return 0

@@ -86,6 +86,10 @@ def test_no_trace_stays_although_the_first_attempt_is_cut_short(shop, monkeypatc
         *("segment/1/tables", "detect/2/model/0.npz", "train/1/model/recommender", "data/model/lists", "worst_incid"),
     ):
         assert place in places
+    for unfinished in ("models/m-killed/artifacts/data/model/lists.npz", "killed/artifacts/tables/worst.json"):
+        file = shop.workspace.mlflow / "artifacts" / unfinished
+        file.parent.mkdir(parents=True)
+        file.write_text(f"PK\x03\x04{PERSON}")
     before, lists, rows = answers(shop), shop.output("recommendations"), shop.query("from events")
 
     def die(*_):
