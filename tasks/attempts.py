@@ -12,13 +12,15 @@ import httpx
 import requests
 
 from nightmill.lib.config.plan import chosen_flows
-from nightmill.lib.errors import one_line
+from nightmill.lib.errors import UserError, one_line
 from nightmill.lib.progress import console
+from nightmill.lib.report.page import write_report
 from nightmill.lib.store.releases import Outcome
 from nightmill.lib.store.workspace import Workspace
 from nightmill.tasks.deliver import send_alerts
 from nightmill.tasks.liveness import alive
 from nightmill.tasks.request import Request, Unsuccessful
+from nightmill.tasks.tracking import is_nested
 
 P = ParamSpec("P")
 
@@ -50,6 +52,9 @@ def attempted(body: Callable[P, Outcome]) -> Callable[P, Outcome]:
         with alive(workspace):
             outcome, cause = _until_settled(partial(body, *args, **kwargs), body.__name__, workspace)
         if not request.trial:
+            if not is_nested():
+                with suppress(OSError, UserError):  # A full disk must not keep the alert from going out.
+                    write_report(config)
             told = outcome.model_copy(update={"status": "failed"}) if outcome.status == "undelivered" else outcome
             outcome = outcome.model_copy(update={"notes": (*outcome.notes, *send_alerts(config, told))})
         if not outcome.succeeded:

@@ -32,7 +32,7 @@ CARRIED = timedelta(days=7)
 TOTALS = ("rows_scored", "rows_flagged", "new_incidents")
 
 
-@task(name="score rows", cache_policy=NO_CACHE)
+@task(name="Score rows", cache_policy=NO_CACHE)
 def score_rows(job: Job) -> Result:
     past = Past.of(job)
     incidents = (

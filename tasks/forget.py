@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from zipfile import BadZipFile
 
 from filelock import Timeout
+from markupsafe import escape
 
 from nightmill.lib.config.model import Config
 from nightmill.lib.config.plan import FLOWS, plans
@@ -18,6 +19,7 @@ from nightmill.lib.housekeeping.old_releases import clear_leavings, manifests
 from nightmill.lib.housekeeping.person import Person
 from nightmill.lib.ingest.forgotten import keep_out, user_column
 from nightmill.lib.progress import console
+from nightmill.lib.report.page import REPORT, write_report
 from nightmill.lib.store.outputs import follow_outputs
 from nightmill.lib.store.workspace import Workspace
 from nightmill.tasks.deliver import deliver_tables
@@ -53,6 +55,8 @@ def forget(config: Config, user_id: str) -> Erased:
         }
         shutil.rmtree(workspace.root / ".ingest-spool", ignore_errors=True)
         logged_rows, copies = _erase_from_mlflow(workspace, person)
+        if (workspace.out / REPORT).exists():
+            write_report(config)
         faults = [
             fault for flow in plans(config) if flow in PERSONAL for fault in deliver_tables(config, flow, force=True)
         ]
@@ -110,6 +114,9 @@ def _erase_from_releases(workspace: Workspace, person: Person) -> tuple[int, int
 def _erase_from_mlflow(workspace: Workspace, person: Person) -> tuple[int, int]:
     root = workspace.mlflow / "artifacts"
     rows = sum(erase_from_logged_table(file, person) for file in root.glob("*/artifacts/tables/*.json"))
+    for report in root.glob(f"*/artifacts/{REPORT}"):
+        if str(escape(person.user_id)) in re.sub(r"data:image/png[^\"]*", "", report.read_text(encoding="utf-8")):
+            report.unlink()
     released = {release.model_id for flow in FLOWS for release in manifests(workspace.releases(flow))}
     models = 0
     for folder in sorted(root.glob("models/*")):

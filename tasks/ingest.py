@@ -11,7 +11,7 @@ from nightmill.tasks.job import Job, Result
 FIGURES = ("read", "new", "updated", "repeated", "rejected", "removed")
 
 
-@task(name="take exports", cache_policy=NO_CACHE)
+@task(name="Take exports", cache_policy=NO_CACHE)
 def take_exports(job: Job) -> Result:
     config = job.config
     entities: dict[str, list[str]] = {}

@@ -9,6 +9,7 @@ from zoneinfo import ZoneInfo
 from nightmill.lib.config.model import Config, Flow
 from nightmill.lib.config.plan import NEEDS, chosen_flows
 from nightmill.lib.errors import UserError, one_line
+from nightmill.lib.report.page import write_report
 from nightmill.lib.store.fingerprint import code_version
 from nightmill.lib.store.releases import Outcome
 from nightmill.lib.store.workspace import Workspace
@@ -83,5 +84,7 @@ def _tracked_night(config: Config, request: Request, names: list[Flow]) -> Itera
         well = all(outcome.succeeded or outcome.status == "not run" for outcome in outcomes)
         lines = [f"{outcome.flow} ({outcome.status}): {outcome.headline}" for outcome in outcomes]
         describe(run, f"night of {began:%Y-%m-%d %H:%M}", "done" if well else "needs attention", lines)
+        if not request.trial:
+            run.client.log_artifact(run.run_id, str(write_report(config)))
         if not well:
             raise Unsuccessful(outcomes)

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from nightmill.lib.config.model import Config
 from nightmill.lib.errors import ConfigError, UserError
 from nightmill.lib.progress import console
+from nightmill.lib.report.page import write_report
 from nightmill.lib.store.outputs import follow_outputs
 from nightmill.lib.store.releases import Manifest, Pointer
 from nightmill.lib.store.workspace import Workspace
@@ -49,6 +50,7 @@ def rollback(config: Config, flow: str, to: int | None) -> Manifest:
         faults = deliver_tables(config, flow)
         if flow == "train":
             faults += _bring_lists_along(experiment, config, number)
+        write_report(config)
         if faults:
             raise UserError(
                 " ".join([f"{flow} release {number} is in service and pinned, but not delivered.", *faults])
@@ -67,6 +69,7 @@ def resume(config: Config, flow: str) -> bool:
         if pointer is None or not pointer.pinned:
             return False
         releases.point(Pointer(release=pointer.release))
+        write_report(config)
         return True
 
 

@@ -5,9 +5,10 @@ import string
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from uuid import UUID
 
-from prefect import get_run_logger
-from prefect.artifacts import create_link_artifact
+from prefect import get_client, get_run_logger
+from prefect.artifacts import create_link_artifact, create_markdown_artifact
 from prefect.runtime import flow_run
 
 from nightmill.lib.config.model import Config
@@ -15,6 +16,7 @@ from nightmill.lib.store.fingerprint import code_version
 from nightmill.lib.tracking.experiment import Experiment
 from nightmill.lib.tracking.run import TrackedRun
 
+LINK_TAG = "nightmill.url"
 SCHEDULED = "auto-scheduled"
 
 _enclosing: ContextVar[TrackedRun | None] = ContextVar("enclosing_run", default=None)
@@ -49,6 +51,8 @@ def tracked(experiment: Experiment, config: Config, flow: str) -> Iterator[Track
     experiment.close_dead_runs()
     with experiment.start_run(flow, tags) as run:
         link = f"{config.servers.url('mlflow')}/#/experiments/{experiment.experiment_id}/runs/{run.run_id}"
+        link += "?workflowType=machine_learning"
+        run.set_tags({LINK_TAG: link})
         create_link_artifact(link, "MLflow run", key=f"{flow}-mlflow-run", description="Metrics, plots and the model")
         get_run_logger().info("MLflow run: %s", link)
         token, inherited = _enclosing.set(run), _scheduled.set(is_scheduled())
@@ -61,9 +65,14 @@ def tracked(experiment: Experiment, config: Config, flow: str) -> Iterator[Track
 
 def describe(run: TrackedRun, name: str, status: str, lines: list[str]) -> None:
     """Name a run for its outcome, and say what happened in its description."""
-    link = run.client.get_run(run.run_id).data.tags["prefect.flow_run_url"]
+    tags = run.client.get_run(run.run_id).data.tags
     # The description is Markdown, and the lines may quote users' text.
     plain = [re.sub(f"([{re.escape(string.punctuation)}])", r"\\\1", line[:600]) for line in lines]
-    note = "\n\n".join([f"[This run in Prefect]({link})", *plain])[:7900]
+    note = "\n\n".join(plain)[:7500] + f"\n\n[This run in Prefect]({tags['prefect.flow_run_url']})"
     run.set_tags({"mlflow.runName": name, "nightmill.outcome": status, "mlflow.note.content": note})
+    create_markdown_artifact(
+        "\n\n".join([f"**{name}** ([in MLflow]({tags[LINK_TAG]}))", *plain]), description="Summary"
+    )
+    with get_client(sync_client=True) as client:
+        client.update_flow_run(UUID(flow_run.id), name=name)
     get_run_logger().info("%s", "\n".join([name, *lines]))

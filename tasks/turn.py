@@ -33,6 +33,17 @@ from nightmill.tasks.retention import tidy
 from nightmill.tasks.service import follow, sole_writer
 from nightmill.tasks.tracking import describe, is_scheduled, tracked
 
+VERDICTS: Mapping[Status, str] = {
+    "released": "It was put in service: no check held it back, and what was in service was not found better.",
+    "unchanged": "Nothing was put in service, since inputs, settings and code have not changed.",
+    "trial": "Nothing was put in service, since this was a trial.",
+    "no better": "It was not put in service, since the release in service did as well.",
+    "held": "It was not put in service, since a check failed.",
+    "refused": "Some input was turned away. The rest was taken.",
+    "undelivered": "A destination lacks the release in service. The next run sends it again.",
+    "failed": "The run failed, and what was in service before stays whole.",
+}
+
 
 @dataclass(frozen=True)
 class Turn:
@@ -252,7 +263,9 @@ def _record(releases: Releases, run: TrackedRun, outcome: Outcome, started: floa
     )
     releases.record(outcome)
     label = f"release {outcome.release}" if outcome.status == "released" else outcome.status
-    describe(run, f"{outcome.flow}: {label}", outcome.status, [outcome.headline, *outcome.notes])
+    describe(
+        run, f"{outcome.flow}: {label}", outcome.status, [outcome.headline, VERDICTS[outcome.status], *outcome.notes]
+    )
     return outcome
 
 

@@ -21,6 +21,11 @@ def connect_read_only(workspace: Workspace, flows: Iterable[str]) -> duckdb.Duck
     return db
 
 
+def table_names(db: duckdb.DuckDBPyConnection) -> list[str]:
+    views = db.sql("select view_name from duckdb_views() where not internal order by 1").fetchall()
+    return [name for (name,) in views if not name.startswith("_")]
+
+
 def select(db: duckdb.DuckDBPyConnection, text: str) -> duckdb.DuckDBPyRelation:
     try:
         statements = db.extract_statements(text)
@@ -28,10 +33,7 @@ def select(db: duckdb.DuckDBPyConnection, text: str) -> duckdb.DuckDBPyRelation:
             raise ConfigError("query only reads: give it one SELECT, DESCRIBE or SUMMARIZE statement.")
         return db.sql(text)
     except duckdb.CatalogException as error:
-        views = db.sql("select view_name from duckdb_views() where not internal order by 1").fetchall()
-        tables = (
-            ", ".join(name for (name,) in views if not name.startswith("_")) or "none yet; `nightmill run` adds them"
-        )
+        tables = ", ".join(table_names(db)) or "none yet; `nightmill run` adds them"
         raise ConfigError(f"{str(error).splitlines()[0]}\nThe tables are: {tables}") from None
     except duckdb.Error as error:
         raise ConfigError(str(error)) from None

@@ -16,6 +16,8 @@ from nightmill.lib.store.releases import FORMAT_VERSION, Releases
 class Addresses(BaseModel, frozen=True):
     prefect: str
     mlflow: str
+    runs: str = ""
+    """The page of the project's runs in MLflow."""
     guarded: bool = False
     """Whether they ask for a login."""
 

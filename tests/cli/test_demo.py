@@ -2,7 +2,7 @@ from importlib.resources import files
 
 import pytest
 
-from nightmill.cli.demo import VIEWS, write_demo
+from nightmill.cli.demo import VIEWS, write_config, write_exports
 from nightmill.lib.config.load import load_config
 from nightmill.lib.config.plan import FLOWS, plans
 from nightmill.lib.errors import ConfigError
@@ -11,7 +11,8 @@ from nightmill.lib.recommend.effort import Effort
 
 def test_the_demo_runs_every_flow_and_has_something_to_show(project, tmp_path_factory, monkeypatch):
     monkeypatch.setattr(Effort, "for_rows", lambda rows: Effort(1, 500, 1, 10, 100, 20, 5))
-    project.file = write_demo(tmp_path_factory.mktemp("demo"))
+    project.file = write_config(tmp_path_factory.mktemp("demo"))
+    write_exports(project.file.parent, days_left=1)
     quick = [f"workspace={project.workspace.root}", "policy.steps=3000", "policy.episodes=2", "recommend.models=[als]"]
     night = project.run(overrides=quick)
     assert {flow: outcome.status for flow, outcome in night.items()} == dict.fromkeys(FLOWS, "released")
@@ -19,13 +20,13 @@ def test_the_demo_runs_every_flow_and_has_something_to_show(project, tmp_path_fa
     assert project.mlflow.get_run(night["train"].run_id).data.tags["nightmill.data"] == "simulated"
 
     project.file.write_text(edited := project.file.read_text() + "seed: 1\n")
-    assert write_demo(project.file.parent).read_text() == edited
+    assert write_config(project.file.parent).read_text() == edited
 
 
 def test_a_folder_of_the_users_own_is_left_alone(tmp_path):
     (tmp_path / "nightmill.yaml").write_text("name: mine\n")
     with pytest.raises(ConfigError, match="holds other files"):
-        write_demo(tmp_path)
+        write_config(tmp_path)
     assert [file.read_text() for file in tmp_path.iterdir()] == ["name: mine\n"]
 
 

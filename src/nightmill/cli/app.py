@@ -28,11 +28,17 @@ FlowName = Literal["ingest", "segment", "detect", "train", "refresh", "policy"]
 
 
 @app.command(sort_key=0)
-def demo(folder: Path = Path("nightmill-demo"), /) -> int:
-    """Write a simulated shop and server fleet with a config, run every flow and show the results."""
+def demo(folder: Path = Path("nightmill-demo"), /, *, nights: int = 1) -> int:
+    """Write a simulated shop and server fleet with a config, run every flow and show the results.
+
+    Parameters
+    ----------
+    nights
+        Play up to 7 nights, each with a day's new rows, so that there are trends and movement to see.
+    """
     from nightmill.cli.demo import play_demo
 
-    return play_demo(folder)
+    return play_demo(folder, nights)
 
 
 @app.command(sort_key=0.5)
@@ -110,11 +116,25 @@ def status(*, config: ConfigFile = None, json: bool = False, check: bool = False
 
 
 @app.command(sort_key=3.5)
-def show(kind: Literal["incident"], id: str, /, *, config: ConfigFile = None) -> None:
-    """Explain one incident."""
+def show(kind: Literal["user", "item", "incident"], id: str, /, *, config: ConfigFile = None) -> None:
+    """Explain one thing: a user's segment, history and list, an item's neighbours, or an incident."""
     from nightmill.cli.incident import show_incident
+    from nightmill.cli.show import show_one
 
-    show_incident(config, id)
+    if kind == "incident":
+        show_incident(config, id)
+    else:
+        show_one(config, kind, id)
+
+
+@app.command(sort_key=10)
+def schema() -> None:
+    """Print the config's JSON Schema, for editors."""
+    import json
+
+    from nightmill.lib.config.model import Config
+
+    print(json.dumps(Config.model_json_schema(), indent=2))
 
 
 @app.command(sort_key=7.5)

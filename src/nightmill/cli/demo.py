@@ -1,17 +1,21 @@
 """`nightmill demo`: a night on a simulated shop and server fleet."""
 
 import shlex
+from datetime import timedelta
 from importlib.resources import files
 from pathlib import Path
 
 from nightmill.cli.query import show_query
-from nightmill.cli.run import run_now
+from nightmill.cli.run import prefect_session, run_request
 from nightmill.cli.terminal import output, text
+from nightmill.lib.config.load import load_config
 from nightmill.lib.errors import ConfigError
 from nightmill.lib.progress import console
+from nightmill.lib.simulate.clock import END
 from nightmill.lib.simulate.fleet import simulate_fleet
 from nightmill.lib.simulate.shop import simulate_shop
 
+MOST_NIGHTS = 7
 FIRST_LINE = "# nightmill's demo."
 
 VIEWS = {
@@ -35,11 +39,17 @@ VIEWS = {
 }
 
 
-def play_demo(folder: Path) -> int:
-    config = write_demo(folder)
-    code = run_now(config, [], [], None, force=False, trial=False)
-    if code:
-        return code
+def play_demo(folder: Path, nights: int = 1) -> int:
+    if not 1 <= nights <= MOST_NIGHTS:
+        raise ConfigError(f"--nights takes 1 to {MOST_NIGHTS}, not {nights}.")
+    config = write_config(folder)
+    with prefect_session(load_config(config)):
+        from nightmill.tasks.request import Request
+
+        for days_left in reversed(range(nights)):
+            write_exports(folder, days_left)
+            if code := run_request([], Request(str(config.absolute()), [], None, force=False, trial=False)):
+                return code
     out = output()
     for title, sql in VIEWS.items():
         out.print(text(f"\n{title} (simulated data)", "bold"))
@@ -48,23 +58,24 @@ def play_demo(folder: Path) -> int:
     return 0
 
 
-def write_demo(folder: Path) -> Path:
-    """Write the exports and the config, and return the config's path. An earlier demo keeps its edits."""
-    config, exports = folder / "nightmill.yaml", folder / "exports"
+def write_config(folder: Path) -> Path:
+    """An earlier demo keeps its edits."""
+    config = folder / "nightmill.yaml"
     if config.is_file() and config.read_bytes().startswith(FIRST_LINE.encode()):
         return config
     if folder.exists() and any(folder.iterdir()):
         raise ConfigError(f"{folder} holds other files. Give `nightmill demo` a new or empty folder.")
-    console.print(text(f"Writing simulated exports to {exports}"), style="dim", soft_wrap=True)
-    shop, fleet = simulate_shop(), simulate_fleet()
-    exports.mkdir(parents=True)
-    for name, rows in {
-        "orders": shop.events,
-        "ratings": shop.ratings,
-        "users": shop.users,
-        "items": shop.items,
-    }.items():
-        rows.to_csv(exports / f"{name}.csv", index=False)
-    fleet.telemetry.to_parquet(exports / "telemetry.parquet", index=False)
+    (folder / "exports").mkdir(parents=True)
     config.write_bytes(files("nightmill").joinpath("configs", "demo.yaml").read_bytes())
     return config
+
+
+def write_exports(folder: Path, days_left: int) -> None:
+    """The logs as they stood that many days before the simulation's end."""
+    exports, moment = folder / "exports", END - timedelta(days=days_left)
+    console.print(text(f"Writing simulated exports up to {moment:%Y-%m-%d} to {exports}"), style="dim", soft_wrap=True)
+    shop, telemetry = simulate_shop(), simulate_fleet().telemetry
+    tables = {"orders": shop.events, "ratings": shop.ratings, "users": shop.users, "items": shop.items}
+    for name, rows in tables.items():
+        (rows[rows.time < moment] if "time" in rows else rows).to_csv(exports / f"{name}.csv", index=False)
+    telemetry[telemetry.time < moment].to_parquet(exports / "telemetry.parquet", index=False)

@@ -6,15 +6,20 @@ from contextlib import contextmanager
 from datetime import datetime
 from importlib import import_module
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from nightmill.cli.servers import log_in, on_free_ports, prefect_server, use_prefect
 from nightmill.cli.summary import print_summary
 from nightmill.lib.config.load import load_config
+from nightmill.lib.config.model import Config
 from nightmill.lib.config.plan import chosen_flows
 from nightmill.lib.errors import ConfigError
 from nightmill.lib.progress import console
 from nightmill.lib.store.releases import Outcome
 from nightmill.lib.store.workspace import Workspace
+
+if TYPE_CHECKING:
+    from nightmill.tasks.request import Request
 
 
 def run_now(
@@ -22,15 +27,28 @@ def run_now(
 ) -> int:
     config = load_config(file, overrides)
     flows, cutoff = chosen_flows(config, names), _parse_time(as_of)
+    with prefect_session(config):
+        from nightmill.tasks.request import Request
+
+        return run_request(flows, Request(str(config.file), overrides, cutoff, force, trial))
+
+
+@contextmanager
+def prefect_session(config: Config) -> Iterator[None]:
+    """Prefect must not be imported before this block."""
     workspace = Workspace(config.workspace_root)
     if workspace.servers():
         log_in(config.servers)
     with _warnings_logged(workspace), _prefect(workspace):
-        from nightmill.flows.nightly import run_flows
-        from nightmill.tasks.request import Request
+        yield
 
-        outcomes = run_flows(flows, Request(str(config.file), overrides, cutoff, force, trial))
-        print_summary(config, outcomes)
+
+def run_request(names: Sequence[str], request: "Request") -> int:
+    from nightmill.flows.nightly import run_flows
+
+    config = request.load()
+    outcomes = run_flows(chosen_flows(config, names), request)
+    print_summary(config, outcomes)
     return exit_code(outcomes)
 
 

@@ -129,6 +129,7 @@ def prefect_server(
         "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": str(not temporary),
         "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "WARNING",
         "PREFECT__SERVER_EPHEMERAL": "1" if temporary else "",
+        "PREFECT_SERVER_SERVICES_DB_VACUUM_ENABLED": "events,flow_runs",
         "PREFECT__SERVER_FINAL": "1",
     }
     if servers.login:

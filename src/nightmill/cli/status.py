@@ -48,7 +48,7 @@ def show_status(file: Path | None, *, as_json: bool) -> None:
     out.print()
     for note in notes:
         out.print(text(note), soft_wrap=True)
-    out.print(f"Prefect: {servers.prefect}  MLflow: {servers.mlflow}" if servers else "No schedule runs: `up` is down.")
+    out.print(f"Prefect: {servers.prefect}  MLflow: {servers.runs}" if servers else "No schedule runs: `up` is down.")
 
 
 def check_health(file: Path | None, grace_hours: float) -> int:

@@ -34,6 +34,6 @@ def print_summary(config: Config, outcomes: Sequence[Outcome]) -> None:
         for note in (outcome.headline, *outcome.notes) if outcome.status == "failed" else outcome.notes:
             (out if outcome.succeeded else console).print(text(f"{outcome.flow}: {note}"), soft_wrap=True)
     if workspace.out.exists():
-        out.print(text(f"Tables in service: {workspace.out}"), soft_wrap=True)
+        out.print(text(f"Tables in service, and report.html: {workspace.out}"), soft_wrap=True)
     servers = workspace.servers()
-    out.print(f"MLflow: {servers.mlflow}" if servers else "`nightmill up` shows the runs in MLflow and Prefect.")
+    out.print(f"MLflow: {servers.runs}" if servers else "`nightmill up` shows the runs in MLflow and Prefect.")

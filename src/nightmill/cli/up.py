@@ -70,13 +70,14 @@ def _start(config: Config, workspace: Workspace, stack: ExitStack) -> list[Super
     mlflow = Supervised(partial(mlflow_server, workspace, ports), stack)
     prefect = Supervised(partial(prefect_server, workspace, ports, temporary=False), stack)
     mlflow.child.wait_for(ports.mlflow_port, ports.own_host)
-    workspace.announce(servers)
+    runs = f"{servers.mlflow}/#/experiments/{experiment.experiment_id}/runs?workflowType=machine_learning"
+    workspace.announce(servers.model_copy(update={"runs": runs}))
     stack.callback(workspace.withdraw)
     runner = Supervised(partial(_runner, config, workspace), stack)
 
     out = output()
     out.print(f"Prefect  {servers.prefect}")
-    out.print(f"MLflow   {servers.mlflow}/#/experiments/{experiment.experiment_id}/runs?workflowType=machine_learning")
+    out.print(f"MLflow   {runs}", soft_wrap=True)
     for flow, line in config.schedules.items():
         out.print(text(f"{flow} runs at '{line}' ({config.timezone})"))
     trigger = f"PREFECT_API_URL={servers.prefect}/api prefect deployment run {shlex.quote(f'nightly/{config.name}')}"

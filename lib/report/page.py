@@ -1,0 +1,74 @@
+"""`out/report.html`: what is in service, on one page that needs no network."""
+
+from base64 import b64encode
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+from zoneinfo import ZoneInfo
+
+import duckdb
+from jinja2 import Environment, StrictUndefined
+
+from nightmill.lib.config.model import Config
+from nightmill.lib.config.plan import FLOWS, plans
+from nightmill.lib.report.queries import NEEDS, QUERIES
+from nightmill.lib.store.atomic import write_text
+from nightmill.lib.store.query import connect_read_only, table_names
+from nightmill.lib.store.releases import Manifest, Outcome, Releases
+from nightmill.lib.store.workspace import Workspace
+
+REPORT = "report.html"
+TREND = 7
+
+
+@dataclass(frozen=True)
+class FlowState:
+    release: Manifest | None
+    last: Outcome | None
+    pinned: bool
+    plots: dict[str, str]
+    """By name, as data URLs."""
+    history: list[Manifest]
+    """The release in service and those that it replaced, the oldest first."""
+
+
+def write_report(config: Config) -> Path:
+    workspace = Workspace(config.workspace_root)
+    with workspace.lock("report"):
+        write_text(workspace.out / REPORT, _render(config, workspace))
+    return workspace.out / REPORT
+
+
+def _render(config: Config, workspace: Workspace) -> str:
+    flows = {flow: _state(workspace.releases(flow)) for flow in plans(config)}
+    with connect_read_only(workspace, FLOWS) as db:
+        present = set(table_names(db))
+        tables = {name: _rows(db, sql) if NEEDS[name] in present else [] for name, sql in QUERIES.items()}
+        titled = "items" in present and "title" in db.table("items").columns
+        ids = [row["item_id"] for row in tables["lists"]]
+        titles = db.execute("select item_id, title from items where item_id in ?", [ids]).fetchall() if titled else []
+    zone = ZoneInfo(config.timezone)
+    jinja = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    jinja.filters["when"] = lambda moment: f"{moment.astimezone(zone):%Y-%m-%d %H:%M}" if moment else ""
+    jinja.filters["count"] = lambda number: f"{number:,.0f}"
+    template = jinja.from_string(files("nightmill.lib.report").joinpath("page.html").read_text(encoding="utf-8"))
+    return template.render(config=config, now=datetime.now(UTC), flows=flows, titles=dict(titles), **tables)
+
+
+def _state(releases: Releases) -> FlowState:
+    pointer, history, plots = releases.pointer(), list[Manifest](), {}
+    number, kept = pointer.release if pointer else None, releases.numbers()
+    while number is not None and number in kept and len(history) < TREND:
+        history.insert(0, releases.folder(number).manifest())
+        number = history[0].replaces
+    for file in sorted(releases.folder(pointer.release).plots.glob("*.png")) if pointer else ():
+        plots[file.stem] = "data:image/png;base64," + b64encode(file.read_bytes()).decode()
+    release = history[-1] if history else None
+    return FlowState(release, releases.last_outcome(), bool(pointer and pointer.pinned), plots, history)
+
+
+def _rows(db: duckdb.DuckDBPyConnection, sql: str) -> list[dict[str, Any]]:
+    rows: list[dict[str, Any]] = db.sql(sql).to_arrow_table().to_pylist()
+    return rows
