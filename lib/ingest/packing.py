@@ -13,7 +13,7 @@ from pathlib import PurePosixPath
 from typing import IO, cast
 from zipfile import BadZipFile, ZipFile, ZipInfo, is_zipfile
 
-from nightmill.lib.ingest.exports import NO_EXPORT, PAPERWORK, Export
+from nightmill.lib.ingest.exports import NO_EXPORT, PAPERWORK, PIECE, Export
 from nightmill.lib.ingest.settings import Source
 from nightmill.lib.ingest.sheet import Refusal
 
@@ -38,8 +38,8 @@ class Member(Export):
         digest = hashlib.sha256()
         try:
             with ZipFile(self.path) as archive, archive.open(self.inner) as stream:
-                for block in blocks(stream):
-                    digest.update(block)
+                while piece := stream.read(PIECE):
+                    digest.update(hashlib.sha256(piece).digest())
         except (*DAMAGE, KeyError):
             return super().digest  # Reading the member will say what is wrong with it.
         return digest.hexdigest()

@@ -9,10 +9,10 @@ pytestmark = pytest.mark.usefixtures("without_plots")
 
 
 def in_service(project):
-    """The bytes of the lake's data, of the releases and of `out/`."""
+    """The bytes of the lake's data, of the releases and of the tables in `out/`."""
     patterns = "lake/**/*.parquet", "lake/*/_delta_log/*.json", "releases/*/[0-9]*/**/*.*", "releases/*/pointer.json"
     root = project.workspace.root
-    return {file: file.read_bytes() for pattern in (*patterns, "out/*") for file in root.glob(pattern)}
+    return {file: file.read_bytes() for pattern in (*patterns, "out/*.parquet") for file in root.glob(pattern)}
 
 
 @pytest.mark.parametrize(

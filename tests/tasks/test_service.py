@@ -11,10 +11,10 @@ def test_rolling_back_train_brings_its_newest_lists_along_unless_they_are_pinned
     for model in (1, 2):
         publish(project.workspace, "train")
         for _ in range(3 - model):
-            publish(project.workspace, "refresh", "recommendations", upstream=model)
+            publish(project.workspace, "refresh", "candidates", upstream=model)
     lists = project.workspace.releases("refresh")
     lists.point(Pointer(release=3, pinned=pinned))
 
     rollback(load_config(project.file), "train", None)
     assert lists.pointer() == Pointer(release=served, pinned=pinned)
-    assert project.output("recommendations").release.max() == served
+    assert project.output("candidates").release.max() == served
