@@ -114,6 +114,7 @@ def until(holds):
     return found
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="127.0.0.2 is a loopback address on Linux alone")
 def test_a_guarded_up_catches_up_once_and_outlives_its_children(project, small_shop, shell):
     ports = {"prefect_port": free_port(), "mlflow_port": free_port()}
     prefect, mlflow = (f"http://127.0.0.2:{port}" for port in ports.values())
