@@ -1,6 +1,6 @@
 """After downtime, one run of each scheduled flow stands for all the slots that it missed."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from uuid import UUID
 
@@ -15,19 +15,17 @@ from nightmill.lib.config.slots import last_slots
 from nightmill.tasks.tracking import SCHEDULED
 
 
-def catch_up(
-    config: Config, deployed: Mapping[str, UUID], stopped: datetime | None, dead: Collection[UUID]
-) -> list[str]:
-    """Call it while no runner is at work. `stopped` is when the last one was, and `dead` are the runs that it lost."""
+def catch_up(config: Config, deployed: Mapping[str, UUID], stopped: datetime | None) -> list[str]:
+    """Call it while no runner is at work. `stopped` is when the last one was."""
     now = datetime.now(UTC)
     with get_client(sync_client=True) as client:
-        stuck, overdue = _scheduled_runs(now, "PENDING", "RUNNING"), _scheduled_runs(now, "SCHEDULED")
-        lost = {
-            run.deployment_id for run in [*stuck, *overdue, *map(client.read_flow_run, dead)] if SCHEDULED in run.tags
-        }
-        for run in stuck:
+        for run in _scheduled_runs(now, "PENDING", "RUNNING"):
             client.set_flow_run_state(run.id, Crashed(message="The runner died."), force=True)
-        for run in overdue:
+        ended = _scheduled_runs(now, "CRASHED", "COMPLETED", "FAILED", "CANCELLED")
+        latest = {run.deployment_id: run for run in reversed(ended)}
+        lost = {deployment for deployment, run in latest.items() if run.state and run.state.is_crashed()}
+        for run in _scheduled_runs(now, "SCHEDULED"):
+            lost.add(run.deployment_id)
             client.delete_flow_run(run.id)
         slots = last_slots(config, now)
         behind = [flow for flow, slot in slots.items() if (stopped and slot > stopped) or deployed[flow] in lost]
@@ -47,6 +45,7 @@ def drop_overdue() -> None:
 
 
 def _scheduled_runs(due: datetime, *states: str) -> list[FlowRun]:
+    """The latest first."""
     wanted = {
         "tags": {"all_": [SCHEDULED]},
         "state": {"type": {"any_": states}},

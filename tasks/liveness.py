@@ -27,9 +27,8 @@ def alive(workspace: Workspace) -> Iterator[None]:
             Path(lock.lock_file).unlink(missing_ok=True)
 
 
-def close_dead_flow_runs(workspace: Workspace) -> list[UUID]:
+def close_dead_flow_runs(workspace: Workspace) -> None:
     dead = [file for file in workspace.locks.glob(f"{PREFIX}*.lock") if not workspace.is_locked(file.stem)]
-    closed = []
     for file in dead:
         run_id = UUID(file.stem.removeprefix(PREFIX))
         with get_client(sync_client=True) as client, suppress(ObjectNotFound):
@@ -40,6 +39,4 @@ def close_dead_flow_runs(workspace: Workspace) -> list[UUID]:
                     if not (task_run.state and task_run.state.is_final()):
                         client.set_task_run_state(task_run.id, Crashed(message="Its process died."), force=True)
                 client.set_flow_run_state(run_id, Crashed(message="Its process died."), force=True)
-                closed.append(run_id)
         file.unlink(missing_ok=True)
-    return closed

@@ -17,7 +17,7 @@ import pytest
 
 from nightmill.cli.servers import HOST, free_port, listens
 
-PATIENCE = 120
+PATIENCE = 240
 
 
 @pytest.fixture

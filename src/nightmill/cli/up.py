@@ -95,7 +95,8 @@ def _runner(config: Config, workspace: Workspace) -> AbstractContextManager[Chil
     deployed = {str(deployment.flow_name): cast(UUID, deployment.apply()) for deployment in deployments(config)}
     beat = workspace.locks / HEARTBEAT
     stopped = datetime.fromtimestamp(beat.stat().st_mtime, UTC) if beat.exists() else None
-    for flow in catch_up(config, deployed, stopped, close_dead_flow_runs(workspace)):
+    close_dead_flow_runs(workspace)
+    for flow in catch_up(config, deployed, stopped):
         console.print(f"{flow} missed its schedule, and runs once now")
     beat.touch()
     return child("Runner", workspace, ["nightmill.cli.runner", str(config.file)], {})
