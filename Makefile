@@ -6,11 +6,11 @@ INSTALLED := .venv/installed
 
 install: $(INSTALLED)
 
-# Without bytecode, Prefect's server takes several times as long to start.
+# Without bytecode, Prefect's server takes several times as long to start. A few packages ship files that do not compile.
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable '.[dev]'
-	-$(BIN)/python -m compileall -qq -j0 .venv/lib
+	$(BIN)/python -m compileall -qq -j0 .venv/lib || true
 	touch $@
 
 demo: $(INSTALLED)
