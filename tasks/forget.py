@@ -18,6 +18,7 @@ from nightmill.lib.housekeeping.erase_rows import erase_from_folder, erase_from_
 from nightmill.lib.housekeeping.old_releases import clear_leavings, manifests
 from nightmill.lib.housekeeping.person import Person
 from nightmill.lib.ingest.forgotten import keep_out, user_column
+from nightmill.lib.ingest.tables import WHOLE_NUMBER
 from nightmill.lib.progress import console
 from nightmill.lib.report.page import REPORT, write_report
 from nightmill.lib.store.outputs import follow_outputs
@@ -40,7 +41,7 @@ class Erased:
 
 
 def forget(config: Config, user_id: str) -> Erased:
-    user_id = re.sub(r"^(-?\d+)\.0$", r"\1", user_id.strip())
+    user_id = re.sub(WHOLE_NUMBER, r"\1", user_id.strip())
     if not user_id:
         raise ConfigError("forget needs a user's id, as the exports write it.")
     workspace = Workspace(config.workspace_root)

@@ -7,6 +7,7 @@ import duckdb
 
 from nightmill.lib.ingest.ledger import Delivery
 from nightmill.lib.ingest.sheet import plain
+from nightmill.lib.ingest.tables import WHOLE_NUMBER
 from nightmill.lib.store import sql
 from nightmill.lib.store.atomic import write_text
 from nightmill.lib.store.lake import Lake
@@ -35,7 +36,7 @@ def user_column(columns: Iterable[str]) -> str | None:
 def fields(raw: str, delimiters: Iterable[str | None]) -> str:
     """SQL for all that may be a whole field of a row's text, each read as an id would be."""
     splits = ", ".join(f"split({raw}, {sql.literal(sign)})" for sign in {*SEPARATORS, *filter(None, delimiters)})
-    bare = rf"regexp_replace(trim(field, {sql.literal(PADDING)}), '^(-?\d+)\.0$', '\1')"
+    bare = rf"regexp_replace(trim(field, {sql.literal(PADDING)}), '{WHOLE_NUMBER}', '\1')"
     return f"list_transform(flatten([{splits}]), lambda field: {bare})"
 
 

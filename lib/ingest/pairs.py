@@ -12,6 +12,7 @@ from nightmill.lib.ingest.formats import open_sheet
 from nightmill.lib.ingest.settings import Source
 from nightmill.lib.ingest.sheet import Refusal
 from nightmill.lib.ingest.staging import PADDING
+from nightmill.lib.ingest.tables import WHOLE_NUMBER
 
 IDS = ("user_id", "item_id")
 
@@ -33,7 +34,7 @@ def read_pairs(file: Path, own_names: Mapping[str, str]) -> pd.DataFrame:
             raise Refusal(f"line {sheet.waiting[0]} is unfinished")
         rows = pa.concat_tables(chunks).to_pandas() if chunks else pd.DataFrame(columns=IDS, dtype="str")
         for name in IDS:
-            rows[name] = rows[name].fillna("").str.strip(PADDING).str.replace(r"^(-?\d+)\.0$", r"\1", regex=True)
+            rows[name] = rows[name].fillna("").str.strip(PADDING).str.replace(WHOLE_NUMBER, r"\1", regex=True)
         if "_problem" in rows and (line := rows["_problem"].first_valid_index()) is not None:
             raise Refusal(f"line {rows['_line'][line]} has {rows['_problem'][line]}")
     except (Refusal, OSError) as error:

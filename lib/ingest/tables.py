@@ -6,6 +6,9 @@ from typing import Literal
 
 Kind = Literal["id", "text", "number", "time", "flag", "label", "list"]
 
+WHOLE_NUMBER = r"^(-?\d+)\.0$"
+"""An id with the `.0` that exports put after a whole number. The group is the id."""
+
 
 @dataclass(frozen=True)
 class Shape:

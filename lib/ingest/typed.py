@@ -10,7 +10,7 @@ import pyarrow as pa
 from nightmill.lib.ingest.settings import DateOrder
 from nightmill.lib.ingest.sheet import plain
 from nightmill.lib.ingest.staging import Batch
-from nightmill.lib.ingest.tables import SQL_TYPES, Kind, Shape
+from nightmill.lib.ingest.tables import SQL_TYPES, WHOLE_NUMBER, Kind, Shape
 from nightmill.lib.store import sql
 from nightmill.lib.store.lake import DELIVERY
 from nightmill.lib.store.lake_writer import integers
@@ -130,7 +130,7 @@ def _value(batch: Batch, shape: Shape, column: Column, comma: str, order: DateOr
         case "id" | "text" if pa.types.is_floating(kind):
             return f"if({given} = trunc({given}), coalesce(try_cast({given} as hugeint)::varchar, {text}), {text})"
         case "id":
-            return rf"if(ends_with({text}, '.0'), regexp_replace({text}, '^(-?\d+)\.0$', '\1'), {text})"
+            return rf"if(ends_with({text}, '.0'), regexp_replace({text}, '{WHOLE_NUMBER}', '\1'), {text})"
         case "number" if _is_number(kind):
             return given
         case "number":

@@ -15,7 +15,7 @@ from nightmill.lib.config.model import Config
 from nightmill.lib.config.plan import FLOWS, plans
 from nightmill.lib.report.queries import NEEDS, QUERIES
 from nightmill.lib.store.atomic import write_text
-from nightmill.lib.store.query import connect_read_only, table_names
+from nightmill.lib.store.query import connect_read_only, item_titles, table_names
 from nightmill.lib.store.releases import Manifest, Outcome, Releases
 from nightmill.lib.store.workspace import Workspace
 
@@ -46,9 +46,8 @@ def _render(config: Config, workspace: Workspace) -> str:
     with connect_read_only(workspace, FLOWS) as db:
         present = set(table_names(db))
         tables = {name: _rows(db, sql) if NEEDS[name] in present else [] for name, sql in QUERIES.items()}
-        titled = "items" in present and "title" in db.table("items").columns
         ids = [row["item_id"] for row in tables["lists"]]
-        titles = db.execute("select item_id, title from items where item_id in ?", [ids]).fetchall() if titled else []
+        titles = db.execute(f"from ({item_titles(db)}) where item_id in ?", [ids]).fetchall()
     zone = ZoneInfo(config.timezone)
     jinja = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     jinja.filters["when"] = lambda moment: f"{moment.astimezone(zone):%Y-%m-%d %H:%M}" if moment else ""

@@ -26,6 +26,12 @@ def table_names(db: duckdb.DuckDBPyConnection) -> list[str]:
     return [name for (name,) in views if not name.startswith("_")]
 
 
+def item_titles(db: duckdb.DuckDBPyConnection) -> str:
+    """A query for `item_id` and `title`, which has no rows where the catalogue has no titles."""
+    titled = "items" in table_names(db) and "title" in db.table("items").columns
+    return "select item_id, title from items" if titled else "select '' as item_id, '' as title where false"
+
+
 def select(db: duckdb.DuckDBPyConnection, text: str) -> duckdb.DuckDBPyRelation:
     try:
         statements = db.extract_statements(text)

@@ -8,7 +8,7 @@ from nightmill.cli.terminal import output, table, text
 from nightmill.lib.config.load import load_config
 from nightmill.lib.config.plan import FLOWS
 from nightmill.lib.errors import ConfigError
-from nightmill.lib.store.query import connect_read_only, table_names
+from nightmill.lib.store.query import connect_read_only, item_titles, table_names
 from nightmill.lib.store.workspace import Workspace
 
 # By title: the table that it needs, and its query. `_titled` has every item of the catalogue that has a title.
@@ -80,9 +80,7 @@ def show_one(file: Path | None, kind: str, given: str) -> None:
     with connect_read_only(Workspace(config.workspace_root), FLOWS) as db:
         present = table_names(db)
         _require_known(db, kind, name, [holder for holder in HOLDERS[kind] if holder in present])
-        titled = "items" in present and "title" in db.table("items").columns
-        titles = "select item_id, title from items" if titled else "select '' as item_id, '' as title where false"
-        db.execute(f"create view _titled as {titles}")
+        db.execute(f"create view _titled as {item_titles(db)}")
         out.print(text(f"{kind.capitalize()} {name}{' (simulated data)' if config.simulated else ''}", "bold"))
         for title, (needed, sql) in VIEWS[kind].items():
             found = db.execute(f"select columns(*)::varchar from ({sql})", {"id": name}) if needed in present else None
