@@ -47,7 +47,7 @@ def attempted(body: Callable[P, Outcome]) -> Callable[P, Outcome]:
         given.apply_defaults()
         request = Request(**given.arguments)
         config = request.load()
-        workspace = Workspace(config.workspace_root)
+        workspace = Workspace.of(config)
         chosen_flows(config, [body.__name__])
         with alive(workspace):
             outcome, cause = _until_settled(partial(body, *args, **kwargs), body.__name__, workspace)

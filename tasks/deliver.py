@@ -26,7 +26,7 @@ def deliver_tables(config: Config, flow: str, *, force: bool = False) -> list[st
 
     The caller holds the flow's lock. `force` says that the release was rewritten, so that all is sent again.
     """
-    release = Workspace(config.workspace_root).releases(flow).in_service()
+    release = Workspace.of(config).releases(flow).in_service()
     if release is None:
         return []
     if force and flow == "detect":
@@ -89,7 +89,7 @@ def _alert(config: Config, destination: Destination, outcome: Outcome | None) ->
     try:
         if "incident" in destination.notify:
             with editing(file) as outbox:
-                outbox.add_incidents(config.name, Workspace(config.workspace_root).releases("detect").in_service())
+                outbox.add_incidents(config.name, Workspace.of(config).releases("detect").in_service())
     finally:
         drain(file, destination.address())
 

@@ -44,7 +44,7 @@ def forget(config: Config, user_id: str) -> Erased:
     user_id = re.sub(WHOLE_NUMBER, r"\1", user_id.strip())
     if not user_id:
         raise ConfigError("forget needs a user's id, as the exports write it.")
-    workspace = Workspace(config.workspace_root)
+    workspace = Workspace.of(config)
     with _standstill(workspace):
         keep_out(workspace.lake, user_id)
         person = _person(config, workspace, user_id)

@@ -70,7 +70,7 @@ def night(request: Request, names: list[Flow]) -> Iterator[Night]:
 
 @contextmanager
 def _tracked_night(config: Config, request: Request, names: list[Flow]) -> Iterator[Night]:
-    tonight = Night(Workspace(config.workspace_root), chosen_flows(config, names))
+    tonight = Night(Workspace.of(config), chosen_flows(config, names))
     began = datetime.now(ZoneInfo(config.timezone))
     # The night outlasts any restart of MLflow's server, so its own run goes straight to the database.
     experiment = replace(open_experiment(tonight.workspace, config.name), tracking_uri=store_uri(tonight.workspace))

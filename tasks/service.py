@@ -34,7 +34,7 @@ def rollback(config: Config, flow: str, to: int | None) -> Manifest:
     """Put release `to`, or else the one before, back in service and pin it there."""
     if flow == "ingest":
         raise ConfigError("ingest cannot be rolled back: the lake keeps every row that was delivered.")
-    workspace = Workspace(config.workspace_root)
+    workspace = Workspace.of(config)
     releases = workspace.releases(flow)
     if not releases.numbers():
         raise ConfigError(f"{flow} has no release yet, so there is nothing to roll back to.")
@@ -60,7 +60,7 @@ def rollback(config: Config, flow: str, to: int | None) -> Manifest:
 
 def resume(config: Config, flow: str) -> bool:
     """Lift the flow's pin, and say whether there was one."""
-    workspace = Workspace(config.workspace_root)
+    workspace = Workspace.of(config)
     releases = workspace.releases(flow)
     if not releases.numbers():
         return False

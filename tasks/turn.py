@@ -161,7 +161,7 @@ class Turn:
 def opened(flow: Flow, request: Request) -> Iterator[Turn]:
     """Take the flow's lock, finish what a crash left undone, start the MLflow run and pin the inputs."""
     config = request.load()
-    plan, workspace, started = plans(config)[flow], Workspace(config.workspace_root), time.monotonic()
+    plan, workspace, started = plans(config)[flow], Workspace.of(config), time.monotonic()
     releases = workspace.releases(flow)
     console.print(f"Running {flow}", style="dim")
     with sole_writer(workspace, flow):
@@ -200,7 +200,7 @@ def _implied_trial(releases: Releases, flow: Flow, as_of: datetime | None) -> st
 
 
 def _pin(flow: Flow, plan: Plan, config: Config, request: Request, run: TrackedRun, trial: bool) -> Job:
-    workspace = Workspace(config.workspace_root)
+    workspace = Workspace.of(config)
     releases, versions = workspace.releases(flow), workspace.lake.versions() if plan.tables else {}
     if missing := [table for table in plan.tables if table not in versions]:
         raise UserError(f"The lake has no table '{missing[0]}' yet. `nightmill run ingest` reads its exports.")

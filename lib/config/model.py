@@ -1,16 +1,16 @@
 """The whole of `nightmill.yaml`. Each subject's section is defined in that subject's package."""
 
-import re
 from datetime import UTC, datetime
-from ipaddress import IPv4Address
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from cronsim import CronSim, CronSimError
-from pydantic import AfterValidator, Field, PrivateAttr, ValidationInfo, field_validator, model_validator
+from pydantic import AfterValidator, Field, PrivateAttr, ValidationInfo, field_validator
 
+from nightmill.lib.config.cluster import Scheduler
 from nightmill.lib.config.section import Section
+from nightmill.lib.config.servers import Servers
 from nightmill.lib.deliver.settings import Destination
 from nightmill.lib.detect.settings import DetectorSettings
 from nightmill.lib.housekeeping.settings import Retention
@@ -18,9 +18,9 @@ from nightmill.lib.ingest.settings import Source
 from nightmill.lib.policy.settings import PolicySettings
 from nightmill.lib.recommend.settings import RecommendSettings
 from nightmill.lib.segment.settings import SegmentSettings
+from nightmill.lib.store.settings import Storage
 
 Flow = Literal["ingest", "segment", "detect", "train", "refresh", "policy"]
-Port = Annotated[int, Field(ge=1, le=65535)]
 
 
 def _checked_cron(line: str) -> str:
@@ -36,40 +36,15 @@ def _checked_cron(line: str) -> str:
 CronLine = Annotated[str, AfterValidator(_checked_cron)]
 
 
-class Servers(Section):
-    host: IPv4Address = IPv4Address("127.0.0.1")
-    """The address that `up` listens on. Any other than this one needs `login`."""
-    login: str | None = None
-    """The environment variable that holds `user:password` for both servers, written as `${NAME}`."""
-    prefect_port: Port = 4200
-    """Where `up` serves Prefect."""
-    mlflow_port: Port = 5050
-    """Where `up` serves MLflow."""
-
-    @property
-    def own_host(self) -> str:
-        """Where this machine reaches the servers."""
-        return "127.0.0.1" if self.host.is_unspecified else str(self.host)
-
-    def url(self, server: Literal["prefect", "mlflow"]) -> str:
-        return f"http://{self.own_host}:{self.prefect_port if server == 'prefect' else self.mlflow_port}"
-
-    @model_validator(mode="after")
-    def _differ(self) -> Self:
-        if self.prefect_port == self.mlflow_port:
-            raise ValueError(f"prefect_port and mlflow_port are both {self.mlflow_port}; give each its own")
-        if self.login is None and str(self.host) != "127.0.0.1":
-            raise ValueError(f"whoever reaches {self.host} could run code here; set `login` to ${{NAME}}")
-        if self.login is not None and not re.fullmatch(r"\$\{\w+\}", self.login):
-            raise ValueError("write `login` as ${NAME}, and put user:password in that environment variable")
-        return self
-
-
 class Config(Section):
     name: str = Field("nightmill", coerce_numbers_to_str=True)
     """Names the MLflow experiment, the registered models and the Prefect deployments."""
     workspace: Path = Path("workspace")
     """The folder that holds the lake, the releases, and Prefect's and MLflow's state."""
+    storage: Storage | None = None
+    """An `s3://bucket/prefix` for the lake and the releases, in place of the workspace."""
+    dask: Scheduler | None = None
+    """The address of a Dask scheduler, such as `tcp://dask:8786`, whose workers share the work."""
     timezone: str = "UTC"
     """The zone of times without an offset, and of schedules."""
     seed: int = Field(0, ge=0, lt=2**31)
@@ -89,7 +64,7 @@ class Config(Section):
     schedules: dict[Literal[Flow, "nightly"], CronLine] = Field({"nightly": "0 2 * * *"})
     """A cron line for each flow that `up` should start by itself."""
     servers: Servers = Servers()
-    """The servers that `up` starts."""
+    """The servers that `up` starts, or existing ones to use."""
     deliver: tuple[Destination, ...] = ()
     """Where tables and alerts are sent."""
     retention: Retention = Retention()

@@ -35,7 +35,7 @@ class FlowState:
 
 
 def write_report(config: Config) -> Path:
-    workspace = Workspace(config.workspace_root)
+    workspace = Workspace.of(config)
     with workspace.lock("report"):
         write_text(workspace.out / REPORT, _render(config, workspace))
     return workspace.out / REPORT

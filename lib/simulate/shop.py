@@ -55,14 +55,14 @@ class Shop:
     """Ids of orders for very many of a dear item, placed in the small hours."""
 
 
-def simulate_shop(*, users: int = 2000, items: int = 500, days: int = 180, seed: int = 0) -> Shop:
-    """Time and memory grow with the number of rows, never with users × items."""
+def simulate_shop(*, users: int = 2000, items: int = 500, days: int = 180, busy: float = 1, seed: int = 0) -> Shop:
+    """`busy` scales how often everyone orders. Time and memory grow with the rows, never with users × items."""
     if users < 1 or items < TASTES or days < 7:
         raise ValueError(f"A shop needs at least 1 user, {TASTES} items and 7 days; got {users}, {items} and {days}.")
     rng = np.random.default_rng(seed)
     catalogue = make_catalogue(items, days, rng)
     people = _people(users, catalogue, rng)
-    orders = _orders(people, days, rng)
+    orders = _orders(people, days, busy, rng)
     trending = _trending(catalogue, rng)
     honest = _lines(orders, people, catalogue, trending, days, rng)
     fraud = _fraud(orders, catalogue, days, rng)
@@ -125,10 +125,10 @@ def _people(users: int, catalogue: Catalogue, rng: np.random.Generator) -> pd.Da
     )
 
 
-def _orders(people: pd.DataFrame, days: int, rng: np.random.Generator) -> pd.DataFrame:
+def _orders(people: pd.DataFrame, days: int, busy: float, rng: np.random.Generator) -> pd.DataFrame:
     """A row per order. A guest shops like `buyer`, a customer picked at random, but in small amounts."""
     habit = {name: column.to_numpy()[people["type"]] for name, column in CUSTOMER_TYPES.drop(columns="name").items()}
-    counts = np.maximum(1, np.rint(habit["orders"] * rng.lognormal(0, 0.2, len(people)))).astype(int)
+    counts = np.maximum(1, np.rint(busy * habit["orders"] * rng.lognormal(0, 0.2, len(people)))).astype(int)
     user = np.repeat(np.arange(len(people)), counts)
     # One order in each equal part of the user's active period: customers have a rhythm.
     part = (np.arange(len(user)) - (counts.cumsum() - counts)[user] + rng.random(len(user))) / counts[user]

@@ -1,16 +1,21 @@
 """Where things are in a workspace. No file in it needs the workspace's own path, so it can be moved."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from filelock import BaseFileLock, FileLock, Timeout
 from pydantic import BaseModel
 
 from nightmill import __version__
+from nightmill.lib.config.servers import Servers
 from nightmill.lib.errors import ConfigError
 from nightmill.lib.store.atomic import write_text
 from nightmill.lib.store.lake import Lake
 from nightmill.lib.store.releases import FORMAT_VERSION, Releases
+
+if TYPE_CHECKING:
+    from nightmill.lib.config.model import Config
 
 
 class Addresses(BaseModel, frozen=True):
@@ -30,6 +35,14 @@ class _Format(BaseModel):
 @dataclass(frozen=True)
 class Workspace:
     root: Path
+    storage: str | None = None
+    """Where the lake and the releases are, if not under `root`."""
+    existing: Servers = field(default_factory=Servers)
+    """Its URLs name the servers that are used in place of the workspace's own."""
+
+    @classmethod
+    def of(cls, config: "Config") -> "Workspace":
+        return cls(config.workspace_root, config.storage, config.servers)
 
     def __post_init__(self) -> None:
         file = self.root / "format.json"

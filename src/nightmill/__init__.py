@@ -2,6 +2,8 @@
 
 import os
 
+from nightmill.lib.threads import size_thread_pools
+
 __version__ = "0.1.0"
 
 # Prefect and MLflow read these when they are imported, so they are set before anything else in the package loads.
@@ -15,3 +17,5 @@ for _name, _value in {
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",
 }.items():
     os.environ.setdefault(_name, _value)
+
+size_thread_pools()

@@ -23,7 +23,7 @@ def exports(tmp_path, monkeypatch):
 
 def ingest(file=None):
     config = load_config(file)
-    tally = take_sources(config.sources, Workspace(config.workspace_root), config.folder)
+    tally = take_sources(config.sources, Workspace.of(config), config.folder)
     return {table: counts.new for table, counts in tally.tables.items()}, tally.refused
 
 

@@ -20,7 +20,7 @@ EFFECTS = {
 
 
 def label_incident(file: Path | None, incident_id: str, verdict: Verdict) -> None:
-    workspace = Workspace(load_config(file).workspace_root)
+    workspace = Workspace.of(load_config(file))
     incident = _find(workspace, incident_id)
     give_verdict(workspace, incident["incident_id"], verdict)
     effect = EFFECTS[verdict] if incident["rows"] else "will carry that label"
@@ -29,7 +29,7 @@ def label_incident(file: Path | None, incident_id: str, verdict: Verdict) -> Non
 
 def show_incident(file: Path | None, incident_id: str) -> None:
     config, out = load_config(file), output()
-    workspace = Workspace(config.workspace_root)
+    workspace = Workspace.of(config)
     incident = _find(workspace, incident_id)
     name = incident["incident_id"]
     facts = {

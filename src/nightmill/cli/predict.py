@@ -15,7 +15,7 @@ from nightmill.lib.store.workspace import Workspace
 
 def show_predictions(file: Path | None, pairs: Path, *, raw: bool) -> None:
     config = load_config(file)
-    release = Workspace(config.workspace_root).releases("train").in_service()
+    release = Workspace.of(config).releases("train").in_service()
     if release is None:
         raise UserError("train has no release in service yet. Run `nightmill run ingest train` first.")
     if not (release.model / RATINGS).exists():

@@ -24,7 +24,7 @@ TABLE_ROWS = 200
 
 
 def show_query(file: Path | None, sql: str, form: str, *, raw: bool) -> None:
-    with connect_read_only(Workspace(load_config(file).workspace_root), FLOWS) as db:
+    with connect_read_only(Workspace.of(load_config(file)), FLOWS) as db:
         result = select(db, sql)
         try:
             if form == "csv":

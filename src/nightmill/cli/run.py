@@ -36,7 +36,7 @@ def run_now(
 @contextmanager
 def prefect_session(config: Config) -> Iterator[None]:
     """Prefect must not be imported before this block."""
-    workspace = Workspace(config.workspace_root)
+    workspace = Workspace.of(config)
     if workspace.servers():
         log_in(config.servers)
     with _warnings_logged(workspace), _prefect(workspace):

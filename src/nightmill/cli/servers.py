@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from nightmill.lib.config.model import Servers
+from nightmill.lib.config.servers import Servers
 from nightmill.lib.errors import ConfigError, UserError
 from nightmill.lib.store.workspace import Workspace
 from nightmill.lib.tracking.location import artifact_root, store_uri

@@ -77,7 +77,7 @@ HOLDERS = {"user": ("users", "events", "ratings"), "item": ("items", "events", "
 
 def show_one(file: Path | None, kind: str, given: str) -> None:
     config, out, name = load_config(file), output(), given.strip()
-    with connect_read_only(Workspace(config.workspace_root), FLOWS) as db:
+    with connect_read_only(Workspace.of(config), FLOWS) as db:
         present = table_names(db)
         _require_known(db, kind, name, [holder for holder in HOLDERS[kind] if holder in present])
         db.execute(f"create view _titled as {item_titles(db)}")

@@ -17,7 +17,7 @@ from nightmill.lib.tracking.location import ALIAS, model_name, tracking_uri
 
 def show_status(file: Path | None, *, as_json: bool) -> None:
     config = load_config(file)
-    workspace, configured = Workspace(config.workspace_root), plans(config)
+    workspace, configured = Workspace.of(config), plans(config)
     states = {
         flow: _state(config, workspace, flow)
         for flow in FLOWS
@@ -54,7 +54,7 @@ def show_status(file: Path | None, *, as_json: bool) -> None:
 def check_health(file: Path | None, grace_hours: float) -> int:
     """For monitors: a line for each flow that failed, or has not ended a run since a slot that is `grace_hours` old."""
     config = load_config(file)
-    workspace, troubles = Workspace(config.workspace_root), []
+    workspace, troubles = Workspace.of(config), []
     slots = last_slots(config, datetime.now(UTC) - timedelta(hours=grace_hours))
     for flow in plans(config):
         last = workspace.releases(flow).last_outcome()

@@ -17,7 +17,7 @@ def outcome_label(outcome: Outcome) -> Text:
 
 def print_summary(config: Config, outcomes: Sequence[Outcome]) -> None:
     """The table and notes go to standard output, and what went wrong to standard error."""
-    out, workspace = output(), Workspace(config.workspace_root)
+    out, workspace = output(), Workspace.of(config)
     grid = table("Flow", "Outcome", "Release", "Time", "Result (simulated data)" if config.simulated else "Result")
     for outcome in outcomes:
         headline = "see the message below" if outcome.status == "failed" else outcome.headline

@@ -29,7 +29,7 @@ HEARTBEAT = "heartbeat"
 
 def serve(file: Path | None) -> int:
     config = load_config(file)
-    workspace = Workspace(config.workspace_root)
+    workspace = Workspace.of(config)
     for number in STOP_SIGNALS:
         signal.signal(number, _stop)
     try:

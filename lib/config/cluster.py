@@ -1,0 +1,3 @@
+"""The `dask` setting."""
+
+Scheduler = str

@@ -1,0 +1,3 @@
+"""The `storage` setting."""
+
+Storage = str
