@@ -17,6 +17,7 @@ from nightmill.lib.errors import UserError
 from nightmill.lib.serving.detect import Recipe
 from nightmill.tasks.detect_rows import count_published, numeric_columns, read_rows
 from nightmill.tasks.job import Job
+from nightmill.tasks.spread import spread
 
 MOST_COMPARED = 100
 """With more entities, the textbook method is not fitted beside the chosen one."""
@@ -83,10 +84,11 @@ def fit_from_lake(
     elif not len(reference.values):
         return None
     else:
-        detector = fit_detector(reference, settings, job.config.seed)
+        each = spread(job.config, "Fit detectors")
+        detector = fit_detector(reference, settings, job.config.seed, each)
         plain = settings.model_copy(update={"model": "diagonal", "transform": "none"})
         if plain != settings and len(detector.baselines) <= MOST_COMPARED:
-            textbook = fit_detector(reference, plain, job.config.seed)
+            textbook = fit_detector(reference, plain, job.config.seed, each)
     detector = detector.excusing(features[rows["_excuse"].to_numpy(bool)])
     fit = Fit(recipe, detector, textbook, hindsight, {}, rows, features)
     if not any((labels == 1).any() for _, labels in labelled):

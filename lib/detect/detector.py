@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -11,11 +12,12 @@ from threadpoolctl import threadpool_limits
 from nightmill.lib.detect import budget, series, threshold
 from nightmill.lib.detect.baseline import FEWEST_ROWS, Baseline, fit_baseline
 from nightmill.lib.detect.density import sample
+from nightmill.lib.detect.entities import fit_entities
 from nightmill.lib.detect.features import NO_ENTITY, Features
 from nightmill.lib.detect.reasons import write_reasons
 from nightmill.lib.detect.scaling import Floats
 from nightmill.lib.detect.settings import DetectorSettings
-from nightmill.lib.progress import track
+from nightmill.lib.pieces import Map
 
 MOST_FLEET_ROWS = 20_000
 FAULT_ALLOWANCE = 20
@@ -125,15 +127,14 @@ class Detector:
             yield entity, self.baselines.get(entity, self.baselines[NO_ENTITY]), mine
 
 
-def fit_detector(reference: Features, settings: DetectorSettings, seed: int) -> Detector:
-    """Each row of `reference` holds a finite value."""
+def fit_detector(reference: Features, settings: DetectorSettings, seed: int, each: Map = map) -> Detector:
+    """Each row of `reference` holds a finite value. `each` fits the entities' baselines."""
     groups = {name: mine for name, mine in reference.by_entity().items() if len(mine) >= FEWEST_ROWS}
     is_series = settings.follows_time and reference.timed and bool(groups)
     with threadpool_limits(1):
-        fits = {
-            name: fit_baseline(reference[groups[name]], settings, is_series, seed)
-            for name in track(groups, "Baselines")
-        }
+        fits = fit_entities(
+            reference, groups, partial(fit_baseline, settings=settings, is_series=is_series, seed=seed), each
+        )
         own = list(fits.values())
         baselines = {name: fit.baseline for name, fit in fits.items()}
         if NO_ENTITY not in fits:

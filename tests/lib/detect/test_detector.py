@@ -1,7 +1,10 @@
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
 
+from nightmill.lib.detect import entities
 from nightmill.lib.detect.detector import fit_detector
 from nightmill.lib.detect.features import build_features
 from nightmill.lib.detect.settings import DetectorSettings
@@ -68,3 +71,19 @@ def test_an_hourly_job_is_normal_and_a_jump_beyond_it_is_not():
     detector = fit_detector(features(rows, settings), settings, seed=0)
     assert detector.judge(features(rows[::60], settings)).flagged.mean() < 0.1
     assert detector.judge(features(rows[:1440:60].assign(memory=95), settings)).flagged.all()
+
+
+def test_pieces_carry_only_their_own_rows_and_give_the_same_detector(monkeypatch):
+    rows = features(pd.concat([machine(host, level, count=100) for level, host in enumerate("abcde")]))
+    whole, sent = fit_detector(rows, SETTINGS, seed=0), []
+
+    def elsewhere(work, pieces):
+        for piece in pieces:
+            sent.append({name: len(own.values) for name, own in piece.items()})
+            yield pickle.loads(pickle.dumps(work))(pickle.loads(pickle.dumps(piece)))
+
+    monkeypatch.setattr(entities, "PIECE_ROWS", 2 * entities.ROWS_PER_FIT)
+    pd.testing.assert_frame_equal(
+        fit_detector(rows, SETTINGS, 0, elsewhere).judge(rows), whole.judge(rows), check_exact=True
+    )
+    assert sent == [{"a": 100, "b": 100}, {"c": 100, "d": 100}, {"e": 100}]
