@@ -1,18 +1,23 @@
 """A real Prefect server for the whole test run, and projects with real workspaces and MLflow stores."""
 
+import json
 import os
 import shutil
+import socket
 import subprocess
 import sys
 import tempfile
-from contextlib import ExitStack
+import time
+from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 
+import httpx
 import pandas as pd
 import pytest
 import yaml
+from pyarrow import fs
 
 from nightmill.cli.servers import free_port, on_free_ports, prefect_server, use_prefect
 from nightmill.lib.config.load import load_config
@@ -161,6 +166,95 @@ def postgres():
         run([*control, "-o", f"-h 127.0.0.1 -p {port} -k {folder} -F", "start"])
         yield f"postgresql://shop:hunter2@127.0.0.1:{port}/postgres"
         run([*control, "-m", "immediate", "stop"])
+
+
+@contextmanager
+def serving(command, folder, is_ready):
+    if shutil.which(command[0]) is None:
+        pytest.skip(f"{command[0]} is not installed")
+    with (folder / "log").open("w") as log, subprocess.Popen(command, cwd=folder, stdout=log, stderr=log) as server:
+        try:
+            for _ in range(600):
+                try:
+                    if server.poll() is not None or is_ready():
+                        break
+                except (OSError, httpx.TransportError):
+                    pass
+                time.sleep(0.1)
+            assert server.poll() is None, (folder / "log").read_text()
+            yield
+        finally:
+            server.kill()
+
+
+@pytest.fixture(scope="session")
+def redis_url(tmp_path_factory):
+    port = free_port()
+    command = ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--requirepass", "hunter2", "--save", ""]
+
+    def listens():
+        with socket.create_connection(("127.0.0.1", port)):
+            return True
+
+    with serving(command, tmp_path_factory.mktemp("redis"), listens):
+        yield f"redis://:hunter2@127.0.0.1:{port}/0"
+
+
+@pytest.fixture
+def aws(monkeypatch):
+    """Settings with which the S3 client has no reason to ask any other address."""
+    for name in ("AWS_ENDPOINT_URL_S3", "AWS_SESSION_TOKEN", "AWS_PROFILE"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "dummy")
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "dummy-secret")
+    monkeypatch.setenv("AWS_REGION", "us-east-1")
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{free_port()}")
+
+
+@pytest.fixture(scope="session")
+def seaweed(tmp_path_factory):
+    """The endpoint of a SeaweedFS with the bucket `shop`. It takes the credentials of `aws`, or none."""
+    folder, ports = tmp_path_factory.mktemp("s3"), set()
+    names = [f"{part}.port{grpc}" for part in ("s3", "master", "volume", "filer") for grpc in ("", ".grpc")]
+    while len(ports) < len(names):
+        ports.add(free_port())
+    ports = dict(zip(names, ports, strict=True))
+    identities = [
+        {"name": "shop", "credentials": [{"accessKey": "dummy", "secretKey": "dummy-secret"}], "actions": ["Admin"]},
+        {"name": "anonymous", "actions": ["Admin"]},
+    ]
+    (folder / "s3.json").write_text(json.dumps({"identities": identities}))
+    command = ["weed", "server", "-dir=.", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false"]
+    command += ["-s3", "-s3.ip.bind=127.0.0.1", "-s3.config=s3.json", "-s3.port.iceberg=0", "-master.peers=none"]
+    command += ["-s3.localSocket=s3.sock", "-filer.localSocket=filer.sock", "-master.volumeSizeLimitMB=100"]
+    command += ["-volume.max=20", *(f"-{name}={port}" for name, port in ports.items())]
+    endpoint = f"http://127.0.0.1:{ports['s3.port']}"
+    with serving(command, folder, lambda: httpx.put(f"{endpoint}/shop", trust_env=False).is_success):
+        # A fresh server holds its second upload back for 15 s, which is longer than a delivery waits.
+        for _ in range(2):
+            with _patient_s3(endpoint).open_output_stream("shop/other") as upload:
+                upload.write(b"theirs")
+        yield endpoint
+
+
+def _patient_s3(endpoint):
+    login = {"access_key": "dummy", "secret_key": "dummy-secret", "region": "us-east-1"}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        return fs.S3FileSystem(**login, endpoint_override=endpoint, request_timeout=60)
+
+
+@pytest.fixture
+def bucket(aws, seaweed, monkeypatch):
+    """The URL of the bucket `shop`, to which the AWS variables lead. Folders that a test makes in it are removed."""
+    monkeypatch.setenv("AWS_ENDPOINT_URL", seaweed)
+    store = _patient_s3(seaweed)
+    before = {entry.path for entry in store.get_file_info(fs.FileSelector("shop"))}
+    yield f"{seaweed}/shop"
+    for entry in store.get_file_info(fs.FileSelector("shop")):
+        if not entry.is_file and entry.path not in before:
+            store.delete_dir(entry.path)
 
 
 @pytest.fixture(autouse=True)
