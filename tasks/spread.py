@@ -2,50 +2,72 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, Generic, TypeVar
+from contextlib import AbstractContextManager, contextmanager
+from importlib.util import find_spec
+from typing import Any, Protocol, TypeVar
 
-from prefect import task
-from prefect.cache_policies import NO_CACHE
-from prefect.futures import PrefectFuture
+from prefect import Task
 from prefect.task_runners import ThreadPoolTaskRunner
-from threadpoolctl import threadpool_limits
 
+from nightmill.lib.config.cluster import scheduler_address
 from nightmill.lib.config.model import Config
+from nightmill.lib.errors import ConfigError
 from nightmill.lib.pieces import Map
 from nightmill.lib.threads import usable_cpus
+from nightmill.tasks.piece import Sealed, pieces_running, run_piece
 
 P = TypeVar("P")
 R = TypeVar("R")
 
 
-class Sealed(Generic[P]):
-    """Prefect walks through dataclasses and collections, and keeps what it finds for as long as the flow runs."""
+class Place(Protocol):
+    def room(self) -> int:
+        """How many pieces may be in flight now."""
 
-    def __init__(self, content: P) -> None:
-        self._content = [content]
-
-    def take(self) -> P:
-        return self._content.pop()
+    def start(self, task: Task[..., Any], sealed: Sealed[Any]) -> Callable[[], Sealed[Any]]:
+        """Return a function that waits for the result."""
 
 
-@task(cache_policy=NO_CACHE, persist_result=False)
-def _piece(sealed: Sealed[tuple[Callable[[P], R], P]]) -> Sealed[R]:
-    work, piece = sealed.take()
-    with threadpool_limits(1):
-        return Sealed(work(piece))
+class Threads:
+    def __init__(self, runner: ThreadPoolTaskRunner[Any]) -> None:
+        self._runner = runner
+
+    def room(self) -> int:
+        return usable_cpus() + 1
+
+    def start(self, task: Task[..., Any], sealed: Sealed[Any]) -> Callable[[], Sealed[Any]]:
+        return self._runner.submit(task, {"sealed": sealed}).result
 
 
 def spread(config: Config, name: str) -> Map:
     """A `map` whose pieces each run on one thread, as a task called `name`. Only a few are drawn ahead."""
 
     def each(work: Callable[[P], R], pieces: Iterable[P], /) -> Iterator[R]:
-        named, running = _piece.with_options(name=name), deque[PrefectFuture[Any]]()
-        with threadpool_limits(1, "blas"), ThreadPoolTaskRunner[Any](usable_cpus()) as runner:
+        named, running = run_piece.with_options(name=name), deque[Callable[[], Sealed[R]]]()
+        with pieces_running(), _place(config) as place:
             for piece in pieces:
-                running.append(runner.submit(named, {"sealed": Sealed((work, piece))}))
-                if len(running) > usable_cpus():
-                    yield running.popleft().result().take()
+                running.append(place.start(named, Sealed((work, piece))))
+                del piece
+                while running and len(running) >= place.room():
+                    yield running.popleft()().take()
             while running:
-                yield running.popleft().result().take()
+                yield running.popleft()().take()
 
     return each
+
+
+def _place(config: Config) -> AbstractContextManager[Place]:
+    address = scheduler_address(config.dask)
+    if address is None:
+        return _threads()
+    if find_spec("prefect_dask") is None:
+        raise ConfigError("dask: prefect-dask is not installed. Install nightmill with its extra `dask`.")
+    from nightmill.tasks.cluster import connected
+
+    return connected(address)
+
+
+@contextmanager
+def _threads() -> Iterator[Threads]:
+    with ThreadPoolTaskRunner[Any](usable_cpus()) as runner:
+        yield Threads(runner)

@@ -44,7 +44,7 @@ class Config(Section):
     storage: Storage | None = None
     """An `s3://bucket/prefix` for the lake and the releases, in place of the workspace."""
     dask: Scheduler | None = None
-    """The address of a Dask scheduler, such as `tcp://dask:8786`, whose workers share the work."""
+    """A Dask scheduler whose workers share the work: `tcp://host:8786`, or `${NAME}`. Empty means this machine."""
     timezone: str = "UTC"
     """The zone of times without an offset, and of schedules."""
     seed: int = Field(0, ge=0, lt=2**31)

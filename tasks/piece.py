@@ -1,0 +1,78 @@
+"""One piece of work as a Prefect task. It is all of nightmill's orchestration that a Dask worker runs."""
+
+import pickle
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, Generic, TypeVar
+
+import cloudpickle
+from prefect import task
+from prefect.cache_policies import NO_CACHE
+from threadpoolctl import threadpool_limits
+
+from nightmill.lib.errors import UserError
+from nightmill.lib.store.fingerprint import code_version
+
+P = TypeVar("P")
+R = TypeVar("R")
+
+
+class Sealed(Generic[P]):
+    """Hides data from Prefect, which walks through parameters and results and may hold on to them.
+
+    It travels as bytes, so a scheduler does not unpack it, and a worker only once it has compared versions.
+    """
+
+    def __init__(self, content: P) -> None:
+        self._content: list[P] = [content]
+        self._packed: list[bytes] = []
+
+    def take(self) -> P:
+        return self._content.pop() if self._content else pickle.loads(self._packed.pop())
+
+    def __getstate__(self) -> dict[str, Any]:
+        if self._content:
+            self._packed.append(cloudpickle.dumps(self._content.pop()))
+        return vars(self)
+
+
+@task(cache_policy=NO_CACHE, persist_result=False)
+def run_piece(sealed: Sealed[tuple[Callable[[P], R], P]], runner_version: str | None = None) -> Sealed[R]:
+    """`runner_version` is given where the piece runs on a worker."""
+    if runner_version and runner_version != code_version():
+        raise other_version("a worker", code_version(), runner_version)
+    work, piece = sealed.take()
+    if runner_version:
+        # For good, since a piece that ends would otherwise lift the limit for those that still run beside it.
+        threadpool_limits(1)
+    if torch := sys.modules.get("torch"):
+        torch.set_num_threads(1)
+    try:
+        with threadpool_limits(1):
+            return Sealed(work(piece))
+    except Exception as error:
+        if runner_version:
+            error.add_note(f"On the worker:\n{traceback.format_exc()}")
+        raise
+
+
+@contextmanager
+def pieces_running() -> Iterator[None]:
+    """Keeps BLAS on one thread, which is a setting of the whole process, and gives torch its threads back after."""
+    torch = sys.modules.get("torch")
+    threads = torch and torch.get_num_threads()
+    try:
+        with threadpool_limits(1, "blas"):
+            yield
+    finally:
+        if torch:
+            torch.set_num_threads(threads)
+
+
+def other_version(who: str, found: str, wanted: str) -> UserError:
+    return UserError(
+        f"dask: {who} has nightmill {found}, but this run has {wanted}. "
+        "Install the same code on the scheduler and on every worker, and restart them."
+    )
