@@ -10,6 +10,7 @@ from prefect.client.schemas.objects import FlowRun
 from prefect.client.schemas.sorting import FlowRunSort
 from prefect.states import Crashed
 
+from nightmill.flows.schedules import own_tag
 from nightmill.lib.config.model import Config
 from nightmill.lib.config.slots import last_slots
 from nightmill.tasks.tracking import SCHEDULED
@@ -19,12 +20,12 @@ def catch_up(config: Config, deployed: Mapping[str, UUID], stopped: datetime | N
     """Call it while no runner is at work. `stopped` is when the last one was."""
     now = datetime.now(UTC)
     with get_client(sync_client=True) as client:
-        for run in _scheduled_runs(now, "PENDING", "RUNNING"):
+        for run in _scheduled_runs(config, now, "PENDING", "RUNNING"):
             client.set_flow_run_state(run.id, Crashed(message="The runner died."), force=True)
-        ended = _scheduled_runs(now, "CRASHED", "COMPLETED", "FAILED", "CANCELLED")
+        ended = _scheduled_runs(config, now, "CRASHED", "COMPLETED", "FAILED", "CANCELLED")
         latest = {run.deployment_id: run for run in reversed(ended)}
         lost = {deployment for deployment, run in latest.items() if run.state and run.state.is_crashed()}
-        for run in _scheduled_runs(now, "SCHEDULED"):
+        for run in _scheduled_runs(config, now, "SCHEDULED"):
             lost.add(run.deployment_id)
             client.delete_flow_run(run.id)
         slots = last_slots(config, now)
@@ -34,20 +35,20 @@ def catch_up(config: Config, deployed: Mapping[str, UUID], stopped: datetime | N
     return behind
 
 
-def drop_overdue() -> None:
+def drop_overdue(config: Config) -> None:
     """Keep only the latest of a deployment's runs that are due."""
     waiting = set()
     with get_client(sync_client=True) as client:
-        for run in _scheduled_runs(datetime.now(UTC), "SCHEDULED"):
+        for run in _scheduled_runs(config, datetime.now(UTC), "SCHEDULED"):
             if run.deployment_id in waiting:
                 client.delete_flow_run(run.id)
             waiting.add(run.deployment_id)
 
 
-def _scheduled_runs(due: datetime, *states: str) -> list[FlowRun]:
-    """The latest first."""
+def _scheduled_runs(config: Config, due: datetime, *states: str) -> list[FlowRun]:
+    """This workspace's own, the latest first."""
     wanted = {
-        "tags": {"all_": [SCHEDULED]},
+        "tags": {"all_": [SCHEDULED, own_tag(config)]},
         "state": {"type": {"any_": states}},
         "expected_start_time": {"before_": due},
     }

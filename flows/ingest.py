@@ -3,8 +3,7 @@
 from contextlib import suppress
 from datetime import datetime
 
-from prefect import flow
-
+from nightmill.flows.existing import project_flow
 from nightmill.lib.store.releases import Outcome
 from nightmill.tasks.attempts import attempted
 from nightmill.tasks.request import Request, Unsuccessful
@@ -12,7 +11,7 @@ from nightmill.tasks.tracking import is_nested, is_scheduled
 from nightmill.tasks.turn import opened
 
 
-@flow(name="ingest")
+@project_flow
 @attempted
 def ingest(
     config: str | None = None,

@@ -3,9 +3,8 @@
 from dataclasses import asdict
 from datetime import datetime
 
-from prefect import flow
-
 from nightmill.flows.detect import detect
+from nightmill.flows.existing import project_flow
 from nightmill.flows.ingest import ingest
 from nightmill.flows.policy import policy
 from nightmill.flows.refresh import refresh
@@ -19,7 +18,7 @@ from nightmill.tasks.request import Request, Unsuccessful
 BY_NAME = {one.name: one for one in (ingest, segment, detect, train, refresh, policy)}
 
 
-@flow(name="nightly")
+@project_flow
 def nightly(
     config: str | None = None,
     flows: list[Flow] | None = None,

@@ -2,15 +2,14 @@
 
 from datetime import datetime
 
-from prefect import flow
-
+from nightmill.flows.existing import project_flow
 from nightmill.lib.store.releases import Outcome
 from nightmill.tasks.attempts import attempted
 from nightmill.tasks.request import Request
 from nightmill.tasks.turn import opened
 
 
-@flow(name="policy")
+@project_flow
 @attempted
 def policy(
     config: str | None = None,

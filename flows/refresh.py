@@ -2,8 +2,7 @@
 
 from datetime import datetime
 
-from prefect import flow
-
+from nightmill.flows.existing import project_flow
 from nightmill.flows.ingest import ingest_if_scheduled
 from nightmill.lib.store.releases import Outcome
 from nightmill.tasks.attempts import attempted
@@ -11,7 +10,7 @@ from nightmill.tasks.request import Request
 from nightmill.tasks.turn import opened
 
 
-@flow(name="refresh")
+@project_flow
 @attempted
 def refresh(
     config: str | None = None,

@@ -1,14 +1,35 @@
 """Every flow as a Prefect deployment, with its cron schedule."""
 
+from contextlib import suppress
 from typing import Any
 
-from prefect import Flow
+from prefect import Flow, get_client
 from prefect.deployments.runner import RunnerDeployment
+from prefect.exceptions import ObjectNotFound
 from prefect.schedules import Cron
 from prefect.types.entrypoint import EntrypointType
 
 from nightmill.flows.nightly import BY_NAME, nightly
 from nightmill.lib.config.model import Config
+from nightmill.lib.errors import ConfigError
+from nightmill.lib.store.workspace import Workspace
+from nightmill.lib.tracking.ownership import workspace_id
+
+
+def own_tag(config: Config) -> str:
+    """On the deployments, and so on their runs. It tells them from others' on a shared server."""
+    return f"nightmill:{config.name}:{workspace_id(Workspace.of(config))}"
+
+
+def refuse_taken_name(config: Config) -> None:
+    """Two runners of one deployment would take each other's runs."""
+    with get_client(sync_client=True) as client, suppress(ObjectNotFound):
+        found = client.read_deployment_by_name(f"{nightly.name}/{config.name}")
+        if found.status == "READY" and not found.paused and own_tag(config) not in found.tags:
+            raise ConfigError(
+                f"Another workspace serves {nightly.name}/{config.name} on the Prefect server of servers.prefect_url. "
+                f"Set another `name` in {config.file}, or stop that one and wait two minutes."
+            )
 
 
 def deployments(config: Config) -> list[RunnerDeployment]:
@@ -20,6 +41,7 @@ def deployments(config: Config) -> list[RunnerDeployment]:
             flow,
             name=config.name,
             schedules=[Cron(lines[flow.name], timezone=config.timezone)] if flow.name in lines else [],
+            tags=[own_tag(config)],
             parameters={"config": str(config.file)},
             entrypoint_type=EntrypointType.MODULE_PATH,
         )

@@ -12,7 +12,7 @@ import httpx
 import requests
 
 from nightmill.lib.config.plan import chosen_flows
-from nightmill.lib.errors import UserError, one_line
+from nightmill.lib.errors import ConfigError, PassingError, UserError, one_line
 from nightmill.lib.progress import console
 from nightmill.lib.report.page import write_report
 from nightmill.lib.store.releases import Outcome
@@ -20,13 +20,20 @@ from nightmill.lib.store.workspace import Workspace
 from nightmill.tasks.deliver import send_alerts
 from nightmill.tasks.liveness import alive
 from nightmill.tasks.request import Request, Unsuccessful
-from nightmill.tasks.tracking import is_nested
+from nightmill.tasks.tracking import is_nested, is_scheduled
 
 P = ParamSpec("P")
 
 PAUSES = (5.0, 30.0)
 """Seconds before each further attempt."""
-PASSING = (ConnectionError, TimeoutError, requests.ConnectionError, requests.Timeout, httpx.TransportError)
+PASSING = (
+    PassingError,
+    ConnectionError,
+    TimeoutError,
+    requests.ConnectionError,
+    requests.Timeout,
+    httpx.TransportError,
+)
 
 
 def is_passing(error: BaseException | None) -> bool:
@@ -36,6 +43,16 @@ def is_passing(error: BaseException | None) -> bool:
             return True
         error = error.__cause__ or error.__context__
     return False
+
+
+def failure(flow: str, error: Exception) -> Outcome:
+    return Outcome(
+        flow=flow,
+        status="failed",
+        headline=str(error) if isinstance(error, UserError) else one_line(error),
+        wrong_config=isinstance(error, ConfigError),
+        passing=is_passing(error),
+    )
 
 
 def attempted(body: Callable[P, Outcome]) -> Callable[P, Outcome]:
@@ -71,7 +88,9 @@ def _until_settled(run: Callable[[], Outcome], flow: str, workspace: Workspace) 
             return run(), None
         except Exception as error:
             outcome = error.outcomes[0] if isinstance(error, Unsuccessful) else _unrecorded(flow, workspace, error)
-            if not outcome.passing or not pauses:
+            # Whoever starts a flow by hand hears at once that a server is down from the start.
+            down = isinstance(error, PassingError) and len(pauses) == len(PAUSES) and not is_scheduled()
+            if down or not outcome.passing or not pauses:
                 return outcome, error
         console.print(f"{flow} met a passing fault, and starts again in {pauses[0]:.0f} s", style="dim")
         time.sleep(pauses.pop(0))
@@ -80,13 +99,7 @@ def _until_settled(run: Callable[[], Outcome], flow: str, workspace: Workspace) 
 def _unrecorded(flow: str, workspace: Workspace, error: Exception) -> Outcome:
     """The outcome of a run whose own record failed, as it does when MLflow goes away or the disk is full."""
     pointer = workspace.releases(flow).pointer()
-    outcome = Outcome(
-        flow=flow,
-        status="failed",
-        headline=one_line(error),
-        passing=is_passing(error),
-        release=pointer.release if pointer else None,
-    )
+    outcome = failure(flow, error).model_copy(update={"release": pointer.release if pointer else None})
     with suppress(OSError), workspace.lock(f"flow-{flow}"):
         workspace.releases(flow).record(outcome)
     return outcome

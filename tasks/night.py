@@ -1,5 +1,6 @@
 """A night: the parent run in MLflow, and which flows may still run after others have failed."""
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -8,18 +9,19 @@ from zoneinfo import ZoneInfo
 
 from nightmill.lib.config.model import Config, Flow
 from nightmill.lib.config.plan import NEEDS, chosen_flows
-from nightmill.lib.errors import UserError, one_line
+from nightmill.lib.errors import PassingError
 from nightmill.lib.report.page import write_report
 from nightmill.lib.store.fingerprint import code_version
 from nightmill.lib.store.releases import Outcome
 from nightmill.lib.store.workspace import Workspace
-from nightmill.lib.tracking.experiment import open_experiment
+from nightmill.lib.tracking.experiment import Experiment, open_experiment
 from nightmill.lib.tracking.location import store_uri
+from nightmill.tasks import attempts
 from nightmill.tasks.deliver import send_alerts
 from nightmill.tasks.liveness import alive
 from nightmill.tasks.request import Request, Unsuccessful
 from nightmill.tasks.service import sole_writer
-from nightmill.tasks.tracking import describe, tracked
+from nightmill.tasks.tracking import describe, is_scheduled, tracked
 
 
 @dataclass
@@ -57,28 +59,27 @@ class Night:
 def night(request: Request, names: list[Flow]) -> Iterator[Night]:
     """Each flow reports its own failure. This reports one of the night itself, such as a full disk at its start."""
     config = request.load()
+    tonight = Night(Workspace.of(config), chosen_flows(config, names))
     try:
-        with _tracked_night(config, request, names) as tonight:
+        with _tracked_night(config, request, tonight):
             yield tonight
-    except UserError:
+    except Unsuccessful:
         raise
     except Exception as error:
-        outcome = Outcome(flow="nightly", status="failed", headline=one_line(error))
+        outcome = attempts.failure("nightly", error)
         send_alerts(config, outcome)
         raise Unsuccessful([outcome]) from error
 
 
 @contextmanager
-def _tracked_night(config: Config, request: Request, names: list[Flow]) -> Iterator[Night]:
-    tonight = Night(Workspace.of(config), chosen_flows(config, names))
+def _tracked_night(config: Config, request: Request, tonight: Night) -> Iterator[None]:
     began = datetime.now(ZoneInfo(config.timezone))
-    # The night outlasts any restart of MLflow's server, so its own run goes straight to the database.
-    experiment = replace(open_experiment(tonight.workspace, config.name), tracking_uri=store_uri(tonight.workspace))
+    experiment = _experiment(tonight.workspace, config.name)
     with alive(tonight.workspace), tracked(experiment, config, "nightly") as run:
         run.log_params(
             {"flows": ", ".join(tonight.flows), "as_of": request.cutoff(config), "code_version": code_version()}
         )
-        yield tonight
+        yield
         outcomes = tonight.outcomes
         run.log_metrics({f"{outcome.flow}_seconds": outcome.seconds for outcome in outcomes})
         well = all(outcome.succeeded or outcome.status == "not run" for outcome in outcomes)
@@ -88,3 +89,15 @@ def _tracked_night(config: Config, request: Request, names: list[Flow]) -> Itera
             run.client.log_artifact(run.run_id, str(write_report(config)))
         if not well:
             raise Unsuccessful(outcomes)
+
+
+def _experiment(workspace: Workspace, name: str) -> Experiment:
+    if not workspace.existing.mlflow_url:
+        # The night outlasts any restart of MLflow's server, so its own run goes straight to the database.
+        return replace(open_experiment(workspace, name), tracking_uri=store_uri(workspace))
+    for pause in attempts.PAUSES if is_scheduled() else ():
+        try:
+            return open_experiment(workspace, name)
+        except PassingError:
+            time.sleep(pause)
+    return open_experiment(workspace, name)

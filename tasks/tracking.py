@@ -35,7 +35,7 @@ def is_nested() -> bool:
 @contextmanager
 def tracked(experiment: Experiment, config: Config, flow: str) -> Iterator[TrackedRun]:
     """Start the current flow run's MLflow run. A flow that is called inside the block gets a child run."""
-    # The addresses are those that `up` serves, so the links also work for runs made while it was down.
+    # The addresses are those of existing servers or of `up`, so the links also work for runs made while it was down.
     prefect_link = f"{config.servers.url('prefect')}/runs/flow-run/{flow_run.id}"
     tags = {
         "nightmill.flow": flow,

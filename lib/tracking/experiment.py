@@ -3,20 +3,29 @@
 import json
 import traceback
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 from mlflow import MlflowClient
-from mlflow.entities import Dataset, DatasetInput, InputTag
+from mlflow.entities import Dataset, DatasetInput, InputTag, LoggedModel, Run, ViewType
+from mlflow.store.artifact.artifact_repo import ArtifactRepository
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+from mlflow.store.entities import PagedList
 from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
 from nightmill.lib.store.atomic import replacing
 from nightmill.lib.store.fingerprint import fingerprint
 from nightmill.lib.store.workspace import Workspace
+from nightmill.lib.tracking.existing import reach_mlflow
 from nightmill.lib.tracking.location import artifact_root, database, tracking_uri
-from nightmill.lib.tracking.run import OWNER_TAG, TrackedRun
+from nightmill.lib.tracking.ownership import WORKSPACE_TAG, workspace_id
+from nightmill.lib.tracking.run import FILES_TAG, OWNER_TAG, TrackedRun
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -29,14 +38,33 @@ class Experiment:
     def client(self) -> MlflowClient:
         return MlflowClient(self.tracking_uri, self.tracking_uri)
 
+    @property
+    def mark(self) -> dict[str, str]:
+        """The tag of this workspace's runs and models."""
+        return {WORKSPACE_TAG: workspace_id(self.workspace)}
+
+    def own_runs(self, *conditions: str, view: int = ViewType.ACTIVE_ONLY) -> list[Run]:
+        return _all_pages(partial(self.client.search_runs, [self.experiment_id], self._own(*conditions), view))
+
+    def own_models(self, *conditions: str) -> list[LoggedModel]:
+        return _all_pages(partial(self.client.search_logged_models, [self.experiment_id], self._own(*conditions)))
+
+    def files(self, location: str) -> ArtifactRepository:
+        """The artifacts of a run or of a model, wherever the server keeps them."""
+        return get_artifact_repository(location, self.tracking_uri)
+
+    def _own(self, *conditions: str) -> str:
+        """On an existing server, other workspaces and people may log to the same experiment."""
+        marked = f"tags.`{WORKSPACE_TAG}` = '{workspace_id(self.workspace)}'"
+        return " and ".join([*conditions, marked] if self.workspace.existing.mlflow_url else conditions)
+
     @contextmanager
     def start_run(self, name: str, tags: Mapping[str, str]) -> Iterator[TrackedRun]:
         """A run that ends with the block: FINISHED, or FAILED with the error. A lock shows that its process lives."""
         owner = f"run-{uuid.uuid4().hex}"
         with self.workspace.lock(owner) as lock:
-            run_id = self.client.create_run(
-                self.experiment_id, tags={**tags, OWNER_TAG: owner}, run_name=name
-            ).info.run_id
+            tags = {**tags, **self.mark, OWNER_TAG: owner, FILES_TAG: "kept"}
+            run_id = self.client.create_run(self.experiment_id, tags=tags, run_name=name).info.run_id
             try:
                 yield TrackedRun(self.tracking_uri, run_id)
             except Exception as error:
@@ -54,7 +82,7 @@ class Experiment:
 
     def close_dead_runs(self) -> None:
         """Mark as KILLED the runs whose process died, which MLflow would show as running for ever."""
-        for run in self.client.search_runs([self.experiment_id], "attributes.status = 'RUNNING'"):
+        for run in self.own_runs("attributes.status = 'RUNNING'"):
             owner = run.data.tags.get(OWNER_TAG)
             if owner and not self.workspace.is_locked(owner):
                 # The run may have ended in good order since the search.
@@ -79,15 +107,19 @@ class Experiment:
 
 def open_experiment(workspace: Workspace, name: str) -> Experiment:
     workspace.record_format()
-    create_store(workspace)
+    if existing := workspace.existing.mlflow_url:
+        reach_mlflow(workspace.existing)
+    else:
+        create_store(workspace)
     uri = tracking_uri(workspace)
     with workspace.lock("mlflow"):
         client = MlflowClient(uri, uri)
         found = client.get_experiment_by_name(name)
         if found is None:
             # With artifacts as plain files, the same experiment works through the server and without it.
+            files = None if existing else artifact_root(workspace)
             tags = {"mlflow.experimentKind": "custom_model_development"}
-            return Experiment(workspace, uri, client.create_experiment(name, artifact_root(workspace), tags))
+            return Experiment(workspace, uri, client.create_experiment(name, files, tags))
         if found.lifecycle_stage == "deleted":
             client.restore_experiment(found.experiment_id)
     return Experiment(workspace, uri, found.experiment_id)
@@ -100,3 +132,10 @@ def create_store(workspace: Workspace) -> None:
             with replacing(database(workspace)) as draft:
                 draft.unlink(missing_ok=True)
                 SqlAlchemyStore(f"sqlite:///{draft}", artifact_root(workspace)).engine.dispose()
+
+
+def _all_pages(search: Callable[..., PagedList[T]]) -> list[T]:
+    found: list[T] = list(page := search())
+    while page.token:
+        found += (page := search(page_token=page.token))
+    return found

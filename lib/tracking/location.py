@@ -1,6 +1,5 @@
 """Where the workspace's MLflow store is. This module does not import MLflow, so `status` stays quick."""
 
-import socket
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -8,6 +7,7 @@ from urllib.parse import urlsplit
 
 from nightmill.lib.store.atomic import write_text
 from nightmill.lib.store.workspace import Workspace
+from nightmill.lib.tracking.answers import listens
 
 ALIAS = "champion"
 
@@ -37,17 +37,17 @@ def model_name(project: str, flow: str) -> str:
 
 
 def tracking_uri(workspace: Workspace) -> str:
-    """The server of `up` while it answers without a login, and otherwise the database itself."""
+    """An existing server; else the server of `up` while it answers without a login; else the database itself."""
+    if workspace.existing.mlflow_url:
+        return workspace.existing.url("mlflow")
     if database(workspace).exists():
         _follow_move(workspace)
     servers = workspace.servers()
-    return servers.mlflow if servers and not servers.guarded and _answers(servers.mlflow) else store_uri(workspace)
-
-
-def _answers(url: str) -> bool:
-    address = urlsplit(url)
-    with socket.socket() as probe:
-        return probe.connect_ex((address.hostname, address.port)) == 0
+    if servers and not servers.guarded:
+        address = urlsplit(servers.mlflow)
+        if address.port and address.hostname and listens(address.port, address.hostname):
+            return servers.mlflow
+    return store_uri(workspace)
 
 
 def _follow_move(workspace: Workspace) -> None:

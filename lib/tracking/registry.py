@@ -6,7 +6,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import mlflow.pyfunc
-from mlflow.entities import LoggedModelOutput, ViewType
+from mlflow.entities import LoggedModelOutput
+from mlflow.exceptions import MlflowException
 
 from nightmill.lib.store.releases import Manifest
 from nightmill.lib.tracking.experiment import Experiment
@@ -32,7 +33,7 @@ def log_model(experiment: Experiment, run: TrackedRun, flow: str, files: Path) -
             pip_requirements=requirements,
         )
         mlflow.pyfunc.load_model(str(saved)).predict(example)
-        model_id: str = client.create_logged_model(experiment.experiment_id, flow, run.run_id).model_id
+        model_id: str = client.create_logged_model(experiment.experiment_id, flow, run.run_id, experiment.mark).model_id
         client.log_model_artifacts(model_id, str(saved))
     client.finalize_logged_model(model_id, "READY")
     client.log_outputs(run.run_id, [LoggedModelOutput(model_id, step=0)])
@@ -44,9 +45,12 @@ def follow_alias(experiment: Experiment, project: str, release: Manifest) -> Non
     if release.model_id is None:
         return
     client, name = experiment.client, model_name(project, release.flow)
-    experiments = [one.experiment_id for one in client.search_experiments(ViewType.ALL)]
-    if not client.search_runs(experiments, f"attributes.run_id = '{release.run_id}'", ViewType.ALL):
-        return  # MLflow's store was deleted since. The next release is registered afresh.
+    try:
+        client.get_run(release.run_id)
+    except MlflowException as error:
+        if error.error_code == "RESOURCE_DOES_NOT_EXIST":
+            return  # MLflow's store was deleted or changed for another since. The next release is registered afresh.
+        raise
     registered = client.search_registered_models(f"name = '{name}'")
     if not registered:
         client.create_registered_model(name, description=f"The {release.flow} model. @{ALIAS} is the one in service.")

@@ -12,7 +12,11 @@ import pandas as pd
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param
 
+from nightmill.lib.tracking.ownership import WORKSPACE_TAG
+
 OWNER_TAG = "nightmill.owner"
+FILES_TAG = "nightmill.files"
+"""`kept` until retention has removed the run's plots and tables."""
 LONGEST_PARAM = 6000
 
 
@@ -50,7 +54,8 @@ class TrackedRun:
     def child(self, name: str) -> Iterator["TrackedRun"]:
         """A run nested under this one, which ends as FAILED if the block raises."""
         parent = self.client.get_run(self.run_id)
-        tags = {"mlflow.parentRunId": self.run_id, OWNER_TAG: parent.data.tags[OWNER_TAG]}
+        tags = {name: parent.data.tags[name] for name in (OWNER_TAG, WORKSPACE_TAG, FILES_TAG)}
+        tags["mlflow.parentRunId"] = self.run_id
         run_id = self.client.create_run(parent.info.experiment_id, tags=tags, run_name=name).info.run_id
         status = "FAILED"
         try:

@@ -13,6 +13,7 @@ for _name, _value in {
     "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "MLFLOW_MODEL_CATALOG_URI": "",
+    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
     # By default a server that is gone is retried for four minutes. A flow starts again without it sooner.
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",
 }.items():

@@ -15,7 +15,8 @@ import httpx
 import psutil
 import pytest
 
-from nightmill.cli.servers import HOST, free_port, listens
+from nightmill.cli.servers import HOST, free_port
+from nightmill.lib.tracking.answers import listens
 
 PATIENCE = 240
 

@@ -1,4 +1,4 @@
-"""`nightmill run`: flows in this process, on the servers of `up` or on a temporary Prefect server."""
+"""`nightmill run`: flows in this process, on existing servers, on those of `up` or on a temporary Prefect server."""
 
 import warnings
 from collections.abc import Iterator, Sequence
@@ -37,7 +37,7 @@ def run_now(
 def prefect_session(config: Config) -> Iterator[None]:
     """Prefect must not be imported before this block."""
     workspace = Workspace.of(config)
-    if workspace.servers():
+    if config.servers.prefect_url or workspace.servers():
         log_in(config.servers)
     with _warnings_logged(workspace), _prefect(workspace):
         yield
@@ -82,8 +82,9 @@ def _warnings_logged(workspace: Workspace) -> Iterator[None]:
 
 @contextmanager
 def _prefect(workspace: Workspace) -> Iterator[None]:
-    if servers := workspace.servers():
-        use_prefect(workspace, servers.prefect)
+    servers = workspace.servers()
+    if url := workspace.existing.url("prefect") if workspace.existing.prefect_url else servers and servers.prefect:
+        use_prefect(workspace, url)
         yield
         return
     ports = on_free_ports()
@@ -105,4 +106,5 @@ def _warm_up(workspace: Workspace) -> None:
     from nightmill.lib.tracking.experiment import create_store
 
     import_module("nightmill.flows")
-    create_store(workspace)
+    if not workspace.existing.mlflow_url:
+        create_store(workspace)

@@ -1,7 +1,6 @@
 """Prefect's and MLflow's servers as child processes on loopback, with their state in the workspace."""
 
 import os
-import re
 import signal
 import socket
 import subprocess
@@ -13,9 +12,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from nightmill.lib.config.servers import Servers
-from nightmill.lib.errors import ConfigError, UserError
+from nightmill.lib.config.servers import Servers, prefect_api
+from nightmill.lib.errors import UserError
 from nightmill.lib.store.workspace import Workspace
+from nightmill.lib.tracking.answers import listens
 from nightmill.lib.tracking.location import artifact_root, store_uri
 
 HOST = "127.0.0.1"
@@ -45,11 +45,6 @@ class Child:
             time.sleep(0.1)
 
 
-def listens(port: int, host: str = HOST) -> bool:
-    with socket.socket() as probe:
-        return probe.connect_ex((host, port)) == 0
-
-
 def on_free_ports() -> Servers:
     with socket.create_server((HOST, 0)) as one:
         return Servers(prefect_port=free_port(), mlflow_port=one.getsockname()[1])
@@ -61,14 +56,16 @@ def free_port() -> int:
 
 
 def use_prefect(workspace: Workspace, url: str) -> None:
-    """Point this process and its children at the workspace's Prefect. Call it before Prefect is imported."""
+    """Point this process and its children at a Prefect server. Call it before Prefect is imported."""
     bypass = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
+    # An existing server may lie behind the user's proxy.
+    own = workspace.existing.own_host if workspace.existing.prefect_url else urlsplit(url).hostname
     os.environ.update(
         PREFECT_HOME=str(workspace.prefect),
-        PREFECT_API_URL=f"{url}/api",
+        PREFECT_API_URL=prefect_api(url),
         # The server may still be starting while this process imports its libraries.
         PREFECT_CLIENT_SERVER_VERSION_CHECK_ENABLED="false",
-        no_proxy=",".join(filter(None, [bypass, HOST, urlsplit(url).hostname])),
+        no_proxy=",".join(filter(None, [bypass, HOST, own])),
     )
     # The libraries' logs go to Prefect's UI, and the terminal gets a summary.
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
@@ -77,11 +74,10 @@ def use_prefect(workspace: Workspace, url: str) -> None:
 
 
 def log_in(servers: Servers) -> None:
-    """Give this process and its children the login of the servers, if they have one."""
-    if servers.login:
-        login = os.environ.get(servers.login.strip("${}"), "")
-        if not re.fullmatch(r"[^:]+:.{8,}", login):
-            raise ConfigError(f"servers.login: {servers.login} must hold user:password, with at least 8 characters.")
+    """Give this process and its children Prefect's login. For an existing server, the user's own goes first."""
+    if servers.prefect_url and (os.environ.get("PREFECT_API_KEY") or os.environ.get(LOGIN_VARIABLE)):
+        return
+    if login := servers.credentials():
         os.environ[LOGIN_VARIABLE] = login
 
 
@@ -132,8 +128,8 @@ def prefect_server(
         "PREFECT_SERVER_SERVICES_DB_VACUUM_ENABLED": "events,flow_runs",
         "PREFECT__SERVER_FINAL": "1",
     }
-    if servers.login:
-        env["PREFECT_SERVER_API_AUTH_STRING"] = os.environ[LOGIN_VARIABLE]
+    if login := servers.credentials():
+        env["PREFECT_SERVER_API_AUTH_STRING"] = login
     words = ["uvicorn", "--factory", "prefect.server.api.server:create_app", "--log-level", "warning"]
     words += ["--host", str(servers.host), "--port", str(servers.prefect_port), "--timeout-graceful-shutdown", "5"]
     with ExitStack() as stack:
@@ -159,5 +155,6 @@ def mlflow_server(workspace: Workspace, servers: Servers) -> Iterator[Child]:
     words += ["--workers", "1", "--no-serve-artifacts"]
     words += ["--app-name", "nightmill", "--allowed-hosts", "*"] if servers.login else []
     words += ["--backend-store-uri", store_uri(workspace), "--default-artifact-root", artifact_root(workspace)]
-    with child("MLflow", workspace, words, {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}) as server:
+    env = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", LOGIN_VARIABLE: servers.credentials() or ""}
+    with child("MLflow", workspace, words, env) as server:
         yield server

@@ -1,4 +1,4 @@
-"""`nightmill up`: both servers and the schedules, until it is told to stop."""
+"""`nightmill up`: the schedules, and the servers that do not exist already, until it is told to stop."""
 
 import shlex
 import signal
@@ -13,14 +13,16 @@ from uuid import UUID
 import httpx
 from filelock import Timeout
 
-from nightmill.cli.servers import Child, child, listens, log_in, mlflow_server, prefect_server, use_prefect
+from nightmill.cli.servers import Child, child, log_in, mlflow_server, prefect_server, use_prefect
 from nightmill.cli.supervisor import Supervised
 from nightmill.cli.terminal import output, text
 from nightmill.lib.config.load import load_config
 from nightmill.lib.config.model import Config
+from nightmill.lib.config.servers import prefect_api
 from nightmill.lib.errors import UserError, one_line
 from nightmill.lib.progress import console
 from nightmill.lib.store.workspace import Addresses, Workspace
+from nightmill.lib.tracking.answers import NAMES, listens
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 HEARTBEAT = "heartbeat"
@@ -51,9 +53,11 @@ def _start(config: Config, workspace: Workspace, stack: ExitStack) -> list[Super
     ports = config.servers
     log_in(ports)
     if not workspace.is_locked("up"):
-        for key, port in ports.model_dump(include={"prefect_port", "mlflow_port"}).items():
+        for server, port in ports.own_ports.items():
             if listens(port, ports.own_host):
-                raise UserError(f"Port {port} is taken. Stop what uses it, or set servers.{key} in {config.file}.")
+                raise UserError(
+                    f"Port {port} is taken. Stop what uses it, or set servers.{server}_port in {config.file}."
+                )
     try:
         stack.enter_context(workspace.lock("up").acquire(timeout=2))
     except Timeout:
@@ -61,15 +65,18 @@ def _start(config: Config, workspace: Workspace, stack: ExitStack) -> list[Super
     workspace.withdraw()
     servers = Addresses(prefect=ports.url("prefect"), mlflow=ports.url("mlflow"), guarded=bool(ports.login))
     use_prefect(workspace, servers.prefect)
-    console.print("Starting Prefect and MLflow", style="dim")
+    console.print(f"Starting {' and '.join(NAMES[server] for server in ports.own_ports) or 'the runner'}", style="dim")
 
     from nightmill.lib.tracking.experiment import open_experiment
 
     experiment = open_experiment(workspace, config.name)
     experiment.close_dead_runs()
-    mlflow = Supervised(partial(mlflow_server, workspace, ports), stack)
-    prefect = Supervised(partial(prefect_server, workspace, ports, temporary=False), stack)
-    mlflow.child.wait_for(ports.mlflow_port, ports.own_host)
+    mlflow = None if ports.mlflow_url else Supervised(partial(mlflow_server, workspace, ports), stack)
+    prefect = (
+        None if ports.prefect_url else Supervised(partial(prefect_server, workspace, ports, temporary=False), stack)
+    )
+    if mlflow:
+        mlflow.child.wait_for(ports.mlflow_port, ports.own_host)
     runs = f"{servers.mlflow}/#/experiments/{experiment.experiment_id}/runs?workflowType=machine_learning"
     workspace.announce(servers.model_copy(update={"runs": runs}))
     stack.callback(workspace.withdraw)
@@ -80,17 +87,22 @@ def _start(config: Config, workspace: Workspace, stack: ExitStack) -> list[Super
     out.print(f"MLflow   {runs}", soft_wrap=True)
     for flow, line in config.schedules.items():
         out.print(text(f"{flow} runs at '{line}' ({config.timezone})"))
-    trigger = f"PREFECT_API_URL={servers.prefect}/api prefect deployment run {shlex.quote(f'nightly/{config.name}')}"
+    deployment = shlex.quote(f"nightly/{config.name}")
+    trigger = f"PREFECT_API_URL={prefect_api(servers.prefect)} prefect deployment run {deployment}"
     out.print(text(f"To start a night now: nightmill run, or {trigger}"), soft_wrap=True)
-    out.print("Ctrl-C stops everything.")
-    return [mlflow, prefect, runner]
+    out.print("Ctrl-C stops all that was started here.")
+    return [one for one in (mlflow, prefect, runner) if one]
 
 
 def _runner(config: Config, workspace: Workspace) -> AbstractContextManager[Child]:
     from nightmill.flows.catch_up import catch_up
-    from nightmill.flows.schedules import deployments
+    from nightmill.flows.existing import reach_prefect
+    from nightmill.flows.schedules import deployments, refuse_taken_name
     from nightmill.tasks.liveness import close_dead_flow_runs
 
+    if config.servers.prefect_url:
+        reach_prefect(config.servers)
+        refuse_taken_name(config)
     # The runner registers them too, but this way they can be triggered from the moment that the addresses appear.
     deployed = {str(deployment.flow_name): cast(UUID, deployment.apply()) for deployment in deployments(config)}
     beat = workspace.locks / HEARTBEAT
@@ -121,7 +133,7 @@ def _watch(config: Config, workspace: Workspace, children: list[Supervised]) -> 
             (workspace.locks / HEARTBEAT).touch()
             if time.time() > chores:
                 chores = time.time() + 60
-                drop_overdue()
                 send_alerts(config)
+                drop_overdue(config)
         except (OSError, httpx.HTTPError) as error:
             console.print(text(one_line(error)), soft_wrap=True)
