@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from zipfile import BadZipFile
 
 from filelock import Timeout
-from markupsafe import escape
 
 from nightmill.lib.config.model import Config
 from nightmill.lib.config.plan import FLOWS, plans
 from nightmill.lib.errors import ConfigError
 from nightmill.lib.housekeeping.erase_models import erase_from_model
+from nightmill.lib.housekeeping.erase_on_server import erase_on_server, names_person
 from nightmill.lib.housekeeping.erase_rows import erase_from_folder, erase_from_lake, erase_from_logged_table
 from nightmill.lib.housekeeping.old_releases import clear_leavings, manifests
 from nightmill.lib.housekeeping.person import Person
@@ -61,7 +61,9 @@ def forget(config: Config, user_id: str) -> Erased:
         faults = [
             fault for flow in plans(config) if flow in PERSONAL for fault in deliver_tables(config, flow, force=True)
         ]
-    return Erased(lake_rows, release_rows, logged_rows, models + copies, faults)
+        server = erase_on_server(workspace, config.name, person, PERSONAL)
+    logged_rows, models = logged_rows + server.rows, models + copies + server.models
+    return Erased(lake_rows, release_rows, logged_rows, models, faults + server.faults)
 
 
 @contextmanager
@@ -116,7 +118,7 @@ def _erase_from_mlflow(workspace: Workspace, person: Person) -> tuple[int, int]:
     root = workspace.mlflow / "artifacts"
     rows = sum(erase_from_logged_table(file, person) for file in root.glob("*/artifacts/tables/*.json"))
     for report in root.glob(f"*/artifacts/{REPORT}"):
-        if str(escape(person.user_id)) in re.sub(r"data:image/png[^\"]*", "", report.read_text(encoding="utf-8")):
+        if names_person(report, person):
             report.unlink()
     released = {release.model_id for flow in FLOWS for release in manifests(workspace.releases(flow))}
     models = 0

@@ -14,7 +14,8 @@ Not reached:
 
 
 def forget_user(config_file: Path | None, user_id: str) -> int:
-    erased = forget(load_config(config_file), user_id)
+    config = load_config(config_file)
+    erased = forget(config, user_id)
     found = {f"rows of the lake's {table}": rows for table, rows in erased.lake_rows.items()}
     found |= {
         "rows of releases": erased.release_rows,
@@ -27,6 +28,8 @@ def forget_user(config_file: Path | None, user_id: str) -> int:
         print("The workspace has no row with this id. Letter case and leading zeros count.")
     print("Old versions of the lake's tables about people are gone, and ingest keeps this id out from now on.")
     print(OUT_OF_REACH)
+    if config.servers.mlflow_url:
+        print("  - in MLflow: backups, other workspaces' and names' runs, and files of models deleted there by hand")
     for fault in erased.undelivered:
         console.print(fault, markup=False)
     if erased.undelivered:

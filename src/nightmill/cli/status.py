@@ -5,11 +5,12 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
-from nightmill.cli.summary import outcome_label
+from nightmill.cli.summary import existing_links, outcome_label
 from nightmill.cli.terminal import output, table, text
 from nightmill.lib.config.load import load_config
 from nightmill.lib.config.model import Config
 from nightmill.lib.config.plan import FLOWS, plans
+from nightmill.lib.config.servers import prefect_api
 from nightmill.lib.config.slots import last_slots
 from nightmill.lib.store.workspace import Workspace
 from nightmill.lib.tracking.location import ALIAS, model_name, tracking_uri
@@ -26,7 +27,8 @@ def show_status(file: Path | None, *, as_json: bool) -> None:
     servers = workspace.servers()
     if as_json:
         about = {"name": config.name, "simulated": config.simulated, "workspace": str(workspace.root)}
-        places = {"tracking_uri": tracking_uri(workspace), "prefect_api_url": servers and f"{servers.prefect}/api"}
+        prefect = config.servers.url("prefect") if config.servers.prefect_url else servers and servers.prefect
+        places = {"tracking_uri": tracking_uri(workspace), "prefect_api_url": prefect and prefect_api(prefect)}
         print(json.dumps({**about, **places, "flows": states}, indent=2))
         return
     out, notes = output(), []
@@ -49,6 +51,8 @@ def show_status(file: Path | None, *, as_json: bool) -> None:
     for note in notes:
         out.print(text(note), soft_wrap=True)
     out.print(f"Prefect: {servers.prefect}  MLflow: {servers.runs}" if servers else "No schedule runs: `up` is down.")
+    if not servers and (links := existing_links(config)):
+        out.print(text(links), soft_wrap=True)
 
 
 def check_health(file: Path | None, grace_hours: float) -> int:

@@ -9,6 +9,7 @@ from nightmill.lib.config.model import Config
 from nightmill.lib.progress import console
 from nightmill.lib.store.releases import Outcome
 from nightmill.lib.store.workspace import Workspace
+from nightmill.lib.tracking.answers import NAMES
 
 
 def outcome_label(outcome: Outcome) -> Text:
@@ -36,4 +37,10 @@ def print_summary(config: Config, outcomes: Sequence[Outcome]) -> None:
     if workspace.out.exists():
         out.print(text(f"Tables in service, and report.html: {workspace.out}"), soft_wrap=True)
     servers = workspace.servers()
-    out.print(f"MLflow: {servers.runs}" if servers else "`nightmill up` shows the runs in MLflow and Prefect.")
+    links = f"MLflow: {servers.runs}" if servers else existing_links(config)
+    out.print(text(links or "`nightmill up` shows the runs in MLflow and Prefect."), soft_wrap=True)
+
+
+def existing_links(config: Config) -> str:
+    servers = config.servers
+    return "  ".join(f"{name}: {servers.url(one)}" for one, name in NAMES.items() if one not in servers.own_ports)
