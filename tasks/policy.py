@@ -3,6 +3,7 @@
 import json
 import shutil
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,13 +12,17 @@ from prefect import task
 from prefect.cache_policies import NO_CACHE
 from threadpoolctl import threadpool_limits
 
+from nightmill.lib.config.cluster import scheduler_address
 from nightmill.lib.config.plan import plans
 from nightmill.lib.policy.checkpoints import Checkpoint
+from nightmill.lib.policy.contest import Entrant, train_entrant
 from nightmill.lib.policy.environment import ENDLESS, ENDLESS_ADVICE, Environment, open_environment
 from nightmill.lib.policy.episodes import Episodes, Seeds, draw_seeds, play
+from nightmill.lib.policy.factory import packed
 from nightmill.lib.policy.network import Arrays, QNetwork
 from nightmill.lib.policy.recipe import Recipe, choose_recipe, short_textbook
 from nightmill.lib.policy.rover import ACTIONS, Rover
+from nightmill.lib.policy.settings import PolicySettings
 from nightmill.lib.policy.training import choose, train
 from nightmill.lib.progress import console, progress
 from nightmill.lib.report.policy_animation import animate
@@ -27,6 +32,7 @@ from nightmill.lib.store.arrays import load_arrays
 from nightmill.lib.store.atomic import replacing
 from nightmill.lib.store.fingerprint import code_version, fingerprint
 from nightmill.tasks.job import Job, Result
+from nightmill.tasks.spread import spread
 
 TASK_FILE = "task.json"
 CHECKPOINTS = "checkpoints"
@@ -39,9 +45,14 @@ def train_policy(job: Job) -> None:
     settings = environment.settings
     job.run.log_params({"recipe": asdict(recipe)})
     saved = _checkpoint_folder(job)
-    checkpoints = _learn(job, environment, recipe, seeds, saved, f"Learning {environment.name}", "")
-    with threadpool_limits(1):
-        kept = choose(environment, recipe, seeds, checkpoints)
+    others: list[Entrant] = []
+    if settings.seeds == 1:
+        checkpoints = _learn(job, environment, recipe, seeds, saved, f"Learning {environment.name}", "")
+        with threadpool_limits(1):
+            kept = choose(environment, recipe, seeds, checkpoints)
+    else:
+        best, *others = _hold_contest(job, settings, saved)
+        checkpoints, kept = best.checkpoints, best.kept
     curves: dict[str, list[Checkpoint]] = {settings.preset: checkpoints}
     if settings.preset == "tuned" and settings.compare_textbook:
         textbook = short_textbook(settings, checkpoints[-1].step)
@@ -51,7 +62,7 @@ def train_policy(job: Job) -> None:
     save_network(job.draft.model, kept.network)
     (job.draft.model / TASK_FILE).write_text(_task(environment, recipe))
     job.run.log_metrics({"steps_trained": checkpoints[-1].step, "step_kept": kept.step})
-    job.save_plot("learning", plot_learning(environment, curves, kept))
+    job.save_plot("learning", plot_learning(environment, curves, kept, [other.checkpoints for other in others]))
 
 
 @task(name="Play unseen episodes", cache_policy=NO_CACHE)
@@ -119,21 +130,52 @@ def _learn(
         console.print(f"{title}: resuming from the checkpoint of an earlier run", style="dim")
         job.run.set_tags({"resumed": "true"})
 
-    def save(state: Arrays) -> None:
-        with replacing(saved) as draft, draft.open("wb") as stream:
-            np.savez(stream, allow_pickle=False, **state)
-
     with threadpool_limits(1), progress(title, recipe.steps) as advance:
-        for point in train(environment, recipe, seeds, advance, save, resume):
+        for point in train(environment, recipe, seeds, advance, partial(_save, saved), resume):
             checkpoints.append(point)
-            figures = {
-                "checkpoint_score": point.score,
-                "training_return": point.training_return,
-                "loss": point.loss,
-                "epsilon": point.epsilon,
-            }
-            job.run.log_metrics({prefix + name: value for name, value in figures.items()}, point.step)
+            _log_curves(job, prefix, [point])
     return checkpoints
+
+
+def _hold_contest(job: Job, settings: PolicySettings, folder: Path) -> list[Entrant]:
+    """Train every seed that an earlier run did not finish. The best comes first, and of equals the lowest seed."""
+    config, entrants = job.config, dict[int, Entrant]()
+    files = {number: folder / f"seed-{number}.npz" for number in range(1, settings.seeds + 1)}
+    waiting = [number for number, file in files.items() if not file.exists()]
+    if len(waiting) < len(files):
+        console.print(f"Resuming with {len(files) - len(waiting)} seeds that an earlier run trained", style="dim")
+        job.run.set_tags({"resumed": "true"})
+    code = packed(settings.env, config.folder) if scheduler_address(config.dask) else config.folder
+    pieces = [draw_seeds(config.seed, settings.episodes, number) for number in waiting]
+    with progress(f"Learning {settings.env} from {settings.seeds} seeds", len(waiting)) as advance:
+        trained = spread(config, "Train a seed")(partial(train_entrant, settings, code), pieces)
+        for number, entrant in zip(waiting, trained, strict=True):
+            _save(files[number], entrant.to_arrays())
+            advance(1)
+    for number, file in files.items():
+        entrants[number] = entrant = Entrant.from_arrays(load_arrays(file))
+        _log_curves(job, f"seed_{number}_", entrant.checkpoints)
+        job.run.log_metrics({f"seed_{number}_score": entrant.score})
+    ranking = sorted(entrants, key=lambda number: -entrants[number].score)
+    _log_curves(job, "", entrants[ranking[0]].checkpoints)
+    job.run.log_metrics({"seed_kept": ranking[0]})
+    return [entrants[number] for number in ranking]
+
+
+def _save(file: Path, state: Arrays) -> None:
+    with replacing(file) as draft, draft.open("wb") as stream:
+        np.savez(stream, allow_pickle=False, **state)
+
+
+def _log_curves(job: Job, prefix: str, points: list[Checkpoint]) -> None:
+    for point in points:
+        figures = {
+            "checkpoint_score": point.score,
+            "training_return": point.training_return,
+            "loss": point.loss,
+            "epsilon": point.epsilon,
+        }
+        job.run.log_metrics({prefix + name: value for name, value in figures.items()}, point.step)
 
 
 def _animate(job: Job, environment: Environment, network: QNetwork, seeds: Seeds, episodes: Episodes) -> list[str]:

@@ -33,14 +33,23 @@ def best_checkpoint(checkpoints: Sequence[Checkpoint], recipe: Recipe) -> Checkp
     return max(ripe, key=lambda point: (point.solved, point.score, point.step))
 
 
+def checkpoints_to_arrays(checkpoints: Sequence[Checkpoint]) -> Arrays:
+    """To be saved beside the arrays of any one of their networks, which differ only in their weights."""
+    figures = [{name: value for name, value in vars(point).items() if name != "network"} for point in checkpoints]
+    weights = np.array([point.network.weights for point in checkpoints])
+    return {"figures": np.asarray(json.dumps(figures)), "past_weights": weights}
+
+
+def checkpoints_from_arrays(arrays: Arrays) -> list[Checkpoint]:
+    network = QNetwork.from_arrays(arrays)
+    past = zip(arrays["past_weights"], json.loads(arrays["figures"].item()), strict=True)
+    return [Checkpoint(network=replace(network, weights=weights), **figures) for weights, figures in past]
+
+
 def training_state(
     checkpoints: Sequence[Checkpoint], learner: Learner, explorer: Explorer, replay: Replay, rng: np.random.Generator
 ) -> Arrays:
-    figures = [{name: value for name, value in vars(point).items() if name != "network"} for point in checkpoints]
-    arrays = {
-        "record": np.asarray(json.dumps({"figures": figures, "rng": rng.bit_generator.state})),
-        "past_weights": np.array([point.network.weights for point in checkpoints]),
-    }
+    arrays = checkpoints_to_arrays(checkpoints) | {"rng": np.asarray(json.dumps(rng.bit_generator.state))}
     for part in (learner.network, learner, explorer, replay):
         arrays |= part.to_arrays()
     return arrays
@@ -50,10 +59,8 @@ def restore_training(
     arrays: Arrays, recipe: Recipe, explorer: Explorer, replay: Replay, rng: np.random.Generator
 ) -> tuple[list[Checkpoint], Learner]:
     """Bring `explorer`, `replay` and `rng` to where `training_state` saw them."""
-    record, network = json.loads(arrays["record"].item()), QNetwork.from_arrays(arrays)
-    learner = Learner(network, recipe.batch, recipe.double, recipe.soft_update)
+    learner = Learner(QNetwork.from_arrays(arrays), recipe.batch, recipe.double, recipe.soft_update)
     for part in (learner, explorer, replay):
         part.restore(arrays)
-    rng.bit_generator.state = record["rng"]
-    past = zip(arrays["past_weights"], record["figures"], strict=True)
-    return [Checkpoint(network=replace(network, weights=weights), **figures) for weights, figures in past], learner
+    rng.bit_generator.state = json.loads(arrays["rng"].item())
+    return checkpoints_from_arrays(arrays), learner

@@ -28,12 +28,12 @@ class Seeds:
     reporting: list[int]
 
 
-def draw_seeds(seed: int, episodes: int) -> Seeds:
-    """The number of episodes to report on changes no other seed, and so not the policy."""
+def draw_seeds(seed: int, episodes: int, entrant: int = 1) -> Seeds:
+    """The number of episodes to report on changes no other seed, and so not the policy. Entrants differ in training."""
     first = int(np.random.default_rng(seed).integers(2**30))
     edges = np.cumsum([first, CHOOSING, CONFIRMING, episodes]).tolist()
     choosing, confirming, reporting = (list(range(start, end)) for start, end in pairwise(edges))
-    return Seeds(first + 2**20, choosing, confirming, reporting)
+    return Seeds(first + entrant * 2**20, choosing, confirming, reporting)
 
 
 @dataclass(frozen=True)

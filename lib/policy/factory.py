@@ -1,11 +1,13 @@
-"""A user's own simulator, `module:factory`: finding its files beside the config, and importing it."""
+"""A user's own simulator, `module:factory`: finding its files beside the config, moving them, and importing it."""
 
 import ast
 import hashlib
 import importlib
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from types import ModuleType
 
 from nightmill.lib.errors import ConfigError
@@ -13,8 +15,31 @@ from nightmill.lib.errors import ConfigError
 
 def source_digest(env: str, folder: Path) -> str | None:
     """Changes with the module's code and that of its imports from `folder`. None where it does not lie there."""
+    files = packed(env, folder)
+    return hashlib.sha256(b"\0".join(files.values())).hexdigest()[:16] if files else None
+
+
+def packed(env: str, folder: Path) -> dict[str, bytes]:
+    """The module's file and those of its imports from `folder`, by their paths in it."""
     files = sorted(_sources(env.partition(":")[0], folder).values()) if ":" in env else []
-    return hashlib.sha256(b"\0".join(file.read_bytes() for file in files)).hexdigest()[:16] if files else None
+    return {file.relative_to(folder).as_posix(): file.read_bytes() for file in files}
+
+
+@contextmanager
+def unpacked(files: Mapping[str, bytes]) -> Iterator[Path]:
+    """A temporary folder with the files. What was imported from it is forgotten, since a worker serves many runs."""
+    with TemporaryDirectory(prefix="nightmill-simulator-") as temporary:
+        folder = Path(temporary).resolve()
+        for name, content in files.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_bytes(content)
+        try:
+            yield folder
+        finally:
+            if str(folder) in sys.path:
+                sys.path.remove(str(folder))
+            for name in files:
+                sys.modules.pop(name.removesuffix(".py").removesuffix("/__init__").replace("/", "."), None)
 
 
 def import_simulator(module: str, folder: Path) -> ModuleType:

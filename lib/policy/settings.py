@@ -22,6 +22,8 @@ class PolicySettings(Section):
     """The most rewards that a target sums. By default 8 for `tuned` and 1 for `textbook`. Try 1 for noisy rewards."""
     steps: int | None = Field(default=None, ge=1000)
     """The most simulator steps to train on. By default 260,000, and 40,000 for the rover."""
+    seeds: int = Field(default=1, ge=1, le=1000)
+    """Train this many times from different seeds, and keep the best. With `dask` they train on the workers at once."""
     max_episode_steps: int | None = Field(default=None, ge=1)
     """Cut episodes off after this many steps. By default the environment's own time limit applies."""
     episodes: int = Field(default=100, ge=2, le=100_000)

@@ -17,8 +17,16 @@ from nightmill.lib.report.figure import new_figure
 MOST_LABELLED_STATES = 12
 
 
-def plot_learning(environment: Environment, curves: Mapping[str, Sequence[Checkpoint]], kept: Checkpoint) -> Figure:
+def plot_learning(
+    environment: Environment,
+    curves: Mapping[str, Sequence[Checkpoint]],
+    kept: Checkpoint,
+    other_seeds: Sequence[Sequence[Checkpoint]],
+) -> Figure:
     figure, (panel,) = new_figure(f"Learning {environment.name}")
+    for n, points in enumerate(other_seeds):
+        label = None if n else "other seeds"
+        panel.plot([point.step for point in points], [point.score for point in points], color="silver", label=label)
     for preset, points in curves.items():
         panel.plot([point.step for point in points], [point.score for point in points], ".-", label=f"{preset} DQN")
     panel.plot(kept.step, kept.score, "o", color="black", fillstyle="none", markersize=11, label="kept")

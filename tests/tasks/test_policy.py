@@ -1,10 +1,16 @@
 import signal
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from PIL import Image
+
+from nightmill.lib.errors import UserError
+from nightmill.lib.policy.contest import train_entrant
+from nightmill.lib.policy.episodes import draw_seeds
+from nightmill.lib.serving.policy import load_network
 
 ROVER = {"env": "MarsRover-v0", "steps": 8000}
 OWN = """
@@ -136,3 +142,28 @@ def test_a_killed_run_of_an_own_simulator_resumes_and_an_edit_counts_as_a_change
     edited = project.run()["policy"]
     assert (edited.status, edited.release) == ("released", 2)
     assert "resumed" not in project.mlflow.get_run(edited.run_id).data.tags
+
+
+def test_the_best_of_several_seeds_is_kept_and_finished_ones_are_not_trained_again(project, monkeypatch):
+    policy = {"env": "CartPole-v1", "steps": 1000, "seeds": 3, "episodes": 2, "max_episode_steps": 30}
+    project.configure(policy=policy | {"compare_textbook": False})
+    trained, broken = {}, [draw_seeds(0, 2, 3).training]
+
+    def train_or_break(settings, code, seeds):
+        if seeds.training in broken:
+            raise UserError(f"broken at {broken.pop()}")
+        assert seeds.training not in trained
+        # The second seed is the best, whatever the reporting episodes would say.
+        trained[seeds.training] = replace(train_entrant(settings, code, seeds), score=[1, 3, 2][len(trained)])
+        return trained[seeds.training]
+
+    monkeypatch.setattr("nightmill.tasks.spread.usable_cpus", lambda: 1)
+    monkeypatch.setattr("nightmill.tasks.policy.train_entrant", train_or_break)
+    assert project.run()["policy"].headline.startswith("broken at")
+    run = project.mlflow.get_run(project.run()["policy"].run_id)
+    assert (run.data.metrics["seed_kept"], run.data.tags["resumed"]) == (2, "true")
+    served = load_network(project.workspace.releases("policy").in_service().model).weights
+    assert [np.array_equal(served, one.kept.network.weights) for one in trained.values()] == [False, True, False]
+    for prefix, entrant in zip(("seed_1_", "", "seed_3_"), trained.values(), strict=True):
+        curve = project.mlflow.get_metric_history(run.info.run_id, f"{prefix}loss")
+        assert {point.step: point.value for point in curve} == {point.step: point.loss for point in entrant.checkpoints}
