@@ -54,7 +54,9 @@ def forget(config: Config, user_id: str) -> Erased:
             for table, version in workspace.lake.versions().items()
             if (rows := erase_from_lake(workspace.lake, table, version, person))
         }
-        shutil.rmtree(workspace.root / ".ingest-spool", ignore_errors=True)
+        workspace.prune()
+        for unfinished in {*workspace.root.glob(".ingest-*"), *workspace.store.local.glob(".ingest-*")}:
+            shutil.rmtree(unfinished, ignore_errors=True)
         logged_rows, copies = _erase_from_mlflow(workspace, person)
         if (workspace.out / REPORT).exists():
             write_report(config)
@@ -107,8 +109,9 @@ def _erase_from_releases(workspace: Workspace, person: Person) -> tuple[int, int
         releases.discard_draft()
         clear_leavings(releases)
         for release in map(releases.folder, releases.numbers()):
-            rows += erase_from_folder(release.path / "tables", person)
-            models += erase_from_model(release.model, person)
+            with release.store.editing() as folder:
+                rows += erase_from_folder(folder / "tables", person)
+                models += erase_from_model(folder / "model", person)
         follow_outputs(workspace, flow)
     erase_from_folder(workspace.out, person)
     return rows, models

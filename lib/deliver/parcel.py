@@ -6,6 +6,7 @@ from pathlib import Path
 
 from nightmill.lib.config.secrets import IN_ADDRESS
 from nightmill.lib.deliver.settings import kind_of
+from nightmill.lib.store.atomic import stamp
 from nightmill.lib.store.fingerprint import fingerprint
 
 
@@ -21,7 +22,7 @@ class Parcel:
 
     def digest(self) -> str:
         """Tells a file that was rewritten in place from its original, and owes nothing to a password."""
-        stamps = {table: (file.stat().st_size, file.stat().st_mtime_ns) for table, file in self.files.items()}
+        stamps = {table: stamp(file) for table, file in self.files.items()}
         place = IN_ADDRESS.sub("", self.address)
         return fingerprint(place=place, project=self.project, prefix=self.prefix, release=self.release, stamps=stamps)
 

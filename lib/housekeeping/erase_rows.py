@@ -6,7 +6,6 @@ from pathlib import Path
 import duckdb
 import pandas as pd
 import pyarrow.parquet as pq
-from deltalake import write_deltalake
 
 from nightmill.lib.housekeeping.old_versions import remove_versions
 from nightmill.lib.housekeeping.person import Person
@@ -16,7 +15,7 @@ from nightmill.lib.store import sql
 from nightmill.lib.store.atomic import replacing, write_text
 from nightmill.lib.store.compaction import TARGET_BYTES
 from nightmill.lib.store.lake import Lake
-from nightmill.lib.store.lake_writer import PARQUET
+from nightmill.lib.store.lake_writer import write_rows
 
 
 def erase_from_lake(lake: Lake, table: str, version: int, person: Person) -> int:
@@ -29,11 +28,10 @@ def erase_from_lake(lake: Lake, table: str, version: int, person: Person) -> int
         if count := _count(rows, theirs):
             # Delta's `delete` would write its condition, and so the id, into the log.
             rest = rows.filter(f"not {theirs}").to_arrow_reader(100_000)
-            write_deltalake(
-                lake.path(table), rest, mode="overwrite", target_file_size=TARGET_BYTES, writer_properties=PARQUET
-            )
+            write_rows(lake, table, rest, mode="overwrite", target_file_size=TARGET_BYTES)
     remove_versions(lake, table, ())
-    return count + erase_from_folder(lake.path(table) / FORMER, person)
+    with (lake.folder(table) / FORMER).editing() as former:
+        return count + erase_from_folder(former, person)
 
 
 def erase_from_folder(folder: Path, person: Person) -> int:

@@ -1,13 +1,10 @@
 """Which of a flow's releases are still needed, and removing the others."""
 
-import shutil
 from collections.abc import Collection
 from contextlib import suppress
 
-from nightmill.lib.store.releases import Manifest, Releases
+from nightmill.lib.store.releases import MANIFEST, Manifest, Releases
 from nightmill.lib.store.workspace import Workspace
-
-LEAVING = ".leaving-"
 
 
 def manifests(releases: Releases) -> list[Manifest]:
@@ -35,16 +32,16 @@ def needed_releases(workspace: Workspace, flow: str, latest: int) -> set[int]:
 
 
 def remove_releases(releases: Releases, keep: Collection[int]) -> None:
-    """A release leaves by one rename, so that nobody finds half of it."""
-    clear_leavings(releases)
-    for number in set(releases.numbers()) - set(keep):
-        releases.folder(number).path.rename(releases.root / f"{LEAVING}{number}")
+    """A release's manifest goes first, so that nobody finds half of it."""
+    releases.store.remove(f"{number}/{MANIFEST}" for number in releases.numbers() if number not in keep)
     clear_leavings(releases)
 
 
 def clear_leavings(releases: Releases) -> None:
-    for folder in releases.root.glob(f"{LEAVING}*"):
-        shutil.rmtree(folder)
+    """Remove what is left of releases that were being removed or uploaded. The caller holds the flow's lock."""
+    folders = {name for name in releases.store.folders() if name[-1].isdigit()}
+    for name in folders - set(map(str, releases.numbers())):
+        (releases.store / name).clear()
 
 
 def _own_choice(releases: Releases, latest: int) -> set[int]:

@@ -1,9 +1,6 @@
 """Removing a lake table's old versions."""
 
 from collections.abc import Collection
-from pathlib import Path
-
-from deltalake import DeltaTable
 
 from nightmill.lib.store.lake import Lake
 
@@ -16,23 +13,22 @@ def remove_versions(lake: Lake, table: str, keep: Collection[int]) -> None:
     The caller holds the lock of the table's one writer, so a file that no version names is a dead writer's.
     Delta's own `vacuum` goes by age, and leaves the log, whose statistics quote rows.
     """
-    log = lake.path(table) / "_delta_log"
-    entries = sorted(log.glob("[0-9]*"))
-    commits = [_version(entry) for entry in entries if entry.suffix == ".json"]
-    checkpoints = [_version(entry) for entry in entries if entry.name.endswith(".checkpoint.parquet")]
+    folder = lake.folder(table)
+    log = folder / "_delta_log"
+    entries = log.find("[0-9]*")
+    commits = [_version(entry) for entry in entries if entry.endswith(".json")]
+    checkpoints = [_version(entry) for entry in entries if entry.endswith(".checkpoint.parquet")]
     first = 0 if commits[0] == 0 else checkpoints[0]
     kept = {version for version in {*keep, commits[-1]} if first <= version <= commits[-1]}
-    needed = {Path(file).name for version in kept for file in lake.files(table, version)}
+    needed = {name for version in kept for name in lake.sizes(table, version)}
     if min(kept) > first and min(kept) not in checkpoints:
-        DeltaTable(lake.path(table), version=min(kept)).create_checkpoint()
+        with lake.opened(table, min(kept)) as delta:
+            delta.create_checkpoint()
     # Oldest first, so that after a kill the log is still whole from its first checkpoint on.
-    for entry in sorted(entries, key=lambda entry: (_version(entry), entry.suffix == ".json")):
-        if _version(entry) < min(kept) or "#" in entry.name:
-            entry.unlink()
-    for file in lake.path(table).glob("*.parquet*"):
-        if file.name not in needed:
-            file.unlink()
+    entries.sort(key=lambda entry: (_version(entry), entry.endswith(".json")))
+    log.remove(entry for entry in entries if _version(entry) < min(kept) or "#" in entry)
+    folder.remove(name for name in folder.find("*.parquet*") if name not in needed)
 
 
-def _version(entry: Path) -> int:
-    return int(entry.name[:VERSION_DIGITS])
+def _version(entry: str) -> int:
+    return int(entry[:VERSION_DIGITS])

@@ -9,7 +9,6 @@ from nightmill.lib.ingest.ledger import Delivery
 from nightmill.lib.ingest.sheet import plain
 from nightmill.lib.ingest.tables import WHOLE_NUMBER
 from nightmill.lib.store import sql
-from nightmill.lib.store.atomic import write_text
 from nightmill.lib.store.lake import Lake
 from nightmill.lib.store.lake_writer import integers
 
@@ -20,13 +19,13 @@ PADDING = ' \t\r\n"'
 
 
 def forgotten(lake: Lake) -> list[str]:
-    return (lake.root / FILE).read_text().split() if (lake.root / FILE).exists() else []
+    return (lake.store.read(FILE) or b"").decode().split()
 
 
 def keep_out(lake: Lake, user_id: str) -> None:
     """The caller holds the lake's lock."""
     digests = {*forgotten(lake), hashlib.sha256(user_id.encode()).hexdigest()}
-    write_text(lake.root / FILE, "".join(f"{digest}\n" for digest in sorted(digests)))
+    lake.store.write(FILE, "".join(f"{digest}\n" for digest in sorted(digests)))
 
 
 def user_column(columns: Iterable[str]) -> str | None:

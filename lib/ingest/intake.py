@@ -47,7 +47,7 @@ def take_sources(
     with workspace.lock("lake"):
         for source in sources:
             others = {other.label for other in sources if other.table == source.table} - {source.label}
-            ledger = Ledger.load(workspace.lake.path(source.table))
+            ledger = Ledger.load(workspace.lake.folder(source.table))
             finish_retraction(workspace.lake, source.table, ledger)
             with fetched(source, ledger.bookmarks.get(source.label, Bookmark()), folder, workspace.root) as found:
                 entities = (ids or {}).get(source.table, ())
@@ -75,7 +75,7 @@ class _Intake:
     unfinished: set[int] = field(default_factory=set)
 
     def __post_init__(self) -> None:
-        self.folder = self.lake.path(self.source.table)
+        self.folder = self.lake.folder(self.source.table)
         self.saved = self.ledger.model_dump_json()
         self.habits = self.ledger.habits.get(self.source.label, Habits())
         self.counts = self.tally.tables[self.source.table]

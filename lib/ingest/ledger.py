@@ -7,13 +7,12 @@ one reads the file again and finds its rows already there, so the ledger never c
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from pathlib import Path
 
 from pydantic import BaseModel, Field
 
 from nightmill.lib.ingest.pulse import Pulse
 from nightmill.lib.ingest.settings import DateOrder, DecimalMark
-from nightmill.lib.store.atomic import write_text
+from nightmill.lib.store.folder import Folder
 
 FILE = "_ledger.json"
 
@@ -77,11 +76,12 @@ class Ledger(BaseModel):
     """Retracted deliveries whose rows may still be in the table."""
 
     @classmethod
-    def load(cls, table: Path) -> "Ledger":
-        return cls.model_validate_json((table / FILE).read_bytes()) if (table / FILE).exists() else cls()
+    def load(cls, table: Folder) -> "Ledger":
+        text = table.read(FILE)
+        return cls() if text is None else cls.model_validate_json(text)
 
-    def save(self, table: Path) -> None:
-        write_text(table / FILE, self.model_dump_json())
+    def save(self, table: Folder) -> None:
+        table.write(FILE, self.model_dump_json())
 
     def apart_from(self, sources: Collection[str]) -> set[int]:
         """The deliveries that none of `sources` made."""

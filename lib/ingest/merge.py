@@ -174,7 +174,7 @@ class Merge:
         return change
 
     def _keep_provenance(self, stored: list[str], removed: str | None = None) -> None:
-        folder = self.lake.path(self.source.table)
+        folder = self.lake.folder(self.source.table)
         # A row may repeat one of another arriving file, which itself repeats one of the lake.
         repeated = """
             select near._row, coalesce(far._of, near._of) as _of

@@ -6,18 +6,17 @@ a snapshot replaced. Both are written before the table's commit, and do no harm 
 """
 
 import uuid
-from pathlib import Path
 
 import duckdb
 
 from nightmill.lib.store import sql
-from nightmill.lib.store.atomic import replacing
+from nightmill.lib.store.folder import Folder
 
 CLAIMS, FORMER = "_claims", "_former"
 LINE_BITS = 32
 
 
-def keep_claims(db: duckdb.DuckDBPyConnection, table: Path, pairs: str) -> None:
+def keep_claims(db: duckdb.DuckDBPyConnection, table: Folder, pairs: str) -> None:
     """`pairs` is a query for the `_row` of an arriving row and, as `_of`, that of the row which it repeats."""
     runs = f"""
         select _by, min(_of) as _first, max(_of) as _last
@@ -30,26 +29,26 @@ def keep_claims(db: duckdb.DuckDBPyConnection, table: Path, pairs: str) -> None:
     _keep(db, table / CLAIMS, runs)
 
 
-def keep_former(db: duckdb.DuckDBPyConnection, table: Path, rows: str) -> None:
+def keep_former(db: duckdb.DuckDBPyConnection, table: Folder, rows: str) -> None:
     _keep(db, table / FORMER, rows)
 
 
-def claims(table: Path) -> str:
+def claims(table: Folder) -> str:
     """A query for `_by`, a delivery, and the `_first` and `_last` row of a run that it repeated."""
     return _stored(table / CLAIMS) or "select 0 as _by, 0 as _first, 0 as _last where false"
 
 
-def former(table: Path) -> str:
+def former(table: Folder) -> str:
     """A query for the replaced rows. One may be there twice."""
     return _stored(table / FORMER) or "select 0 as _row where false"
 
 
-def _keep(db: duckdb.DuckDBPyConnection, folder: Path, rows: str) -> None:
+def _keep(db: duckdb.DuckDBPyConnection, folder: Folder, rows: str) -> None:
     if db.execute(f"from ({rows}) limit 1").fetchall():
-        with replacing(folder / f"{uuid.uuid4().hex}.parquet") as draft:
+        with folder.replacing(f"{uuid.uuid4().hex}.parquet") as draft:
             db.sql(rows).write_parquet(str(draft), compression="zstd")
 
 
-def _stored(folder: Path) -> str | None:
-    files = [str(file) for file in folder.glob("[!.]*.parquet")]
+def _stored(folder: Folder) -> str | None:
+    files = [str(file) for file in folder.fetch().glob("[!.]*.parquet")]
     return f"from {sql.parquet_files(files)}" if files else None

@@ -5,7 +5,6 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import duckdb
-from deltalake import DeltaTable
 
 from nightmill.lib.errors import ConfigError
 from nightmill.lib.ingest import provenance, rejects
@@ -24,14 +23,14 @@ def retract(workspace: Workspace, folder: Path, file: str, version: int | None =
     `folder` is where the config's relative paths start.
     """
     lake, lines = workspace.lake, []
-    ledgers = {table: Ledger.load(lake.path(table)) for table in lake.versions()}
+    ledgers = {table: Ledger.load(lake.folder(table)) for table in lake.versions()}
     names = {one.name for ledger in ledgers.values() for one in ledger.deliveries}
     # The members of an archive are named as if it were a folder.
     archives = {name[: found.end()] for name in names if (found := re.search(r"(?i)\.zip(?=/)", name))}
     named = _named(names | archives, folder, file)
     with workspace.lock("lake"):
         for table in ledgers:
-            ledger = Ledger.load(lake.path(table))
+            ledger = Ledger.load(lake.folder(table))
             for name in sorted({one.name for one in ledger.deliveries if f"{one.name}/".startswith(f"{named}/")}):
                 versions = _versions([one for one in ledger.deliveries if one.name == name])
                 lines += _retract(lake, table, ledger, versions, version or len(versions))
@@ -47,9 +46,10 @@ def finish_retraction(lake: Lake, table: str, ledger: Ledger) -> None:
     for name in {one.name for one in ledger.deliveries if one.number in ledger.retracting}:
         if all(one.retracted for one in ledger.deliveries if one.name == name) and lake.version(rejects.TABLE):
             chosen = f"table_name = {sql.literal(table)} and file = {sql.literal(name)}"
-            DeltaTable(lake.path(rejects.TABLE)).delete(chosen)
+            with lake.opened(rejects.TABLE) as delta:
+                delta.delete(chosen)
     ledger.retracting = []
-    ledger.save(lake.path(table))
+    ledger.save(lake.folder(table))
 
 
 def _named(names: Collection[str], folder: Path, file: str) -> str:
@@ -83,7 +83,7 @@ def _retract(lake: Lake, table: str, ledger: Ledger, versions: list[list[Deliver
         one.retracted = True
     if not done:
         ledger.retracting += [one.number for one in versions[number - 1]]
-        ledger.save(lake.path(table))
+        ledger.save(lake.folder(table))
         finish_retraction(lake, table, ledger)
     which = name if len(versions) == 1 else f"Version {number} of {name}"
     outcome = "was already retracted" if done else f"is retracted: {before:,} rows became {_rows(lake, table):,}"
@@ -112,7 +112,7 @@ def _rebuild(db: duckdb.DuckDBPyConnection, lake: Lake, table: str, ledger: Ledg
 
     A keyed row is then a mixture that no one file brought. It gets a negative `_row`, and what it was is kept.
     """
-    version, shape, folder = lake.version(table) or 0, shape_of(table), lake.path(table)
+    version, shape, folder = lake.version(table) or 0, shape_of(table), lake.folder(table)
     retracted = {one.number for one in ledger.deliveries if one.retracted}
     standing = _standing(ledger.deliveries, retracted)
     revived = integers(standing - _standing(ledger.deliveries, retracted - set(ledger.retracting)))

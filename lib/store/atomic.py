@@ -5,6 +5,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+Stamp = tuple[int, int]
+"""A file's size, and when it was written in nanoseconds. It tells a replaced file from the one before."""
+
+
+def stamp(file: Path) -> Stamp:
+    stat = file.stat()
+    return stat.st_size, stat.st_mtime_ns
+
 
 def flush(path: Path) -> None:
     """Push a file's content, or a folder's entries, to the disk."""

@@ -1,9 +1,5 @@
 """Joining a lake table's small files, so that years of nightly deliveries read as fast as one."""
 
-from pathlib import Path
-
-from deltalake import DeltaTable
-
 from nightmill.lib.store.lake import Lake
 
 SMALL_BYTES, MOST_SMALL_FILES = 8 << 20, 16
@@ -14,6 +10,7 @@ TARGET_BYTES = 16 << 20
 def compact(lake: Lake, table: str) -> None:
     """The caller holds the lock of the table's one writer."""
     version = lake.version(table)
-    files = [] if version is None else lake.files(table, version)
-    if sum(Path(file).stat().st_size < SMALL_BYTES for file in files) > MOST_SMALL_FILES:
-        DeltaTable(lake.path(table)).optimize.compact(target_size=TARGET_BYTES)
+    sizes = {} if version is None else lake.sizes(table, version)
+    if sum(size < SMALL_BYTES for size in sizes.values()) > MOST_SMALL_FILES:
+        with lake.opened(table) as delta:
+            delta.optimize.compact(target_size=TARGET_BYTES)

@@ -1,7 +1,8 @@
 """The lake: one Delta table per input, read through DuckDB at pinned versions."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -13,6 +14,7 @@ from deltalake import DeltaTable
 
 from nightmill.lib.errors import UserError
 from nightmill.lib.store import sql
+from nightmill.lib.store.folder import Folder
 
 DELIVERY = "_delivery"
 """The column that says which file first brought a row."""
@@ -22,27 +24,50 @@ HIDDEN = (DELIVERY, "_row")
 
 @dataclass(frozen=True)
 class Lake:
-    root: Path
+    store: Folder
 
-    def path(self, table: str) -> Path:
+    @property
+    def root(self) -> Path:
+        """Where DuckDB reads the tables' files."""
+        return self.store.local
+
+    def folder(self, table: str) -> Folder:
         if sign := re.search(r"[\[\]|]|%[0-9a-fA-F]{2}", str(self.root.resolve())):
             raise UserError(f"Delta tables cannot lie under a path with '{sign[0]}' in it. Move {self.root.parent}.")
-        return self.root / table
+        return self.store / table
+
+    @contextmanager
+    def opened(self, table: str, version: int | None = None) -> Iterator[DeltaTable]:
+        with (folder := self.folder(table)).through_delta() as options:
+            yield DeltaTable(folder.uri, version=version, storage_options=options)
 
     def versions(self) -> dict[str, int]:
         """The newest version of every table that users can query."""
-        tables = sorted({commit.parents[1].name for commit in self.root.glob("[!_.]*/_delta_log/*.json")})
-        return {table: DeltaTable(self.path(table)).version() for table in tables}
-
-    def files(self, table: str, version: int) -> list[str]:
-        actions = pa.table(DeltaTable(self.path(table), version=version).get_add_actions())
-        return sorted(str(self.path(table) / unquote(file)) for file in actions["path"].to_pylist())
+        tables = sorted({commit.partition("/")[0] for commit in self.store.find("[!_.]*/_delta_log/*.json")})
+        return {table: self._newest(table) for table in tables}
 
     def version(self, table: str) -> int | None:
-        return DeltaTable(self.path(table)).version() if any(self.path(table).glob("_delta_log/*.json")) else None
+        return self._newest(table) if (self.folder(table) / "_delta_log").find("*.json") else None
+
+    def _newest(self, table: str) -> int:
+        with self.opened(table) as delta:
+            return delta.version()
+
+    def sizes(self, table: str, version: int) -> dict[str, int]:
+        """The bytes of each data file, by its name in the table's folder."""
+        with self.opened(table, version) as delta:
+            actions = pa.table(delta.get_add_actions()).select(["path", "size_bytes"])
+        return {unquote(action["path"]): action["size_bytes"] for action in actions.to_pylist()}
+
+    def files(self, table: str, version: int) -> list[str]:
+        """Local paths."""
+        names = self.sizes(table, version)
+        folder = self.folder(table).fetch(names)
+        return sorted(str(folder / name) for name in names)
 
     def schema(self, table: str, version: int) -> pa.Schema:
-        return pa.schema(DeltaTable(self.path(table), version=version).schema().to_arrow())
+        with self.opened(table, version) as delta:
+            return pa.schema(delta.schema().to_arrow())
 
     def rows(self, db: duckdb.DuckDBPyConnection, table: str, version: int) -> str:
         """A query for `db` over the table as it is stored."""

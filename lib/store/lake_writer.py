@@ -1,6 +1,7 @@
 """Changing a lake table. Each change is one atomic Delta commit, made under the lock of the table's one writer."""
 
 from collections.abc import Collection, Iterable
+from typing import Any
 
 import pyarrow as pa
 from deltalake import ColumnProperties, WriterProperties, write_deltalake
@@ -21,14 +22,18 @@ def integers(values: Iterable[int]) -> str:
     return f"({', '.join(map(str, sorted(values))) or 'null'})"
 
 
+def write_rows(lake: Lake, table: str, rows: pa.RecordBatchReader | pa.Table, **how: Any) -> None:
+    """`how` goes to `write_deltalake`."""
+    with (folder := lake.folder(table)).through_delta() as options:
+        write_deltalake(folder.uri, rows, storage_options=options, writer_properties=PARQUET, **how)
+
+
 def append_rows(lake: Lake, table: str, rows: pa.RecordBatchReader | pa.Table) -> None:
     """Creates the table, and columns that it lacks."""
-    write_deltalake(lake.path(table), rows, mode="append", schema_mode="merge", writer_properties=PARQUET)
+    write_rows(lake, table, rows, mode="append", schema_mode="merge")
 
 
 def replace_deliveries(lake: Lake, table: str, deliveries: Collection[int], rows: pa.RecordBatchReader) -> None:
     """`rows`, all of which belong to `deliveries`, take the place of what the table holds from those."""
     predicate = f"{DELIVERY} in {integers(deliveries)}"
-    write_deltalake(
-        lake.path(table), rows, mode="overwrite", schema_mode="merge", writer_properties=PARQUET, predicate=predicate
-    )
+    write_rows(lake, table, rows, mode="overwrite", schema_mode="merge", predicate=predicate)

@@ -10,12 +10,13 @@ from nightmill.lib.store.workspace import Workspace
 
 
 def connect_read_only(workspace: Workspace, flows: Iterable[str]) -> duckdb.DuckDBPyConnection:
+    workspace.prune()
     db = workspace.lake.connect(workspace.lake.versions())
     for flow in flows:
         release = workspace.releases(flow).in_service()
         for name, file in release.tables().items() if release else ():
             db.execute(f"create or replace view {sql.name(name)} as from {sql.parquet_files([str(file)])}")
-    folders = [str(workspace.lake.root), str(workspace.root / "releases")]
+    folders = [str(workspace.lake.root), str(workspace.store.local / "releases")]
     db.execute("set allowed_directories = ?", [folders])
     db.execute("set enable_external_access = false; set lock_configuration = true")
     return db

@@ -1,6 +1,5 @@
 """A flow's releases: immutable numbered folders, and one pointer that says which is in service."""
 
-import shutil
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -8,10 +7,12 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
-from nightmill.lib.store.atomic import flush, write_text
+from nightmill.lib.store.folder import DiskFolder, Folder
 
 FORMAT_VERSION = 1
 """Of the whole workspace."""
+MANIFEST = "manifest.json"
+"""A release exists for as long as this file does."""
 
 Status = Literal["released", "unchanged", "trial", "no better", "held", "refused", "undelivered", "failed", "not run"]
 
@@ -70,26 +71,32 @@ class Pointer(BaseModel, frozen=True):
 
 @dataclass(frozen=True)
 class ReleaseFolder:
-    """The files of a release, or of the draft that may become one."""
+    """The files of a release, or of the draft that may become one. Paths are local: what is on S3 is fetched."""
 
-    path: Path
+    store: Folder
+
+    @property
+    def path(self) -> Path:
+        return self.store.fetch()
 
     @property
     def model(self) -> Path:
-        return self.path / "model"
+        return (self.store / "model").fetch()
 
     @property
     def plots(self) -> Path:
-        return self.path / "plots"
+        return (self.store / "plots").fetch()
 
     def table(self, name: str) -> Path:
-        return self.path / "tables" / f"{name}.parquet"
+        return (self.store / "tables").fetch() / f"{name}.parquet"
 
     def tables(self) -> dict[str, Path]:
-        return {file.stem: file for file in sorted((self.path / "tables").glob("*.parquet"))}
+        return {file.stem: file for file in sorted((self.store / "tables").fetch().glob("*.parquet"))}
 
     def manifest(self) -> Manifest:
-        return Manifest.model_validate_json((self.path / "manifest.json").read_bytes())
+        if (text := self.store.read(MANIFEST)) is None:
+            raise FileNotFoundError(f"The release {self.store.uri} has no {MANIFEST}.")
+        return Manifest.model_validate_json(text)
 
 
 @dataclass(frozen=True)
@@ -97,30 +104,36 @@ class Releases:
     """Whoever calls a method that writes holds the flow's lock."""
 
     root: Path
+    """In the workspace, for work in progress."""
+    store: Folder
 
     def numbers(self) -> list[int]:
-        return sorted(int(manifest.parent.name) for manifest in self.root.glob("[0-9]*/manifest.json"))
+        return sorted(int(name.partition("/")[0]) for name in self.store.find(f"[0-9]*/{MANIFEST}"))
+
+    def table_names(self) -> set[str]:
+        """Of all the releases."""
+        return {Path(name).stem for name in self.store.find("[0-9]*/tables/*.parquet")}
 
     def folder(self, number: int) -> ReleaseFolder:
-        return ReleaseFolder(self.root / str(number))
+        return ReleaseFolder(self.store / str(number))
 
     def pointer(self) -> Pointer | None:
-        file = self.root / "pointer.json"
-        return Pointer.model_validate_json(file.read_bytes()) if file.exists() else None
+        text = self.store.read("pointer.json")
+        return None if text is None else Pointer.model_validate_json(text)
 
     def in_service(self) -> ReleaseFolder | None:
         pointer = self.pointer()
         return self.folder(pointer.release) if pointer else None
 
     def point(self, pointer: Pointer) -> None:
-        write_text(self.root / "pointer.json", pointer.model_dump_json())
+        self.store.write("pointer.json", pointer.model_dump_json())
 
     def last_outcome(self) -> Outcome | None:
-        file = self.root / "outcome.json"
-        return Outcome.model_validate_json(file.read_bytes()) if file.exists() else None
+        text = self.store.read("outcome.json")
+        return None if text is None else Outcome.model_validate_json(text)
 
     def record(self, outcome: Outcome) -> None:
-        write_text(self.root / "outcome.json", outcome.model_dump_json(indent=2))
+        self.store.write("outcome.json", outcome.model_dump_json(indent=2))
 
     def next_number(self) -> int:
         return max(self.numbers(), default=0) + 1
@@ -128,19 +141,16 @@ class Releases:
     def start_draft(self) -> ReleaseFolder:
         """An empty folder to build the next release in."""
         self.discard_draft()
-        draft = ReleaseFolder(self.root / "draft")
+        draft = ReleaseFolder(DiskFolder(self.root / "draft"))
         for folder in (draft.path / "tables", draft.model, draft.plots):
             folder.mkdir(parents=True)
         return draft
 
     def discard_draft(self) -> None:
-        if (self.root / "draft").exists():
-            shutil.rmtree(self.root / "draft")
+        DiskFolder(self.root / "draft").clear()
 
     def publish(self, draft: ReleaseFolder, manifest: Manifest) -> None:
         """Give the draft its number and put it in service. Moving the pointer is the moment of release."""
-        write_text(draft.path / "manifest.json", manifest.model_dump_json(indent=2))
-        for path in draft.path.rglob("*"):
-            flush(path)
-        draft.path.rename(self.folder(manifest.number).path)
+        draft.store.write(MANIFEST, manifest.model_dump_json(indent=2))
+        self.folder(manifest.number).store.adopt(draft.path, last=MANIFEST)
         self.point(Pointer(release=manifest.number))

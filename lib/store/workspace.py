@@ -1,6 +1,7 @@
 """Where things are in a workspace. No file in it needs the workspace's own path, so it can be moved."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,11 +12,16 @@ from nightmill import __version__
 from nightmill.lib.config.servers import Servers
 from nightmill.lib.errors import ConfigError
 from nightmill.lib.store.atomic import write_text
+from nightmill.lib.store.folder import DiskFolder, Folder
 from nightmill.lib.store.lake import Lake
 from nightmill.lib.store.releases import FORMAT_VERSION, Releases
+from nightmill.lib.store.settings import storage_address
+from nightmill.lib.store.whereabouts import open_store
 
 if TYPE_CHECKING:
     from nightmill.lib.config.model import Config
+
+FORMAT = "format.json"
 
 
 class Addresses(BaseModel, frozen=True):
@@ -32,6 +38,14 @@ class _Format(BaseModel):
     written_by: str = __version__
 
 
+def _check_format(store: Folder) -> None:
+    if (text := store.read(FORMAT)) and (written := _Format.model_validate_json(text)).version > FORMAT_VERSION:
+        raise ConfigError(
+            f"The workspace {store.uri} has format version {written.version}, from nightmill {written.written_by}. "
+            f"This is nightmill {__version__}, which reads up to version {FORMAT_VERSION}: upgrade it."
+        )
+
+
 @dataclass(frozen=True)
 class Workspace:
     root: Path
@@ -42,20 +56,28 @@ class Workspace:
 
     @classmethod
     def of(cls, config: "Config") -> "Workspace":
-        return cls(config.workspace_root, config.storage, config.servers)
+        return cls(config.workspace_root, config.storage and storage_address(config.storage), config.servers)
 
     def __post_init__(self) -> None:
-        file = self.root / "format.json"
-        if file.is_file() and (written := _Format.model_validate_json(file.read_bytes())).version > FORMAT_VERSION:
-            raise ConfigError(
-                f"The workspace {self.root} has format version {written.version}, from nightmill {written.written_by}. "
-                f"This is nightmill {__version__}, which reads up to version {FORMAT_VERSION}: upgrade it."
-            )
+        _check_format(DiskFolder(self.root))
+
+    @cached_property
+    def store(self) -> Folder:
+        """What must last: the lake, the releases, the labels and the format version."""
+        store = open_store(self.root, self.storage, self.locks / "cache.lock")
+        if self.storage:
+            _check_format(store)
+        return store
 
     def record_format(self) -> None:
-        if not (self.root / "format.json").exists():
+        if self.store.read(FORMAT) is None:
             with self.lock("format"):
-                write_text(self.root / "format.json", _Format().model_dump_json())
+                self.store.write(FORMAT, _Format().model_dump_json())
+
+    def prune(self) -> None:
+        """Drop local copies of what is no longer on S3."""
+        for name in ("lake", "releases"):
+            (self.store / name).prune()
 
     @property
     def locks(self) -> Path:
@@ -63,7 +85,7 @@ class Workspace:
 
     @property
     def lake(self) -> Lake:
-        return Lake(self.root / "lake")
+        return Lake(self.store / "lake")
 
     @property
     def out(self) -> Path:
@@ -82,7 +104,7 @@ class Workspace:
         return self.root / "logs"
 
     def releases(self, flow: str) -> Releases:
-        return Releases(self.root / "releases" / flow)
+        return Releases(self.root / "releases" / flow, self.store / "releases" / flow)
 
     def lock(self, name: str) -> BaseFileLock:
         """A lock between processes, which the operating system lifts when its holder dies."""

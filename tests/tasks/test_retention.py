@@ -30,7 +30,7 @@ def test_nights_leave_the_last_releases_with_their_models_and_rows(project, smal
     kept = manifests(releases)
     assert [release.number for release in kept] == [2, 3]
     assert [count(release.inputs["events"]) for release in kept] == [len(events) - 6, len(events) - 5]
-    assert len(list(lake.path("events").glob("*.parquet"))) == 2
+    assert len(list((lake.root / "events").glob("*.parquet"))) == 2
     files = project.workspace.mlflow / "artifacts"
     assert {folder.name for folder in files.glob("models/*")} == {release.model_id for release in kept}
     assert {one.tags["release"] for one in project.mlflow.search_model_versions()} == {"2", "3"}

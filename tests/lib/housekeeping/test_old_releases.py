@@ -1,6 +1,6 @@
 import pytest
 
-from nightmill.lib.housekeeping.old_releases import LEAVING, needed_releases, remove_releases
+from nightmill.lib.housekeeping.old_releases import needed_releases, remove_releases
 from nightmill.lib.store.releases import Pointer
 from nightmill.lib.store.workspace import Workspace
 
@@ -20,7 +20,7 @@ def test_the_release_in_service_and_the_one_before_it_stay_and_no_number_comes_a
         publish(workspace, "segment", "segments")
     releases = workspace.releases("segment")
     releases.point(Pointer(release=3, pinned=True))
-    releases.folder(1).path.rename(releases.root / f"{LEAVING}1")
+    (releases.folder(1).path / "manifest.json").unlink()
     assert prune(workspace, "segment") == [2, 3, 6, 7]
     assert sorted(path.name for path in releases.root.iterdir()) == ["2", "3", "6", "7", "pointer.json"]
     assert releases.next_number() == 8

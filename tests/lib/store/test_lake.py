@@ -4,6 +4,7 @@ import pyarrow as pa
 import pytest
 
 from nightmill.lib.errors import UserError
+from nightmill.lib.store.folder import DiskFolder
 from nightmill.lib.store.lake import Lake
 from nightmill.lib.store.lake_writer import append_rows, replace_deliveries
 
@@ -14,7 +15,7 @@ def rows(delivery, day, **more):
 
 
 def test_versions_are_pinned_and_later_columns_reach_older_rows(tmp_path):
-    lake = Lake(tmp_path)
+    lake = Lake(DiskFolder(tmp_path))
     append_rows(lake, "load", rows(1, 1))
     append_rows(lake, "load", rows(2, 2, cpu=0.5))
     append_rows(lake, "_private", rows(1, 1))
@@ -26,7 +27,7 @@ def test_versions_are_pinned_and_later_columns_reach_older_rows(tmp_path):
 
 
 def test_replacing_a_delivery_leaves_the_others(tmp_path):
-    lake = Lake(tmp_path)
+    lake = Lake(DiskFolder(tmp_path))
     append_rows(lake, "load", pa.concat_tables([rows(1, 1), rows(2, 2)]))
     replace_deliveries(lake, "load", {2, 3}, rows(3, 9).to_reader())
     assert lake.connect(lake.versions()).sql("select day(time) from load order by 1").fetchall() == [(1,), (9,)]
@@ -34,4 +35,4 @@ def test_replacing_a_delivery_leaves_the_others(tmp_path):
 
 def test_a_path_that_delta_cannot_use_is_named(tmp_path):
     with pytest.raises(UserError, match=r"'\[' in it"):
-        append_rows(Lake(tmp_path / "shop [1]" / "lake"), "load", rows(1, 1))
+        append_rows(Lake(DiskFolder(tmp_path / "shop [1]" / "lake")), "load", rows(1, 1))
