@@ -12,7 +12,7 @@ from typing import Any
 from uuid import uuid4
 
 import dask
-from distributed import Future, KilledWorker
+from distributed import Client, Future, KilledWorker
 from prefect import Flow, Task
 from prefect.context import FlowRunContext, TaskRunContext, get_settings_context
 from prefect.events.worker import EventsWorker
@@ -22,7 +22,7 @@ from prefect_dask.client import PrefectDaskClient
 from nightmill.lib.errors import PassingError, UserError, one_line
 from nightmill.lib.progress import console
 from nightmill.lib.store.fingerprint import code_version
-from nightmill.tasks.piece import Sealed, other_version
+from nightmill.tasks.piece import Sealed, on_worker, other_version
 
 CONNECT_SECONDS = 10.0
 PATIENCE_SECONDS = 120.0
@@ -36,9 +36,20 @@ WITHOUT_PREFECT_SERVER: Any = {
 """What is left is the tasks' states, which a worker sends in the background if it can."""
 
 
+class _Wrapping(Client):
+    def submit(self, func: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        return super().submit(partial(on_worker, code_version(), func), *args, **kwargs)
+
+
+class _Client(PrefectDaskClient, _Wrapping):
+    """prefect-dask turns a task into a call of Prefect's engine, and that call is then wrapped in `on_worker`."""
+
+
 class Cluster:
-    def __init__(self, client: PrefectDaskClient, address: str) -> None:
+    def __init__(self, client: _Client, address: str) -> None:
         self._client, self._address = client, address
+        with temporary_settings(WITHOUT_PREFECT_SERVER):
+            self._settings = get_settings_context()
 
     def room(self) -> int:
         """One piece runs on each thread while the next is on its way."""
@@ -47,7 +58,7 @@ class Cluster:
     def start(self, task: Task[..., Any], sealed: Sealed[Any]) -> Callable[[], Sealed[Any]]:
         # The data is part of the task, so the scheduler can hand it out again when a worker dies.
         with self._explained(), dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"}):
-            future = Context().run(self._submit, task, sealed, _slim_contexts(task))
+            future = Context().run(self._submit, task, sealed, [self._settings, *_slim_contexts(task)])
         return partial(self._finish, task.name, future)
 
     def check_versions(self) -> None:
@@ -75,16 +86,14 @@ class Cluster:
         with ExitStack() as stack:
             for context in contexts:
                 stack.enter_context(context)
-            stack.enter_context(temporary_settings(WITHOUT_PREFECT_SERVER))
-            parameters = {"sealed": sealed, "runner_version": code_version()}
-            key = f"{task.name}-{uuid4().hex}"
+            key, parameters = f"{task.name}-{uuid4().hex}", {"sealed": sealed}
             future: Future[Any] = self._client.submit(task, key=key, parameters=parameters, return_type="state")
             return future
 
     def _finish(self, name: str, future: Future[Any]) -> Sealed[Any]:
         try:
             with self._explained():
-                state = self._wait(future)
+                outcome = self._wait(future)
         except KilledWorker as error:
             raise UserError(
                 f"dask: {error.allowed_failures + 1} workers in turn died while they ran '{name}'. "
@@ -92,10 +101,11 @@ class Cluster:
             ) from None
         finally:
             future.release()
-        sealed: Sealed[Any] = state.result()
-        return sealed
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome
 
-    def _wait(self, future: Future[Any]) -> Any:
+    def _wait(self, future: Future[Sealed[Any] | Exception]) -> Sealed[Any] | Exception:
         while True:
             with suppress(TimeoutError):
                 future.exception(LOOK_SECONDS)
@@ -140,7 +150,7 @@ def connected(address: str) -> Iterator[Cluster]:
     # Dask logs tracebacks to the terminal for the faults that are explained here.
     logging.getLogger("distributed").setLevel(logging.CRITICAL)
     try:
-        client = PrefectDaskClient(address, timeout=CONNECT_SECONDS, set_as_default=False)
+        client = _Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
     except OSError as error:
         raise _unreachable(address) from ConnectionError(one_line(error))
     except (TypeError, ImportError) as error:  # TLS without certificates, or a scheduler that Dask does not accept.
@@ -169,7 +179,7 @@ def _is_busy(worker: dict[str, Any]) -> bool:
 
 def _slim_contexts(task: Task[..., Any]) -> list[Any]:
     """prefect-dask sends the calling flow and task, with their parameters, along with every piece. Ids are enough."""
-    contexts: list[Any] = [get_settings_context().model_copy()]
+    contexts: list[Any] = []
     if flow := FlowRunContext.get():
         contexts.append(flow.model_copy(update={"flow": Flow(task.fn, name=task.name), "parameters": {}}))
     if parent := TaskRunContext.get():

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import Any, Generic, TypeVar
 
 import cloudpickle
-from prefect import task
+from prefect import State, task
 from prefect.cache_policies import NO_CACHE
 from threadpoolctl import threadpool_limits
 
@@ -39,23 +39,29 @@ class Sealed(Generic[P]):
 
 
 @task(cache_policy=NO_CACHE, persist_result=False)
-def run_piece(sealed: Sealed[tuple[Callable[[P], R], P]], runner_version: str | None = None) -> Sealed[R]:
-    """`runner_version` is given where the piece runs on a worker."""
-    if runner_version and runner_version != code_version():
-        raise other_version("a worker", code_version(), runner_version)
+def run_piece(sealed: Sealed[tuple[Callable[[P], R], P]]) -> Sealed[R]:
     work, piece = sealed.take()
-    if runner_version:
-        # For good, since a piece that ends would otherwise lift the limit for those that still run beside it.
-        threadpool_limits(1)
     if torch := sys.modules.get("torch"):
         torch.set_num_threads(1)
+    with threadpool_limits(1):
+        return Sealed(work(piece))
+
+
+def on_worker(runner_version: str, run_task: Callable[..., State[Any]], **arguments: Any) -> Sealed[Any] | Exception:
+    """Run Prefect's engine, and take the result away from it: a worker would keep it until a full garbage collection.
+
+    An error is returned, since Dask logs the arguments of what raises, and Prefect's login is among them.
+    """
+    if runner_version != code_version():
+        return other_version("a worker", code_version(), runner_version)
+    # For good, since a piece that ends would otherwise lift the limit for those that still run beside it.
+    threadpool_limits(1, "blas")
     try:
-        with threadpool_limits(1):
-            return Sealed(work(piece))
+        return Sealed(run_task(**arguments).result().take())
     except Exception as error:
-        if runner_version:
-            error.add_note(f"On the worker:\n{traceback.format_exc()}")
-        raise
+        error.add_note(f"On the worker:\n{traceback.format_exc()}")
+        traceback.clear_frames(error.__traceback__)
+        return error
 
 
 @contextmanager

@@ -17,9 +17,10 @@ from nightmill.cli.servers import free_port
 from nightmill.lib.config.cluster import scheduler_address
 from nightmill.lib.config.model import Config
 from nightmill.lib.errors import ConfigError, UserError
+from nightmill.lib.store.fingerprint import code_version
 from nightmill.tasks import cluster
 from nightmill.tasks.attempts import is_passing
-from nightmill.tasks.piece import Sealed, run_piece
+from nightmill.tasks.piece import on_worker
 from nightmill.tasks.spread import spread
 
 pytestmark = pytest.mark.usefixtures("blank_store")
@@ -117,9 +118,10 @@ def test_a_users_error_arrives_as_it_was_raised(config):
     assert str(caught.value) == "piece 0 is wrong"
 
 
-def test_a_worker_with_other_code_does_not_unpack_its_piece():
-    with pytest.raises(UserError, match=r"a worker has nightmill 0\..* but this run has 9\.9"):
-        run_piece.fn(Sealed(None), "9.9")
+def test_a_worker_with_other_code_does_not_run_its_piece():
+    refusal = on_worker("9.9", pytest.fail)
+    assert isinstance(refusal, UserError)
+    assert f"a worker has nightmill {code_version()}, but this run has 9.9" in str(refusal)
 
 
 def test_a_scheduler_that_does_not_answer_is_a_passing_fault(monkeypatch):
