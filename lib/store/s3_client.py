@@ -73,6 +73,8 @@ def explained(address: str) -> Iterator[None]:
         if not FROM_S3.search(said := str(error)):
             raise
         cause = scrubbed(said, [SECRETS]).rstrip(".")
+        if "NO_SUCH_KEY" in said:
+            raise FileNotFoundError(f"storage: a file under {address} is gone. ({cause})") from None
         if AWAY.search(said):
             advice = f"S3 does not answer for {address}. Check AWS_ENDPOINT_URL and the network"
             raise ConnectionError(f"storage: {advice}. ({cause})") from None

@@ -39,8 +39,13 @@ class S3Folder:
         return [entry.base_name for entry in self._entries(deep=False) if not entry.is_file]
 
     def read(self, name: str) -> bytes | None:
-        with explained(self.uri), suppress(FileNotFoundError), client().open_input_file(self._key(name)) as file:
-            return bytes(file.read())
+        """Arrow asks for the size and then for that many bytes, so it cuts short an object that grew in between."""
+        with suppress(FileNotFoundError), explained(self.uri):
+            while True:
+                with client().open_input_file(self._key(name)) as file:
+                    content: bytes = file.read()
+                if len(content) == client().get_file_info(self._key(name)).size:
+                    return content
         self._require_bucket()
         return None
 
