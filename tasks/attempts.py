@@ -98,8 +98,9 @@ def _until_settled(run: Callable[[], Outcome], flow: str, workspace: Workspace) 
 
 def _unrecorded(flow: str, workspace: Workspace, error: Exception) -> Outcome:
     """The outcome of a run whose own record failed, as it does when MLflow goes away or the disk is full."""
-    pointer = workspace.releases(flow).pointer()
-    outcome = failure(flow, error).model_copy(update={"release": pointer.release if pointer else None})
-    with suppress(OSError), workspace.lock(f"flow-{flow}"):
+    outcome = failure(flow, error)
+    with suppress(OSError, UserError), workspace.lock(f"flow-{flow}"):
+        pointer = workspace.releases(flow).pointer()
+        outcome = outcome.model_copy(update={"release": pointer.release if pointer else None})
         workspace.releases(flow).record(outcome)
     return outcome
