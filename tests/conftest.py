@@ -247,14 +247,17 @@ def _patient_s3(endpoint):
 
 @pytest.fixture
 def bucket(aws, seaweed, monkeypatch):
-    """The URL of the bucket `shop`, to which the AWS variables lead. Folders that a test makes in it are removed."""
+    """The URL of the bucket `shop`, to which the AWS variables lead. What a test adds to it is removed."""
     monkeypatch.setenv("AWS_ENDPOINT_URL", seaweed)
     store = _patient_s3(seaweed)
-    before = {entry.path for entry in store.get_file_info(fs.FileSelector("shop"))}
+
+    def files():
+        return {entry.path for entry in store.get_file_info(fs.FileSelector("shop", recursive=True)) if entry.is_file}
+
+    before = files()
     yield f"{seaweed}/shop"
-    for entry in store.get_file_info(fs.FileSelector("shop")):
-        if not entry.is_file and entry.path not in before:
-            store.delete_dir(entry.path)
+    for file in files() - before:
+        store.delete_file(file)
 
 
 @pytest.fixture(autouse=True)

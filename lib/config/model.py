@@ -42,7 +42,8 @@ class Config(Section):
     workspace: Path = Path("workspace")
     """The folder that holds the lake, the releases, and Prefect's and MLflow's state."""
     storage: Storage | None = None
-    """An `s3://bucket/prefix` for the lake and the releases, in place of the workspace."""
+    """An `s3://bucket/prefix` for the lake and the releases, in place of the workspace. `${NAME}` is an
+    environment variable. See [Storage on S3](storage.md)."""
     dask: Scheduler | None = None
     """A Dask scheduler whose workers share the work: `tcp://host:8786`, or `${NAME}`. Empty means this machine."""
     timezone: str = "UTC"

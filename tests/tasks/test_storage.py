@@ -6,6 +6,7 @@ from io import BytesIO
 
 import pandas as pd
 import pyarrow.parquet as pq
+import pytest
 
 from nightmill.cli.app import main
 from nightmill.lib.recommend.effort import Effort
@@ -102,3 +103,20 @@ def test_every_command_works_from_s3_alone(project, small_shop, bucket, monkeypa
     assert run("ingest") == {"ingest": "released"}
     assert count("events") == (events.user_id != PERSON).sum()
     assert read_verdicts(Workspace(root, "s3://shop/nightly")) == {"orders-1": "real"}
+
+
+@pytest.mark.parametrize("flows", [["ingest"], ["ingest", "segment"]])
+def test_a_run_that_s3_refuses_fails_and_alerts(project, small_shop, bucket, monkeypatch, flows):
+    sent = []
+    monkeypatch.setattr("nightmill.tasks.deliver.drain", lambda file, _: sent.append(file.read_text()))
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "hunter2")
+    project.configure(
+        storage="s3://shop/nightly",
+        sources=[project.source("events", small_shop.events)],
+        segment={},
+        deliver=[{"to": "http://127.0.0.1/hook", "notify": "failure"}],
+    )
+    [outcome] = project.run(*flows).values()
+    assert outcome.status == "failed"
+    assert "S3 refuses access" in outcome.headline
+    assert "S3 refuses access" in sent[0]

@@ -1,4 +1,4 @@
-"""`nightmill status`: what is in service, from the workspace's files alone."""
+"""`nightmill status`: what is in service, without asking Prefect or MLflow."""
 
 import json
 from datetime import UTC, datetime, timedelta

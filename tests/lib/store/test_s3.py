@@ -1,7 +1,7 @@
 """The lake and releases on a real S3 server: faults, kills, retention and moving."""
 
 import shutil
-from itertools import count
+from itertools import count, repeat
 
 import duckdb
 import pandas as pd
@@ -83,7 +83,7 @@ def test_publishing_can_be_cut_short_at_any_upload(workspace, publish, monkeypat
 
     for uploads in range(4):
         with monkeypatch.context() as patch:
-            patch.setattr(s3_folder, "client", lambda dying=Dying(uploads): dying)  # noqa: B008
+            patch.setattr(s3_folder, "client", repeat(Dying(uploads)).__next__)
             with pytest.raises(KeyboardInterrupt):
                 publish(workspace, "segment", "segments", f"killed_{uploads}")
         shutil.rmtree(workspace.root)
