@@ -14,6 +14,7 @@ from prefect.cache_policies import NO_CACHE
 from nightmill.lib.config.model import Config, Flow
 from nightmill.lib.config.plan import Plan, plans
 from nightmill.lib.errors import ConfigError, UserError
+from nightmill.lib.memory import release_memory
 from nightmill.lib.progress import console
 from nightmill.lib.store import sql
 from nightmill.lib.store.atomic import write_text
@@ -185,6 +186,7 @@ def opened(flow: Flow, request: Request) -> Iterator[Turn]:
                 raise Unsuccessful([_record(releases, run, failure, started, None)]) from error
             finally:
                 releases.discard_draft()
+                release_memory()
 
 
 def _implied_trial(releases: Releases, flow: Flow, as_of: datetime | None) -> str | None:
