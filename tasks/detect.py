@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
 import duckdb
 import numpy as np
@@ -13,15 +14,17 @@ from prefect import task
 from prefect.cache_policies import NO_CACHE
 
 from nightmill.lib.detect.baseline import FEWEST_ROWS
-from nightmill.lib.detect.features import entity_names
+from nightmill.lib.detect.features import as_text, entity_names
 from nightmill.lib.detect.incidents import group_incidents, merge_silences, reporting_step
 from nightmill.lib.detect.settings import DetectorSettings
 from nightmill.lib.detect.tables import INCIDENTS, SCORES
 from nightmill.lib.detect.watch import Watch
 from nightmill.lib.errors import UserError
+from nightmill.lib.memory import release_memory
 from nightmill.lib.report.detect_plots import plot_timeline
 from nightmill.lib.serving.detect import Detectors, load_detectors
 from nightmill.lib.store import sql
+from nightmill.tasks.detect_days import Days, read_days, write_days
 from nightmill.tasks.detect_fit import Fit, fit_from_lake
 from nightmill.tasks.detect_rows import Past, connect, newest_time, published_peaks
 from nightmill.tasks.detect_silence import find_silences
@@ -29,6 +32,10 @@ from nightmill.tasks.detect_watch import read_watches, write_watches
 from nightmill.tasks.job import Job, Result
 
 CARRIED = timedelta(days=7)
+WRITTEN_ROWS = 250_000
+REPEATING = ["detector", "entity", "log_epsilon", "incident_id", "order_id", "item_id", "release"]
+PLOTTED = ["time", "score", "flagged"]
+IDS = ("row_id", "event_id", "order_id", "item_id", "time", "_key", "_copy")
 TOTALS = ("rows_scored", "rows_flagged", "new_incidents")
 
 
@@ -39,12 +46,13 @@ def score_rows(job: Job) -> Result:
         pq.read_table(past.release.table("incidents")) if past.release else INCIDENTS.empty_table()
     ).to_pandas()
     served = load_detectors(past.release.model).by_name if past.release else {}
-    detectors, watches, tables, notes, problems = {}, dict[str, Watch](), [], [], []
+    detectors, watches, days, notes, problems = {}, dict[str, Watch](), dict[str, Days](), [], []
     metrics: dict[str, float] = dict.fromkeys(TOTALS, 0)
-    with connect(job, past) as db:
+    file = job.draft.table("anomaly_scores")
+    with connect(job, past) as db, pq.ParquetWriter(file, SCORES, use_dictionary=REPEATING) as writer:
         for name, settings in (job.config.detect or {}).items():
             try:
-                fit = fit_from_lake(job, db, name, settings, served.get(name))
+                fit = fit_from_lake(job, db, name, settings, served.get(name), read_days(past.release).get(name, {}))
             except UserError as error:
                 raise type(error)(f"detect.{name}: {error}") from None
             if fit is None:
@@ -53,34 +61,44 @@ def score_rows(job: Job) -> Result:
             if name in served and served[name][0].settings != settings:
                 notes.append(f"{name}: new settings apply to new rows. To score the past too, rename the detector.")
 
-            scores = _score(db, name, fit).assign(detector=name, release=job.number)
+            figures = _figures("textbook_", fit.textbook.judge(fit.features, fit.new)) if fit.textbook else {}
+            release_memory()
+            scores = _score(db, name, fit)
+            figures |= {"rows_scored": len(scores), **fit.label_metrics, **_figures("", scores)}
             problems += [f"{name}: {problem}" for problem in _problems(fit, scores)]
+            detectors[name], days[name], hindsight = (fit.recipe, fit.detector), fit.days, fit.hindsight
+            described = partial(_described, db, job, name, hindsight)
+            del fit  # Its features are most of what is held.
+            release_memory()
+
             known = incidents["detector"] == name
-            gap = _gap(db, name, settings, scores)
+            gap = _gap(db, name, settings, described(scores.tail(100_000)))
             silent = incidents["rows"] == 0
-            scores["incident_id"], mine = group_incidents(scores[scores["flagged"]], incidents[known & ~silent], gap)
+            ids, mine = group_incidents(described(scores[scores["flagged"]]), incidents[known & ~silent], gap)
             silences, watch = find_silences(job, db, name, settings, read_watches(past.release).get(name))
             watches |= {name: watch} if watch else {}
             mine = pd.concat([mine, merge_silences(silences, incidents[known & silent])], ignore_index=True)
             incidents = pd.concat([incidents[~known], mine], ignore_index=True)
-            if fit.hindsight and len(mine):
+            if hindsight and len(mine):
                 notes.append(f"{name}: the past was judged by a model fitted on it, so its incidents are `hindsight`.")
-            table = pa.concat_tables([_carried(job, past, db, name, settings), _as_table(scores, SCORES)])
-            tables.append(table)
-            detectors[name] = fit.recipe, fit.detector
 
-            figures = _figures(fit, scores) | {"new_incidents": len(mine) - int(known.sum())}
+            writer.write_table(carried := _carried(job, past, db, name, settings))
+            for start in range(0, len(scores), WRITTEN_ROWS):
+                part = described(scores[start : start + WRITTEN_ROWS])
+                writer.write_table(_as_table(part.assign(incident_id=ids.reindex(part.index)), SCORES))
+
+            figures["new_incidents"] = len(mine) - int(known.sum())
             metrics |= {f"{name}.{figure}": value for figure, value in figures.items()}
             metrics |= {figure: metrics[figure] + figures[figure] for figure in TOTALS}
-            if table.num_rows:
-                timeline = plot_timeline(name, table.select(["time", "score", "flagged"]).to_pandas(), mine)
-                job.save_plot("timeline_" + re.sub(r"[^\w-]", "_", name), timeline)
+            scores = pd.concat([carried.select(PLOTTED).to_pandas(), scores[PLOTTED]], ignore_index=True)
+            if len(scores):
+                job.save_plot("timeline_" + re.sub(r"[^\w-]", "_", name), plot_timeline(name, scores, mine))
     if not detectors:
         raise UserError(" ".join(notes) or "The `detect` section names no detector.")
 
-    pq.write_table(pa.concat_tables(tables), job.draft.table("anomaly_scores"))
     incidents["label"] = incidents["incident_id"].map(job.verdicts).astype("str")
     write_watches(job.draft, watches)
+    write_days(job.draft, days)
     pq.write_table(_as_table(incidents, INCIDENTS), job.draft.table("incidents"))
     Detectors(detectors).save(job.draft.model)
     past.hand_on(job)
@@ -90,39 +108,46 @@ def score_rows(job: Job) -> Result:
 
 
 def _score(db: duckdb.DuckDBPyConnection, name: str, fit: Fit) -> pd.DataFrame:
-    settings, rows, seconds = fit.recipe.settings, fit.rows[fit.new], fit.features.seconds[fit.new]
-    follows = np.isfinite(fit.detector.alerts_per_week) and np.isfinite(seconds).any()
-    published = published_peaks(db, name, np.nanmin(seconds)) if follows else {}
-    nothing = pd.Series(pa.nulls(len(rows), pa.string()), rows.index, "str")
-    ids = {column: rows.get(column, nothing) for column in ("row_id", "event_id", "user_id", "order_id", "item_id")}
-    made_up = db.from_df(rows[["_key", "_copy"]]).project("printf('%016x-%d', _key, _copy)").to_arrow_table()[0]
-    entity = ids["user_id"] if settings.table == "events" else None
-    return fit.detector.judge(fit.features, fit.new, published, explain=True)[fit.new].assign(
-        row_id=ids["row_id"].fillna(ids["event_id"]).fillna(pd.Series(made_up, rows.index, "str")),
-        entity=entity_names(rows[settings.entity]) if settings.entity else entity,
-        time=rows["time"],
-        order_id=ids["order_id"].astype("str"),
-        item_id=ids["item_id"].astype("str"),
-        hindsight=fit.hindsight,
-        row_key=rows["_key"],
+    """The new rows, each with what `Detector.judge` says of it."""
+    published = {}
+    if np.isfinite(fit.detector.alerts_per_week) and np.isfinite(seconds := fit.features.seconds[fit.new]).any():
+        published = published_peaks(db, name, np.nanmin(seconds))
+    rows = (fit.rows if fit.new.all() else fit.rows[fit.new]).reset_index(drop=True)
+    entity = fit.recipe.settings.entity or ("user_id" if fit.recipe.settings.table == "events" else None)
+    ids = rows[[column for column in IDS if column in rows]].assign(**{"entity": rows[entity]} if entity else {})
+    return pd.concat([ids, fit.detector.judge(fit.features, fit.new, published, explain=True)], axis="columns")
+
+
+def _described(
+    db: duckdb.DuckDBPyConnection, job: Job, name: str, hindsight: bool, scores: pd.DataFrame
+) -> pd.DataFrame:
+    """Some rows from `_score`, with the columns that are published. As text, the ids take many times the room."""
+    nothing = pd.Series(pa.nulls(len(scores), pa.string()), scores.index, "str")
+    ids = {column: as_text(scores.get(column, nothing)) for column in ("row_id", "event_id", "order_id", "item_id")}
+    made_up = db.from_df(scores[["_key", "_copy"]]).project("printf('%016x-%d', _key, _copy)").to_arrow_table()[0]
+    return scores.assign(
+        detector=name,
+        row_id=ids["row_id"].fillna(ids["event_id"]).fillna(pd.Series(made_up, scores.index, "str")),
+        entity=entity_names(scores.get("entity", nothing)),
+        order_id=ids["order_id"],
+        item_id=ids["item_id"],
+        hindsight=hindsight,
+        release=job.number,
+        row_key=scores["_key"],
     )
 
 
 def _problems(fit: Fit, scores: pd.DataFrame) -> Iterator[str]:
-    if broken := (~np.isfinite(scores[["log_density", "log_epsilon", "score"]])).any(axis=1).sum():
+    finite = np.all([np.isfinite(scores[column]) for column in ("log_density", "log_epsilon", "score")], axis=0)
+    if broken := (~finite).sum():
         yield f"{broken:,} of {len(scores):,} rows have no finite score."
-    if len(scores) >= FEWEST_ROWS and fit.detector.blind(fit.features)[fit.new].all():
+    if len(scores) >= FEWEST_ROWS and fit.detector.is_blind(fit.features, fit.new):
         yield f"none of the {len(scores):,} new rows has a value that the baseline knows. Were the columns renamed?"
 
 
-def _figures(fit: Fit, scores: pd.DataFrame) -> dict[str, float]:
-    figures = {"rows_scored": len(scores), **fit.label_metrics}
-    for prefix, judged in {"": scores, "textbook_": fit.textbook and fit.textbook.judge(fit.features[fit.new])}.items():
-        if judged is not None:
-            figures[f"{prefix}rows_flagged"] = int(judged["flagged"].sum())
-            if len(judged):
-                figures[f"{prefix}median_log_density"] = float(judged["log_density"].median())
-    return figures
+def _figures(prefix: str, judged: pd.DataFrame) -> dict[str, float]:
+    figures: dict[str, float] = {f"{prefix}rows_flagged": int(judged["flagged"].sum())}
+    return figures | ({f"{prefix}median_log_density": float(judged["log_density"].median())} if len(judged) else {})
 
 
 def _gap(db: duckdb.DuckDBPyConnection, name: str, settings: DetectorSettings, scores: pd.DataFrame) -> pd.Timedelta:
@@ -132,9 +157,7 @@ def _gap(db: duckdb.DuckDBPyConnection, name: str, settings: DetectorSettings, s
     gap = pd.Timedelta(minutes=120 if settings.gap_minutes is None else settings.gap_minutes)
     # One night may bring a single row per machine, so the step is also taken from the latest published rows.
     latest = "select entity, time from _published where detector = ? order by time desc, entity limit 100000"
-    rows = pd.concat(
-        [db.sql(latest, params=[name]).to_arrow_table().to_pandas(), scores[["entity", "time"]].tail(100_000)]
-    )
+    rows = pd.concat([db.sql(latest, params=[name]).to_arrow_table().to_pandas(), scores[["entity", "time"]]])
     return max(gap, 2 * reporting_step(rows))
 
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 import duckdb
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 from numpy.typing import NDArray
 
 from nightmill.lib.detect.baseline import FEWEST_ROWS
@@ -13,9 +12,13 @@ from nightmill.lib.detect.detector import Detector, fit_detector
 from nightmill.lib.detect.features import Features, build_features
 from nightmill.lib.detect.settings import DetectorSettings
 from nightmill.lib.detect.threshold import by_f1, cross_validated, label_metrics
+from nightmill.lib.detect.transactions import Rows
 from nightmill.lib.errors import UserError
+from nightmill.lib.memory import release_memory
 from nightmill.lib.serving.detect import Recipe
-from nightmill.tasks.detect_rows import count_published, numeric_columns, read_rows
+from nightmill.tasks.detect_days import Days
+from nightmill.tasks.detect_lines import read_lines
+from nightmill.tasks.detect_rows import count_published, keyed_rows, numeric_columns, read_rows
 from nightmill.tasks.job import Job
 from nightmill.tasks.spread import spread
 
@@ -35,6 +38,7 @@ class Fit:
     rows: pd.DataFrame
     """The new rows, and those of the past that were read with them."""
     features: Features
+    days: Days
 
     @property
     def new(self) -> NDArray[np.bool_]:
@@ -47,29 +51,26 @@ def fit_from_lake(
     name: str,
     settings: DetectorSettings,
     served: tuple[Recipe, Detector] | None,
+    days: Days,
 ) -> Fit | None:
-    """None while the table has nothing to fit on. `served` is the detector of this name in service."""
+    """None while the table has nothing to fit on. `served` and `days` are this detector's in service."""
     recipe = Recipe(settings=settings, numeric=numeric_columns(db, settings), timezone=job.config.timezone)
-    spool = job.draft.path / "rows.parquet"
-    rows = read_rows(db, name, settings, settings.table, spool)
-    features = build_features(rows, recipe.numeric, settings, recipe.timezone)
+    rows, features, days = _read(job, db, name, recipe, settings.table, days)
     new, labelled = rows["_new"].to_numpy(bool), [(features, rows["label"])]
-    rows = rows.drop(columns=[column for column in recipe.numeric if column in rows])
-    pa.default_memory_pool().release_unused()
 
     if settings.fit_on:
-        given = read_rows(db, name, settings, settings.fit_on, spool)
-        reference = build_features(given, recipe.numeric, settings, recipe.timezone)
-        if settings.fit_on != settings.table and (faults := (given["label"] == 1).to_numpy(bool)).any():
+        hindsight = settings.fit_on == settings.table
+        given, reference, _ = (rows, features, days) if hindsight else _read(job, db, name, recipe, settings.fit_on, {})
+        if not hindsight and (faults := (given["label"] == 1).to_numpy(bool)).any():
             labelled.append((reference[faults], given["label"][faults]))
-        reference, hindsight = reference[_usable(given, reference)], settings.fit_on == settings.table
-        if not len(reference.values):
+        chosen = _usable(given, reference)
+        if not chosen.any():
             raise UserError(f"The table '{settings.fit_on}' has no normal row with any of {', '.join(features.names)}.")
     else:
         usable = _usable(rows, features)
         before = usable & rows["_recent"].to_numpy(bool) & ~new
         hindsight = bool(before.sum() < FEWEST_ROWS)
-        reference = features[usable if hindsight else before]
+        reference, chosen = features, usable if hindsight else before
 
     textbook = None
     if (
@@ -81,25 +82,45 @@ def fit_from_lake(
     ):
         # The scored rows have left the lake, as they do when each export replaces the last. Their model remains.
         detector, hindsight = served[1], False
-    elif not len(reference.values):
+    elif not chosen.any():
         return None
     else:
         each = spread(job.config, "Fit detectors")
-        detector = fit_detector(reference, settings, job.config.seed, each)
+        detector = fit_detector(reference, settings, job.config.seed, each, chosen)
         plain = settings.model_copy(update={"model": "diagonal", "transform": "none"})
         if plain != settings and len(detector.baselines) <= MOST_COMPARED:
-            textbook = fit_detector(reference, plain, job.config.seed, each)
+            textbook = fit_detector(reference, plain, job.config.seed, each, chosen)
     detector = detector.excusing(features[rows["_excuse"].to_numpy(bool)])
-    fit = Fit(recipe, detector, textbook, hindsight, {}, rows, features)
+    fit = Fit(recipe, detector, textbook, hindsight, {}, rows, features, days)
     if not any((labels == 1).any() for _, labels in labelled):
         return fit
-    labels = rows["label"].fillna(rows["_verdict"].map({"real": 1, "harmless": 0}))
+    labels = rows["label"].fillna(rows["_verdict"].astype("str").map({"real": 1, "harmless": 0}))
     # Where only anomalies are labelled, flagging every row would be perfect. The unlabelled then count as normal.
     labelled[0] = features, labels if (rows["label"] == 0).any() else labels.fillna(0)
     detector, metrics = _tuned(detector, labelled)
     textbook, theirs = _tuned(textbook, labelled) if textbook else (None, {})
     metrics |= {f"textbook_{figure}": value for figure, value in theirs.items()}
     return replace(fit, detector=detector, textbook=textbook, label_metrics=metrics)
+
+
+def _read(
+    job: Job, db: duckdb.DuckDBPyConnection, name: str, recipe: Recipe, table: str, days: Days
+) -> tuple[pd.DataFrame, Features, Days]:
+    """The rows that are needed tonight, without their numbers; their features; and the table's days."""
+    settings = recipe.settings
+    keyed, days = keyed_rows(db, name, table, days)
+    wanted: Rows = slice(None)
+    if settings.scores_transactions:
+        rows = read_lines(db, name, settings, table, keyed)
+        needed = (rows["_new"] | rows["_recent"] | rows["_verdict"].notna()).to_numpy(bool)
+        if not (needed.all() or table == settings.fit_on or rows["label"].notna().any()):
+            wanted = needed
+    else:
+        rows = read_rows(db, name, settings, table, keyed, job.draft.path / "rows.parquet")
+    features = build_features(rows, recipe.numeric, settings, recipe.timezone, wanted)
+    rows = rows.drop(columns=[column for column in recipe.numeric if column in rows]).iloc[wanted]
+    release_memory()
+    return rows.reset_index(drop=True), features, days
 
 
 def _usable(rows: pd.DataFrame, features: Features) -> NDArray[np.bool_]:

@@ -19,6 +19,7 @@ from nightmill.lib.errors import ConfigError, UserError
 from nightmill.lib.store import sql
 from nightmill.lib.store.outputs import HISTORIES
 from nightmill.lib.store.releases import ReleaseFolder
+from nightmill.tasks.detect_days import DAY, Days, quick_hash, settle_days
 from nightmill.tasks.job import Job
 
 HISTORY = HISTORIES["anomaly_scores"]
@@ -31,6 +32,21 @@ EXCUSES_EACH = 3
 MEMORY = "450MB"
 """Beyond this DuckDB spills to the draft, and it clears that away when it closes."""
 OPTIONAL = {"time": "timestamptz", "row_id": "varchar", "label": "integer"}
+
+# A row of a settled day has a score, and its `_key` only orders it.
+MARKED = f"""
+scored as (
+    select row_key as _key, count(*) as _scored from _published
+    where detector = $name and {DAY} not in (from _settled) group by row_key
+), judged as (
+    select row_key as _key, any_value(verdict) as _verdict, bool_or(peak and verdict = 'harmless') as _excuse
+    from (
+        select *, row_number() over (partition by incident_id order by own_score desc) <= {EXCUSES_EACH} as peak
+        from _published join _verdicts using (incident_id) where detector = $name
+    )
+    group by row_key
+)
+"""
 
 
 @dataclass(frozen=True)
@@ -72,7 +88,7 @@ def connect(job: Job, past: Past) -> duckdb.DuckDBPyConnection:
 def numeric_columns(db: duckdb.DuckDBPyConnection, settings: DetectorSettings) -> list[str]:
     """The columns that features may use, once the tables are known to suit the settings."""
     for table in settings.tables():
-        columns = _columns(db, table)
+        columns = table_columns(db, table)
         needed = [*filter(None, [settings.entity]), *(transactions.NEEDED if settings.scores_transactions else ())]
         for column in needed:
             if column not in columns:
@@ -82,44 +98,50 @@ def numeric_columns(db: duckdb.DuckDBPyConnection, settings: DetectorSettings) -
                 hint = f"Did you mean '{near[0]}'?" if near else f"It has {', '.join(columns)}."
                 raise ConfigError(f"The table '{table}' has no column '{column}'. {hint}")
     reserved = {*OPTIONAL, settings.entity}
-    columns = _columns(db, settings.table)
+    columns = table_columns(db, settings.table)
     numeric = sorted(name for name, kind in columns.items() if kind == "DOUBLE" and name not in reserved)
     if not numeric and settings.features == (ALL_COLUMNS,) and not settings.scores_transactions:
         raise UserError(f"The table '{settings.table}' has no numeric column to score. It has {', '.join(columns)}.")
     return numeric
 
 
-def read_rows(
-    db: duckdb.DuckDBPyConnection, name: str, settings: DetectorSettings, table: str, spool: Path
-) -> pd.DataFrame:
-    """The rows of `table` that the detector needs tonight, in time order.
+def keyed_rows(db: duckdb.DuckDBPyConnection, name: str, table: str, before: Days) -> tuple[str, Days]:
+    """A query for the table's rows, and its days. `_key` is a digest of a row's values, without its label.
 
-    `_key` is a digest of a row's values, without its label. `_copy` counts identical rows, `_new` marks those
-    without a score, and `_recent` those in their entity's window. `_verdict` is that on the row's incident, and
-    `_excuse` marks the peaks of harmless ones. All of `fit_on` is read, and of a series the past that new rows need.
+    `_known` marks the rows of the days that are as they were `before`. The query holds until the next call.
     """
-    columns = _columns(db, table)
-    cells = ", ".join(f"{sql.literal(column)} || {sql.name(column)}" for column in sorted(columns) if column != "label")
+    columns = table_columns(db, table)
+    valued = sorted(columns.keys() - {"label"})
     extra = "".join(f", null::{kind} as {column}" for column, kind in OPTIONAL.items() if column not in columns)
+    rows = f"select *{extra} from {sql.name(table)}"
+    days = settle_days(db, name, rows, valued, before)
+    # The same text as that of the time with its zone, at a fraction of the cost.
+    texts = {"time": "make_timestamp(epoch_us(time)) || '+00'"}
+    cells = ", ".join(f"{sql.literal(column)} || ({texts.get(column, sql.name(column))})" for column in valued)
+    key = f"if(_known, {quick_hash(valued)}, md5_number_lower(concat_ws(chr(31), {cells})))"
+    known = f"select *, {DAY} in (from _settled) as _known from ({rows})"
+    return f"select *, ({key} >> 1)::bigint as _key from ({known})", days
+
+
+def read_rows(
+    db: duckdb.DuckDBPyConnection, name: str, settings: DetectorSettings, table: str, keyed: str, spool: Path
+) -> pd.DataFrame:
+    """The rows of `table` that the detector needs tonight, in time order. `keyed` is from `keyed_rows`.
+
+    `_copy` counts identical rows, `_new` marks those without a score, and `_recent` those in their entity's window.
+    `_verdict` is that on the row's incident, and `_excuse` marks the peaks of harmless ones. All of `fit_on` is read,
+    and of a series the past that new rows need.
+    """
     entity = sql.name(settings.entity) if settings.entity else "null::int"
     # The windows need a few narrow columns. The wide rows wait on disk, and are fetched a column at a time.
-    keyed = f"select *{extra}, (md5_number_lower(concat_ws(chr(31), {cells})) >> 1)::bigint as _key"
-    db.sql(f"{keyed} from {sql.name(table)}").write_parquet(str(spool), compression="uncompressed")
+    db.sql(keyed).write_parquet(str(spool), compression="uncompressed")
     file = sql.parquet_files([str(spool)])
     chosen = db.sql(
         f"""
-        with scored as (
-            select row_key as _key, count(*) as _scored from _published where detector = $name group by row_key
-        ), judged as (
-            select row_key as _key, any_value(verdict) as _verdict, bool_or(peak and verdict = 'harmless') as _excuse
-            from (
-                select *, row_number() over (partition by incident_id order by own_score desc) <= {EXCUSES_EACH} as peak
-                from _published join _verdicts using (incident_id) where detector = $name
-            )
-            group by row_key
-        ), counted as (
+        with {MARKED}, counted as (
             select _place, _key, {entity} as _entity, epoch(time) as _second, label is not null as _labelled,
-                row_number() over (partition by _key order by label) as _copy, _copy > coalesce(_scored, 0) as _new
+                row_number() over (partition by _key order by label) as _copy,
+                not _known and _copy > coalesce(_scored, 0) as _new
             from (select *, row_number() over () - 1 as _place from {file}) left join scored using (_key)
         ), dated as (
             select *,
@@ -143,8 +165,8 @@ def read_rows(
         params={
             "name": name,
             "seconds": settings.window_days * 86_400,
-            "thin": settings.follows_time and "time" in columns,
-            "whole": table == settings.fit_on or settings.scores_transactions,
+            "thin": settings.follows_time and "time" in table_columns(db, table),
+            "whole": table == settings.fit_on,
             "trailing": settings.fit_on is None,
         },
     ).to_arrow_table()
@@ -168,7 +190,7 @@ def published_peaks(db: duckdb.DuckDBPyConnection, name: str, since: float) -> d
 
 
 def newest_time(db: duckdb.DuckDBPyConnection, table: str) -> datetime | None:
-    if "time" not in _columns(db, table):
+    if "time" not in table_columns(db, table):
         return None
     newest: datetime | None = db.sql(f"select max(time) from {sql.name(table)}").to_arrow_table()[0][0].as_py()
     return newest
@@ -178,5 +200,5 @@ def count_published(db: duckdb.DuckDBPyConnection, name: str) -> int:
     return int(db.execute("select count(*) from _published where detector = ?", [name]).fetchall()[0][0])
 
 
-def _columns(db: duckdb.DuckDBPyConnection, table: str) -> dict[str, str]:
+def table_columns(db: duckdb.DuckDBPyConnection, table: str) -> dict[str, str]:
     return {column: kind for column, kind, *_ in db.execute(f"describe {sql.name(table)}").fetchall()}

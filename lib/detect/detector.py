@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 
 from nightmill.lib.detect import budget, series, threshold
 from nightmill.lib.detect.baseline import FEWEST_ROWS, Baseline, fit_baseline
-from nightmill.lib.detect.density import sample
+from nightmill.lib.detect.density import BATCH, sample
 from nightmill.lib.detect.entities import fit_entities
 from nightmill.lib.detect.features import NO_ENTITY, Features
 from nightmill.lib.detect.reasons import write_reasons
@@ -20,6 +20,10 @@ from nightmill.lib.detect.settings import DetectorSettings
 from nightmill.lib.pieces import Map
 
 MOST_FLEET_ROWS = 20_000
+MOST_FITTED_LINES = 200_000
+"""Of order lines, a sample. The mixtures see 30,000 of it, and the threshold's quantile 50,000."""
+STRETCH = 4 * BATCH
+"""Rows that form no series are judged so many at a time."""
 FAULT_ALLOWANCE = 20
 """A machine's fault lasts many rows, so those in the window may bring the flagged share to this many quantiles."""
 MOST_EXCUSES, LARGEST_EXCUSED = 24, 1.25
@@ -45,42 +49,47 @@ class Detector:
         published: Mapping[str, budget.Peaks] | None = None,
         explain: bool = False,
     ) -> pd.DataFrame:
-        """Per row, in order: `log_density`, `log_epsilon`, `own_score`, `score`, `flagged` and `reason`.
+        """Per `new` row, in order: `log_density`, `log_epsilon`, `own_score`, `score`, `flagged` and `reason`.
 
-        Rows that are not `new` are there as the others' past, in which the `published` scores stand for them.
+        The other rows are there as the past of a series, in which the `published` scores stand for them.
         """
         new = np.ones(len(rows.values), bool) if new is None else new
-        log_density, log_epsilon, own_score, score = np.empty((4, len(new)))
-        flagged, reasons = np.empty(len(new), bool), np.full(len(new), None)
+        places, count = np.cumsum(new, dtype=np.min_scalar_type(len(new))), int(new.sum())
+        log_density, log_epsilon, own_score, score = np.empty((4, count))
+        flagged, reasons = np.empty(count, bool), dict[int, str]()
         with threadpool_limits(1):  # the matrices are too small to gain from threads
-            for entity, baseline, mine in self._assign(rows):
-                own, limits = rows[mine], np.full(len(mine), self.threshold)
-                is_series = bool(np.isfinite(baseline.step)) and own.timed
-                allowances, log_density[mine] = self._kindest(baseline, own, is_series)
-                own_score[mine] = raw = baseline.score(log_density[mine])
-                score[mine] = series.smooth(raw, own.seconds) if is_series and baseline.persistent else raw
+            for entity, baseline, mine in self.assign(rows, new):
+                own, fresh = rows[mine], np.flatnonzero(new[mine])
+                is_series, at = bool(np.isfinite(baseline.step)) and own.timed, places[mine[fresh]] - 1
+                allowances, found = self._kindest(baseline, own, is_series)
+                raw, limits = baseline.score(found), np.full(len(fresh), self.threshold)
+                score[at] = (series.smooth(raw, own.seconds) if is_series and baseline.persistent else raw)[fresh]
                 if np.isfinite(self.alerts_per_week):
                     limits[:] = max(baseline.limit, baseline.floor)
                     if is_series:
-                        past, fresh = (published or {}).get(entity, NO_PEAKS), new[mine]
-                        limits[fresh] = self._limits(baseline, own.seconds[fresh], raw[fresh], past)
-                log_epsilon[mine], flagged[mine] = baseline.log_density_at(limits), raw > limits
-                if explain and (wanted := np.flatnonzero(flagged[mine] & new[mine])).size:
+                        past = (published or {}).get(entity, NO_PEAKS)
+                        limits = self._limits(baseline, own.seconds[fresh], raw[fresh], past)
+                log_density[at], own_score[at] = found[fresh], raw[fresh]
+                log_epsilon[at], flagged[at] = baseline.log_density_at(limits), raw[fresh] > limits
+                if explain and (wanted := fresh[flagged[at]]).size:
                     expected, blame = baseline.density.explain(own.values[wanted] - allowances[wanted])
-                    reasons[mine[wanted]] = write_reasons(own[wanted], expected + allowances[wanted], blame)
+                    written = write_reasons(own[wanted], expected + allowances[wanted], blame)
+                    reasons.update(zip(at[flagged[at]].tolist(), written, strict=True))
         columns = {"log_density": log_density, "log_epsilon": log_epsilon, "own_score": own_score, "score": score}
-        return pd.DataFrame({**columns, "flagged": flagged, "reason": pd.Series(reasons, dtype="str")})
+        reason = pd.Series(reasons, dtype="str").reindex(pd.RangeIndex(count))
+        return pd.DataFrame({**columns, "flagged": flagged, "reason": reason}, copy=False)
 
-    def blind(self, rows: Features) -> NDArray[np.bool_]:
-        """The rows without a value for any feature that their baseline knows."""
-        blind = np.empty(len(rows.values), bool)
-        for _, baseline, mine in self._assign(rows):
-            blind[mine] = np.isnan(rows.values[mine][:, baseline.density.known]).all(axis=1)
-        return blind
+    def is_blind(self, rows: Features, new: NDArray[np.bool_]) -> bool:
+        """Whether no `new` row has a value for any feature that its baseline knows."""
+        return all(
+            np.isnan(rows.values[mine[new[mine]]][:, baseline.density.known]).all()
+            for _, baseline, mine in self.assign(rows, new)
+        )
 
     def excusing(self, harmless: Features) -> "Detector":
         excuses = {}
-        for _, baseline, mine in self._assign(harmless):
+        for entity, mine in harmless.by_entity().items():
+            baseline = self._baseline(entity)
             values = harmless.values[mine] - baseline.swing(harmless[mine])
             expected, blame = baseline.density.explain(values)
             deviations = np.nan_to_num(np.where(blame > 0, values - expected, 0), posinf=0, neginf=0)
@@ -122,23 +131,42 @@ class Detector:
         following = budget.following(seconds, peaks, self.alerts_per_week, baseline.step, baseline.limit)
         return np.maximum(following, baseline.floor)
 
-    def _assign(self, rows: Features) -> Iterator[tuple[str, Baseline, NDArray[np.intp]]]:
-        for entity, mine in rows.by_entity().items():
-            yield entity, self.baselines.get(entity, self.baselines[NO_ENTITY]), mine
+    def _baseline(self, entity: str) -> Baseline:
+        return self.baselines.get(entity, self.baselines[NO_ENTITY])
+
+    def assign(self, rows: Features, new: NDArray[np.bool_]) -> Iterator[tuple[str, Baseline, NDArray[np.intp]]]:
+        """The rows to judge together: all of a series that has `new` ones, or else a stretch of those alone."""
+        alone = not any(np.isfinite(baseline.step) for baseline in self.baselines.values())
+        for entity, mine in rows.by_entity(new if alone else None).items():
+            if alone:
+                for start in range(0, len(mine), STRETCH):
+                    yield entity, self._baseline(entity), mine[start : start + STRETCH]
+            elif new[mine].any():
+                yield entity, self._baseline(entity), mine
 
 
-def fit_detector(reference: Features, settings: DetectorSettings, seed: int, each: Map = map) -> Detector:
-    """Each row of `reference` holds a finite value. `each` fits the entities' baselines."""
-    groups = {name: mine for name, mine in reference.by_entity().items() if len(mine) >= FEWEST_ROWS}
-    is_series = settings.follows_time and reference.timed and bool(groups)
+def fit_detector(
+    rows: Features, settings: DetectorSettings, seed: int, each: Map = map, chosen: NDArray[np.bool_] | None = None
+) -> Detector:
+    """Fit on the `chosen` rows, each of which holds a finite value. `each` fits the entities' baselines."""
+    chosen = np.ones(len(rows.values), bool) if chosen is None else chosen
+    timed = not np.isnan(rows.seconds[chosen]).any()
+    most_rows = MOST_FITTED_LINES if settings.scores_transactions else len(chosen)
+    groups = {
+        name: mine[sample(len(mine), most_rows, seed)]
+        for name, mine in rows.by_entity(chosen).items()
+        if len(mine) >= FEWEST_ROWS
+    }
+    is_series = settings.follows_time and timed and bool(groups)
     with threadpool_limits(1):
         fits = fit_entities(
-            reference, groups, partial(fit_baseline, settings=settings, is_series=is_series, seed=seed), each
+            rows, groups, partial(fit_baseline, settings=settings, is_series=is_series, seed=seed), each
         )
         own = list(fits.values())
         baselines = {name: fit.baseline for name, fit in fits.items()}
         if NO_ENTITY not in fits:
-            fleet = fit_baseline(reference[sample(len(reference.values), MOST_FLEET_ROWS, seed)], settings, False, seed)
+            some = np.flatnonzero(chosen)[sample(int(chosen.sum()), MOST_FLEET_ROWS, seed)]
+            fleet = fit_baseline(rows[some], settings, False, seed)
             own, baselines[NO_ENTITY] = own or [fleet], fleet.baseline
     scores, normal = np.concatenate([fit.scores for fit in own]), np.concatenate([fit.normal for fit in own])
     most = settings.quantile * (1 if settings.scores_transactions else FAULT_ALLOWANCE)
@@ -150,13 +178,19 @@ def fit_detector(reference: Features, settings: DetectorSettings, seed: int, eac
             limit = threshold.by_quantile(fleet.scores, fleet.normal, settings.quantile, most)
             baselines[NO_ENTITY] = replace(fleet.baseline, step=step, limit=limit)
         return replace(detector, alerts_per_week=settings.alerts_per_week)
-    if settings.scores_transactions and reference.timed:
-        return replace(detector, threshold=max(detector.threshold, _within_budget(detector, reference, settings)))
+    if settings.scores_transactions and timed:
+        return replace(detector, threshold=_within_budget(detector, rows, chosen, settings))
     return detector
 
 
-def _within_budget(detector: Detector, lines: Features, settings: DetectorSettings) -> float:
-    """The score that only the allowed number of a customer's hours exceed."""
-    peaks = detector.judge(lines)["score"].groupby([lines.owners, lines.seconds // budget.PEAK_SECONDS]).max()
-    allowed = int(settings.alerts_per_week * max(np.ptp(lines.seconds) / budget.WEEK, 1))
-    return float(peaks.nlargest(allowed + 1).iloc[-1]) + 1e-9 if len(peaks) > allowed else -np.inf
+def _within_budget(detector: Detector, lines: Features, chosen: NDArray[np.bool_], settings: DetectorSettings) -> float:
+    """The detector's threshold, raised until only the allowed number of a customer's hours exceed it."""
+    above = []
+    with threadpool_limits(1):
+        for _, baseline, mine in detector.assign(lines, chosen):
+            scores = pd.Series(baseline.score(baseline.density.log_density(lines.values[mine])), mine)
+            above.append(scores[scores > detector.threshold])
+    scores = pd.concat(above)
+    peaks = scores.groupby([lines.owners[scores.index], lines.seconds[scores.index] // budget.PEAK_SECONDS]).max()
+    allowed = int(settings.alerts_per_week * max(np.ptp(lines.seconds[chosen]) / budget.WEEK, 1))
+    return float(peaks.nlargest(allowed + 1).iloc[-1]) + 1e-9 if len(peaks) > allowed else detector.threshold

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from nightmill.lib.detect.expressions import evaluate
 from nightmill.lib.detect.scaling import Floats
 from nightmill.lib.detect.settings import ALL_COLUMNS, DetectorSettings
-from nightmill.lib.detect.transactions import compare_with_past
+from nightmill.lib.detect.transactions import NAMES, Rows, compare_with_past
 
 NO_ENTITY = ""
 
@@ -28,8 +29,8 @@ class Features:
     """Since 1970, or NaN."""
     clock: Floats
     """The same on the local clock."""
-    shown: Floats | None = None
-    """For order lines, (rows, features, 2): the observed and usual value behind each of the leading features."""
+    observed: Floats | None = None
+    """For order lines, the value behind each of the leading features, which say how far it is from the usual one."""
 
     @property
     def timed(self) -> bool:
@@ -39,46 +40,59 @@ class Features:
         if rows.dtype == bool and rows.all():
             return self
         own = (array[rows] for array in (self.entities, self.owners, self.values, self.seconds, self.clock))
-        return Features(self.names, *own, shown=None if self.shown is None else self.shown[rows])  # type: ignore[arg-type,misc]
+        return Features(self.names, *own, observed=None if self.observed is None else self.observed[rows])  # type: ignore[arg-type,misc]
 
-    def by_entity(self) -> dict[str, NDArray[np.intp]]:
-        """Each entity's rows, in time order."""
+    def by_entity(self, chosen: NDArray[np.bool_] | None = None) -> dict[str, NDArray[np.intp]]:
+        """Each entity's rows among the `chosen` ones, in time order."""
         order = np.argsort(self.seconds, kind="stable")
+        order = order if chosen is None else order[chosen[order]]
+        if len(order) and (self.entities == self.entities[0]).all():
+            return {self.entities[0]: order}
         return {name: order[mine] for name, mine in pd.Series(order).groupby(self.entities[order]).indices.items()}
 
 
-def build_features(rows: pd.DataFrame, numeric: Sequence[str], settings: DetectorSettings, timezone: str) -> Features:
-    """`numeric` names the columns that features may use. One that `rows` lacks counts as missing."""
+def build_features(
+    rows: pd.DataFrame, numeric: Sequence[str], settings: DetectorSettings, timezone: str, wanted: Rows = slice(None)
+) -> Features:
+    """Of the `wanted` rows. `numeric` names the columns that features may use: one that `rows` lacks is missing."""
+    times = pd.to_datetime(rows["time"] if "time" in rows else pd.Series(pd.NaT, rows.index), utc=True, cache=False)
+    seconds = _seconds(times, "UTC")
+    clock = seconds if timezone == "UTC" else _seconds(times, timezone)
+    compared = compare_with_past(rows, seconds, clock, wanted) if settings.scores_transactions else None
+    rows = rows.iloc[wanted]
     present = rows.reindex(columns=list(numeric))
     columns = {name: present[name].to_numpy(float, na_value=np.nan) for name in numeric}
-    values: dict[str, Floats] = {}
-    shown = None
-    if settings.scores_transactions:
-        compared = compare_with_past(rows, timezone)
-        values = {name: one.difference for name, one in compared.items()}
-        shown = np.stack([np.column_stack([one.observed, one.usual]) for one in compared.values()], axis=1)
-    elif ALL_COLUMNS in settings.features:
-        values = dict(columns)
-    values |= {formula: evaluate(formula, columns) for formula in settings.features if formula != ALL_COLUMNS}
+    plain = dict(columns) if ALL_COLUMNS in settings.features and not compared else {}
+    plain |= {formula: evaluate(formula, columns) for formula in settings.features if formula != ALL_COLUMNS}
     entities = _names(rows, settings.entity)
-    owners = _names(rows, "user_id") if settings.scores_transactions else entities
-    times = pd.to_datetime(rows["time"] if "time" in rows else pd.Series(pd.NaT, rows.index), utc=True)
-    seconds, clock = (
-        (times.dt.tz_convert(zone).dt.tz_localize(None) - pd.Timestamp(0)).dt.total_seconds().to_numpy()
-        for zone in ("UTC", timezone)
-    )
-    return Features(tuple(values), entities, owners, np.column_stack(list(values.values())), seconds, clock, shown)
+    if compared is None:
+        values = np.column_stack(list(plain.values()))
+        return Features(tuple(plain), entities, entities, values, seconds[wanted], clock[wanted])
+    values = np.column_stack([compared.difference, *plain.values()]) if plain else compared.difference
+    owners = _names(rows, "user_id")
+    return Features((*NAMES, *plain), entities, owners, values, seconds[wanted], clock[wanted], compared.observed)
+
+
+def _seconds(times: pd.Series, zone: str) -> Floats:
+    return np.asarray((times.dt.tz_convert(zone).dt.tz_localize(None) - pd.Timestamp(0)).dt.total_seconds())
 
 
 def _names(rows: pd.DataFrame, column: str | None) -> NDArray[np.object_]:
     """Equal names share one object, which keeps millions of rows small."""
     if column is None:
-        return np.full(len(rows), NO_ENTITY, dtype=object)
-    codes, names = pd.factorize(entity_names(rows[column]).fillna(NO_ENTITY))
-    return np.asarray(names.to_numpy(object)[codes])
+        return np.broadcast_to(np.array(NO_ENTITY, object), len(rows))
+    codes, names = pd.factorize(rows[column], size_hint=1)
+    return np.asarray(np.append(entity_names(pd.Series(names)).to_numpy(object), NO_ENTITY)[codes])
+
+
+def as_text(column: pd.Series) -> pd.Series:
+    if isinstance(column.dtype, pd.ArrowDtype) and pa.types.is_dictionary(column.dtype.pyarrow_dtype):
+        # `astype` would make a Python object of every value.
+        return pd.Series(pa.array(column).cast(pa.large_string()), column.index, "str")
+    return column.astype("str")
 
 
 def entity_names(column: pd.Series) -> pd.Series:
     """Machines may be numbered, and machine 7 is not called 7.0."""
-    names = column.astype("str")
+    names = as_text(column)
     return names.str.removesuffix(".0") if pd.api.types.is_float_dtype(column) else names

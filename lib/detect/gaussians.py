@@ -32,18 +32,19 @@ class Mixture:
         """(rows, components), weighted. A missing value counts as one of ordinary size, given the row's others."""
         missing, (count, width) = np.isnan(rows).sum(axis=1), self.means.shape
         roots = np.linalg.cholesky(self.precisions)
-        joined, centres = roots.transpose(1, 0, 2).reshape(width, -1), np.einsum("ki,kij->kj", self.means, roots)
-        distances, step = np.empty((len(rows), count)), max(CELLS // centres.size, 16)
+        joined, centres = roots.transpose(0, 2, 1).reshape(-1, width), np.einsum("ki,kij->kj", self.means, roots)
+        # Rows run along the last axis, since NumPy is slow over a short one.
+        distances, step = np.empty((count, len(rows))), max(CELLS // centres.size, 16)
         for start in range(0, len(rows), step):
-            whitened = (rows[start : start + step] @ joined).reshape(-1, count, width)
-            whitened -= centres
-            distances[start : start + step] = np.einsum("nkj,nkj->nk", whitened, whitened)
+            whitened = (joined @ rows[start : start + step].T).reshape(count, width, -1)
+            whitened -= centres[:, :, None]
+            distances[:, start : start + step] = np.einsum("kjn,kjn->kn", whitened, whitened)
         gappy = np.flatnonzero(missing)
         for component in range(count if len(gappy) else 0):
             offsets = complete(rows[gappy] - self.means[component], self.precisions[component])
-            distances[gappy, component] = np.square(offsets @ roots[component]).sum(axis=1) + missing[gappy]
+            distances[component, gappy] = np.square(offsets @ roots[component]).sum(axis=1) + missing[gappy]
         log_volume = width * np.log(2 * np.pi) - 2 * np.log(np.einsum("kii->ki", roots)).sum(axis=1)
-        return np.asarray(np.log(self.weights) - (log_volume + distances) / 2)
+        return np.asarray(np.log(self.weights) - (log_volume + distances.T) / 2)
 
     def log_density(self, rows: Floats) -> Floats:
         each = self.component_log_densities(rows)

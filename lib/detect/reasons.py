@@ -4,6 +4,7 @@ import numpy as np
 
 from nightmill.lib.detect.features import Features
 from nightmill.lib.detect.scaling import Floats
+from nightmill.lib.detect.transactions import Comparison
 
 MOST_NAMED = 3
 
@@ -11,9 +12,10 @@ MOST_NAMED = 3
 def write_reasons(rows: Features, expected: Floats, blame: Floats) -> list[str]:
     """Per row, the features with the most blame: `cpu 97.2 (expected 41.3); errors 12 (expected 0)`."""
     observed, expected = rows.values.copy(), expected.copy()
-    if rows.shown is not None:
-        leading = rows.shown.shape[1]
-        observed[:, :leading], expected[:, :leading] = rows.shown[..., 0], rows.shown[..., 1]
+    if rows.observed is not None:
+        leading = rows.observed.shape[1]
+        observed[:, :leading] = rows.observed
+        expected[:, :leading] = Comparison(rows.observed, rows.values[:, :leading]).usual
     return [
         "; ".join(
             f"{rows.names[feature]} {_pair(observed[row, feature], expected[row, feature])}"

@@ -1,86 +1,121 @@
 """Order lines set against the customer's and the item's own past. No line's features depend on a later one."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
+from nightmill.lib.detect import running
+from nightmill.lib.detect.running import Codes
 from nightmill.lib.detect.scaling import Floats
 
 NEEDED = ("user_id", "item_id", "time")
 OPTIONAL = ("quantity", "price", "order_id", "type")
-RESOLUTION = np.full(6, 0.5)
+NAMES = (
+    "quantity for this item",
+    "price for this item",
+    "amount for this customer",
+    "order total for this customer",
+    "orders within an hour",
+    "hour of the day",
+)
+RESOLUTION = np.full(len(NAMES), 0.5)
 """Per feature, the difference that is too small to matter: a factor of 1.6, or half an hour."""
-PRIOR_LINES = 2.0
-"""The shop's past counts as this many lines of a customer's or an item's own, which gives newcomers a past."""
+NOBODY = 0
+"""The code of a missing value. Guests have it, and so share one past."""
+HOURS = np.arange(24 * 60) // 60 + np.arange(24 * 60) % 60 / 60
+"""By minute of the day."""
+
+Rows = NDArray[np.intp] | NDArray[np.bool_] | slice
 
 
 @dataclass(frozen=True)
 class Comparison:
+    """Both arrays are (lines, features), with the features of `NAMES`."""
+
     observed: Floats
-    usual: Floats
     difference: Floats
-    """What the density sees: the log ratio of the two, or the hours between them."""
+    """What the density sees: the log ratio of the observed and the usual value, or the hours between them."""
+
+    @property
+    def usual(self) -> Floats:
+        sizes = np.expm1(np.log1p(self.observed[:, :-1]) - self.difference[:, :-1])
+        return np.column_stack([sizes, (self.observed[:, -1] - self.difference[:, -1]) % 24])
 
 
-def compare_with_past(lines: pd.DataFrame, timezone: str) -> dict[str, Comparison]:
-    """Features by name, in the order of `lines`. A return counts by its size."""
-    lines = lines.reindex(columns=[*NEEDED, *OPTIONAL])
-    time = pd.to_datetime(lines["time"], utc=True)
-    seconds = (time - pd.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy()
-    user, item, order, kind = (pd.factorize(lines[name])[0] for name in ("user_id", "item_id", "order_id", "type"))
-    quantity, price = (np.abs(lines[name].to_numpy(float, na_value=np.nan)) for name in ("quantity", "price"))
-    amount = np.where(np.isnan(quantity), 1, quantity) * price
-    # Without an order number, a customer's lines of one moment are an order, and a guest's line stands alone.
-    moment = np.where(user < 0, -2 - np.arange(len(lines)), pd.factorize(seconds)[0])
-    basket = _groups(order, user, kind, np.where(order < 0, moment, 0))
+def compare_with_past(lines: pd.DataFrame, seconds: Floats, clock: Floats, wanted: Rows = slice(None)) -> Comparison:
+    """For the `wanted` lines, in their order. The others are only their past, and a line without a time has none.
 
-    def against(values: Floats, owner: np.ndarray) -> Comparison:
-        usual = _usual(np.log1p(values), owner, seconds)
-        return Comparison(values, np.expm1(usual), np.log1p(values) - usual)
-
-    total = _sums_until(np.nan_to_num(amount), basket, seconds, "right")
-    opens = (~pd.Series(basket[np.argsort(seconds, kind="stable")]).duplicated()).to_numpy(float)
-    opens = opens[np.argsort(np.argsort(seconds, kind="stable"))]
-    actor = np.where(user < 0, -1, _groups(user, kind))
-    pace = _sums_until(opens, actor, seconds, "right") - _sums_until(opens, actor, seconds, "right", lag=3600)
-    local = time.dt.tz_convert(timezone).dt
-    hour = (local.hour + local.minute / 60).to_numpy(float)
-    sine, cosine = (_usual(part(hour * np.pi / 12), user, seconds) for part in (np.sin, np.cos))
-    usual_hour = np.arctan2(sine, cosine) * 12 / np.pi % 24
-    return {
-        "quantity for this item": against(quantity, item),
-        "price for this item": against(price, item),
-        "amount for this customer": against(amount, user),
-        "order total for this customer": against(np.where(np.isnan(amount), np.nan, total), user),
-        "orders within an hour": against(np.where(user < 0, np.nan, pace), actor),
-        "hour of the day": Comparison(hour, usual_hour, (hour - usual_hour + 12) % 24 - 12),
-    }
+    `seconds` and `clock` are each line's time since 1970, in UTC and on the local clock. A return counts by its size.
+    """
+    lines = lines.reindex(columns=[name for name in (*NEEDED, *OPTIONAL) if name in lines and name != "time"])
+    if not (seconds[1:] >= seconds[:-1]).all() or np.isnan(seconds[:1]).any():
+        order = np.argsort(seconds, kind="stable")[: np.isfinite(seconds).sum()]
+        timed = compare_with_past(lines.iloc[order], seconds[order], clock[order])
+        observed, difference = np.full((2, len(lines), len(NAMES)), np.nan)
+        observed[order], difference[order] = timed.observed, timed.difference
+        return Comparison(observed[wanted], difference[wanted])
+    observed, difference = (np.empty((len(seconds[wanted]), len(NAMES))) for _ in range(2))
+    # A fresh array is writable, as a frame's is not, so that the loops are compiled for one kind only.
+    seconds, user = np.array(seconds), _codes(lines, "user_id")
+    for feature, (values, owner) in enumerate(_sizes(lines, user, seconds)):
+        logs = np.log1p(values)
+        logs -= _usual(logs, owner, seconds)
+        observed[:, feature], difference[:, feature] = values[wanted], logs[wanted]
+    minute = ((clock / 60).astype(np.int64) % len(HOURS)).astype(np.int16)
+    sine, cosine = (_usual(part(HOURS * np.pi / 12)[minute], user, seconds)[wanted] for part in (np.sin, np.cos))
+    observed[:, -1] = HOURS[minute[wanted]]
+    difference[:, -1] = (observed[:, -1] - np.arctan2(sine, cosine) * 12 / np.pi + 12) % 24 - 12
+    return Comparison(observed, difference)
 
 
-def _groups(*codes: np.ndarray) -> np.ndarray:
-    return np.asarray(pd.DataFrame(dict(enumerate(codes))).groupby(list(range(len(codes)))).ngroup())
+def _sizes(lines: pd.DataFrame, user: Codes, seconds: Floats) -> Iterator[tuple[Floats, Codes]]:
+    """Each feature but the hour, with whose past it is set against. They come one by one, since each is long."""
+    actor = _pairs(user, _codes(lines, "type"))
+    basket, item = _baskets(_codes(lines, "order_id"), user, actor, seconds), _codes(lines, "item_id")
+    yield _size(lines, "quantity"), item
+    yield _size(lines, "price"), item
+    values = np.nan_to_num(_size(lines, "quantity"), copy=False, nan=1) * _size(lines, "price")
+    yield values, user
+    unpriced = np.isnan(values)
+    values = running.sums_within(np.nan_to_num(values, copy=False), basket, _count(basket), seconds, np.inf)
+    values[unpriced] = np.nan
+    yield values, user
+    # Baskets are numbered as they open.
+    values = (np.diff(np.maximum.accumulate(basket), prepend=np.int32(-1)) > 0).astype(float)
+    values = running.sums_within(values, actor, _count(actor), seconds, 3600.0)
+    values[user == NOBODY] = np.nan
+    yield values, actor
 
 
-def _usual(values: Floats, owner: np.ndarray, seconds: Floats) -> Floats:
-    """The mean of the owner's strictly earlier values, drawn toward the shop's. Guests (-1) share one past."""
-    parts = np.nan_to_num(values), np.isfinite(values).astype(float)
-    shop_sum, shop_count = (_sums_until(part, np.zeros_like(owner), seconds, "left") for part in parts)
-    own_sum, own_count = (_sums_until(part, owner, seconds, "left") for part in parts)
-    shop = shop_sum / np.where(shop_count > 0, shop_count, np.nan)
-    return (own_sum + PRIOR_LINES * shop) / (own_count + PRIOR_LINES)
+def _baskets(order: Codes, user: Codes, actor: Codes, seconds: Floats) -> Codes:
+    """Without an order number, a customer's lines of one moment are an order, and a guest's line stands alone."""
+    loose = np.flatnonzero(order == NOBODY)
+    opens = np.diff(seconds[loose], prepend=-np.inf) > 0
+    order[loose] = _count(order) + np.where(user[loose] == NOBODY, np.arange(len(loose)), len(loose) + opens.cumsum())
+    return _pairs(order, actor)
 
 
-def _sums_until(
-    values: Floats, owner: np.ndarray, seconds: Floats, side: Literal["left", "right"], lag: float = 0
-) -> Floats:
-    """Per line, the sum of its owner's values before ("left") or up to ("right") `lag` seconds before it."""
-    keys = owner + 1j * seconds  # complex numbers sort by owner, then by time
-    order = np.argsort(keys, kind="stable")
-    keys = keys[order]
-    running = np.append(0, pd.Series(values[order]).groupby(keys.real).cumsum())
-    ends = np.searchsorted(keys, keys - 1j * lag, side)
-    sums = np.empty(len(values))
-    sums[order] = np.where((ends > 0) & (keys.real[ends - 1] == keys.real), running[ends], 0)
-    return sums
+def _size(lines: pd.DataFrame, column: str) -> Floats:
+    return np.abs(lines[column].to_numpy(float, na_value=np.nan)) if column in lines else np.full(len(lines), np.nan)
+
+
+def _codes(lines: pd.DataFrame, column: str) -> Codes:
+    codes = pd.factorize(lines[column])[0] if column in lines else np.full(len(lines), -1, np.int32)
+    return np.asarray(codes, np.int32) + np.int32(1)
+
+
+def _pairs(first: Codes, second: Codes) -> Codes:
+    """A code for each combination, in the order of their first lines."""
+    combined = first.astype(np.int64) * _count(second) + second
+    return np.asarray(pd.factorize(combined, size_hint=1)[0], np.int32)
+
+
+def _count(codes: Codes) -> int:
+    return int(codes.max(initial=NOBODY)) + 1
+
+
+def _usual(values: Floats, owner: Codes, seconds: Floats) -> Floats:
+    return running.usual(values, owner, _count(owner), seconds)

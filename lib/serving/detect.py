@@ -18,7 +18,7 @@ from nightmill.lib.detect.settings import DetectorSettings
 from nightmill.lib.errors import UserError
 from nightmill.lib.serving.detect_files import load_detector, save_detector
 
-REQUIREMENTS = ("numpy", "pandas", "pydantic", "rich", "scikit-learn", "scipy", "threadpoolctl")
+REQUIREMENTS = ("numba", "numpy", "pandas", "pydantic", "rich", "scikit-learn", "scipy", "threadpoolctl")
 OUTPUTS = {
     "log_density": "double",
     "log_epsilon": "double",

@@ -192,3 +192,22 @@ def test_a_machine_that_stops_is_an_incident_and_so_is_a_fleet_by_the_clock(proj
     silent = project.output("incidents").query("rows == 0").set_index("entity")
     assert sorted(silent.index) == ["host-01", "host-02", "host-03"]
     assert silent.incident_id["host-02"] == first.incident_id
+
+
+def test_only_days_that_changed_are_compared_and_no_line_is_missed_or_scored_twice(project):
+    lines = SHOP.events.sort_values("time").reset_index(drop=True)[:3000]
+    early, settings = lines[:2800].drop(index=[40]), {"orders": {"table": "events", "window_days": 3}}
+    project.configure(sources=[project.source("events", early) | {"mode": "snapshot"}], detect=settings)
+    night(project)
+    # A late line, a second copy, and a change that leaves its day's number of lines as it was.
+    lines.loc[700, "quantity"] += 1
+    lines = pd.concat([lines, lines.loc[[1200]]], ignore_index=True)
+    project.source("events", lines)
+    fresh = night(project).query("release == 2")
+    expected = lines.loc[[40, 700, 3000, *range(2800, 3000)]]
+    assert sorted(zip(fresh.time, fresh.item_id, strict=True)) == sorted(
+        zip(expected.time, expected.item_id, strict=True)
+    )
+    assert fresh.row_id.str.endswith("-2").sum() >= 1
+    predicted = project.model("detect").predict(lines).score[expected.index]
+    assert np.sort(fresh.score) == pytest.approx(np.sort(predicted))

@@ -2,8 +2,15 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from nightmill.lib.detect.transactions import compare_with_past
+from nightmill.lib.detect.features import build_features
+from nightmill.lib.detect.settings import DetectorSettings
+from nightmill.lib.detect.transactions import NAMES, Comparison
 from nightmill.lib.simulate.shop import simulate_shop
+
+
+def compare(lines, timezone="UTC", wanted=slice(None)):
+    features = build_features(lines, [], DetectorSettings(table="events"), timezone, wanted)
+    return Comparison(features.observed, features.values)
 
 
 def test_a_line_is_set_against_strictly_earlier_ones():
@@ -11,18 +18,31 @@ def test_a_line_is_set_against_strictly_earlier_ones():
     lines = pd.DataFrame(
         {"user_id": list("abaaa"), "item_id": list("xyxyx"), "quantity": [1, 7, 50, 2, -3], "price": 2}
     )
-    compared = compare_with_past(lines.assign(time=pd.Timestamp("2024-01-01", tz="UTC") + minutes), "Asia/Tokyo")
+    compared = compare(lines.assign(time=pd.Timestamp("2024-01-01", tz="UTC") + minutes), "Asia/Tokyo")
+    usual, observed = (pd.DataFrame(values, columns=NAMES) for values in (compared.usual, compared.observed))
     # In logs of 1 + quantity, the item's one line is log 2 and the shop's mean log 4, which counts twice.
-    assert compared["quantity for this item"].usual[2] == pytest.approx(32 ** (1 / 3) - 1)
-    assert np.isnan(compared["quantity for this item"].usual[0])
-    assert compared["order total for this customer"].observed.tolist() == [2, 14, 104, 104, 6]
-    assert compared["orders within an hour"].observed.tolist() == [1, 1, 2, 2, 1]
-    assert compared["hour of the day"].observed[0] == 9
+    assert usual["quantity for this item"][2] == pytest.approx(32 ** (1 / 3) - 1)
+    assert np.isnan(usual["quantity for this item"][0])
+    assert observed["order total for this customer"].tolist() == [2, 14, 104, 104, 6]
+    assert observed["orders within an hour"].tolist() == [1, 1, 2, 2, 1]
+    assert observed["hour of the day"][0] == 9
+    assert usual["hour of the day"][1] == pytest.approx(9)
 
 
 def test_neither_later_lines_nor_row_order_change_a_lines_features():
     lines = simulate_shop(users=60, items=40, days=30).events
     early = lines[lines.time <= lines.time.median()].sample(frac=1, random_state=0)
-    whole = compare_with_past(lines, "UTC")
-    for name, part in compare_with_past(early, "UTC").items():
-        np.testing.assert_allclose(part.difference, whole[name].difference[early.index], atol=1e-9)
+    np.testing.assert_allclose(compare(early).difference, compare(lines).difference[early.index], atol=1e-9)
+
+
+def test_lines_that_are_not_wanted_are_still_the_past_of_the_others():
+    lines = simulate_shop(users=60, items=40, days=30).events.sort_values("time")
+    wanted = np.arange(len(lines)) % 7 == 3
+    np.testing.assert_array_equal(compare(lines, wanted=wanted).difference, compare(lines).difference[wanted])
+
+
+def test_a_line_without_a_time_has_no_features_and_is_nobodys_past():
+    lines = pd.DataFrame({"user_id": "a", "item_id": "x", "quantity": [1, 90, 3]})
+    compared = compare(lines.assign(time=["2024-01-01", None, "2024-01-02"]))
+    assert np.isnan(compared.difference[1]).all()
+    assert compared.usual[2, 0] == pytest.approx(1)
