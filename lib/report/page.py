@@ -1,5 +1,6 @@
 """`out/report.html`: what is in service, on one page that needs no network."""
 
+import re
 from base64 import b64encode
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -15,12 +16,14 @@ from nightmill.lib.config.model import Config
 from nightmill.lib.config.plan import FLOWS, plans
 from nightmill.lib.report.queries import NEEDS, QUERIES
 from nightmill.lib.store.atomic import write_text
+from nightmill.lib.store.fingerprint import code_version, fingerprint
 from nightmill.lib.store.query import connect_read_only, item_titles, table_names
 from nightmill.lib.store.releases import Manifest, Outcome, Releases
 from nightmill.lib.store.workspace import Workspace
 
 REPORT = "report.html"
 TREND = 7
+TEMPLATE = files("nightmill.lib.report").joinpath("page.html")
 
 
 @dataclass(frozen=True)
@@ -34,26 +37,39 @@ class FlowState:
     """The release in service and those that it replaced, the oldest first."""
 
 
-def write_report(config: Config) -> Path:
+def write_report(config: Config, *, idle: bool = False) -> Path:
+    """After an `idle` night only the top is new, so the results stay if they come from what is there now."""
     workspace = Workspace.of(config)
     with workspace.lock("report"):
-        write_text(workspace.out / REPORT, _render(config, workspace))
+        write_text(workspace.out / REPORT, _render(config, workspace, idle))
     return workspace.out / REPORT
 
 
-def _render(config: Config, workspace: Workspace) -> str:
-    flows = {flow: _state(workspace.releases(flow)) for flow in plans(config)}
+def _render(config: Config, workspace: Workspace, idle: bool) -> str:
+    flows, source = {flow: _state(workspace.releases(flow)) for flow in plans(config)}, TEMPLATE.read_text("utf-8")
+    basis = fingerprint(
+        lake=workspace.lake.versions(),
+        releases={flow: state.release and state.release.number for flow, state in flows.items()},
+        code=[code_version(), source, config.timezone],
+    )[:16]
+    before = (workspace.out / REPORT).read_text("utf-8") if idle and (workspace.out / REPORT).exists() else ""
+    kept = re.search(rf"<!-- results of {basis}, (\d+) open -->\n(.*</html>)", before, re.DOTALL)
+    shown = {"open_incidents": int(kept[1]), "results": kept[2]} if kept else _query(workspace)
+    zone = ZoneInfo(config.timezone)
+    jinja = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    jinja.filters["when"] = lambda moment: f"{moment.astimezone(zone):%Y-%m-%d %H:%M}" if moment else ""
+    jinja.filters["count"] = lambda number: f"{number:,.0f}"
+    return jinja.from_string(source).render(config=config, now=datetime.now(UTC), flows=flows, basis=basis, **shown)
+
+
+def _query(workspace: Workspace) -> dict[str, Any]:
     with connect_read_only(workspace, FLOWS) as db:
         present = set(table_names(db))
         tables = {name: _rows(db, sql) if NEEDS[name] in present else [] for name, sql in QUERIES.items()}
         ids = [row["item_id"] for row in tables["lists"]]
         titles = db.execute(f"from ({item_titles(db)}) where item_id in ?", [ids]).fetchall()
-    zone = ZoneInfo(config.timezone)
-    jinja = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
-    jinja.filters["when"] = lambda moment: f"{moment.astimezone(zone):%Y-%m-%d %H:%M}" if moment else ""
-    jinja.filters["count"] = lambda number: f"{number:,.0f}"
-    template = jinja.from_string(files("nightmill.lib.report").joinpath("page.html").read_text(encoding="utf-8"))
-    return template.render(config=config, now=datetime.now(UTC), flows=flows, titles=dict(titles), **tables)
+    open_incidents = tables["incidents"][0]["total_open"] if tables["incidents"] else 0
+    return {**tables, "titles": dict(titles), "open_incidents": open_incidents}
 
 
 def _state(releases: Releases) -> FlowState:
