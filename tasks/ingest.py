@@ -5,7 +5,7 @@ from prefect import task
 from prefect.cache_policies import NO_CACHE
 
 from nightmill.lib.ingest.intake import take_sources
-from nightmill.lib.ingest.tally import Counts, Tally
+from nightmill.lib.ingest.tally import NO_NEW_ROWS, Counts, Tally
 from nightmill.tasks.job import Job, Result
 
 FIGURES = ("read", "new", "updated", "repeated", "rejected", "removed")
@@ -39,7 +39,7 @@ def _row(table: str, counts: Counts) -> dict[str, object]:
 
 def _headline(totals: dict[str, int], files: int) -> str:
     if not files:
-        return "no new rows"
+        return NO_NEW_ROWS
     rest = "".join(f", {totals[figure]:,} {figure}" for figure in FIGURES[2:] if totals[figure])
     return f"{_many(totals['new'], 'new row')} from {_many(files, 'file')}{rest}"
 

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from nightmill.lib.errors import PassingError, UserError
+from nightmill.lib.ingest.arrivals import local_exports
 from nightmill.lib.ingest.database import fetch_rows
 from nightmill.lib.ingest.download import download
-from nightmill.lib.ingest.exports import Export, find_exports
+from nightmill.lib.ingest.exports import Export
 from nightmill.lib.ingest.ledger import Bookmark
 from nightmill.lib.ingest.packing import with_members
 from nightmill.lib.ingest.settings import Source
@@ -33,7 +34,7 @@ class Fetched:
 @contextmanager
 def fetched(source: Source, last: Bookmark, folder: Path, workspace: Path) -> Iterator[Fetched]:
     if source.is_local:
-        yield Fetched(source, with_members(find_exports(source.label, folder, workspace), source))
+        yield Fetched(source, local_exports(source, folder, workspace))
         return
     spool = workspace / ".ingest-spool"
     spool.mkdir(parents=True, exist_ok=True)

@@ -1,6 +1,5 @@
 """Taking the new files of each source into the lake: find, read, type, check, merge."""
 
-import hashlib
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
@@ -9,14 +8,14 @@ from pathlib import Path
 import pyarrow as pa
 
 from nightmill.lib.ingest import rejects
+from nightmill.lib.ingest.arrivals import Arrivals, others
 from nightmill.lib.ingest.exports import Export
 from nightmill.lib.ingest.fetching import Fetched, fetched
 from nightmill.lib.ingest.forgotten import forgotten, leave_out, user_column
 from nightmill.lib.ingest.formats import open_sheet
-from nightmill.lib.ingest.ledger import Bookmark, Delivery, Habits, Ledger
+from nightmill.lib.ingest.ledger import Bookmark, Delivery, Ledger
 from nightmill.lib.ingest.merge import Merge
 from nightmill.lib.ingest.numbers import decimal_mark, define_numbers, mark_signs
-from nightmill.lib.ingest.pulse import Pulse
 from nightmill.lib.ingest.rejects import create_rejects, keep_rejects, too_many
 from nightmill.lib.ingest.retraction import finish_retraction
 from nightmill.lib.ingest.scratch import scratch
@@ -29,7 +28,6 @@ from nightmill.lib.ingest.times import check_order, define_times, shown_order, s
 from nightmill.lib.ingest.typed import Column, choose_columns, type_rows
 from nightmill.lib.progress import track
 from nightmill.lib.store.compaction import compact
-from nightmill.lib.store.lake import Lake
 from nightmill.lib.store.workspace import Workspace
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -46,12 +44,13 @@ def take_sources(
     tally = Tally({source.table: Counts() for source in sources})
     with workspace.lock("lake"):
         for source in sources:
-            others = {other.label for other in sources if other.table == source.table} - {source.label}
             ledger = Ledger.load(workspace.lake.folder(source.table))
             finish_retraction(workspace.lake, source.table, ledger)
             with fetched(source, ledger.bookmarks.get(source.label, Bookmark()), folder, workspace.root) as found:
                 entities = (ids or {}).get(source.table, ())
-                _Intake(found.source, ledger, workspace.lake, timezone, entities, others, tally).take(found, folder)
+                _Intake(found.source, ledger, workspace.lake, timezone, others(source, sources), tally, entities).take(
+                    found, folder
+                )
         for table, counts in tally.tables.items():
             if counts.new or counts.updated:
                 compact(workspace.lake, table)
@@ -63,27 +62,9 @@ def take_sources(
 
 
 @dataclass
-class _Intake:
-    source: Source
-    ledger: Ledger
-    lake: Lake
-    timezone: str
+class _Intake(Arrivals):
     ids: Collection[str]
-    others: Collection[str]
-    """The labels of the table's other sources."""
-    tally: Tally
     unfinished: set[int] = field(default_factory=set)
-
-    def __post_init__(self) -> None:
-        self.folder = self.lake.folder(self.source.table)
-        self.saved = self.ledger.model_dump_json()
-        self.habits = self.ledger.habits.get(self.source.label, Habits())
-        self.counts = self.tally.tables[self.source.table]
-        settings = (
-            self.source.model_dump_json(include={"columns", "header", "sheet", "date_order", "decimal", "encoding"})
-            + self.timezone
-        )
-        self.reading = hashlib.sha256(settings.encode()).hexdigest()[:12]
 
     def take(self, found: Fetched, folder: Path) -> None:
         source, refused, before = self.source, len(self.tally.refused), self.counts.new + self.counts.updated
@@ -91,8 +72,8 @@ class _Intake:
             self.tally.refused.append(found.failure)
             self.tally.passing |= found.passing
         elif source.is_local and not found.exports:
-            self._report_no_files(folder)
-        if fresh := self._fresh(found.exports):
+            self.report_no_files(folder)
+        if fresh := self.fresh(found.exports):
             with scratch(self.lake) as db, open_stage(db, self.lake, shape_of(source.table)) as stage:
                 define_numbers(db)
                 define_times(db, self.timezone)
@@ -103,66 +84,8 @@ class _Intake:
                         self._take_batch(stage, batch, order)
         if found.bookmark and len(self.tally.refused) == refused and not self.unfinished:
             self.ledger.bookmarks[source.label] = found.bookmark
-        if self.ledger.deliveries:
-            self._take_pulse(self.counts.new + self.counts.updated - before)
-        self._save()
-
-    def _report_no_files(self, folder: Path) -> None:
-        path = self.source.label
-        if any(one.source == path for one in self.ledger.deliveries):
-            self.tally.notes.append(f"No file matches {path} now; {self.source.table} keeps its earlier rows.")
-        else:
-            start = "" if Path(path).is_absolute() else f" in {folder}"
-            self.tally.refused.append(f"{path}: no file matches this path{start}; check the source's `path`")
-
-    def _take_pulse(self, rows: int) -> None:
-        """Users and items change when they change, so only logs have a rhythm."""
-        if self.source.table in ("users", "items"):
-            return
-        pulse = self.ledger.pulses.setdefault(self.source.label, Pulse())
-        if usual := pulse.usual_rows():
-            self.counts.usual = (self.counts.usual or 0) + usual
-        if warning := pulse.beat(datetime.now(UTC), rows):
-            self.tally.notes.append(f"{self.source.label} {warning}.")
-
-    def _fresh(self, exports: list[Export]) -> list[tuple[Export, Delivery]]:
-        """The files that are new or changed. One whose size and time are as last seen is not even opened."""
-        known = [one for one in self.ledger.deliveries if one.source not in self.others]
-        latest = {one.name: one for one in known}
-        stamps = {(one.digest, one.modified_ns): one for one in known if one.taken}
-        origins = {mark: one.origin for one in known for mark in (one.name, one.digest)}
-        present = {export.name for export in exports}
-        number = max((one.number for one in self.ledger.deliveries), default=0)
-        fresh, outdated = [], 0
-        for export in exports:
-            last = latest.get(export.name)
-            try:
-                stamp = export.size, export.modified_ns
-                # A file that was retracted is read again once the settings that it was read with have changed.
-                settled = last and last.taken and not (last.retracted and last.reading != self.reading)
-                if last and settled and ((last.size, last.modified_ns) == stamp or last.digest == export.digest):
-                    last.source, last.size, last.modified_ns = self.source.label, *stamp
-                    outdated += last.reading != self.reading
-                    continue
-                renamed = stamps.get((export.digest, export.modified_ns))
-            except OSError as error:
-                self.tally.refused.append(f"{export.name}: it cannot be read ({error.strerror})")
-                continue
-            if renamed and not last and renamed.name not in present:
-                renamed.name = export.name
-                present.add(export.name)
-                continue
-            number += 1
-            origin = origins.get(export.name) or origins.get(export.digest) or number
-            origins[export.digest] = origin
-            delivery = Delivery(number, origin, self.source.label, export.name, export.digest, *stamp, self.reading)
-            fresh.append((export, delivery))
-        if outdated:
-            self.tally.notes.append(
-                f"{self.source.label}: how it is read changed after {outdated} of its files were "
-                "taken. Their rows stay as they were read. A file is read again after `nightmill retract`."
-            )
-        return fresh
+        self.take_pulse(self.counts.new + self.counts.updated - before)
+        self.save()
 
     def _read(self, stage: Stage, fresh: list[tuple[Export, Delivery]]) -> None:
         for export, delivery in track(fresh, f"Reading {self.source.table}"):
@@ -244,13 +167,13 @@ class _Intake:
         self.habits.date_order = order
         self.ledger.habits[self.source.label] = self.habits
         self.ledger.deliveries += taken
-        self._save()
+        self.save()
         if rejected:
             keep_rejects(db, self.lake, table, taken)
         change = merge.run()
         for delivery in taken:
             delivery.taken = delivery.number not in self.unfinished
-        self._save()
+        self.save()
         self.counts.new += change.new
         self.counts.updated += change.updated
         self.counts.removed += change.removed
@@ -296,8 +219,3 @@ class _Intake:
     def _refuse(self, stage: Stage, delivery: Delivery, refusal: Refusal) -> None:
         stage.remove(delivery)
         self.tally.refused.append(f"{delivery.name}: {refusal}")
-
-    def _save(self) -> None:
-        if self.ledger.model_dump_json() != self.saved:
-            self.ledger.save(self.folder)
-            self.saved = self.ledger.model_dump_json()

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from datetime import datetime
 
+NO_NEW_ROWS = "no new rows"
+
 
 @dataclass
 class Counts:
