@@ -1,6 +1,6 @@
 """The Prefect flows. Each takes the path of a config and the options of `nightmill run`.
 
-A flow imports its tasks only once it has work to do, so that an idle night loads no model library.
+A flow imports its tasks only once it runs, so that an idle night loads neither MLflow nor a model library.
 """
 
 from nightmill.flows.detect import detect

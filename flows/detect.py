@@ -8,7 +8,6 @@ from nightmill.lib.store.releases import Outcome
 from nightmill.tasks.attempts import attempted
 from nightmill.tasks.detect_watch import silence_to_report
 from nightmill.tasks.request import Request
-from nightmill.tasks.turn import opened
 
 
 @project_flow
@@ -21,9 +20,11 @@ def detect(
     trial: bool = False,
 ) -> Outcome:
     """Flag anomalous machines and transactions, and group them into incidents."""
+    from nightmill.tasks.turn import opened
+
     ingest_if_scheduled(config, overrides)
     with opened("detect", Request(config, overrides, as_of, force, trial)) as turn:
-        if turn.unchanged and not silence_to_report(turn.job):
+        if turn.unchanged and not silence_to_report(turn.job.previous, turn.job.scheduled, turn.job.as_of):
             return turn.skip()
         from nightmill.tasks.detect import score_rows
 

@@ -8,7 +8,6 @@ from nightmill.lib.store.releases import Outcome
 from nightmill.tasks.attempts import attempted
 from nightmill.tasks.request import Request, Unsuccessful
 from nightmill.tasks.tracking import is_nested, is_scheduled
-from nightmill.tasks.turn import opened
 
 
 @project_flow
@@ -21,6 +20,8 @@ def ingest(
     trial: bool = False,
 ) -> Outcome:
     """Take the new rows of every export into the lake."""
+    from nightmill.tasks.turn import opened
+
     with opened("ingest", Request(config, overrides, as_of, force, trial)) as turn:
         from nightmill.tasks.ingest import take_exports
 

@@ -12,7 +12,7 @@ from nightmill.flows.segment import segment
 from nightmill.flows.train import train
 from nightmill.lib.config.model import Flow
 from nightmill.lib.store.releases import Outcome
-from nightmill.tasks.night import night
+from nightmill.tasks.idle import pass_idle_night
 from nightmill.tasks.request import Request, Unsuccessful
 
 BY_NAME = {one.name: one for one in (ingest, segment, detect, train, refresh, policy)}
@@ -29,6 +29,10 @@ def nightly(
 ) -> list[Outcome]:
     """Run every configured flow, or the named ones, in dependency order. A failure stops only what needs that flow."""
     request = Request(config, overrides, as_of, force, trial)
+    if outcomes := pass_idle_night(request, flows or []):
+        return outcomes
+    from nightmill.tasks.night import night
+
     with night(request, flows or []) as tonight:
         for name in tonight.runnable():
             tonight.outcomes += run_flow(name, request)

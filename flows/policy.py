@@ -6,7 +6,6 @@ from nightmill.flows.existing import project_flow
 from nightmill.lib.store.releases import Outcome
 from nightmill.tasks.attempts import attempted
 from nightmill.tasks.request import Request
-from nightmill.tasks.turn import opened
 
 
 @project_flow
@@ -19,6 +18,8 @@ def policy(
     trial: bool = False,
 ) -> Outcome:
     """Train a DQN in simulation, and release it if it beats the policy in service."""
+    from nightmill.tasks.turn import opened
+
     with opened("policy", Request(config, overrides, as_of, force, trial)) as turn:
         if turn.unchanged:
             return turn.skip()

@@ -7,7 +7,6 @@ from nightmill.flows.ingest import ingest_if_scheduled
 from nightmill.lib.store.releases import Outcome
 from nightmill.tasks.attempts import attempted
 from nightmill.tasks.request import Request
-from nightmill.tasks.turn import opened
 
 
 @project_flow
@@ -20,6 +19,8 @@ def refresh(
     trial: bool = False,
 ) -> Outcome:
     """Refresh candidates, rankings, similar items and popular lists from the model in service."""
+    from nightmill.tasks.turn import opened
+
     ingest_if_scheduled(config, overrides)
     with opened("refresh", Request(config, overrides, as_of, force, trial)) as turn:
         if turn.unchanged:

@@ -7,7 +7,6 @@ from nightmill.flows.ingest import ingest_if_scheduled
 from nightmill.lib.store.releases import Outcome
 from nightmill.tasks.attempts import attempted
 from nightmill.tasks.request import Request
-from nightmill.tasks.turn import opened
 
 
 @project_flow
@@ -20,6 +19,8 @@ def segment(
     trial: bool = False,
 ) -> Outcome:
     """Group customers into segments with K-means."""
+    from nightmill.tasks.turn import opened
+
     ingest_if_scheduled(config, overrides)
     with opened("segment", Request(config, overrides, as_of, force, trial)) as turn:
         if turn.unchanged:

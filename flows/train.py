@@ -8,7 +8,6 @@ from nightmill.lib.store.releases import Outcome
 from nightmill.tasks.attempts import attempted
 from nightmill.tasks.job import Result
 from nightmill.tasks.request import Request
-from nightmill.tasks.turn import opened
 
 
 @project_flow
@@ -21,6 +20,8 @@ def train(
     trial: bool = False,
 ) -> Outcome:
     """Train and evaluate the recommenders."""
+    from nightmill.tasks.turn import opened
+
     ingest_if_scheduled(config, overrides)
     with opened("train", Request(config, overrides, as_of, force, trial)) as turn:
         if turn.unchanged:

@@ -9,7 +9,6 @@ from inspect import signature
 from typing import ParamSpec
 
 import httpx
-import requests
 
 from nightmill.lib.config.plan import chosen_flows
 from nightmill.lib.errors import ConfigError, PassingError, UserError, one_line
@@ -26,20 +25,16 @@ P = ParamSpec("P")
 
 PAUSES = (5.0, 30.0)
 """Seconds before each further attempt."""
-PASSING = (
-    PassingError,
-    ConnectionError,
-    TimeoutError,
-    requests.ConnectionError,
-    requests.Timeout,
-    httpx.TransportError,
-)
+PASSING = (PassingError, ConnectionError, TimeoutError, httpx.TransportError)
 
 
 def is_passing(error: BaseException | None) -> bool:
     """Whether a server was away or a database busy, anywhere in the chain of causes."""
+    import requests  # Only MLflow's client needs it, and an idle night loads neither.
+
+    away = (*PASSING, requests.ConnectionError, requests.Timeout)
     while error:
-        if isinstance(error, PASSING) or (isinstance(error, sqlite3.OperationalError) and "locked" in str(error)):
+        if isinstance(error, away) or (isinstance(error, sqlite3.OperationalError) and "locked" in str(error)):
             return True
         error = error.__cause__ or error.__context__
     return False

@@ -21,9 +21,13 @@ def write_watches(draft: ReleaseFolder, watches: dict[str, Watch]) -> None:
 
 
 def is_overdue(job: Job, watch: Watch) -> bool:
-    return job.scheduled and job.as_of is None and datetime.now(UTC) > watch.due
+    return _is_overdue(watch, job.scheduled, job.as_of)
 
 
-def silence_to_report(job: Job) -> bool:
+def silence_to_report(release: ReleaseFolder | None, scheduled: bool, as_of: datetime | None) -> bool:
     """Whether a run has work although no row is new."""
-    return any(is_overdue(job, watch) and not watch.reported for watch in read_watches(job.previous).values())
+    return any(_is_overdue(watch, scheduled, as_of) and not watch.reported for watch in read_watches(release).values())
+
+
+def _is_overdue(watch: Watch, scheduled: bool, as_of: datetime | None) -> bool:
+    return scheduled and as_of is None and datetime.now(UTC) > watch.due

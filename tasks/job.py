@@ -3,15 +3,19 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
+from typing import TYPE_CHECKING
 
 import duckdb
-from matplotlib.figure import Figure
 
 from nightmill.lib.config.model import Config
 from nightmill.lib.store.releases import ReleaseFolder
 from nightmill.lib.store.verdicts import Verdict
 from nightmill.lib.store.workspace import Workspace
-from nightmill.lib.tracking.run import TrackedRun
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from nightmill.lib.tracking.run import TrackedRun
 
 
 @dataclass(frozen=True)
@@ -35,7 +39,7 @@ class Job:
     """The flow's release in service."""
     upstream: ReleaseFolder | None
     """For `refresh`, the release of `train` in service."""
-    run: TrackedRun
+    run: "TrackedRun"
     force: bool
     trial: bool
     scheduled: bool
@@ -47,7 +51,7 @@ class Job:
         """DuckDB with a view for each of `inputs`, without the rows after `as_of`."""
         return self.workspace.lake.connect(self.inputs, self.as_of)
 
-    def save_plot(self, name: str, figure: Figure) -> None:
+    def save_plot(self, name: str, figure: "Figure") -> None:
         """Keep a plot with the draft, from where it goes to MLflow."""
         if self.config.simulated:
             figure.supxlabel("Simulated data", x=0.99, ha="right", fontsize="small", color="grey")

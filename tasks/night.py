@@ -4,8 +4,6 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from datetime import datetime
-from zoneinfo import ZoneInfo
 
 from nightmill.lib.config.model import Config, Flow
 from nightmill.lib.config.plan import NEEDS, chosen_flows
@@ -21,7 +19,7 @@ from nightmill.tasks.deliver import send_alerts
 from nightmill.tasks.liveness import alive
 from nightmill.tasks.request import Request, Unsuccessful
 from nightmill.tasks.service import sole_writer
-from nightmill.tasks.tracking import describe, is_scheduled, tracked
+from nightmill.tasks.tracking import describe, is_scheduled, night_name, outcome_lines, tracked
 
 
 @dataclass
@@ -73,7 +71,7 @@ def night(request: Request, names: list[Flow]) -> Iterator[Night]:
 
 @contextmanager
 def _tracked_night(config: Config, request: Request, tonight: Night) -> Iterator[None]:
-    began = datetime.now(ZoneInfo(config.timezone))
+    name = night_name(config)
     experiment = _experiment(tonight.workspace, config.name)
     with alive(tonight.workspace), tracked(experiment, config, "nightly") as run:
         run.log_params(
@@ -83,8 +81,7 @@ def _tracked_night(config: Config, request: Request, tonight: Night) -> Iterator
         outcomes = tonight.outcomes
         run.log_metrics({f"{outcome.flow}_seconds": outcome.seconds for outcome in outcomes})
         well = all(outcome.succeeded or outcome.status == "not run" for outcome in outcomes)
-        lines = [f"{outcome.flow} ({outcome.status}): {outcome.headline}" for outcome in outcomes]
-        describe(run, f"night of {began:%Y-%m-%d %H:%M}", "done" if well else "needs attention", lines)
+        describe(run, name, "done" if well else "needs attention", outcome_lines(outcomes))
         if not request.trial:
             run.client.log_artifact(run.run_id, str(write_report(config)))
         if not well:

@@ -5,7 +5,10 @@ import string
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from datetime import datetime
+from typing import TYPE_CHECKING
 from uuid import UUID
+from zoneinfo import ZoneInfo
 
 from prefect import get_client, get_run_logger
 from prefect.artifacts import create_link_artifact, create_markdown_artifact
@@ -13,13 +16,16 @@ from prefect.runtime import flow_run
 
 from nightmill.lib.config.model import Config
 from nightmill.lib.store.fingerprint import code_version
-from nightmill.lib.tracking.experiment import Experiment
-from nightmill.lib.tracking.run import TrackedRun
+from nightmill.lib.store.releases import Outcome
+
+if TYPE_CHECKING:
+    from nightmill.lib.tracking.experiment import Experiment
+    from nightmill.lib.tracking.run import TrackedRun
 
 LINK_TAG = "nightmill.url"
 SCHEDULED = "auto-scheduled"
 
-_enclosing: ContextVar[TrackedRun | None] = ContextVar("enclosing_run", default=None)
+_enclosing: ContextVar["TrackedRun | None"] = ContextVar("enclosing_run", default=None)
 _scheduled: ContextVar[bool] = ContextVar("scheduled", default=False)
 
 
@@ -33,7 +39,7 @@ def is_nested() -> bool:
 
 
 @contextmanager
-def tracked(experiment: Experiment, config: Config, flow: str) -> Iterator[TrackedRun]:
+def tracked(experiment: "Experiment", config: Config, flow: str) -> Iterator["TrackedRun"]:
     """Start the current flow run's MLflow run. A flow that is called inside the block gets a child run."""
     # The addresses are those of existing servers or of `up`, so the links also work for runs made while it was down.
     prefect_link = f"{config.servers.url('prefect')}/runs/flow-run/{flow_run.id}"
@@ -63,16 +69,30 @@ def tracked(experiment: Experiment, config: Config, flow: str) -> Iterator[Track
             _scheduled.reset(inherited)
 
 
-def describe(run: TrackedRun, name: str, status: str, lines: list[str]) -> None:
+def night_name(config: Config) -> str:
+    return f"night of {datetime.now(ZoneInfo(config.timezone)):%Y-%m-%d %H:%M}"
+
+
+def outcome_lines(outcomes: list[Outcome]) -> list[str]:
+    return [f"{outcome.flow} ({outcome.status}): {outcome.headline}" for outcome in outcomes]
+
+
+def describe(run: "TrackedRun", name: str, status: str, lines: list[str]) -> None:
     """Name a run for its outcome, and say what happened in its description."""
     tags = run.client.get_run(run.run_id).data.tags
-    # The description is Markdown, and the lines may quote users' text.
-    plain = [re.sub(f"([{re.escape(string.punctuation)}])", r"\\\1", line[:600]) for line in lines]
-    note = "\n\n".join(plain)[:7500] + f"\n\n[This run in Prefect]({tags['prefect.flow_run_url']})"
+    note = _markdown(lines)[:7500] + f"\n\n[This run in Prefect]({tags['prefect.flow_run_url']})"
     run.set_tags({"mlflow.runName": name, "nightmill.outcome": status, "mlflow.note.content": note})
-    create_markdown_artifact(
-        "\n\n".join([f"**{name}** ([in MLflow]({tags[LINK_TAG]}))", *plain]), description="Summary"
-    )
+    describe_in_prefect(name, lines, tags[LINK_TAG])
+
+
+def describe_in_prefect(name: str, lines: list[str], link: str | None = None) -> None:
+    title = f"**{name}** ([in MLflow]({link}))" if link else f"**{name}**"
+    create_markdown_artifact(f"{title}\n\n{_markdown(lines)}", description="Summary")
     with get_client(sync_client=True) as client:
         client.update_flow_run(UUID(flow_run.id), name=name)
     get_run_logger().info("%s", "\n".join([name, *lines]))
+
+
+def _markdown(lines: list[str]) -> str:
+    """The lines may quote users' text."""
+    return "\n\n".join(re.sub(f"([{re.escape(string.punctuation)}])", r"\\\1", line[:600]) for line in lines)

@@ -5,28 +5,27 @@ import time
 import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
 from prefect import task
 from prefect.cache_policies import NO_CACHE
 
-from nightmill.lib.config.model import Config, Flow
-from nightmill.lib.config.plan import Plan, plans
+from nightmill.lib.config.model import Flow
+from nightmill.lib.config.plan import plans
 from nightmill.lib.errors import ConfigError, UserError
 from nightmill.lib.memory import release_memory
 from nightmill.lib.progress import console
 from nightmill.lib.store import sql
 from nightmill.lib.store.atomic import write_text
-from nightmill.lib.store.fingerprint import code_version, fingerprint
-from nightmill.lib.store.outputs import HISTORIES
+from nightmill.lib.store.fingerprint import code_version
 from nightmill.lib.store.releases import Manifest, Outcome, Releases, Status
-from nightmill.lib.store.verdicts import read_verdicts
 from nightmill.lib.store.workspace import Workspace
 from nightmill.lib.tracking.experiment import Experiment, open_experiment
 from nightmill.lib.tracking.registry import log_model
 from nightmill.lib.tracking.run import TrackedRun
 from nightmill.tasks.attempts import is_passing
+from nightmill.tasks.basis import Basis, pin_basis
 from nightmill.tasks.deliver import deliver_tables
 from nightmill.tasks.job import Job, Result
 from nightmill.tasks.request import Request, Unsuccessful
@@ -51,7 +50,7 @@ class Turn:
     """A flow's run from the inside: it ends with `skip` or `release`."""
 
     job: Job
-    plan: Plan
+    basis: Basis
     experiment: Experiment
     why_trial: str | None
     """Set where the run is a trial although none was asked for."""
@@ -64,14 +63,10 @@ class Turn:
     @property
     def unchanged(self) -> bool:
         """Whether the same inputs, settings and code made the release in service, or already lost against it."""
-        job, last = self.job, self.releases.last_outcome()
-        if job.previous is None or job.force or (job.trial and not self.why_trial):
+        job = self.job
+        if job.force or (job.trial and not self.why_trial):
             return False
-        current = job.previous.manifest()
-        settled = {current.fingerprint}
-        if last and last.fingerprint and last.status in ("no better", "unchanged") and last.release == current.number:
-            settled.add(last.fingerprint)
-        return self._fingerprint() in settled
+        return self.basis.is_settled(job.flow, self.releases)
 
     def skip(self) -> Outcome:
         assert self.job.previous is not None
@@ -79,13 +74,14 @@ class Turn:
 
     def release(self, result: Result) -> Outcome:
         """Track the result, and put the draft in service unless something speaks against that."""
-        job = self.job
+        job, basis = self.job, self.basis
         model_id = _track(self.experiment, job, result)
         notes = result.notes
         status: Status
         if job.flow == "ingest":
-            status = "released" if self._lake_changed() else "unchanged"
-            self.experiment.log_tables_used(job.run, self._versions(), "ingested")
+            basis = pin_basis("ingest", job.config, job.workspace, job.workspace.lake.versions(), job.as_of)
+            status = "unchanged" if basis.is_settled(job.flow, self.releases) else "released"
+            self.experiment.log_tables_used(job.run, basis.inputs, "ingested")
         elif result.problems and not job.force and not job.trial:
             status, notes = "held", (*result.problems, "--force releases it all the same.", *notes)
         elif job.trial:
@@ -95,36 +91,11 @@ class Turn:
             status, notes = "no better", (result.no_better, *notes)
         else:
             status, notes = "released", (*(f"Forced, although: {problem}" for problem in result.problems), *notes)
+        turn = replace(self, basis=basis)
         if status == "released":
-            _publish(self.experiment, job, self._manifest(result, model_id))
-        return self._end(
+            _publish(self.experiment, job, turn._manifest(result, model_id))
+        return turn._end(
             "refused" if result.refused else status, result.headline, (*result.refused, *notes), result.passing
-        )
-
-    def _versions(self) -> dict[str, int]:
-        """The lake versions that the release stands for: those that `ingest` leaves, or those that a flow read."""
-        if self.job.flow != "ingest":
-            return dict(self.job.inputs)
-        versions = self.job.workspace.lake.versions()
-        return {table: version for table, version in versions.items() if table not in HISTORIES.values()}
-
-    def _lake_changed(self) -> bool:
-        return self._versions() != (self.job.previous.manifest().inputs if self.job.previous else {})
-
-    def _upstream(self) -> int | None:
-        return self.job.upstream.manifest().number if self.job.upstream else None
-
-    def _fingerprint(self) -> str:
-        job = self.job
-        return fingerprint(
-            inputs=self._versions(),
-            upstream=self._upstream(),
-            settings=self.plan.settings,
-            seed=job.config.seed,
-            timezone=job.config.timezone,
-            as_of=job.as_of if job.inputs else None,
-            verdicts=job.verdicts,
-            code=code_version(),
         )
 
     def _manifest(self, result: Result, model_id: str | None) -> Manifest:
@@ -135,11 +106,11 @@ class Turn:
             replaces=job.previous.manifest().number if job.previous else None,
             created=datetime.now(UTC),
             as_of=job.now,
-            fingerprint=self._fingerprint(),
+            fingerprint=self.basis.digest(),
             code_version=code_version(),
-            inputs=self._versions(),
-            upstream=self._upstream(),
-            settings=self.plan.settings,
+            inputs=dict(self.basis.inputs),
+            upstream=self.basis.upstream_number,
+            settings=self.basis.plan.settings,
             headline=result.headline,
             metrics={name: float(value) for name, value in result.metrics.items() if math.isfinite(value)},
             run_id=job.run.run_id,
@@ -152,7 +123,7 @@ class Turn:
         if (self.why_trial or not job.trial) and (faults := deliver_tables(job.config, job.flow)):
             status, notes = status if status in ("held", "refused") else "undelivered", (*faults, *notes)
         outcome = Outcome(flow=job.flow, status=status, headline=headline, notes=notes, passing=passing)
-        outcome = _record(self.releases, self.job.run, outcome, self.started, self._fingerprint())
+        outcome = _record(self.releases, self.job.run, outcome, self.started, self.basis.digest())
         if not outcome.succeeded:
             raise Unsuccessful([outcome])
         return outcome
@@ -171,10 +142,12 @@ def opened(flow: Flow, request: Request) -> Iterator[Turn]:
             try:
                 follow(experiment, config, flow)
                 why_trial = None if request.trial else _implied_trial(releases, flow, request.cutoff(config))
-                job = _pin(flow, plan, config, request, run, trial=request.trial or why_trial is not None)
+                versions = workspace.lake.versions() if plan.tables else {}
+                basis = pin_basis(flow, config, workspace, versions, request.cutoff(config))
+                job = _job(flow, basis, workspace, request, run, trial=request.trial or why_trial is not None)
                 run.log_params({**plan.settings, "seed": config.seed, "as_of": job.now, "code_version": code_version()})
                 experiment.log_tables_used(run, job.inputs, "training")
-                yield Turn(job, plan, experiment, why_trial, started)
+                yield Turn(job, basis, experiment, why_trial, started)
             except Unsuccessful:
                 raise
             except Exception as error:
@@ -201,18 +174,11 @@ def _implied_trial(releases: Releases, flow: Flow, as_of: datetime | None) -> st
     return None
 
 
-def _pin(flow: Flow, plan: Plan, config: Config, request: Request, run: TrackedRun, trial: bool) -> Job:
-    workspace = Workspace.of(config)
-    releases, versions = workspace.releases(flow), workspace.lake.versions() if plan.tables else {}
-    if missing := [table for table in plan.tables if table not in versions]:
-        raise UserError(f"The lake has no table '{missing[0]}' yet. `nightmill run ingest` reads its exports.")
-    upstream = workspace.releases(plan.upstream).in_service() if plan.upstream else None
-    if plan.upstream and upstream is None:
-        raise UserError(f"{plan.upstream} has no release in service yet. Run `nightmill run {plan.upstream}` first.")
-    inputs, as_of = {table: versions[table] for table in plan.tables}, request.cutoff(config)
+def _job(flow: Flow, basis: Basis, workspace: Workspace, request: Request, run: TrackedRun, trial: bool) -> Job:
+    releases, inputs, as_of = workspace.releases(flow), basis.inputs, basis.as_of
     return Job(
         flow=flow,
-        config=config,
+        config=basis.config,
         workspace=workspace,
         inputs=inputs,
         as_of=as_of,
@@ -220,12 +186,12 @@ def _pin(flow: Flow, plan: Plan, config: Config, request: Request, run: TrackedR
         draft=releases.start_draft(),
         number=releases.next_number(),
         previous=releases.in_service(),
-        upstream=upstream,
+        upstream=basis.upstream,
         run=run,
         force=request.force,
         trial=trial,
         scheduled=is_scheduled(),
-        verdicts=read_verdicts(workspace) if flow == "detect" else {},
+        verdicts=basis.verdicts,
     )
 
 

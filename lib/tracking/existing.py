@@ -1,6 +1,4 @@
-"""Logging in to an existing MLflow server."""
-
-import os
+"""Seeing that an existing MLflow server answers, and takes the login."""
 
 from mlflow.exceptions import MlflowException
 from mlflow.utils.credentials import get_default_host_creds
@@ -8,15 +6,11 @@ from mlflow.utils.rest_utils import http_request
 
 from nightmill.lib.config.servers import Servers
 from nightmill.lib.tracking.answers import PATIENCE_SECONDS, server_fault
-
-OWN_LOGIN = ("USERNAME", "TOKEN", "AUTH", "AWS_SIGV4")
+from nightmill.lib.tracking.location import log_in_to_mlflow
 
 
 def reach_mlflow(servers: Servers) -> None:
-    """Give this process the login, unless the user gave MLflow one, and see that the server takes it."""
-    if not any(os.environ.get(f"MLFLOW_TRACKING_{name}") for name in OWN_LOGIN) and (login := servers.credentials()):
-        user, _, password = login.partition(":")
-        os.environ.update(MLFLOW_TRACKING_USERNAME=user, MLFLOW_TRACKING_PASSWORD=password)
+    log_in_to_mlflow(servers)
     try:
         reply = http_request(
             get_default_host_creds(servers.url("mlflow")),

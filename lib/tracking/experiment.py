@@ -22,7 +22,7 @@ from nightmill.lib.store.fingerprint import fingerprint
 from nightmill.lib.store.workspace import Workspace
 from nightmill.lib.tracking.existing import reach_mlflow
 from nightmill.lib.tracking.location import artifact_root, database, tracking_uri
-from nightmill.lib.tracking.ownership import WORKSPACE_TAG, workspace_id
+from nightmill.lib.tracking.ownership import RUN_LOCK, WORKSPACE_TAG, run_locks, workspace_id
 from nightmill.lib.tracking.run import FILES_TAG, OWNER_TAG, TrackedRun
 
 T = TypeVar("T")
@@ -61,34 +61,40 @@ class Experiment:
     @contextmanager
     def start_run(self, name: str, tags: Mapping[str, str]) -> Iterator[TrackedRun]:
         """A run that ends with the block: FINISHED, or FAILED with the error. A lock shows that its process lives."""
-        owner = f"run-{uuid.uuid4().hex}"
+        owner = f"{RUN_LOCK}{uuid.uuid4().hex}"
         with self.workspace.lock(owner) as lock:
             tags = {**tags, **self.mark, OWNER_TAG: owner, FILES_TAG: "kept"}
             run_id = self.client.create_run(self.experiment_id, tags=tags, run_name=name).info.run_id
+
+            def end(status: str) -> None:
+                self.client.set_terminated(run_id, status)
+                Path(lock.lock_file).unlink(missing_ok=True)
+
             try:
                 yield TrackedRun(self.tracking_uri, run_id)
             except Exception as error:
                 self.client.set_tag(run_id, "nightmill.error", str(error)[:5000])
                 self.client.log_text(run_id, traceback.format_exc(), "error.txt")
-                self.client.set_terminated(run_id, "FAILED")
+                end("FAILED")
                 raise
             except BaseException:
-                self.client.set_terminated(run_id, "KILLED")
+                end("KILLED")
                 raise
             else:
-                self.client.set_terminated(run_id, "FINISHED")
-            finally:
-                Path(lock.lock_file).unlink(missing_ok=True)
+                end("FINISHED")
 
     def close_dead_runs(self) -> None:
         """Mark as KILLED the runs whose process died, which MLflow would show as running for ever."""
+        dead = [file for file in run_locks(self.workspace) if not self.workspace.is_locked(file.stem)]
         for run in self.own_runs("attributes.status = 'RUNNING'"):
             owner = run.data.tags.get(OWNER_TAG)
-            if owner and not self.workspace.is_locked(owner):
-                # The run may have ended in good order since the search.
-                if self.client.get_run(run.info.run_id).info.status == "RUNNING":
-                    self.client.set_terminated(run.info.run_id, "KILLED")
-                Path(self.workspace.lock(owner).lock_file).unlink(missing_ok=True)
+            abandoned = owner and not self.workspace.is_locked(owner)
+            # The run may have ended in good order since the search.
+            if abandoned and self.client.get_run(run.info.run_id).info.status == "RUNNING":
+                self.client.set_terminated(run.info.run_id, "KILLED")
+        for file in dead:
+            if not self.workspace.is_locked(file.stem):  # Its process may have been about to take the lock.
+                file.unlink(missing_ok=True)
 
     def log_tables_used(self, run: TrackedRun, versions: Mapping[str, int], context: str) -> None:
         """Record lake tables, at these versions, as the run's datasets."""

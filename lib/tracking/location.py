@@ -1,10 +1,12 @@
 """Where the workspace's MLflow store is. This module does not import MLflow, so `status` stays quick."""
 
+import os
 import sqlite3
 from contextlib import closing
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from nightmill.lib.config.servers import Servers
 from nightmill.lib.store.atomic import write_text
 from nightmill.lib.store.workspace import Workspace
 from nightmill.lib.tracking.answers import listens
@@ -48,6 +50,14 @@ def tracking_uri(workspace: Workspace) -> str:
         if address.port and address.hostname and listens(address.port, address.hostname):
             return servers.mlflow
     return store_uri(workspace)
+
+
+def log_in_to_mlflow(servers: Servers) -> None:
+    """Give this process the login for an existing server, unless the user gave MLflow one."""
+    given = any(os.environ.get(f"MLFLOW_TRACKING_{name}") for name in ("USERNAME", "TOKEN", "AUTH", "AWS_SIGV4"))
+    if not given and (login := servers.credentials()):
+        user, _, password = login.partition(":")
+        os.environ.update(MLFLOW_TRACKING_USERNAME=user, MLFLOW_TRACKING_PASSWORD=password)
 
 
 def _follow_move(workspace: Workspace) -> None:

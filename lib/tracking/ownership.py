@@ -1,11 +1,13 @@
-"""The mark that tells a workspace's runs and models from others' on a shared server."""
+"""Which workspace a run or a model on a shared server belongs to, and which process an open run."""
 
 import uuid
+from pathlib import Path
 
 from nightmill.lib.store.atomic import write_text
 from nightmill.lib.store.workspace import Workspace
 
 WORKSPACE_TAG = "nightmill.workspace"
+RUN_LOCK = "run-"
 
 
 def workspace_id(workspace: Workspace) -> str:
@@ -16,3 +18,8 @@ def workspace_id(workspace: Workspace) -> str:
             if not file.exists():
                 write_text(file, uuid.uuid4().hex[:12])
     return file.read_text().strip()
+
+
+def run_locks(workspace: Workspace) -> list[Path]:
+    """A file for each MLflow run that has not been ended. Its process holds the lock for as long as it works on it."""
+    return list(workspace.locks.glob(f"{RUN_LOCK}*.lock"))

@@ -23,6 +23,7 @@ FORKER = """
 import os, resource, signal, sys
 from pathlib import Path
 import nightmill.lib.serving.segment, nightmill.tasks.ingest, nightmill.tasks.segment
+import nightmill.tasks.night, nightmill.tasks.turn
 from nightmill.flows.nightly import run_flows
 from nightmill.tasks.request import Request
 

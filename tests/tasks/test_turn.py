@@ -28,7 +28,7 @@ def test_only_a_change_of_inputs_settings_or_code_makes_a_release(segmented, sma
     assert run(segmented, "recommend.n=5") == ("unchanged", 1)
     segmented.source("events", small_shop.events)
     assert segmented.run()["segment"].release == 2
-    monkeypatch.setattr("nightmill.tasks.turn.code_version", lambda: "next")
+    monkeypatch.setattr("nightmill.tasks.basis.code_version", lambda: "next")
     assert run(segmented) == ("released", 3)
 
 

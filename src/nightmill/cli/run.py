@@ -1,5 +1,6 @@
 """`nightmill run`: flows in this process, on existing servers, on those of `up` or on a temporary Prefect server."""
 
+import gc
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -17,6 +18,7 @@ from nightmill.lib.errors import ConfigError
 from nightmill.lib.progress import console
 from nightmill.lib.store.releases import Outcome
 from nightmill.lib.store.workspace import Workspace
+from nightmill.lib.tracking.location import database
 
 if TYPE_CHECKING:
     from nightmill.tasks.request import Request
@@ -85,6 +87,7 @@ def _prefect(workspace: Workspace) -> Iterator[None]:
     servers = workspace.servers()
     if url := workspace.existing.url("prefect") if workspace.existing.prefect_url else servers and servers.prefect:
         use_prefect(workspace, url)
+        _import_flows()
         yield
         return
     ports = on_free_ports()
@@ -102,9 +105,20 @@ def _prefect(workspace: Workspace) -> Iterator[None]:
             APILogWorker.drain_all(timeout=30)
 
 
-def _warm_up(workspace: Workspace) -> None:
-    from nightmill.lib.tracking.experiment import create_store
+def _import_flows() -> None:
+    """What Prefect builds as it loads is there to stay, and searching it for garbage is much of an idle night."""
+    gc.disable()
+    try:
+        import_module("nightmill.flows")
+        import_module("prefect.flow_engine")
+    finally:
+        gc.freeze()
+        gc.enable()
 
-    import_module("nightmill.flows")
-    if not workspace.existing.mlflow_url:
+
+def _warm_up(workspace: Workspace) -> None:
+    _import_flows()
+    if not workspace.existing.mlflow_url and not database(workspace).exists():
+        from nightmill.lib.tracking.experiment import create_store
+
         create_store(workspace)
