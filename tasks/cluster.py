@@ -46,7 +46,7 @@ class _Client(PrefectDaskClient, _Wrapping):
 
 
 class Cluster:
-    def __init__(self, client: _Client, address: str) -> None:
+    def __init__(self, client: PrefectDaskClient, address: str) -> None:
         self._client, self._address = client, address
         with temporary_settings(WITHOUT_PREFECT_SERVER):
             self._settings = get_settings_context()
@@ -150,7 +150,7 @@ def connected(address: str) -> Iterator[Cluster]:
     # Dask logs tracebacks to the terminal for the faults that are explained here.
     logging.getLogger("distributed").setLevel(logging.CRITICAL)
     try:
-        client = _Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+        client: PrefectDaskClient = _Client(address, timeout=CONNECT_SECONDS, set_as_default=False)  # type: ignore[no-untyped-call]
     except OSError as error:
         raise _unreachable(address) from ConnectionError(one_line(error))
     except (TypeError, ImportError) as error:  # TLS without certificates, or a scheduler that Dask does not accept.
