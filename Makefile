@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: install demo test lint packaging constraints
+.PHONY: install demo test cluster lint packaging constraints
 
 install: $(INSTALLED)
 
@@ -18,7 +18,11 @@ demo: $(INSTALLED)
 
 # Two workers with one thread each, since the tests' arrays are too small to gain from more.
 test: $(INSTALLED)
-	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --ignore tests/cluster --numprocesses 2 --dist loadfile
+
+# The compose file's services as real processes. It needs PostgreSQL, SeaweedFS's `weed` and `docker-compose`.
+cluster: $(INSTALLED)
+	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest tests/cluster
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
