@@ -65,7 +65,10 @@ class Cluster:
         """Each piece checks again, for the workers that join later."""
         self._threads()
         with self._explained():
-            found = self._client.run(code_version, on_error="return", callback_timeout=PATIENCE_SECONDS)
+            found = {}
+            with suppress(TimeoutError):  # A worker has gone silent, and the scheduler will give it up.
+                found = self._client.run(code_version, on_error="return", callback_timeout=PATIENCE_SECONDS)
+            self._threads()
             versions = {f"the worker {worker}": version for worker, version in found.items()}
             try:
                 versions["the scheduler"] = self._client.run_on_scheduler(code_version)

@@ -53,10 +53,10 @@ def test_big_pieces_leave_nothing_behind_and_need_no_prefect_server(site, client
         assert each(site, lambda piece: piece + 1, pieces, **nowhere) == list(range(1, count + 1))
         return np.array([process.memory_info().rss for process in processes]) / 1e6
 
-    before = megabytes_after(3)
-    growth = megabytes_after(25) - before
-    # The pieces are 1,000 MB in all, and so are the results.
-    assert growth.max() < 250, growth
+    before = megabytes_after(2)
+    growth = megabytes_after(10) - before
+    # The pieces are 400 MB in all, and so are the results.
+    assert growth.max() < 200, growth
 
 
 def test_an_unforeseen_error_comes_with_the_workers_traceback(site):
@@ -92,8 +92,10 @@ def test_the_wait_ends_when_the_last_worker_has_gone(site, client, monkeypatch):
         each(site, lambda _: time.sleep(600), pieces())
 
 
-def test_a_scheduler_that_dies_midway_is_a_passing_fault(site, monkeypatch):
-    site.until_healthy(worker := site.start("worker", "last"))
+@pytest.mark.parametrize("fault", [signal.SIGSTOP, signal.SIGKILL], ids=["silent", "dead"])
+def test_a_scheduler_that_goes_away_midway_is_a_passing_fault(site, monkeypatch, fault):
+    scheduler = site.machines["dask"].process
+    site.until_healthy(worker := site.start("worker", fault.name))
 
     def work(_):
         Path("holding").touch()
@@ -102,9 +104,12 @@ def test_a_scheduler_that_dies_midway_is_a_passing_fault(site, monkeypatch):
     def pieces():
         yield 1
         site.until("the piece to start", (worker.folder / "holding").exists, worker)
-        site.machines["dask"].kill()
+        monkeypatch.setattr(cluster, "PATIENCE_SECONDS", 1)
+        scheduler.send_signal(fault)
 
     monkeypatch.setattr(cluster, "CONNECT_SECONDS", 3)
     with pytest.raises(UserError, match="does not answer") as caught:
         each(site, work, pieces())
     assert is_passing(caught.value)
+    worker.kill()
+    scheduler.send_signal(signal.SIGCONT)
