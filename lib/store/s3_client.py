@@ -10,6 +10,7 @@ from deltalake.exceptions import DeltaError
 from pyarrow import fs
 
 from nightmill.lib.config.secrets import scrubbed
+from nightmill.lib.errors import PassingError, UserError
 
 CONNECT_SECONDS, SILENT_SECONDS, ATTEMPTS = 3, 20, 3
 SECRETS = "${AWS_SECRET_ACCESS_KEY} ${AWS_SESSION_TOKEN} ${AWS_ACCESS_KEY_ID}"
@@ -19,6 +20,14 @@ AWAY = re.compile(
     r"NETWORK_CONNECTION|REQUEST_TIMEOUT|SERVICE_UNAVAILABLE|SLOW_DOWN|INTERNAL_FAILURE|error sending request|"
     r"(HTTP status|status code:) 5\d\d"
 )
+
+
+class StorageError(UserError, OSError):
+    """S3 did not do what was asked. Code that outlives a failing disk outlives this too."""
+
+
+class UnreachableError(StorageError, PassingError, ConnectionError):
+    """It may answer in a moment."""
 
 
 def region() -> str | None:
@@ -77,9 +86,9 @@ def explained(address: str) -> Iterator[None]:
             raise FileNotFoundError(f"storage: a file under {address} is gone. ({cause})") from None
         if AWAY.search(said):
             advice = f"S3 does not answer for {address}. Check AWS_ENDPOINT_URL and the network"
-            raise ConnectionError(f"storage: {advice}. ({cause})") from None
+            raise UnreachableError(f"storage: {advice}. ({cause})") from None
         if REFUSED.search(said):
             advice = "Check AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and what they may do in the bucket"
-            raise PermissionError(f"storage: S3 refuses access to {address}. {advice}. ({cause})") from None
+            raise StorageError(f"storage: S3 refuses access to {address}. {advice}. ({cause})") from None
         advice = "Check that the bucket exists, and AWS_REGION and AWS_ENDPOINT_URL"
-        raise OSError(f"storage: {address} cannot be used. {advice}. ({cause})") from None
+        raise StorageError(f"storage: {address} cannot be used. {advice}. ({cause})") from None

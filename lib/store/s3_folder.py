@@ -13,7 +13,7 @@ from pyarrow import fs
 
 from nightmill.lib.store import atomic
 from nightmill.lib.store.atomic import Stamp, stamp
-from nightmill.lib.store.s3_client import client, delta_options, explained
+from nightmill.lib.store.s3_client import StorageError, client, delta_options, explained
 
 TRANSFERS = 8
 CHUNK_BYTES = 8 << 20
@@ -139,7 +139,7 @@ class S3Folder:
         with explained(self.uri):
             found = client().get_file_info(bucket)
         if found.type == fs.FileType.NotFound:
-            raise OSError(f"storage: there is no bucket '{bucket}'. Create it, or check its name and AWS_ENDPOINT_URL.")
+            raise StorageError(f"storage: there is no bucket '{bucket}'. Create it, or check AWS_ENDPOINT_URL.")
 
     def _mirror(self, objects: Mapping[str, Stamp], wanted: Iterable[str], deep: bool = True) -> None:
         copies = _stamps(self.local, deep)

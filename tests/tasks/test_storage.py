@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from nightmill.cli.app import main
+from nightmill.cli.servers import free_port
 from nightmill.lib.recommend.effort import Effort
 from nightmill.lib.store.arrays import load_arrays
 from nightmill.lib.store.verdicts import give_verdict, read_verdicts
@@ -105,11 +106,19 @@ def test_every_command_works_from_s3_alone(project, small_shop, bucket, monkeypa
     assert read_verdicts(Workspace(root, "s3://shop/nightly")) == {"orders-1": "real"}
 
 
-@pytest.mark.parametrize("flows", [["ingest"], ["ingest", "segment"]])
-def test_a_run_that_s3_refuses_fails_and_alerts(project, small_shop, bucket, monkeypatch, flows):
+@pytest.mark.parametrize(
+    ("flows", "variable", "value", "words"),
+    [
+        (["ingest"], "AWS_ENDPOINT_URL", "http://127.0.0.1:{port}", "storage: S3 does not answer"),
+        (["ingest", "segment"], "AWS_SECRET_ACCESS_KEY", "hunter2", "storage: S3 refuses access"),
+    ],
+)
+def test_a_run_without_s3_fails_at_once_and_alerts(
+    project, small_shop, bucket, monkeypatch, capsys, flows, variable, value, words
+):
     sent = []
     monkeypatch.setattr("nightmill.tasks.deliver.drain", lambda file, _: sent.append(file.read_text()))
-    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "hunter2")
+    monkeypatch.setenv(variable, value.format(port=free_port()))
     project.configure(
         storage="s3://shop/nightly",
         sources=[project.source("events", small_shop.events)],
@@ -118,5 +127,6 @@ def test_a_run_that_s3_refuses_fails_and_alerts(project, small_shop, bucket, mon
     )
     [outcome] = project.run(*flows).values()
     assert outcome.status == "failed"
-    assert "S3 refuses access" in outcome.headline
-    assert "S3 refuses access" in sent[0]
+    assert outcome.headline.startswith(words)
+    assert words in sent[0]
+    assert "starts again" not in capsys.readouterr().err
