@@ -14,6 +14,8 @@ from multiprocessing import get_context
 from pathlib import Path
 from typing import Generic, TypeVar
 
+from nightmill.lib.threads import usable_cpus
+
 T = TypeVar("T")
 
 
@@ -48,10 +50,9 @@ def hardware(*libraries: str) -> str:
     """The machine, its load in the last minute, and the versions of Python and of `libraries`."""
     info = Path("/proc/cpuinfo")
     model = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 1e9
     versions = ", ".join([f"Python {platform.python_version()}", *(f"{name} {version(name)}" for name in libraries)])
     return (
-        f"{model[1] if model else platform.machine()}, {cores} cores, {memory:.0f} GB, {platform.system()}, "
+        f"{model[1] if model else platform.machine()}, {usable_cpus()} cores, {memory:.0f} GB, {platform.system()}, "
         f"load {os.getloadavg()[0]:.1f}; {versions}"
     )

@@ -24,8 +24,8 @@ recommend: {}
 """
 
 
-def write_shop(folder: Path, events: int) -> dict[str, int]:
-    """Returns how many events, users and items the exports hold."""
+def write_shop(folder: Path, events: int) -> None:
+    """Lines are dropped at random from a slightly busier shop, to leave exactly so many events."""
     shop = simulate_shop(users=events // EVENTS_PER_USER, items=events // EVENTS_PER_ITEM, days=DAYS, busy=1.15)
     wanted = events + events // 100
     log = pa.table(shop.events.sample(wanted, random_state=0).sort_index().reset_index(drop=True))
@@ -40,4 +40,3 @@ def write_shop(folder: Path, events: int) -> dict[str, int]:
         for name, table in parts.items():
             db.from_arrow(table).to_csv(str(folder / name), timestamp_format="%Y-%m-%d %H:%M:%S")
     (folder / "nightmill.yaml").write_text(CONFIG)
-    return {"events": events, "users": len(shop.users), "items": len(shop.items)}
