@@ -13,8 +13,8 @@ console = Console(stderr=True, markup=False, highlight=False, emoji=False)
 
 
 @contextmanager
-def progress(description: str, total: float) -> Iterator[Callable[[float], None]]:
-    """Yield a function that moves the bar on by the given amount of work."""
+def progress(description: str, total: float | None) -> Iterator[Callable[[float], None]]:
+    """Yield a function that moves the bar on by the given amount of work. Without a total it only pulses."""
     columns = TextColumn("  {task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeRemainingColumn()
     with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
         task = bar.add_task(description, total=total)

@@ -1,7 +1,9 @@
 """Making and checking the lists, from the model in service and today's rows."""
 
 from contextlib import ExitStack
+from pathlib import Path
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 from prefect import task
 from prefect.cache_policies import NO_CACHE
@@ -17,6 +19,9 @@ from nightmill.tasks.job import Job, Result
 from nightmill.tasks.list_checks import check_lists
 from nightmill.tasks.recommend_data import load_recommender, read_dataset, settings_of
 from nightmill.tasks.refresh_record import record_published
+from nightmill.tasks.spread import spread
+
+ROW_GROUP = 4_000_000
 
 
 @task(name="Retrieve and rank", cache_policy=NO_CACHE)
@@ -29,17 +34,16 @@ def refresh_lists(job: Job) -> Result:
     tables, tally, users = Tables(sources, ratings), Tally(sources, settings.n), len(data.user_ids)
     with progress("Ranking", users) as advance, ExitStack() as files:
         writers: dict[str, pq.ParquetWriter] = {}
-        for block in recommender.recommend(sources, settings):
+        for shard in recommender.recommend(sources, settings, spread(job.config, "Score a shard")):
             for name, rows in {
-                "candidates": tables.candidates(block),
-                "recommendations": tables.recommendations(block),
+                "candidates": tables.candidates(shard),
+                "recommendations": tables.recommendations(shard),
             }.items():
                 if name not in writers:
-                    writer = pq.ParquetWriter(job.draft.table(name), rows.schema, compression="zstd")
-                    writers[name] = files.enter_context(writer)
-                writers[name].write_table(rows)
-            tally.add(block)
-            advance(len(block.lists.items))
+                    writers[name] = files.enter_context(_writer(job.draft.table(name), rows.schema))
+                writers[name].write_table(rows, row_group_size=ROW_GROUP)
+            tally.add(shard)
+            advance(len(shard.lists.items))
     pq.write_table(tables.similar_items(settings.n), job.draft.table("similar_items"))
     pq.write_table(tables.popular_items(settings.n), job.draft.table("popular_items"))
     job.run.log_params({"train_release": job.upstream.manifest().number, "ranked_by": recommender.recipe.rank_by})
@@ -60,3 +64,15 @@ def refresh_lists(job: Job) -> Result:
     if unknown := [item for item, place in zip(settings.blocked, places, strict=True) if place < 0]:
         notes.append(f"`blocked` names items that the data does not have: {', '.join(unknown[:5])}.")
     return Result(headline, metrics, tuple(notes), problems)
+
+
+def _writer(file: Path, schema: pa.Schema) -> pq.ParquetWriter:
+    """Without Arrow's schema in the file, dictionary-encoded columns are read back as plain text."""
+    return pq.ParquetWriter(
+        file,
+        schema,
+        compression="zstd",
+        store_schema=False,
+        use_dictionary=["user_id", "rank", "item_id", "reason", "sources.list.element"],
+        write_statistics=["user_id", "rank"],
+    )

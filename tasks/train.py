@@ -12,7 +12,7 @@ from nightmill.lib.recommend.decision import Decision, decide, final_ranker
 from nightmill.lib.recommend.effort import Effort
 from nightmill.lib.recommend.history import decide_goal
 from nightmill.lib.recommend.recipe import RANKER, Recipe
-from nightmill.lib.recommend.tuning import Attempt, tune, tuned_sources
+from nightmill.lib.recommend.tuning import Attempt, tune
 from nightmill.lib.recommend.validation import ALL_TIME
 from nightmill.lib.recommend.windows import Window, latest_windows
 from nightmill.lib.report import recommend_plots
@@ -21,6 +21,7 @@ from nightmill.lib.store.recommender_files import RANKER_WEIGHTS
 from nightmill.tasks.job import Job, Result
 from nightmill.tasks.list_checks import comparable_metrics
 from nightmill.tasks.recommend_data import load_recommender, read_dataset, settings_of
+from nightmill.tasks.spread import spread
 
 UNVALIDATED = "There is too little history to compare recommenders, so the lists fall back to popularity."
 
@@ -56,18 +57,17 @@ def choose_recipe(job: Job) -> tuple[Recipe, Result]:
 def _tune(job: Job, windows: list[Window], start: Recipe, effort: Effort) -> Recipe:
     if not windows:
         return start
-    settings = settings_of(job)
-    with progress("Tuning", effort.trials * len(tuned_sources(windows[0].history, settings))) as advance:
 
-        def report(attempt: Attempt) -> None:
-            values = attempt.settings.model_dump()
-            name = ", ".join(f"{setting} {value:g}" for setting, value in values.items())
-            with job.run.child(f"{attempt.source}: {name}") as run:
-                run.log_params({"source": attempt.source, **values})
-                run.log_metrics({"tuning_ndcg": attempt.ndcg})
-            advance(1)
+    def report(attempt: Attempt) -> None:
+        values = attempt.settings.model_dump()
+        name = ", ".join(f"{setting} {value:g}" for setting, value in values.items())
+        with job.run.child(f"{attempt.source}: {name}") as run:
+            run.log_params({"source": attempt.source, **values})
+            run.log_metrics({"tuning_ndcg": attempt.ndcg})
 
-        return tune(windows, start, settings, effort.trials, job.config.seed, report)
+    each = spread(job.config, "Tune a source")
+    with progress("Tuning", None):
+        return tune(windows, start, settings_of(job), effort.trials, job.config.seed, report, each)
 
 
 def _review(job: Job, decision: Decision) -> dict[str, float]:

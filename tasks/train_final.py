@@ -16,6 +16,7 @@ from nightmill.lib.store.recommender_files import LISTS, RECOMMENDER
 from nightmill.tasks.job import Job, Result
 from nightmill.tasks.list_checks import check_lists
 from nightmill.tasks.recommend_data import load_recommender, read_dataset, settings_of
+from nightmill.tasks.spread import spread
 
 
 @task(name="Fit on all rows", cache_policy=NO_CACHE)
@@ -32,10 +33,10 @@ def fit_recommender(job: Job, recipe: Recipe) -> Result:
     sources, lists = recommender.sources(data, settings), []
     tally = Tally(sources, settings.n)
     with progress("Making the registered model's lists", len(data.user_ids)) as advance:
-        for block in recommender.recommend(sources, settings):
-            lists.append(block.lists.items)
-            tally.add(block)
-            advance(len(block.lists.items))
+        for shard in recommender.recommend(sources, settings, spread(job.config, "Score a shard")):
+            lists.append(shard.lists.items)
+            tally.add(shard)
+            advance(len(shard.lists.items))
     popular = sources.popular.order[: settings.n]
     lists.append(np.pad(popular, (0, settings.n - len(popular)), constant_values=-1)[None])
     ids = {"user_ids": data.user_ids.astype(str), "item_ids": data.item_ids.astype(str)}

@@ -5,7 +5,7 @@ from implicit.cpu.als import AlternatingLeastSquares
 from scipy import sparse
 from threadpoolctl import threadpool_limits
 
-from nightmill.lib.recommend.arrays import Floats
+from nightmill.lib.recommend.arrays import Floats, Ints
 from nightmill.lib.recommend.history import History
 from nightmill.lib.recommend.recipe import AlsRecipe
 from nightmill.lib.recommend.scorers import VectorSource
@@ -19,6 +19,16 @@ def fit_als(history: History, recipe: AlsRecipe, seed: int) -> Floats:
         model = _model(recipe, seed)
         model.fit(_confidence(history, recipe), show_progress=False)
     return np.asarray(model.item_factors)
+
+
+def als_users(history: History, recipe: AlsRecipe, item_vectors: Floats, users: Ints) -> VectorSource:
+    """Fold in these users alone."""
+    vectors = np.zeros((history.users, recipe.factors), np.float32)
+    with threadpool_limits(1, "blas"):
+        model = _model(recipe, 0)
+        model.item_factors = item_vectors
+        vectors[users] = model.recalculate_user(users, _confidence(history, recipe)[users])
+    return VectorSource(vectors, item_vectors)
 
 
 def als_source(history: History, recipe: AlsRecipe, item_vectors: Floats) -> VectorSource:

@@ -12,12 +12,25 @@ Ints = NDArray[np.integer[Any]]
 Floats = NDArray[np.floating[Any]]
 Flags = NDArray[np.bool_]
 Texts = NDArray[Any]
+Columns = dict[str, Floats]
 Named = dict[str, NDArray[Any]]
 
 
 def positions(vocabulary: Texts, ids: Any) -> Ints:
     """Where each id stands in the vocabulary, or -1."""
     return np.asarray(pd.Index(vocabulary, dtype="str").get_indexer(pd.Index(ids, dtype="str")))
+
+
+def find(ascending: Ints, keys: Ints) -> Ints:
+    """Where each key stands, or -1."""
+    if not len(ascending):
+        return np.full(len(keys), -1)
+    found = np.minimum(np.searchsorted(ascending, keys), len(ascending) - 1)
+    return np.where(ascending[found] == keys, found, -1)
+
+
+def shares(totals: Floats) -> Floats:
+    return np.asarray(totals / max(totals.sum(), 1e-300))
 
 
 def rows_at(matrix: Floats, where: Ints) -> Floats:
@@ -37,7 +50,8 @@ def unit_rows(matrix: sparse.sparray) -> sparse.csr_array:
 
 def rank_within(groups: Ints) -> Ints:
     """0, 1, 2… along each run of equal values in a sorted array."""
-    return np.arange(len(groups)) - np.searchsorted(groups, groups)
+    places = np.arange(len(groups))
+    return np.asarray(places - np.maximum.accumulate(places * (np.diff(groups, prepend=groups[:1]) != 0)))
 
 
 def nested(prefix: str, arrays: Mapping[str, NDArray[Any]]) -> Named:

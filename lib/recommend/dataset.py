@@ -11,6 +11,7 @@ import pandas as pd
 from nightmill.lib.errors import UserError
 from nightmill.lib.recommend.arrays import Flags, Floats, Ints, Texts, positions
 from nightmill.lib.recommend.tags import Tags, categories_of, describe
+from nightmill.lib.side_by_side import side_by_side
 
 PURCHASES = ("purchase", "purchased", "buy", "bought", "order", "ordered", "transaction", "sale")
 RETURNS = ("return", "returned", "refund", "refunded", "cancel", "cancelled", "canceled", "cancellation")
@@ -101,19 +102,23 @@ def build_dataset(tables: Mapping[str, pd.DataFrame], weights: Mapping[str, floa
     parts += [_ratings(tables["ratings"])] if "ratings" in tables else []
     if not any(len(part) for part in parts):
         raise UserError("There are no events or ratings to recommend from. Check the sources, and --as-of.")
-    log = pd.concat([part for part in parts if len(part)], ignore_index=True)
+    log = _joined([part for part in parts if len(part)])
     timed = bool(log.day.notna().any())
-    log = _spread_untimed(log).sort_values("day", kind="stable", ignore_index=True)
+    log = _spread_untimed(log)
+    if not log.day.is_monotonic_increasing:
+        log = log.sort_values("day", kind="stable", ignore_index=True)
 
     users, items = _by_id(tables.get("users"), "user_id"), _by_id(tables.get("items"), "item_id")
     user, user_ids = _numbered(log.user_id, users.index)
     item, item_ids = _numbered(log.item_id, items.index)
     # The first row's country, unlike the latest's, is the same at whatever moment the log is cut.
-    first = log.loc[log.user_id.notna() & ~log.user_id.duplicated()].set_index("user_id").country
+    first = log.loc[log.user_id.notna() & ~log.user_id.duplicated(), ["user_id", "country"]]
+    first = first.astype("str").set_index("user_id").country
     stated = _column(users, "country", "str").dropna()
     home = pd.concat([stated, first[~first.index.isin(stated.index)]]).reindex(user_ids)
-    countries = np.sort(pd.concat([home, log.country]).dropna().unique().to_numpy(object))
-    user_country, row_country = positions(countries, home), positions(countries, log.country)
+    countries = np.sort(pd.concat([home, log.country.cat.categories.to_series()]).dropna().unique().to_numpy(object))
+    user_country = positions(countries, home)
+    row_country = np.append(positions(countries, log.country.cat.categories), -1)[log.country.cat.codes]
     row_country = np.where(row_country >= 0, row_country, np.append(user_country, -1)[user])
 
     measures = (log[name].to_numpy(np.float32) for name in ("weight", "rating", "units", "price"))
@@ -137,7 +142,9 @@ def build_dataset(tables: Mapping[str, pd.DataFrame], weights: Mapping[str, floa
 
 
 def _column(table: pd.DataFrame, name: str, dtype: str) -> pd.Series:
-    return (table[name] if name in table else pd.Series(None, table.index, dtype=object)).astype(dtype)
+    if name in table:
+        return table[name].astype(dtype)
+    return pd.Series(pd.array([None], dtype).repeat(len(table)), table.index)
 
 
 def _days(table: pd.DataFrame) -> pd.Series:
@@ -146,21 +153,24 @@ def _days(table: pd.DataFrame) -> pd.Series:
 
 
 def _events(events: pd.DataFrame, weights: Mapping[str, float]) -> pd.DataFrame:
-    kind = _column(events, "type", "str").str.strip().str.lower()
-    quantity, price = _column(events, "quantity", "float"), _column(events, "price", "float")
-    returned = (quantity < 0) | kind.isin(RETURNS)
-    bought = kind.isin(PURCHASES) | (kind.isna() & (quantity.notna() | price.notna()))
-    weight = kind.map({**TYPE_WEIGHTS, **weights}).astype(float).fillna(1).mask(returned | (quantity == 0), 0)
-    units = quantity.abs().fillna(1) * np.select([returned, bought], [-1, 1], 0)
+    # The last kind stands for rows without a type.
+    codes, types = pd.factorize(_column(events, "type", "str"))
+    kinds = pd.Series([*types, None], dtype="str").str.strip().str.lower()
+    quantity, price = (_column(events, name, "float").to_numpy() for name in ("quantity", "price"))
+    returned = (quantity < 0) | kinds.isin(RETURNS).to_numpy()[codes]
+    bought = kinds.isin(PURCHASES).to_numpy()[codes] | ((codes < 0) & ~(np.isnan(quantity) & np.isnan(price)))
+    weight = kinds.map({**TYPE_WEIGHTS, **weights}).astype(float).fillna(1).to_numpy(np.float32)[codes]
+    weight[returned | (quantity == 0)] = 0
+    units = np.where(np.isnan(quantity), 1, np.abs(quantity)) * np.select([returned, bought], [-1, 1], 0)
     return (
         events[["user_id", "item_id"]]
         .astype("str")
         .assign(
             day=_days(events),
             weight=weight,
-            rating=np.nan,
-            units=units,
-            price=price,
+            rating=np.float32("nan"),
+            units=units.astype(np.float32),
+            price=price.astype(np.float32),
             country=_column(events, "country", "str"),
         )
     )
@@ -182,9 +192,17 @@ def _ratings(ratings: pd.DataFrame) -> pd.DataFrame:
     )
 
 
+def _joined(parts: list[pd.DataFrame]) -> pd.DataFrame:
+    """One log whose text is categories, so that each id is hashed once."""
+    log, texts = pd.concat(parts, ignore_index=True), ["user_id", "item_id", "country"]
+    with side_by_side() as threads:
+        coded = threads.map(lambda name: pd.Categorical.from_codes(*pd.factorize(log[name])), texts)
+        return log.assign(**dict(zip(texts, coded, strict=True)))
+
+
 def _spread_untimed(log: pd.DataFrame) -> pd.DataFrame:
     """Give rows without a time an order before all others. A cut in time then splits each user's ratings alike."""
-    untimed = log.loc[log.day.isna(), ["user_id", "item_id"]]
+    untimed = log.loc[log.day.isna(), ["user_id", "item_id"]].astype("str")
     if untimed.empty:
         return log
     shuffled = pd.util.hash_pandas_object(untimed, index=False).groupby(untimed.user_id, dropna=False)
@@ -199,5 +217,8 @@ def _by_id(table: pd.DataFrame | None, key: str) -> pd.DataFrame:
 
 def _numbered(ids: pd.Series, listed: pd.Index) -> tuple[Ints, Texts]:
     """Each id's number, and the vocabulary, which ends with the listed ids that have no row."""
-    numbers, seen = pd.factorize(ids)
-    return numbers.astype(np.int32), seen.append(listed[~listed.isin(seen)]).to_numpy(object)
+    codes = ids.cat.codes.to_numpy()
+    first_seen = pd.unique(codes[codes >= 0])
+    numbers, seen = np.full(len(first_seen) + 1, -1, np.int32), ids.cat.categories[first_seen].astype("str")
+    numbers[first_seen] = np.arange(len(first_seen))
+    return numbers[codes], seen.append(listed[seen.get_indexer(listed) < 0]).to_numpy(object)

@@ -5,6 +5,7 @@ on the rows before that window, and its ranker on the windows before that.
 """
 
 from collections.abc import Callable, Sequence
+from copy import copy
 from dataclasses import dataclass
 
 import numpy as np
@@ -66,13 +67,14 @@ def decide(
     recipes = [tuned]
     if in_service and in_service.ranked_by(tuned.rank_by) != tuned:
         recipes.append(in_service)
-    latest, examples = list[Trial](), [list[Examples]() for _ in recipes]
-    for window in windows if settings.rank_by in ("auto", RANKER) else windows[:1]:
-        trials = _trials(window, recipes, settings, effort, seed)
-        latest = latest or trials
-        for collected, trial in zip(examples, trials, strict=True):
-            collected.append(Examples.of(trial))
+    earlier = []
+    # The latest comes last, since its trials are kept. So only one history is held at a time.
+    for window in windows[1:] if settings.rank_by in ("auto", RANKER) else []:
+        earlier.append([Examples.of(trial) for trial in _trials(copy(window), recipes, settings, effort, seed)])
         advance(1)
+    latest = _trials(copy(windows[0]), recipes, settings, effort, seed)
+    examples = [[Examples.of(trial), *(found[place] for found in earlier)] for place, trial in enumerate(latest)]
+    advance(1)
     rankings = [_rankings(trial, found[1:], effort, seed) for trial, found in zip(latest, examples, strict=True)]
 
     new = Contender(tuned.ranked_by(_best(rankings[0], settings)), latest[0], rankings[0], examples[0])

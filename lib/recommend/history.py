@@ -6,8 +6,9 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from nightmill.lib.recommend.arrays import Flags, Floats, Ints, rank_within, unit_rows
+from nightmill.lib.recommend.arrays import Flags, Floats, Ints, find, rank_within, shares, unit_rows
 from nightmill.lib.recommend.dataset import UNTIMED_DAYS, Dataset, Rows
+from nightmill.lib.recommend.ordering import order_by
 from nightmill.lib.recommend.settings import RecommendSettings
 
 REPEAT_SHARE = 0.1
@@ -65,11 +66,18 @@ def _like_at(ratings: Floats) -> float:
 
 def _repeat_share(data: Dataset) -> float:
     """The share of users' events that come back to an item of an earlier day."""
-    rows = data.rows[(data.rows.user >= 0) & (data.rows.weight > 0) & np.isnan(data.rows.rating)]
-    pair = rows.user.astype(np.int64) * data.shape[1] + rows.item
-    order = np.argsort(pair, kind="stable")
-    new_pair, new_day = np.diff(pair[order], prepend=-1) != 0, np.diff(np.floor(rows.day[order]), prepend=-1) != 0
+    rows = data.rows
+    order, new_pair = _by_pair(data, (rows.user >= 0) & (rows.weight > 0) & np.isnan(rows.rating))
+    new_day = np.diff(np.floor(rows.day[order]), prepend=-1) != 0
     return float((new_day & ~new_pair).sum() / max((new_day | new_pair).sum(), 1))
+
+
+def _by_pair(data: Dataset, chosen: Flags) -> tuple[Ints, Flags]:
+    """The chosen rows' positions by user, item and time, and which of them open a new pair."""
+    user, item = data.rows.user[chosen], data.rows.item[chosen]
+    order = order_by(user, data.shape[0], item)
+    opens = (np.diff(user[order], prepend=-1) != 0) | (np.diff(item[order], prepend=-1) != 0)
+    return np.flatnonzero(chosen)[order], opens
 
 
 class History:
@@ -82,13 +90,10 @@ class History:
     def __init__(self, data: Dataset, goal: Goal) -> None:
         self.data, self.goal = data, goal
         self.users, self.items = data.shape
-        members = data.rows[data.rows.user >= 0]
-        keys = members.user.astype(np.int64) * self.items + members.item
-        order = np.argsort(keys, kind="stable")
-        rows, starts = members[order], np.diff(keys[order], prepend=-1) != 0
-        pair = np.cumsum(starts) - 1
-        self.pair_keys: Ints = keys[order][starts]
+        order, starts = _by_pair(data, data.rows.user >= 0)
+        rows, pair = data.rows[order], np.cumsum(starts) - 1
         self.pair_user, self.pair_item = rows.user[starts], rows.item[starts]
+        self.pair_keys: Ints = self.pair_user.astype(np.int64) * self.items + self.pair_item
 
         rated = np.flatnonzero(~np.isnan(rows.rating))
         latest = rated[np.diff(pair[rated], append=-1) != 0]
@@ -96,8 +101,8 @@ class History:
         """Each user's latest rating of each item."""
         self.pair_rating = np.full(len(self.pair_keys), np.nan, np.float32)
         self.pair_rating[pair[latest]] = rows.rating[latest]
-        self.pair_units = self._by_pair(pair, rows.units)
-        sent_back = (self._by_pair(pair, rows.units < 0) > 0) & (self.pair_units <= 0)
+        self.pair_units = self._summed(pair, rows.units)
+        sent_back = (self._summed(pair, rows.units < 0) > 0) & (self.pair_units <= 0)
         self.pair_disliked: Flags = sent_back | (self.pair_rating < np.float32(goal.like_at))
 
         liked = np.flatnonzero(goal.liked(rows) & ~self.pair_disliked[pair])
@@ -129,9 +134,9 @@ class History:
         return share
 
     @cached_property
-    def sequence(self) -> Rows:
-        """The likes by user, then in time order."""
-        return self.likes[np.lexsort((self.likes.day, self.likes.user))]
+    def time_order(self) -> Ints:
+        """Positions in `likes`: by user as there, then in time order."""
+        return order_by(self.likes.user, self.users, self.likes.day)
 
     @cached_property
     def pair_last_day(self) -> Floats:
@@ -143,8 +148,8 @@ class History:
     @cached_property
     def pair_recency(self) -> Ints:
         """0 for the user's latest liked item, 1 for the one before, and so on. Items not liked come last."""
-        order = np.lexsort((-self.pair_last_day, self.pair_user))
-        ranks = np.empty(len(order), np.int64)
+        order = order_by(self.pair_user, self.users, np.fmin(-self.pair_last_day, np.inf))
+        ranks = np.empty(len(order), np.int32)
         ranks[order] = rank_within(self.pair_user[order])
         return ranks
 
@@ -172,23 +177,20 @@ class History:
     def matrix(self, values: Floats | Flags) -> sparse.csr_array:
         """Users × items from one value per pair, without the zeros."""
         kept = values != 0
-        starts = np.searchsorted(self.pair_user[kept], np.arange(self.users + 1)).astype(np.int32)
+        starts = np.searchsorted(self.pair_user[kept], np.arange(self.users + 1, dtype=np.int32)).astype(np.int32)
         return sparse.csr_array((values[kept].astype(np.float32), self.pair_item[kept], starts), self.data.shape)
 
     def pairs(self, users: Ints, items: Ints) -> Ints:
         """The position of each pair, or -1 where the user never touched the item."""
-        keys = users.astype(np.int64) * self.items + items
-        if not len(self.pair_keys):
-            return np.full(len(keys), -1)
-        found = np.minimum(np.searchsorted(self.pair_keys, keys), len(self.pair_keys) - 1)
-        return np.where(self.pair_keys[found] == keys, found, -1)
+        return find(self.pair_keys, users.astype(np.int64) * self.items + items)
 
     def decay(self, days: Floats, half_life: float) -> Floats:
-        return np.exp2((days - self.data.now) / half_life) if self.data.timed else np.ones(len(days))
+        fades = self.data.timed and half_life < np.inf
+        return np.exp2((days - self.data.now) / half_life) if fades else np.ones(len(days))
 
     def strength(self, half_life: float) -> Floats:
         """Per pair, the likes' weights summed with older ones fading."""
-        return self._by_pair(self.like_pair, self.likes.weight * (FADED + self.decay(self.likes.day, half_life)))
+        return self._summed(self.like_pair, self.likes.weight * (FADED + self.decay(self.likes.day, half_life)))
 
     def taste(self, half_life: float) -> sparse.csr_array:
         """Users × items: `strength`, with repeats counting less than in full."""
@@ -199,14 +201,15 @@ class History:
         members = self.likes.weight * self.influence[self.likes.user] * self.decay(self.likes.day, half_life)
         return members, self.guest_likes.weight * self.decay(self.guest_likes.day, half_life)
 
-    def popularity(self, half_life: float, *, guests: bool = True) -> Floats:
-        """Each item's share of the likes, with older ones fading."""
-        by_members, by_guests = self.votes(half_life)
-        total = np.bincount(self.likes.item, by_members, self.items).astype(float)
-        if guests:
-            total += np.bincount(self.guest_likes.item, by_guests, self.items)
-        share: Floats = total / max(total.sum(), 1e-300)
-        return share
+    def item_votes(self, half_life: float) -> tuple[Floats, Floats]:
+        """`votes`, summed by item."""
+        members, guests = self.votes(half_life)
+        by_members = np.bincount(self.likes.item, members, self.items).astype(float)
+        return by_members, np.bincount(self.guest_likes.item, guests, self.items).astype(float)
 
-    def _by_pair(self, pair: Ints, values: Floats | Flags) -> Floats:
+    def popularity(self, half_life: float) -> Floats:
+        """Each item's share of the likes, with older ones fading."""
+        return shares(np.add(*self.item_votes(half_life)))
+
+    def _summed(self, pair: Ints, values: Floats | Flags) -> Floats:
         return np.bincount(pair, values, len(self.pair_keys)).astype(float)

@@ -8,7 +8,7 @@ from numba import njit
 from nightmill.lib.recommend import top_k
 from nightmill.lib.recommend.arrays import Floats, Ints
 from nightmill.lib.recommend.scorers import Pairs
-from nightmill.lib.recommend.sources import Sources
+from nightmill.lib.recommend.sources import Retrievers
 
 
 @dataclass(frozen=True)
@@ -19,8 +19,8 @@ class Lists:
     """Each entry's position among the candidates, or -1 for one that popularity filled in."""
 
 
-def assemble(sources: Sources, pairs: Pairs, scores: Floats, n: int, cap: int | None = None) -> Lists:
-    excluded, categories = sources.eligible.excluded[pairs.users], sources.history.data.categories.matrix
+def assemble(sources: Retrievers, pairs: Pairs, scores: Floats, n: int, cap: int | None = None) -> Lists:
+    excluded, categories = sources.eligible.excluded[pairs.users], sources.categories
     return Lists(
         *_assemble(
             (pairs.starts, pairs.items, scores.astype(np.float64)),
@@ -34,7 +34,7 @@ def assemble(sources: Sources, pairs: Pairs, scores: Floats, n: int, cap: int | 
     )
 
 
-def most_popular(order: Ints, sources: Sources, users: Ints, n: int) -> Ints:
+def most_popular(order: Ints, sources: Retrievers, users: Ints, n: int) -> Ints:
     """Users × n: the first eligible items in an order that is the same for everyone."""
     nothing = Pairs.of(users, np.empty(0, np.int64), np.empty(0, np.int32))
     ordered = replace(sources, popular=replace(sources.popular, order=order.astype(np.int32)))

@@ -3,13 +3,14 @@
 from dataclasses import dataclass, fields
 
 import numpy as np
+from numba import njit
 
-from nightmill.lib.recommend.arrays import Floats, Named, Texts
-from nightmill.lib.recommend.features import Columns
+from nightmill.lib.recommend.arrays import Columns, Floats, Named, Texts
 
 CLIP = 6
 """In standard deviations. A bot's features go no further than this."""
-BLOCK = 2_048
+BLOCK = 512
+"""Candidates that pass the layers together, with their activations in the processor's cache."""
 
 
 @dataclass(frozen=True)
@@ -27,16 +28,18 @@ class Ranker:
 
     def score(self, columns: Columns) -> Floats:
         """The log odds of a like, up to a constant per user. A feature that is gone counts as its mean."""
-        count = len(next(iter(columns.values())))
-        inputs, scores = np.zeros((len(self.names), count), np.float32), np.empty(count, np.float32)
+        count, (networks, features, _) = len(next(iter(columns.values()))), self.first.shape
+        # A last input of ones carries the bias, so that all networks' first layers and shortcuts are one product.
+        inputs = np.zeros((-(-count // BLOCK), features + 1, BLOCK), np.float32)
+        inputs[:, -1] = 1
         for place, name in enumerate(self.names):
             if name in columns:
-                inputs[place] = standardised(columns[name], self.mean[place], self.spread[place])
-        for start in range(0, count, BLOCK):
-            block = inputs[:, start : start + BLOCK].T
-            hidden = np.maximum(np.maximum(block @ self.first + self.first_bias, 0) @ self.second + self.second_bias, 0)
-            scores[start : start + BLOCK] = (hidden @ self.last + block @ self.shortcut).mean(axis=0)[:, 0]
-        return scores
+                _fill(inputs, place, columns[name], self.mean[place], self.spread[place])
+        layers = np.concatenate([self.first, self.first_bias], axis=1).transpose(0, 2, 1).reshape(-1, features + 1)
+        first = np.vstack([layers, np.append(self.shortcut.sum(axis=0), np.float32(0))])
+        second = np.ascontiguousarray(self.second.transpose(0, 2, 1))
+        totals = _forward(inputs, first, second, self.second_bias[:, 0].copy(), self.last[:, :, 0].copy())
+        return np.asarray(totals.ravel()[:count] / networks)
 
     def to_arrays(self) -> Named:
         return {field.name: getattr(self, field.name) for field in fields(self)}
@@ -44,3 +47,37 @@ class Ranker:
 
 def standardised(values: Floats, mean: Floats, spread: Floats) -> Floats:
     return np.clip((values - mean) / spread, -CLIP, CLIP)
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def _fill(inputs: Floats, feature: int, values: Floats, mean: float, spread: float) -> None:
+    """`standardised`, into blocks × features × candidates."""
+    for block in range(len(inputs)):
+        own, row = values[block * BLOCK : (block + 1) * BLOCK], inputs[block, feature]
+        for place in range(len(own)):
+            value = (own[place] - mean) / spread
+            row[place] = np.float32(CLIP) if value > CLIP else np.float32(-CLIP) if value < -CLIP else value
+
+
+@njit(cache=True, nogil=True)
+def _forward(inputs: Floats, first: Floats, second: Floats, second_bias: Floats, last: Floats) -> Floats:
+    """The networks' summed scores. A NaN among the inputs comes through, by the shortcut."""
+    networks, width, units = second.shape
+    totals, zero = np.empty((len(inputs), BLOCK), np.float32), np.float32(0)
+    hidden, deeper = np.empty((len(first), BLOCK), np.float32), np.empty((width, BLOCK), np.float32)
+    for block in range(len(inputs)):
+        np.dot(first, inputs[block], hidden)
+        total = totals[block]
+        total[:] = hidden[-1]
+        for network in range(networks):
+            own = hidden[network * units : (network + 1) * units]
+            flat = own.reshape(-1)
+            for place in range(len(flat)):
+                flat[place] = zero if flat[place] < zero else flat[place]
+            np.dot(second[network], own, deeper)
+            for unit in range(width):
+                row, bias, weight = deeper[unit], second_bias[network, unit], last[network, unit]
+                for place in range(BLOCK):
+                    value = row[place] + bias
+                    total[place] += weight * (zero if value < zero else value)
+    return totals

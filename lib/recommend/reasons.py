@@ -1,25 +1,24 @@
 """Why an item is in a user's list, in words that are true of that user."""
 
 import numpy as np
-import pandas as pd
 
-from nightmill.lib.recommend.arrays import Ints
-from nightmill.lib.recommend.candidates import Candidates
-from nightmill.lib.recommend.lists import Lists
+from nightmill.lib.recommend.arrays import Ints, Texts
+from nightmill.lib.recommend.dataset import Dataset
 from nightmill.lib.recommend.scorers import Pairs, TableSource
+from nightmill.lib.recommend.shards import Ranked
 from nightmill.lib.recommend.sources import Sources
 
 WORDING = {
     "history": "you {verb} this before",
-    "ease": "because you {verb} {title}",
-    "next": "chosen with or after {title}, which you {verb}",
-    "similar": "similar to {title}, which you {verb}",
+    "ease": "because you {verb} {}",
+    "next": "chosen with or after {}, which you {verb}",
+    "similar": "similar to {}, which you {verb}",
     "als": "chosen by people whose taste is like yours",
     "two_tower": "fits your taste",
     "cf": "among your highest predicted ratings",
     "new": "new or undiscovered, and like what you chose before",
-    "category": "popular in {category}",
-    "country": "popular in {country}",
+    "category": "popular in {}",
+    "country": "popular in {}",
     "trending": "popular right now",
     "faded": "was popular earlier",
     "profile": "chosen by people like you",
@@ -31,17 +30,17 @@ HANDICAP = {"history": -1000, "als": 10, "two_tower": 10, "cf": 10, "category": 
 """The source that placed the item highest gives the reason. These places are added, to prefer the telling ones."""
 
 
-def explain(sources: Sources, candidates: Candidates, lists: Lists) -> pd.Categorical:
+def explain(sources: Sources, shard: Ranked) -> Texts:
     """A reason for each entry of the lists, row by row and without the padding."""
-    history, users = sources.history, candidates.pairs.users
+    history, users, lists = sources.history, shard.pairs.users, shard.lists
     rows, places = np.nonzero(lists.items >= 0)
-    items, pairs = lists.items[rows, places], lists.pairs[rows, places]
+    items = lists.items[rows, places]
     liked = sources.popular.overall[items] > 0
     kinds, best = np.where(liked, KINDS.index("trending"), KINDS.index("rest")), np.full(len(items), np.inf)
     idle = history.activity[users[rows]] == 0
     blank = idle & (np.diff(history.data.user_tags.matrix[users].indptr)[rows] == 0)
-    for name, ranks in candidates.ranks.items():
-        place = np.append(ranks, np.nan)[pairs] + HANDICAP.get(name, 0)
+    for name, ranks in shard.places.items():
+        place = ranks[rows, places] + HANDICAP.get(name, 0)
         if name in ("als", "two_tower"):
             # With few items left, a model also retrieves those that it has nothing to say for.
             place[sources.by_name[name].score(Pairs.of(users, rows, items)) <= 0] = np.nan
@@ -59,9 +58,11 @@ def explain(sources: Sources, candidates: Candidates, lists: Lists) -> pd.Catego
             keys[chosen] = source.main_keys(Pairs.of(users, rows[chosen], items[chosen]))
             if "{verb}" in WORDING[name]:
                 verbs[chosen] = _verbs(sources, users[rows[chosen]], keys[chosen])
-    distinct, codes = np.unique((keys * len(VERBS) + verbs) * len(KINDS) + kinds, return_inverse=True)
-    texts = [_words(sources, code // len(KINDS), KINDS[code % len(KINDS)]) for code in distinct.tolist()]
-    return pd.Categorical(texts).take(codes)
+    texts, forms = np.empty(len(items), object), kinds * len(VERBS) + verbs
+    for form in np.unique(forms):
+        kind, verb = divmod(form, len(VERBS))
+        texts[forms == form] = _words(history.data, KINDS[kind], VERBS[verb], keys[forms == form])
+    return texts
 
 
 def _verbs(sources: Sources, users: Ints, items: Ints) -> Ints:
@@ -70,7 +71,7 @@ def _verbs(sources: Sources, users: Ints, items: Ints) -> Ints:
     return np.select([history.pair_units[pairs] > 0, ~np.isnan(history.pair_rating[pairs])], [1, 2], 0)
 
 
-def _words(sources: Sources, code: int, kind: str) -> str:
-    data, (key, verb) = sources.history.data, divmod(code, len(VERBS))
-    name = {"category": data.categories.names, "country": data.countries}.get(kind, data.titles)[key]
-    return WORDING[kind].format(verb=VERBS[verb], title=name, category=name, country=name)
+def _words(data: Dataset, kind: str, verb: str, keys: Ints) -> str | Texts:
+    before, named, after = WORDING[kind].replace("{verb}", verb).partition("{}")
+    names = {"category": data.categories.names, "country": data.countries}.get(kind, data.titles)
+    return before + names[keys] + after if named else before

@@ -5,26 +5,17 @@ from dataclasses import asdict, dataclass
 
 import numpy as np
 
-from nightmill.lib.recommend.arrays import Floats, Named, nested, positions, under
-from nightmill.lib.recommend.candidates import Candidates, blocks, gather, source_scores
+from nightmill.lib.pieces import Map
+from nightmill.lib.recommend.arrays import Named, nested, positions, under
 from nightmill.lib.recommend.dataset import Dataset
-from nightmill.lib.recommend.features import Features
+from nightmill.lib.recommend.features import build_features
 from nightmill.lib.recommend.history import Goal, History, updated_goal
-from nightmill.lib.recommend.lists import Lists, assemble
 from nightmill.lib.recommend.models import Models
 from nightmill.lib.recommend.ranker import Ranker
 from nightmill.lib.recommend.recipe import Recipe
 from nightmill.lib.recommend.settings import RecommendSettings
+from nightmill.lib.recommend.shards import Ranked, Shard, rank_shard, split
 from nightmill.lib.recommend.sources import Sources, build_sources
-
-
-@dataclass(frozen=True)
-class Block:
-    """The result for some of the users."""
-
-    candidates: Candidates
-    scores: Floats
-    lists: Lists
 
 
 @dataclass(frozen=True)
@@ -43,18 +34,16 @@ class Recommender:
         history = History(data, updated_goal(self.goal, data, settings))
         return build_sources(history, self.models, self.recipe, settings.sources, allowed, similar=settings.n)
 
-    def recommend(self, sources: Sources, settings: RecommendSettings) -> Iterator[Block]:
-        """Every user's list, a block at a time."""
-        features = Features(sources)
-        for users in blocks(np.arange(sources.history.users)):
-            candidates = gather(sources, users, max(self.depth, settings.n))
-            if self.ranker:
-                scores = self.ranker.score(features.of(candidates))
-            else:
-                scores = source_scores(sources, self.recipe.rank_by, candidates.pairs)
-            yield Block(
-                candidates, scores, assemble(sources, candidates.pairs, scores, settings.n, settings.max_per_category)
-            )
+    def recommend(self, sources: Sources, settings: RecommendSettings, each: Map = map) -> Iterator[Ranked]:
+        """Every user's list, a shard at a time."""
+        features = build_features(sources) if self.ranker else None
+
+        def shard(users: range) -> Shard:
+            rank_by = (self.ranker, features.of_users(users)) if self.ranker and features else self.recipe.rank_by
+            depth = max(self.depth, settings.n)
+            return Shard(users, sources.of_users(users), rank_by, depth, settings.n, settings.max_per_category)
+
+        return each(rank_shard, map(shard, split(sources.history.users)))
 
     def fallback(self, sources: Sources) -> Iterator[str]:
         """A note where the source that should order the lists is not there."""

@@ -57,14 +57,16 @@ def history_source(history: History, half_life: float) -> TableSource:
 
 def next_source(history: History) -> TableSource:
     """What people took within a few steps after the items that the user took last."""
-    likes, shape = history.sequence, (history.items, history.items)
-    weight = (history.influence[likes.user] * history.decay(likes.day, 4 * history.goal.horizon)).astype(np.float32)
+    likes, order, shape = history.likes, history.time_order, (history.items, history.items)
+    users, items, days = likes.user, likes.item[order], likes.day[order]
+    weight = (history.influence[users] * history.decay(days, 4 * history.goal.horizon)).astype(np.float32)
     follows = sparse.csr_array(shape, dtype=np.float32)
     for step in range(1, STEPS_AHEAD + 1):
-        first = np.flatnonzero((likes.user[:-step] == likes.user[step:]) & (likes.item[:-step] != likes.item[step:]))
-        follows += sparse.csr_array((weight[first + step] / step, (likes.item[first], likes.item[first + step])), shape)
+        chain = (users[:-step] == users[step:]) & (items[:-step] != items[step:])
+        follows += sparse.csr_array((weight[step:][chain] / step, (items[:-step][chain], items[step:][chain])), shape)
     # The added 3 keeps a single sighting from counting as a certainty.
-    chances = largest_per_row(follows / (follows.sum(axis=1) + 3)[:, None], FOLLOWERS)
+    follows.data *= (1 / (follows.sum(axis=1) + 3)).repeat(np.diff(follows.indptr))
+    chances = largest_per_row(follows, FOLLOWERS)
     recent = (history.pair_recency < 5 * LAST_ITEMS) & ~np.isnan(history.pair_last_day)
     return TableSource(history.matrix(recent / (3 + history.pair_recency)), chances)
 

@@ -1,17 +1,17 @@
 """The interface of a candidate source, and its two forms: vectors, and a sparse table that users' keys lead into."""
 
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Protocol
+from typing import Protocol, Self
 
 import numpy as np
 from scipy import sparse
 
 from nightmill.lib.recommend import top_k
-from nightmill.lib.recommend.arrays import Flags, Floats, Ints, rank_within
-
-DENSE_CELLS = 4_000_000
-"""Scores held at once: 16 MB, which stays in the processor's cache between the product and the selection."""
+from nightmill.lib.recommend.arrays import Flags, Floats, Ints
+from nightmill.lib.recommend.ordering import among_largest
+from nightmill.lib.recommend.vector_search import best_of_vectors
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Eligible:
     allowed: Flags
     """Per item."""
     excluded: sparse.csr_array
-    """Users × items."""
+    """Users × items, with sorted indices."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,9 @@ class Source(Protocol):
     def score(self, pairs: Pairs) -> Floats:
         """Higher is better, and 0 is no opinion."""
 
+    def of_users(self, users: slice) -> Self:
+        """For these users alone, numbered from 0."""
+
 
 class VectorSource:
     """Scores are dot products. A user or item whose vector is zero is unknown to the model."""
@@ -54,17 +57,20 @@ class VectorSource:
     def __init__(self, user_vectors: Floats, item_vectors: Floats) -> None:
         self.user_vectors = np.ascontiguousarray(user_vectors, np.float32)
         self.item_vectors = np.ascontiguousarray(item_vectors, np.float32)
-        self._known = self.item_vectors.any(axis=1)
+
+    @cached_property
+    def _longest_first(self) -> tuple[Ints, Floats, Floats]:
+        """The known items with their vectors and lengths."""
+        lengths = np.sqrt(np.square(self.item_vectors, dtype=np.float64).sum(axis=1))
+        order = np.argsort(-lengths, kind="stable")[: np.count_nonzero(lengths)]
+        return order.astype(np.int32), self.item_vectors[order], lengths[order]
 
     def retrieve(self, users: Ints, eligible: Eligible, k: int) -> Ints:
-        best, allowed = np.full((len(users), k), -1, np.int32), eligible.allowed & self._known
-        known = np.flatnonzero(self.user_vectors[users].any(axis=1))
-        step = max(64, DENSE_CELLS // max(len(allowed), 1))
-        for start in range(0, len(known), step):
-            rows = known[start : start + step]
-            scores = self.user_vectors[users[rows]] @ self.item_vectors.T
-            best[rows] = top_k.best_of_dense(scores, allowed, top_k.csr(eligible.excluded[users[rows]]), k)
-        return best
+        excluded = top_k.csr(eligible.excluded[users])
+        return best_of_vectors(self.user_vectors[users], self._longest_first, eligible.allowed, excluded, k)
+
+    def of_users(self, users: slice) -> Self:
+        return type(self)(self.user_vectors[users], self.item_vectors)
 
     def score(self, pairs: Pairs) -> Floats:
         return top_k.dot_products(self.user_vectors[pairs.users], self.item_vectors, pairs.starts, pairs.items)
@@ -84,6 +90,11 @@ class TableSource:
         keys = top_k.csr(self._keys[pairs.users])
         return top_k.entries_of_product(keys, self._table, self._items, pairs.starts, pairs.items)
 
+    def of_users(self, users: slice) -> Self:
+        part = copy(self)
+        part._keys = self._keys[users]
+        return part
+
     def main_keys(self, pairs: Pairs) -> Ints:
         """The key that does the most for each pair, or -1."""
         keys = top_k.csr(self._keys[pairs.users])
@@ -92,7 +103,7 @@ class TableSource:
 
 def largest_per_row(matrix: sparse.sparray, k: int) -> sparse.csr_array:
     """Only each row's k largest positive entries."""
-    entries = sparse.csr_array(matrix).tocoo()
-    order = np.lexsort((entries.col, -entries.data, entries.row))
-    order = order[(rank_within(entries.row[order]) < k) & (entries.data[order] > 0)]
-    return sparse.csr_array((entries.data[order], (entries.row[order], entries.col[order])), entries.shape)
+    rows = sparse.csr_array(matrix)
+    rows.sum_duplicates()
+    kept = among_largest(rows.indptr.astype(np.int64), rows.data, k)
+    return sparse.csr_array((rows.data[kept], rows.indices[kept], np.searchsorted(kept, rows.indptr)), rows.shape)

@@ -16,16 +16,32 @@ from nightmill.lib.recommend.popular import Popular, popular_items
 from nightmill.lib.recommend.recipe import Recipe
 from nightmill.lib.recommend.scorers import Eligible, Source, TableSource, VectorSource
 from nightmill.lib.recommend.settings import SOURCES
+from nightmill.lib.side_by_side import side_by_side
 
 
 @dataclass(frozen=True)
-class Sources:
-    history: History
+class Retrievers:
+    """What it takes to find candidates and to put them in lists."""
+
+    by_name: dict[str, Source]
+    """The sources that are turned on and that the data can feed, in the order of `SOURCES`."""
     eligible: Eligible
     popular: Popular
+    categories: sparse.csr_array
+    """Items × categories."""
+
+    def of_users(self, users: range) -> "Retrievers":
+        """For these users alone, numbered from 0."""
+        part = slice(users.start, users.stop)
+        by_name = {name: source.of_users(part) for name, source in self.by_name.items()}
+        eligible = Eligible(self.eligible.allowed, self.eligible.excluded[part])
+        return Retrievers(by_name, eligible, self.popular, self.categories)
+
+
+@dataclass(frozen=True)
+class Sources(Retrievers):
+    history: History
     neighbours: Neighbours
-    by_name: dict[str, Source]
-    """Those that are turned on and that the data can feed, in the order of `SOURCES`."""
     patterns: Floats | None
 
 
@@ -34,29 +50,37 @@ def build_sources(
 ) -> Sources:
     """`similar` is how many neighbours of each item to find, if more than the textbook rule needs."""
     data, horizon = history.data, history.goal.horizon
-    popular = popular_items(history, recipe.trending.half_life * horizon, allowed)
     found, spaces = _trained_sources(history, models, recipe)
-    count = max(similar, retrieval.SIMILAR_EACH)
-    neighbours = Neighbours(np.full((history.items, count), -1), np.zeros((history.items, count), np.float32))
-    for vectors in spaces:
-        neighbours = neighbours.completed_by(nearest(vectors, allowed, count, of=neighbours.items[:, 0] < 0))
-
-    found["trending"] = retrieval.trending_source(history, popular)
-    if spaces:
-        found["similar"] = retrieval.similar_source(history, neighbours)
-    if len(data.categories.names):
-        found["category"] = retrieval.category_source(history, popular)
-    if (data.user_country >= 0).any():
-        found["country"] = retrieval.country_source(history, popular)
-    if history.goal.repeats:
-        found["history"] = retrieval.history_source(history, recipe.history.half_life * horizon)
-    if data.timed and "next" in wanted:
-        found["next"] = retrieval.next_source(history)
-    if data.item_tags.matrix.nnz and "new" in wanted:
-        found["new"] = retrieval.new_source(history, allowed)
+    with side_by_side() as threads:
+        counted = {}
+        if data.timed and "next" in wanted:
+            counted["next"] = threads.submit(retrieval.next_source, history)
+        finding = threads.submit(_neighbours, spaces, allowed, max(similar, retrieval.SIMILAR_EACH))
+        counting = threads.submit(popular_items, history, recipe.trending.half_life * horizon, allowed)
+        if history.goal.repeats:
+            counted["history"] = threads.submit(retrieval.history_source, history, recipe.history.half_life * horizon)
+        if data.item_tags.matrix.nnz and "new" in wanted:
+            counted["new"] = threads.submit(retrieval.new_source, history, allowed)
+        neighbours, popular = finding.result(), counting.result()
+        counted["trending"] = threads.submit(retrieval.trending_source, history, popular)
+        if spaces:
+            counted["similar"] = threads.submit(retrieval.similar_source, history, neighbours)
+        if len(data.categories.names):
+            counted["category"] = threads.submit(retrieval.category_source, history, popular)
+        if (data.user_country >= 0).any():
+            counted["country"] = threads.submit(retrieval.country_source, history, popular)
+    found |= {name: source.result() for name, source in counted.items()}
     by_name: dict[str, Source] = {name: found[name] for name in SOURCES if name in found and name in wanted}
     patterns = None if models.patterns is None else rows_at(models.patterns, positions(models.item_ids, data.item_ids))
-    return Sources(history, Eligible(allowed, history.excluded), popular, neighbours, by_name, patterns)
+    eligible = Eligible(allowed, history.excluded)
+    return Sources(by_name, eligible, popular, data.categories.matrix, history, neighbours, patterns)
+
+
+def _neighbours(spaces: list[Floats], allowed: Flags, count: int) -> Neighbours:
+    neighbours = Neighbours(np.full((len(allowed), count), -1), np.zeros((len(allowed), count), np.float32))
+    for vectors in spaces:
+        neighbours = neighbours.completed_by(nearest(vectors, allowed, count, of=neighbours.items[:, 0] < 0))
+    return neighbours
 
 
 def _trained_sources(history: History, models: Models, recipe: Recipe) -> tuple[dict[str, Source], list[Floats]]:

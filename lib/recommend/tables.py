@@ -7,8 +7,8 @@ from scipy import sparse
 from nightmill.lib.recommend.arrays import Floats, positions, rank_within
 from nightmill.lib.recommend.rating_model import RatingModel
 from nightmill.lib.recommend.reasons import explain
-from nightmill.lib.recommend.recommender import Block
 from nightmill.lib.recommend.scorers import largest_per_row
+from nightmill.lib.recommend.shards import Ranked
 from nightmill.lib.recommend.sources import Sources
 
 FILLER = "popular"
@@ -23,33 +23,33 @@ class Tables:
         if ratings:
             self._rated = positions(ratings.user_ids, data.user_ids), positions(ratings.item_ids, data.item_ids)
 
-    def candidates(self, block: Block) -> pa.Table:
-        pairs, names = block.candidates.pairs, [*block.candidates.ranks, FILLER]
-        masks = np.zeros(len(pairs.items), np.int64)
-        for bit, ranks in enumerate(block.candidates.ranks.values()):
-            masks[~np.isnan(ranks)] |= 1 << bit
-        filled = (block.lists.items >= 0) & (block.lists.pairs < 0)
-        masks = np.append(masks, np.full(filled.sum(), 1 << (len(names) - 1)))
-        distinct, codes = np.unique(masks, return_inverse=True)
-        named = [[name for bit, name in enumerate(names) if mask >> bit & 1] for mask in distinct.tolist()]
+    def candidates(self, shard: Ranked) -> pa.Table:
+        """Its text is dictionary-encoded, which Parquet takes over without a look at each row."""
+        pairs, names = shard.pairs, [*shard.places, FILLER]
+        filled = (shard.lists.items >= 0) & (shard.lists.pairs < 0)
+        masks = np.append(shard.found_by, np.full(filled.sum(), 1 << (len(names) - 1), shard.found_by.dtype))
+        chosen = [[bit for bit in range(len(names)) if mask >> bit & 1] for mask in range(1 << len(names))]
+        bits = pa.array(chosen, pa.list_(pa.int8())).take(masks)
+        rows, items = np.append(pairs.rows, np.nonzero(filled)[0]), np.append(pairs.items, shard.lists.items[filled])
+        encoded = pa.DictionaryArray.from_arrays
         return pa.table(
             {
-                "user_id": self._users.take(pairs.users[np.append(pairs.rows, np.nonzero(filled)[0])]),
-                "item_id": self._items.take(np.append(pairs.items, block.lists.items[filled])),
-                "sources": pa.array(named, pa.list_(pa.string())).take(codes),
-                "score": np.append(block.scores, _list_scores(block)[filled]).astype(np.float32),
+                "user_id": encoded(rows.astype(np.int32), self._users.take(pairs.users)),
+                "item_id": encoded(items, self._items),
+                "sources": pa.ListArray.from_arrays(bits.offsets, encoded(bits.values, names)),
+                "score": np.append(shard.scores, _list_scores(shard)[filled]).astype(np.float32),
             }
         )
 
-    def recommendations(self, block: Block) -> pa.Table:
-        rows, places = np.nonzero(block.lists.items >= 0)
-        users, items = block.candidates.pairs.users[rows], block.lists.items[rows, places]
+    def recommendations(self, shard: Ranked) -> pa.Table:
+        rows, places = np.nonzero(shard.lists.items >= 0)
+        users, items = shard.pairs.users[rows], shard.lists.items[rows, places]
         columns = {
             "user_id": self._users.take(users),
             "rank": (places + 1).astype(np.int32),
             "item_id": self._items.take(items),
-            "score": _list_scores(block)[rows, places].astype(np.float32),
-            "reason": pa.array(explain(self._sources, block.candidates, block.lists)).cast(pa.string()),
+            "score": _list_scores(shard)[rows, places].astype(np.float32),
+            "reason": pa.array(explain(self._sources, shard), pa.string()),
         }
         if self._ratings:
             columns["predicted_rating"] = self._ratings.predict_at(self._rated[0][users], self._rated[1][items])
@@ -90,6 +90,6 @@ class Tables:
         return pa.concat_tables(parts)
 
 
-def _list_scores(block: Block) -> Floats:
+def _list_scores(shard: Ranked) -> Floats:
     """Users × n. What fills a list up scores no higher than any candidate."""
-    return np.append(block.scores, block.scores.min(initial=0))[block.lists.pairs]
+    return np.append(shard.scores, shard.scores.min(initial=0))[shard.lists.pairs]

@@ -1,8 +1,8 @@
-"""Counts over all users' lists, taken a block at a time."""
+"""Counts over all users' lists, taken a shard at a time."""
 
 import numpy as np
 
-from nightmill.lib.recommend.recommender import Block
+from nightmill.lib.recommend.shards import Ranked
 from nightmill.lib.recommend.sources import Sources
 
 
@@ -12,13 +12,13 @@ class Tally:
         self.candidates = self.entries = self.filled = self.short_lists = self.broken_scores = 0
         self._listed = np.zeros(sources.history.items, bool)
 
-    def add(self, block: Block) -> None:
-        items = block.lists.items
-        self.candidates += len(block.scores)
+    def add(self, shard: Ranked) -> None:
+        items = shard.lists.items
+        self.candidates += len(shard.scores)
         self.entries += int((items >= 0).sum())
-        self.filled += int(((items >= 0) & (block.lists.pairs < 0)).sum())
+        self.filled += int(((items >= 0) & (shard.lists.pairs < 0)).sum())
         self.short_lists += int((items[:, -1] < 0).sum())
-        self.broken_scores += int((~np.isfinite(block.scores)).sum())
+        self.broken_scores += int((~np.isfinite(shard.scores)).sum())
         self._listed[items[items >= 0]] = True
 
     def metrics(self) -> dict[str, float]:

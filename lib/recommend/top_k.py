@@ -21,72 +21,72 @@ def csr(matrix: sparse.csr_array) -> Csr:
 
 
 @njit(cache=True, nogil=True)
-def _insert(items: Array, scores: Array, item: int, score: float) -> None:
-    place = len(items) - 1
-    while place > 0 and scores[place - 1] < score:
-        items[place], scores[place] = items[place - 1], scores[place - 1]
-        place -= 1
-    items[place], scores[place] = item, score
+def _row(matrix: Csr, row: int) -> tuple[Array, Array]:
+    start, end = matrix[0][row], matrix[0][row + 1]
+    return matrix[1][start:end], matrix[2][start:end]
 
 
 @njit(cache=True, nogil=True)
-def best_of_dense(scores: Array, allowed: Array, excluded: Csr, k: int) -> Array:
-    """Users × k from users × items, which is overwritten where `excluded` has an entry."""
-    starts, columns, _ = excluded
-    best = np.full((len(scores), k), -1, np.int32)
-    for user in range(len(scores)):
-        row, kept = scores[user], np.full(k, -np.inf, np.float32)
-        for entry in range(starts[user], starts[user + 1]):
-            row[columns[entry]] = -np.inf
-        bar = kept[k - 1]
-        for item in range(len(row)):
-            if row[item] > bar and allowed[item]:
-                _insert(best[user], kept, item, row[item])
-                bar = kept[k - 1]
-    return best
+def empty_lists(users: int, k: int, bar: float) -> tuple[Array, Array]:
+    """Items and scores for `insert`, with each user's worst first."""
+    return np.full((users, k), -1, np.int32), np.full((users, k), bar, np.float32)
 
 
 @njit(cache=True, nogil=True)
-def _spread(user: int, weights: Csr, table: Csr, totals: Array, met: Array, touched: Array) -> int:
-    """Add one row of `weights @ table` to `totals`, list the items that it touches, and return their number."""
-    count = 0
-    for entry in range(weights[0][user], weights[0][user + 1]):
-        key, weight = weights[1][entry], weights[2][entry]
-        for link in range(table[0][key], table[0][key + 1]):
-            item = table[1][link]
-            if met[item] != user:
-                met[item], totals[item], touched[count] = user, 0, item
-                count += 1
-            totals[item] += weight * table[2][link]
-    return count
+def insert(items: Array, scores: Array, item: int, score: float) -> None:
+    """The worst, which `score` beats, drops out. As three plain loops, this compiles to vector instructions."""
+    beaten = 0
+    for place in range(len(scores)):
+        beaten += scores[place] < score
+    for place in range(beaten - 1):
+        scores[place] = scores[place + 1]
+    for place in range(beaten - 1):
+        items[place] = items[place + 1]
+    items[beaten - 1], scores[beaten - 1] = item, score
 
 
 @njit(cache=True, nogil=True)
 def best_of_product(weights: Csr, table: Csr, allowed: Array, excluded: Csr, k: int) -> Array:
     """Users × k among the positive entries of `weights @ table`."""
     users, items = len(weights[0]) - 1, len(allowed)
-    totals, met, touched = np.zeros(items, np.float32), np.full(items, -1, np.int32), np.empty(items, np.int32)
-    best = np.full((users, k), -1, np.int32)
+    totals, met, touched = np.zeros(items, np.float32), np.zeros(items, np.uint8), np.empty(items + 1, np.uint32)
+    best, bars = empty_lists(users, k, 0)
     for user in range(users):
-        count, kept = _spread(user, weights, table, totals, met, touched), np.zeros(k, np.float32)
-        for entry in range(excluded[0][user], excluded[0][user + 1]):
-            totals[excluded[1][entry]] = 0
+        count = 0
+        for entry in range(weights[0][user], weights[0][user + 1]):
+            columns, values = _row(table, weights[1][entry])
+            weight = weights[2][entry]
+            for link in range(len(columns)):
+                # Without a branch, which the processor would guess wrong half of the time.
+                item = np.uint32(columns[link])
+                totals[item] += weight * values[link]
+                touched[np.uint32(count)] = item
+                count += 1 - met[item]
+                met[item] = 1
+        for item in _row(excluded, user)[0]:
+            totals[item] = 0
+        own, kept = best[user], bars[user]
         for item in touched[:count]:
-            if totals[item] > kept[k - 1] and allowed[item]:
-                _insert(best[user], kept, item, totals[item])
-    return best
+            if totals[item] > kept[0] and allowed[item]:
+                insert(own, kept, item, totals[item])
+            totals[item], met[item] = 0, 0
+    return best[:, ::-1]
 
 
 @njit(cache=True, nogil=True)
 def entries_of_product(weights: Csr, table: Csr, width: int, starts: Array, items: Array) -> Array:
     """`weights @ table` at each user's `items[starts[user] : starts[user + 1]]`."""
-    totals, met, touched = np.zeros(width, np.float32), np.full(width, -1, np.int32), np.empty(width, np.int32)
-    scores = np.zeros(len(items), np.float32)
+    totals, scores = np.zeros(width, np.float32), np.empty(len(items), np.float32)
     for user in range(len(starts) - 1):
-        _spread(user, weights, table, totals, met, touched)
         for pair in range(starts[user], starts[user + 1]):
-            if met[items[pair]] == user:
-                scores[pair] = totals[items[pair]]
+            totals[items[pair]] = 0
+        for entry in range(weights[0][user], weights[0][user + 1]):
+            columns, values = _row(table, weights[1][entry])
+            weight = weights[2][entry]
+            for link in range(len(columns)):
+                totals[np.uint32(columns[link])] += weight * values[link]
+        for pair in range(starts[user], starts[user + 1]):
+            scores[pair] = totals[items[pair]]
     return scores
 
 

@@ -52,9 +52,11 @@ class _Session:
         network, curve = self.model.network.to(self.device), []
         steps = min(most_steps, max(FEWEST_STEPS, EPOCHS * examples // BATCH))
         optimiser = torch.optim.AdamW(network.parameters(), weight_decay=0.05, fused=True)
+        # The sparse gradients add up in this dense one, which the optimiser needs.
+        network.items.weight.grad = torch.zeros_like(network.items.weight)
         for step in range(steps):
             optimiser.param_groups[0]["lr"] = 0.008 * min((step + 1) / 10, 1 - step / steps)
-            optimiser.zero_grad()
+            optimiser.zero_grad(set_to_none=False)
             value = loss()
             value.backward()
             optimiser.step()
@@ -70,7 +72,7 @@ def fit_retrieval_towers(history: History, most_steps: int, seed: int) -> tuple[
     The other items are the batch's own and some drawn evenly. Popular items turn up among them more often, which the
     logarithm of that chance corrects (Yi et al. 2019).
     """
-    likes, data = history.sequence, history.data
+    likes, data = history.likes[history.time_order], history.data
     liked = np.unique(likes.item)
     session = _Session(history, liked, data.user_tags, data.item_tags, seed)
     # Likes of the same moment are one basket, and give each other away.

@@ -30,6 +30,8 @@ class Network(nn.Module):
         self.items, self.user_tags, self.item_tags = (
             nn.EmbeddingBag(count + 1, EMBEDDING, padding_idx=0) for count in (items, user_tags, item_tags)
         )
+        # A batch touches few items, and a dense gradient for each use would take longer than the layers do.
+        self.items.sparse = True
         for embedding in (self.items, self.user_tags, self.item_tags):
             nn.init.normal_(embedding.weight, std=0.1)
         self.user_tower, self.item_tower = tower(3 * EMBEDDING), tower(2 * EMBEDDING)
@@ -56,7 +58,7 @@ class Inputs:
     user_tags: Ints
     item_tags: Ints
     sequence: Ints
-    """The items of `History.sequence`, and a final 0."""
+    """The liked items by user and in time order, and a final 0."""
     starts: Ints
     """Where each user's likes begin in `sequence`."""
 
@@ -81,8 +83,8 @@ class TwoTower:
             items=items,
             user_tags=_padded(user_tags, self.user_tags),
             item_tags=_padded(item_tags, self.item_tags),
-            sequence=np.append(items[history.sequence.item], 0),
-            starts=np.searchsorted(history.sequence.user, np.arange(history.users + 1)),
+            sequence=np.append(items[history.likes.item[history.time_order]], 0),
+            starts=np.searchsorted(history.likes.user, np.arange(history.users + 1)),
         )
 
     @torch.no_grad()

@@ -1,14 +1,16 @@
 """Tuning each source's few settings on earlier windows than the validation's, by steps from last night's values."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from pydantic import BaseModel
 
+from nightmill.lib.pieces import Map
 from nightmill.lib.recommend import retrieval
-from nightmill.lib.recommend.als import als_source, fit_als
+from nightmill.lib.recommend.als import als_users, fit_als
 from nightmill.lib.recommend.arrays import Floats
 from nightmill.lib.recommend.ease import fit_ease
 from nightmill.lib.recommend.history import History
@@ -37,6 +39,17 @@ class Attempt:
     ndcg: float
 
 
+@dataclass(frozen=True)
+class Search:
+    """One source's trials. Each depends on those before it, so together they are one piece of work."""
+
+    source: str
+    windows: Sequence[Window]
+    start: BaseModel
+    trials: int
+    seed: int
+
+
 def tune(
     windows: Sequence[Window],
     start: Recipe,
@@ -44,27 +57,39 @@ def tune(
     trials: int,
     seed: int,
     report: Callable[[Attempt], None],
+    each: Map = map,
 ) -> Recipe:
     """`windows` run from the latest back. Models are tuned on the first, and what needs no fit on all."""
-    history, winners = windows[0].history, {}
-    for name in tuned_sources(history, settings):
-
-        def gains(values: BaseModel, name: str = name) -> Floats:
-            judged_on = windows[:1] if name in MODELS else windows
-            ndcg = np.concatenate([_ndcg(name, values, window, seed) for window in judged_on])
-            report(Attempt(name, values, float(ndcg.mean())))
-            return ndcg
-
-        winners[name] = climb(getattr(start, name), gains, trials, history.data.timed)
+    windows, winners = [copy(window) for window in windows], {}
+    searches = [
+        Search(name, windows[:1] if name in MODELS else windows, getattr(start, name), trials, seed)
+        for name in _tuned_sources(windows[0].history, settings)
+    ]
+    for search, (winner, attempts) in zip(searches, each(_search, searches), strict=True):
+        winners[search.source] = winner
+        for attempt in attempts:
+            report(attempt)
     return start.model_copy(update=winners)
 
 
-def tuned_sources(history: History, settings: RecommendSettings) -> list[str]:
+def _search(search: Search) -> tuple[BaseModel, list[Attempt]]:
+    attempts = []
+
+    def gains(values: BaseModel) -> Floats:
+        ndcg = np.concatenate([_ndcg(search.source, values, window, search.seed) for window in search.windows])
+        attempts.append(Attempt(search.source, values, float(ndcg.mean())))
+        return ndcg
+
+    return climb(search.start, gains, search.trials, search.windows[0].data.timed), attempts
+
+
+def _tuned_sources(history: History, settings: RecommendSettings) -> list[str]:
+    """The slowest first."""
     learnable = len(np.unique(history.likes.item)) >= 2
     return [
+        *(name for name in ("als", "ease") if learnable and name in settings.models),
         *(["trending"] if history.data.timed else []),
         *(["history"] if history.data.timed and history.goal.repeats and "history" in settings.sources else []),
-        *(name for name in ("als", "ease") if learnable and name in settings.models),
     ]
 
 
@@ -101,11 +126,12 @@ def _near(one: BaseModel, other: BaseModel) -> bool:
 def _ndcg(name: str, values: BaseModel, window: Window, seed: int) -> Floats:
     history = window.history
     eligible = Eligible(history.data.available, history.excluded)
-    lists = _source(name, values, history, seed).retrieve(window.users, eligible, K)
+    lists = _source(name, values, window, seed).retrieve(window.users, eligible, K)
     return judge(lists, window.wanted, np.zeros(history.items)).ndcg
 
 
-def _source(name: str, values: Any, history: History, seed: int) -> Source:
+def _source(name: str, values: Any, window: Window, seed: int) -> Source:
+    history = window.history
     half_life = values.half_life * history.goal.horizon
     match name:
         case "trending":
@@ -113,5 +139,5 @@ def _source(name: str, values: Any, history: History, seed: int) -> Source:
         case "history":
             return retrieval.history_source(history, half_life)
         case "als":
-            return als_source(history, values, fit_als(history, values, seed))
+            return als_users(history, values, fit_als(history, values, seed), window.users)
     return TableSource(history.taste(half_life), fit_ease(history, values))

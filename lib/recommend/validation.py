@@ -5,9 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
-from nightmill.lib.recommend.arrays import Floats
+from nightmill.lib.recommend.arrays import Columns, Floats
 from nightmill.lib.recommend.candidates import Candidates, gather, source_scores
-from nightmill.lib.recommend.features import Columns, Features
+from nightmill.lib.recommend.features import build_features
 from nightmill.lib.recommend.lists import assemble, most_popular
 from nightmill.lib.recommend.metrics import K, Quality, judge
 from nightmill.lib.recommend.sources import Sources
@@ -30,7 +30,7 @@ class Trial:
 
     @cached_property
     def columns(self) -> Columns:
-        return Features(self.sources).of(self.candidates)
+        return build_features(self.sources).of(self.sources, self.candidates)
 
     @cached_property
     def _popularity(self) -> Floats:

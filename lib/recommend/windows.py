@@ -1,11 +1,13 @@
 """Cuts in time, and what users went on to like after each."""
 
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from nightmill.lib.recommend.arrays import Ints
+from nightmill.lib.recommend.arrays import Ints, find
 from nightmill.lib.recommend.dataset import Dataset
 from nightmill.lib.recommend.history import Goal, History
 
@@ -17,12 +19,22 @@ FEWEST_USERS = 20
 
 @dataclass(frozen=True)
 class Window:
-    history: History
-    """Everything before the cut."""
+    data: Dataset
+    goal: Goal
+    start: float
     users: Ints
     """Users with a past who liked something eligible afterwards, ascending."""
     wanted: sparse.csr_array
     """Those users × items, with the weight of what they liked. It is wider than the items known at the cut."""
+
+    @cached_property
+    def history(self) -> History:
+        """Everything before the cut. It is several times the size of the log, so ask it of a passing `copy`."""
+        return History(self.data.before(self.start), self.goal)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy or a pickle comes without the history."""
+        return Window, (self.data, self.goal, self.start, self.users, self.wanted)
 
 
 def window_days(data: Dataset, goal: Goal) -> float:
@@ -35,11 +47,12 @@ def window_days(data: Dataset, goal: Goal) -> float:
 
 def cut(data: Dataset, goal: Goal, start: float, end: float, most_users: int, seed: int) -> Window:
     """The window from `start` up to but not including `end`, for a sample of its users."""
-    history = History(data.before(start), goal)
-    rows = data.rows[slice(*np.searchsorted(data.rows.day, [start, end]))]
-    rows = rows[goal.liked(rows) & (rows.user >= 0) & (rows.user < history.users)]
+    first, last = np.searchsorted(data.rows.day, [start, end])
+    past, rows = data.rows[:first], data.rows[first:last]
+    rows = rows[goal.liked(rows) & (rows.user >= 0) & (rows.user <= past.user.max(initial=-1))]
     if not goal.repeats:
-        rows = rows[(rows.item >= history.items) | (history.pairs(rows.user, rows.item) < 0)]
+        taken, pairs = (part.user.astype(np.int64) * data.shape[1] + part.item for part in (past, rows))
+        rows = rows[find(np.sort(taken), pairs) < 0]
     users = np.unique(rows.user)
     if len(users) > most_users:
         users = np.sort(np.random.default_rng(seed).choice(users, most_users, replace=False))
@@ -47,7 +60,8 @@ def cut(data: Dataset, goal: Goal, start: float, end: float, most_users: int, se
     keys, pair = np.unique(np.searchsorted(users, rows.user) * data.shape[1] + rows.item, return_inverse=True)
     weights = np.zeros(len(keys), np.float32)
     np.maximum.at(weights, pair, rows.weight)
-    return Window(history, users, sparse.csr_array((weights, divmod(keys, data.shape[1])), (len(users), data.shape[1])))
+    wanted = sparse.csr_array((weights, divmod(keys, data.shape[1])), (len(users), data.shape[1]))
+    return Window(data, goal, start, users, wanted)
 
 
 def latest_windows(data: Dataset, goal: Goal, count: int, most_users: int, seed: int) -> list[Window]:

@@ -7,8 +7,8 @@ def liked(history):
     return set(zip(data.user_ids[history.likes.user], data.item_ids[history.likes.item], strict=True))
 
 
-def popularity(history, **options):
-    return dict(zip(history.data.item_ids, history.popularity(np.inf, **options), strict=True))
+def popularity(history):
+    return dict(zip(history.data.item_ids, history.popularity(np.inf), strict=True))
 
 
 def test_an_item_that_all_went_back_is_no_like(history_of):
@@ -44,7 +44,7 @@ def test_event_types_have_weights(history_of):
 def test_guests_count_toward_popularity(history_of):
     history = history_of(events={"user_id": ["a", None, None, None], "item_id": list("xyyy"), "day": range(4)})
     assert popularity(history) == {"x": 0.25, "y": 0.75}
-    assert popularity(history, guests=False) == {"x": 1, "y": 0}
+    assert history.item_votes(np.inf)[0].tolist() == [1, 0]
 
 
 def test_popularity_halves_with_each_half_life(history_of):

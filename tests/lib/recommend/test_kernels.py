@@ -1,0 +1,36 @@
+"""The compiled loops, each against the plain calculation that it stands for."""
+
+import numpy as np
+import pytest
+from scipy import sparse
+
+from nightmill.lib.recommend.ordering import order_by
+from nightmill.lib.recommend.scorers import Eligible, VectorSource, largest_per_row
+
+
+@pytest.mark.parametrize(("users", "items", "k", "skew"), [(300, 1500, 40, 0), (300, 1500, 5, 2), (7, 9, 12, 1)])
+def test_the_vector_search_is_exact_however_the_lengths_are_spread(users, items, k, skew):
+    random = np.random.default_rng(k)
+    user_vectors = random.normal(size=(users, 8))
+    item_vectors = random.normal(size=(items, 8)) * random.lognormal(0, skew, (items, 1))
+    user_vectors[3], item_vectors[4] = 0, 0
+    allowed, seen = random.random(items) < 0.9, random.random((users, items)) < 0.2
+    scores = np.where(allowed & ~seen & (np.arange(items) != 4), user_vectors @ item_vectors.T, -np.inf)
+    scores[3] = -np.inf
+    scores = np.pad(scores, [(0, 0), (0, k)], constant_values=-np.inf)
+    expected = np.where(np.isfinite(-np.sort(-scores)[:, :k]), np.argsort(-scores)[:, :k], -1)
+    eligible = Eligible(allowed, sparse.csr_array(seen))
+    assert (VectorSource(user_vectors, item_vectors).retrieve(np.arange(users), eligible, k) == expected).all()
+
+
+def test_ordering_by_owner_is_a_stable_sort():
+    random = np.random.default_rng(0)
+    owners, values = random.integers(50, size=(2, 3000), dtype=np.int32)
+    assert (order_by(owners, 60, values) == np.lexsort((values, owners))).all()
+
+
+@pytest.mark.parametrize("k", [1, 4, 30])
+def test_each_row_keeps_its_largest_positive_entries_and_the_first_of_equals(k):
+    dense = np.random.default_rng(k).integers(-3, 4, (40, 20)).astype(float)
+    places = np.argsort(np.argsort(-dense, kind="stable"))
+    assert (largest_per_row(sparse.csr_array(dense), k).toarray() == dense * (places < k) * (dense > 0)).all()

@@ -1,0 +1,51 @@
+import pickle
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from nightmill.lib.recommend import shards
+from nightmill.lib.recommend.effort import Effort
+from nightmill.lib.recommend.models import fit_models
+from nightmill.lib.recommend.ranker_training import Examples, fit_ranker
+from nightmill.lib.recommend.recipe import Recipe
+from nightmill.lib.recommend.recommender import Recommender
+from nightmill.lib.recommend.settings import RecommendSettings
+from nightmill.lib.recommend.tables import Tables
+from nightmill.lib.recommend.validation import Trial
+from nightmill.lib.recommend.windows import latest_windows
+
+
+def elsewhere(work, pieces):
+    return (pickle.loads(pickle.dumps(work(pickle.loads(pickle.dumps(piece))))) for piece in pieces)
+
+
+def test_shards_score_as_all_users_at_once_do(shop, history_of, monkeypatch):
+    monkeypatch.setattr(shards, "BLOCK_USERS", 40)
+    settings, effort = RecommendSettings(repeats=True, n=5), replace(Effort.for_rows(1000), tower_steps=5)
+    whole = history_of(events=shop.events, users=shop.users, items=shop.items, settings={"repeats": True})
+    (window,) = latest_windows(whole.data, whole.goal, 1, 500, 0)
+    recommender = Recommender(whole.goal, Recipe(), fit_models(window.history, Recipe(), settings, effort, 0), 20)
+    sources = recommender.sources(window.history.data, settings)
+    ranker = fit_ranker([Examples.of(Trial(window, sources, 20))], 20, 0)
+    everyone = Trial(replace(window, users=np.arange(sources.history.users)), sources, 20)
+
+    ranked = list(replace(recommender, ranker=ranker).recommend(sources, settings, elsewhere))
+    assert len(ranked) == shards.FEWEST_SHARDS
+    tables, data, pairs = Tables(sources, None), sources.history.data, everyone.candidates.pairs
+    found = [row for shard in ranked for row in tables.candidates(shard).to_pylist()]
+    assert [row["user_id"] for row in found] == data.user_ids[pairs.rows].tolist()
+    assert [row["item_id"] for row in found] == data.item_ids[pairs.items].tolist()
+    assert [row["score"] for row in found] == pytest.approx(ranker.score(everyone.columns), abs=1e-4)
+    for name, ranks in everyone.candidates.ranks.items():
+        assert [name in row["sources"] for row in found] == (ranks >= 0).tolist()
+    for shard in ranked:
+        assert (shard.pairs.items[shard.lists.pairs] == shard.lists.items).all()
+        assert (shard.pairs.rows[shard.lists.pairs] == np.arange(len(shard.pairs.users))[:, None]).all()
+
+
+@pytest.mark.parametrize("users", [0, 1, 199, 200, 250_001])
+def test_every_user_is_in_one_shard(users):
+    parts = shards.split(users)
+    assert [user for part in parts for user in part] == list(range(users))
+    assert 0 < len(parts) <= 26
