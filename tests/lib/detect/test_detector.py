@@ -8,6 +8,7 @@ from nightmill.lib.detect import entities
 from nightmill.lib.detect.detector import fit_detector
 from nightmill.lib.detect.features import build_features
 from nightmill.lib.detect.settings import DetectorSettings
+from nightmill.lib.simulate.shop import simulate_shop
 
 SETTINGS = DetectorSettings(table="live", entity="host", fit_on="normal")
 
@@ -87,3 +88,19 @@ def test_pieces_carry_only_their_own_rows_and_give_the_same_detector(monkeypatch
         fit_detector(rows, SETTINGS, 0, elsewhere).judge(rows), whole.judge(rows), check_exact=True
     )
     assert sent == [{"a": 100, "b": 100}, {"c": 100, "d": 100}, {"e": 100}]
+
+
+def test_lines_fitted_on_a_sample_and_judged_in_stretches_keep_the_budget_of_all(monkeypatch):
+    shop, settings = (
+        simulate_shop(users=300, items=80, days=70),
+        DetectorSettings(table="events", alerts_per_week=0.5, quantile=0.05),
+    )
+    lines = build_features(shop.events, [], settings, "UTC")
+    monkeypatch.setattr("nightmill.lib.detect.detector.MOST_FITTED_LINES", 1000)
+    detector = fit_detector(lines, settings, seed=0)
+    whole, new = detector.judge(lines, explain=True), np.arange(len(shop.events)) % 3 > 0
+    hours = set(zip(lines.owners[whole.flagged], lines.seconds[whole.flagged] // 3600, strict=True))
+    assert len(hours) == int(0.5 * np.ptp(lines.seconds) / (7 * 86_400))
+
+    monkeypatch.setattr("nightmill.lib.detect.detector.STRETCH", 700)
+    pd.testing.assert_frame_equal(detector.judge(lines, new, explain=True), whole[new].reset_index(drop=True))
