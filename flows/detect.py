@@ -20,9 +20,9 @@ def detect(
     trial: bool = False,
 ) -> Outcome:
     """Flag anomalous machines and transactions, and group them into incidents."""
+    ingest_if_scheduled(config, overrides)
     from nightmill.tasks.turn import opened
 
-    ingest_if_scheduled(config, overrides)
     with opened("detect", Request(config, overrides, as_of, force, trial)) as turn:
         if turn.unchanged and not silence_to_report(turn.job.previous, turn.job.scheduled, turn.job.as_of):
             return turn.skip()

@@ -19,9 +19,9 @@ def refresh(
     trial: bool = False,
 ) -> Outcome:
     """Refresh candidates, rankings, similar items and popular lists from the model in service."""
+    ingest_if_scheduled(config, overrides)
     from nightmill.tasks.turn import opened
 
-    ingest_if_scheduled(config, overrides)
     with opened("refresh", Request(config, overrides, as_of, force, trial)) as turn:
         if turn.unchanged:
             return turn.skip()

@@ -19,9 +19,9 @@ def segment(
     trial: bool = False,
 ) -> Outcome:
     """Group customers into segments with K-means."""
+    ingest_if_scheduled(config, overrides)
     from nightmill.tasks.turn import opened
 
-    ingest_if_scheduled(config, overrides)
     with opened("segment", Request(config, overrides, as_of, force, trial)) as turn:
         if turn.unchanged:
             return turn.skip()

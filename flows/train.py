@@ -20,9 +20,9 @@ def train(
     trial: bool = False,
 ) -> Outcome:
     """Train and evaluate the recommenders."""
+    ingest_if_scheduled(config, overrides)
     from nightmill.tasks.turn import opened
 
-    ingest_if_scheduled(config, overrides)
     with opened("train", Request(config, overrides, as_of, force, trial)) as turn:
         if turn.unchanged:
             return turn.skip()

@@ -11,7 +11,7 @@ from uuid import UUID
 from zoneinfo import ZoneInfo
 
 from prefect import get_client, get_run_logger
-from prefect.artifacts import create_link_artifact, create_markdown_artifact
+from prefect.client.schemas.actions import ArtifactCreate
 from prefect.runtime import flow_run
 
 from nightmill.lib.config.model import Config
@@ -59,7 +59,7 @@ def tracked(experiment: "Experiment", config: Config, flow: str) -> Iterator["Tr
         link = f"{config.servers.url('mlflow')}/#/experiments/{experiment.experiment_id}/runs/{run.run_id}"
         link += "?workflowType=machine_learning"
         run.set_tags({LINK_TAG: link})
-        create_link_artifact(link, "MLflow run", key=f"{flow}-mlflow-run", description="Metrics, plots and the model")
+        _attach(f"[MLflow run]({link})", "Metrics, plots and the model", key=f"{flow}-mlflow-run")
         get_run_logger().info("MLflow run: %s", link)
         token, inherited = _enclosing.set(run), _scheduled.set(is_scheduled())
         try:
@@ -87,10 +87,19 @@ def describe(run: "TrackedRun", name: str, status: str, lines: list[str]) -> Non
 
 def describe_in_prefect(name: str, lines: list[str], link: str | None = None) -> None:
     title = f"**{name}** ([in MLflow]({link}))" if link else f"**{name}**"
-    create_markdown_artifact(f"{title}\n\n{_markdown(lines)}", description="Summary")
+    _attach(f"{title}\n\n{_markdown(lines)}", "Summary")
     with get_client(sync_client=True) as client:
         client.update_flow_run(UUID(flow_run.id), name=name)
     get_run_logger().info("%s", "\n".join([name, *lines]))
+
+
+def _attach(markdown: str, description: str, key: str | None = None) -> None:
+    """The flow run's own client waits for a server that restarts. `prefect.artifacts` opens another, which does not."""
+    artifact = ArtifactCreate(
+        type="markdown", key=key, description=description, data=markdown, flow_run_id=UUID(flow_run.id)
+    )
+    with get_client(sync_client=True) as client:
+        client.create_artifact(artifact)
 
 
 def _markdown(lines: list[str]) -> str:
