@@ -53,9 +53,9 @@ def test_a_run_that_dies_before_its_cursor_is_saved_doubles_nothing(inbox, order
     orders(("ann", 1))
     take(inbox, cursor="id")
     orders(("bob", 2))
-    writes = [ledger.write_text] * saves
+    writes = [ledger.Ledger.save] * saves
     with monkeypatch.context() as patch:
-        patch.setattr(ledger, "write_text", lambda *given: writes.pop()(*given))
+        patch.setattr(ledger.Ledger, "save", lambda *given: writes.pop()(*given))
         with pytest.raises(IndexError):
             take(inbox, cursor="id")
     orders(("cy", 3))

@@ -137,7 +137,7 @@ def test_a_run_that_dies_between_two_writes_is_made_good(inbox, monkeypatch, mod
         return wrapped
 
     with monkeypatch.context() as patch:
-        for module, name in ((ledger, "write_text"), (rejects, "append_rows"), (merge, "append_rows")):
+        for module, name in ((ledger.Ledger, "save"), (rejects, "append_rows"), (merge, "append_rows")):
             patch.setattr(module, name, dying(getattr(module, name)))
         with pytest.raises(KeyboardInterrupt):
             inbox.take({"b.csv": HEAD + B + B + "x,y,soon\n"}, mode=mode)
