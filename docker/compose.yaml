@@ -116,7 +116,7 @@ services:
   dask:
     <<: *nightmill
     profiles: [dask]
-    command: [dask, scheduler, --host, 0.0.0.0, --port, "8786", --no-dashboard, --dashboard-address, "127.0.0.1:8787"]
+    command: [dask, scheduler, --interface, eth0, --port, "8786", --no-dashboard, --dashboard-address, "127.0.0.1:8787"]
     environment: *no-telemetry
     networks: [cluster]
     healthcheck:
@@ -127,7 +127,7 @@ services:
     <<: *nightmill
     profiles: [dask]
     command: >-
-      dask worker tcp://dask:8786 --nthreads 1 --memory-limit ${NIGHTMILL_WORKER_MEMORY:-4GiB}
+      dask worker tcp://dask:8786 --interface eth0 --nthreads 1 --memory-limit ${NIGHTMILL_WORKER_MEMORY:-4GiB}
       --no-dashboard --dashboard-address 127.0.0.1:8788
     environment: *no-telemetry
     deploy:

@@ -18,6 +18,7 @@ from nightmill.cli.servers import free_port
 
 DOCKER = Path(__file__).parents[2] / "docker"
 PATIENCE = 600
+LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 FILLED_IN = {
     "NIGHTMILL_LOGIN": 'night:p@ss/w:rd $HOME #%41"',
     "POSTGRES_PASSWORD": 'd@ta/b:se $HOME #%41"?',
@@ -87,6 +88,13 @@ class Machine:
                 return [parent := psutil.Process(self.process.pid), *parent.children(recursive=True)]
         return []
 
+    def listens_on(self):
+        hosts = set()
+        for process in self.family():
+            with suppress(psutil.NoSuchProcess):
+                hosts |= {one.laddr.ip for one in process.net_connections() if one.status == psutil.CONN_LISTEN}
+        return hosts
+
     def kill(self):
         for process in self.family():
             with suppress(psutil.NoSuchProcess):
@@ -95,7 +103,7 @@ class Machine:
 
 
 class Site:
-    """Starts services as the compose file says, with only host names, ports and paths replaced."""
+    """Starts services as the compose file says, with only hosts, ports and paths replaced."""
 
     def __init__(self, folder, services):
         self.folder, self.services, self.machines, self.ports = folder, services, {}, {}
@@ -111,6 +119,7 @@ class Site:
 
     def here(self, text, name="runner"):
         text = re.sub(rf"\b({'|'.join(self.services)})(?=:\d)|0\.0\.0\.0", "127.0.0.1", text)
+        text = re.sub(r"^eth0$", LOOPBACK, text)
         text = re.sub(r"(^|(?<=127\.0\.0\.1:))\d{4}\b", lambda port: self.ports.get(port[0], port[0]), text)
         paths = {"/data": self.folder / name / "data", "/project": self.project}
         return re.sub(r"(?<!\S)(/data|/project)\b", lambda path: str(paths[path[0]]), text)
@@ -143,6 +152,7 @@ class Site:
     def until_healthy(self, *machines):
         for machine in machines:
             self.until(f"the health check of {machine.log.parent.name}", machine.healthy, machine)
+            assert machine.listens_on() <= {"127.0.0.1"}, machine.process.args
 
 
 @pytest.fixture(scope="module")

@@ -9,7 +9,6 @@ from urllib.parse import urlsplit
 
 import httpx
 import pandas as pd
-import psutil
 import psycopg
 import pytest
 import yaml
@@ -36,7 +35,7 @@ FLOW_SETTINGS = {
     "name": "shop",
     "segment": {"k": 3},
     "detect": {"machines": {"table": "telemetry", "entity": "host"}},
-    "recommend": {"n": 5, "models": ["als", "ease"]},
+    "recommend": {"n": 5, "models": ["als"], "sources": ["als", "history", "similar", "trending"]},
     "policy": {"env": "pole:make", "seeds": 2, "steps": 1000, "episodes": 10, "compare_textbook": False},
     "schedules": {},
 }
@@ -198,9 +197,6 @@ def test_both_servers_ask_for_the_login(night):
 
 def test_everything_listens_on_loopback_and_logs_no_password(night):
     machines = night.site.machines.values()
-    family = {process.pid for machine in machines for process in machine.family()}
-    assert {one.laddr.ip for one in psutil.net_connections() if one.status == "LISTEN" and one.pid in family} == {
-        "127.0.0.1"
-    }
+    assert set().union(*(machine.listens_on() for machine in machines)) == {"127.0.0.1"}
     logs = [machine.log for machine in machines] + list(night.site.folder.glob("runner/data/workspace/logs/*"))
     assert not [log for log in logs if "#%41" in log.read_text()]
