@@ -11,7 +11,7 @@ from nightmill.lib.store.folder import DiskFolder, Folder
 RECORD = "storage.txt"
 """In the workspace: where on S3 its lake was last seen."""
 CACHE = "cache"
-LASTING = "lake/, releases/, format.json and incident_labels.json"
+LASTING = "lake/, releases/, id, format.json and incident_labels.json"
 GUIDE = "docs/storage.md has the commands"
 
 

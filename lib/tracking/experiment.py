@@ -22,7 +22,7 @@ from nightmill.lib.store.fingerprint import fingerprint
 from nightmill.lib.store.workspace import Workspace
 from nightmill.lib.tracking.existing import reach_mlflow
 from nightmill.lib.tracking.location import artifact_root, database, tracking_uri
-from nightmill.lib.tracking.ownership import RUN_LOCK, WORKSPACE_TAG, run_locks, workspace_id
+from nightmill.lib.tracking.ownership import RUN_LOCK, WORKSPACE_TAG, lake_id, run_locks
 from nightmill.lib.tracking.run import FILES_TAG, OWNER_TAG, TrackedRun
 
 T = TypeVar("T")
@@ -41,7 +41,7 @@ class Experiment:
     @property
     def mark(self) -> dict[str, str]:
         """The tag of this workspace's runs and models."""
-        return {WORKSPACE_TAG: workspace_id(self.workspace)}
+        return {WORKSPACE_TAG: lake_id(self.workspace)}
 
     def own_runs(self, *conditions: str, view: int = ViewType.ACTIVE_ONLY) -> list[Run]:
         return _all_pages(partial(self.client.search_runs, [self.experiment_id], self._own(*conditions), view))
@@ -55,7 +55,7 @@ class Experiment:
 
     def _own(self, *conditions: str) -> str:
         """On an existing server, other workspaces and people may log to the same experiment."""
-        marked = f"tags.`{WORKSPACE_TAG}` = '{workspace_id(self.workspace)}'"
+        marked = f"tags.`{WORKSPACE_TAG}` = '{lake_id(self.workspace)}'"
         return " and ".join([*conditions, marked] if self.workspace.existing.mlflow_url else conditions)
 
     @contextmanager

@@ -8,16 +8,27 @@ from nightmill.lib.store.workspace import Workspace
 
 WORKSPACE_TAG = "nightmill.workspace"
 RUN_LOCK = "run-"
+ID = "id"
 
 
 def workspace_id(workspace: Workspace) -> str:
     """Drawn once and kept in the workspace, so that it outlasts a move."""
-    file = workspace.root / "id"
+    file = workspace.root / ID
     if not file.exists():
         with workspace.lock("id"):
             if not file.exists():
                 write_text(file, uuid.uuid4().hex[:12])
     return file.read_text().strip()
+
+
+def lake_id(workspace: Workspace) -> str:
+    """The id of the first workspace that had this lake. On S3 it outlasts that one, so `forget` finds its models."""
+    if kept := workspace.store.read(ID):
+        return kept.decode().strip()
+    first = workspace_id(workspace)
+    with workspace.lock("id"):
+        workspace.store.write(ID, first)
+    return first
 
 
 def run_locks(workspace: Workspace) -> list[Path]:

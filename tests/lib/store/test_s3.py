@@ -22,6 +22,8 @@ from nightmill.lib.store.lake_writer import append_rows, write_rows
 from nightmill.lib.store.query import connect_read_only
 from nightmill.lib.store.s3_client import client, delta_options
 from nightmill.lib.store.workspace import Workspace
+from nightmill.lib.tracking.experiment import Experiment
+from nightmill.lib.tracking.ownership import workspace_id
 
 STORAGE = "s3://shop/project"
 
@@ -188,3 +190,10 @@ def test_moving_to_s3_and_back_takes_a_copy(bucket, tmp_path, publish):
     fs.copy_files("shop/project", str(root), client(), disk)
     assert rows(Workspace(root)) == ([1, 1], 2)
     assert not (root / "cache").exists()
+
+
+def test_a_new_workspace_owns_the_runs_and_models_of_the_lost_one(workspace, tmp_path):
+    first, heir = workspace_id(workspace), Workspace(tmp_path / "heir", STORAGE)
+    marks = [Experiment(one, "", "").mark for one in (workspace, heir)]
+    assert marks == [{"nightmill.workspace": first}] * 2
+    assert workspace_id(heir) != first
