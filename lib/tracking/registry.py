@@ -45,13 +45,16 @@ def follow_alias(experiment: Experiment, project: str, release: Manifest) -> Non
     if release.model_id is None:
         return
     client, name = experiment.client, model_name(project, release.flow)
+    registered = client.search_registered_models(f"name = '{name}'")
     try:
         client.get_run(release.run_id)
     except MlflowException as error:
-        if error.error_code == "RESOURCE_DOES_NOT_EXIST":
-            return  # MLflow's store was deleted or changed for another since. The next release is registered afresh.
-        raise
-    registered = client.search_registered_models(f"name = '{name}'")
+        if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+            raise
+        # The release is older than MLflow's store. After a rollback, the alias would name the model that was withdrawn.
+        if registered and ALIAS in registered[0].aliases:
+            client.delete_registered_model_alias(name, ALIAS)
+        return
     if not registered:
         client.create_registered_model(name, description=f"The {release.flow} model. @{ALIAS} is the one in service.")
     versions = client.search_model_versions(f"name = '{name}' and run_id = '{release.run_id}'")

@@ -5,6 +5,7 @@ import os
 import threading
 from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -25,6 +26,7 @@ from nightmill.lib.housekeeping.person import Person
 from nightmill.lib.store.recommender_files import LISTS
 from nightmill.lib.store.workspace import Workspace
 from nightmill.lib.tracking.experiment import Experiment, open_experiment
+from nightmill.lib.tracking.registry import follow_alias
 from nightmill.lib.tracking.run import OWNER_TAG
 from nightmill.tasks.tracking import SCHEDULED
 
@@ -133,3 +135,15 @@ def test_catch_up_leaves_another_workspaces_runs_alone(project):
         assert catch_up(config, deployed, None) == ["nightly"]
         states = {name: client.read_flow_run(run.id).state_name for name, run in runs.items()}
     assert states == {"theirs": "Running", "ours": "Crashed"}
+
+
+def test_a_rollback_to_a_release_that_mlflow_never_saw_takes_the_alias_off_the_withdrawn_model(project):
+    experiment = open_experiment(project.workspace, "test")
+    client = experiment.client
+    client.create_registered_model("test-segment")
+    client.set_registered_model_alias(
+        "test-segment", "champion", client.create_model_version("test-segment", "x").version
+    )
+    for _ in range(2):
+        follow_alias(experiment, "test", SimpleNamespace(flow="segment", run_id="0" * 32, model_id="m-0"))
+        assert client.get_registered_model("test-segment").aliases == {}
