@@ -10,10 +10,13 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 from prefect import get_client, tags
+from pyarrow import fs
 
+from nightmill.cli.servers import free_port
 from nightmill.lib.ingest.ledger import Ledger
 from nightmill.lib.ingest.pulse import Pulse
 from nightmill.lib.simulate.fleet import simulate_fleet
+from nightmill.lib.store.s3_client import client as s3
 from nightmill.lib.store.verdicts import give_verdict
 from nightmill.lib.store.workspace import Addresses, Workspace
 
@@ -143,3 +146,18 @@ def test_a_source_that_has_gone_quiet_reaches_the_top_of_the_report(idle):
     assert "has gone quiet" in report()[0]
     assert report()[1] == results
     assert Ledger.load(idle.workspace.lake.folder("telemetry")).pulses["telemetry.parquet"].streak == 0
+
+
+def test_a_night_on_s3_is_idle_only_while_s3_answers_and_agrees(idle, bucket, monkeypatch):
+    root, on_s3 = idle.workspace.root, ["storage=s3://shop/idle"]
+    for name in ("lake", "releases"):
+        fs.copy_files(str(root / name), f"shop/idle/{name}", fs.LocalFileSystem(), s3())
+        shutil.rmtree(root / name)
+    assert {outcome.status for outcome in idle.run(overrides=on_s3).values()} == {"unchanged"}
+    with monkeypatch.context() as patch:
+        patch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{free_port()}")
+        with pytest.raises(WholeNight):
+            idle.run(overrides=on_s3)
+    give_verdict(Workspace(root, "s3://shop/idle"), "some", "real")
+    with pytest.raises(WholeNight):
+        idle.run(overrides=on_s3)
