@@ -89,12 +89,15 @@ def _tracked_night(config: Config, request: Request, tonight: Night) -> Iterator
 
 
 def _experiment(workspace: Workspace, name: str) -> Experiment:
-    if not workspace.existing.mlflow_url:
-        # The night outlasts any restart of MLflow's server, so its own run goes straight to the database.
-        return replace(open_experiment(workspace, name), tracking_uri=store_uri(workspace))
     for pause in attempts.PAUSES if is_scheduled() else ():
         try:
-            return open_experiment(workspace, name)
+            return _open(workspace, name)
         except PassingError:
             time.sleep(pause)
-    return open_experiment(workspace, name)
+    return _open(workspace, name)
+
+
+def _open(workspace: Workspace, name: str) -> Experiment:
+    experiment = open_experiment(workspace, name)
+    # The night outlasts any restart of the workspace's MLflow server, so its own run goes straight to the database.
+    return experiment if workspace.existing.mlflow_url else replace(experiment, tracking_uri=store_uri(workspace))
