@@ -13,6 +13,7 @@ from prefect.cache_policies import NO_CACHE
 from threadpoolctl import threadpool_limits
 
 from nightmill.lib.errors import UserError
+from nightmill.lib.side_by_side import one_torch_thread
 from nightmill.lib.store.fingerprint import code_version
 
 P = TypeVar("P")
@@ -66,15 +67,9 @@ def on_worker(runner_version: str, run_task: Callable[..., State[Any]], **argume
 
 @contextmanager
 def pieces_running() -> Iterator[None]:
-    """Keeps BLAS on one thread, which is a setting of the whole process, and gives torch its threads back after."""
-    torch = sys.modules.get("torch")
-    threads = torch and torch.get_num_threads()
-    try:
-        with threadpool_limits(1, "blas"):
-            yield
-    finally:
-        if torch:
-            torch.set_num_threads(threads)
+    """Keeps BLAS and torch on one thread, which are settings of the whole process."""
+    with threadpool_limits(1, "blas"), one_torch_thread():
+        yield
 
 
 def other_version(who: str, found: str, wanted: str) -> UserError:

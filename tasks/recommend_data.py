@@ -6,6 +6,7 @@ from pathlib import Path
 import duckdb
 import pandas as pd
 
+from nightmill.lib.memory import release_memory
 from nightmill.lib.recommend.dataset import Dataset, build_dataset
 from nightmill.lib.recommend.ranker import Ranker
 from nightmill.lib.recommend.recommender import Recommender
@@ -24,9 +25,13 @@ def settings_of(job: Job) -> RecommendSettings:
 
 
 def read_dataset(job: Job) -> Dataset:
+    release_memory()
     with job.connect() as db:
         tables = {table: _read(db, table) for table in job.inputs}
-    return build_dataset(tables, settings_of(job).weights, job.now)
+    data = build_dataset(tables, settings_of(job).weights, job.now)
+    del tables
+    release_memory()
+    return data
 
 
 def load_recommender(folder: Path) -> Recommender:

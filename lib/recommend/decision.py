@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nightmill.lib.errors import ConfigError
+from nightmill.lib.memory import release_memory
 from nightmill.lib.recommend.effort import Effort
 from nightmill.lib.recommend.metrics import Quality, resamples
 from nightmill.lib.recommend.models import fit_models, refit_changed
@@ -99,6 +100,7 @@ def final_ranker(winner: Contender, effort: Effort, seed: int) -> Ranker | None:
 def _trials(
     window: Window, recipes: Sequence[Recipe], settings: RecommendSettings, effort: Effort, seed: int
 ) -> list[Trial]:
+    release_memory()
     history, trials = window.history, []
     shared = fit_models(history, recipes[0], settings, effort, seed)
     for recipe in recipes:

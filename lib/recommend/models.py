@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
+from threadpoolctl import threadpool_limits
 
 from nightmill.lib.recommend.als import fit_als
 from nightmill.lib.recommend.arrays import Floats, Named, Texts, nested, under
@@ -17,6 +18,8 @@ from nightmill.lib.recommend.recipe import Recipe
 from nightmill.lib.recommend.settings import RecommendSettings
 from nightmill.lib.recommend.tower_training import Curve, fit_retrieval_towers
 from nightmill.lib.recommend.towers import TwoTower
+from nightmill.lib.side_by_side import side_by_side
+from nightmill.lib.threads import usable_cpus
 
 PATTERNS = 96
 
@@ -69,15 +72,23 @@ def fit_models(history: History, recipe: Recipe, settings: RecommendSettings, ef
         models = replace(models, cf=fit_collaborative(history, scale, settings.normalise, seed))
     if len(np.unique(history.likes.item)) < 2:
         return models
-    models = replace(models, patterns=fit_patterns(history, PATTERNS, seed)[1])
-    if "als" in wanted:
-        models = replace(models, als=fit_als(history, recipe.als, seed))
-    if "ease" in wanted:
-        models = replace(models, ease=fit_ease(history, recipe.ease))
-    if "two_tower" in wanted:
-        towers, losses = fit_retrieval_towers(history, effort.tower_steps, seed)
-        models = replace(models, towers=towers, tower_losses=losses)
-    return models
+
+    def factorised() -> Models:
+        with threadpool_limits(max(usable_cpus() - ("two_tower" in wanted), 1), "openmp"):
+            return replace(
+                models,
+                patterns=fit_patterns(history, PATTERNS, seed)[1],
+                als=fit_als(history, recipe.als, seed) if "als" in wanted else None,
+                ease=fit_ease(history, recipe.ease) if "ease" in wanted else None,
+            )
+
+    # The towers' steps are too small to gain from a second thread, so the other models use the other CPUs meanwhile.
+    with side_by_side() as threads:
+        others = threads.submit(factorised)
+        if "two_tower" not in wanted:
+            return others.result()
+        towers, losses = threads.submit(fit_retrieval_towers, history, effort.tower_steps, seed).result()
+    return replace(others.result(), towers=towers, tower_losses=losses)
 
 
 def refit_changed(models: Models, history: History, fitted: Recipe, recipe: Recipe, seed: int) -> Models:

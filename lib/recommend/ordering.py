@@ -30,8 +30,9 @@ def among_largest(starts: Ints, values: Floats, k: int) -> Ints:
     kept, count = np.empty(np.minimum(np.diff(starts), k).sum(), np.int64), 0
     for run in range(len(starts) - 1):
         own = values[starts[run] : starts[run + 1]]
-        bar = max(np.partition(own, len(own) - k)[len(own) - k], 0) if len(own) > k else 0
-        ties = k - (own > bar).sum() if bar > 0 else 0
+        positive = own[own > 0]
+        bar = np.partition(positive, len(positive) - k)[len(positive) - k] if len(positive) > k else 0
+        ties = k - (positive > bar).sum() if bar > 0 else 0
         for place, value in enumerate(own):
             if value > bar or (value == bar and ties > 0):
                 kept[count] = starts[run] + place

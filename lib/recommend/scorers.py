@@ -62,7 +62,7 @@ class VectorSource:
     def _longest_first(self) -> tuple[Ints, Floats, Floats]:
         """The known items with their vectors and lengths."""
         lengths = np.sqrt(np.square(self.item_vectors, dtype=np.float64).sum(axis=1))
-        order = np.argsort(-lengths, kind="stable")[: np.count_nonzero(lengths)]
+        order = np.argsort(-lengths, kind="stable")[: np.count_nonzero(lengths > 0)]
         return order.astype(np.int32), self.item_vectors[order], lengths[order]
 
     def retrieve(self, users: Ints, eligible: Eligible, k: int) -> Ints:

@@ -31,10 +31,14 @@ class Tables:
         chosen = [[bit for bit in range(len(names)) if mask >> bit & 1] for mask in range(1 << len(names))]
         bits = pa.array(chosen, pa.list_(pa.int8())).take(masks)
         rows, items = np.append(pairs.rows, np.nonzero(filled)[0]), np.append(pairs.items, shard.lists.items[filled])
+        # The whole dictionary is stored, and `forget` would not look for someone who is in it but has no row.
+        present = np.bincount(rows, minlength=len(pairs.users)) > 0
         encoded = pa.DictionaryArray.from_arrays
         return pa.table(
             {
-                "user_id": encoded(rows.astype(np.int32), self._users.take(pairs.users)),
+                "user_id": encoded(
+                    np.cumsum(present, dtype=np.int32)[rows] - 1, self._users.take(pairs.users[present])
+                ),
                 "item_id": encoded(items, self._items),
                 "sources": pa.ListArray.from_arrays(bits.offsets, encoded(bits.values, names)),
                 "score": np.append(shard.scores, _list_scores(shard)[filled]).astype(np.float32),

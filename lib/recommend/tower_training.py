@@ -13,6 +13,7 @@ from nightmill.lib.recommend.history import FADED, History
 from nightmill.lib.recommend.rating_model import RatingModel, Scale, observed_means
 from nightmill.lib.recommend.tags import Tags, describe
 from nightmill.lib.recommend.towers import Inputs, Network, TwoTower
+from nightmill.lib.side_by_side import one_torch_thread
 
 BATCH, RANDOM_NEGATIVES = 512, 128
 EPOCHS, FEWEST_STEPS = 4, 200
@@ -91,7 +92,8 @@ def fit_retrieval_towers(history: History, most_steps: int, seed: int) -> tuple[
         logits = users @ session.items(items).T / TEMPERATURE - session.tensor(np.log(included[items]))
         return functional.cross_entropy(logits, session.tensor(targets[:BATCH]))
 
-    return session.model, session.train(loss, len(likes), most_steps)
+    with one_torch_thread():
+        return session.model, session.train(loss, len(likes), most_steps)
 
 
 def fit_rating_towers(history: History, scale: Scale, most_steps: int, seed: int) -> RatingModel:

@@ -28,7 +28,7 @@ class Network(nn.Module):
     def __init__(self, items: int, user_tags: int, item_tags: int) -> None:
         super().__init__()
         self.items, self.user_tags, self.item_tags = (
-            nn.EmbeddingBag(count + 1, EMBEDDING, padding_idx=0) for count in (items, user_tags, item_tags)
+            nn.EmbeddingBag(count + 1, EMBEDDING, mode="sum") for count in (items, user_tags, item_tags)
         )
         # A batch touches few items, and a dense gradient for each use would take longer than the layers do.
         self.items.sparse = True
@@ -38,11 +38,20 @@ class Network(nn.Module):
 
     def users(self, likes: torch.Tensor, tags: torch.Tensor) -> torch.Tensor:
         """`likes` is batch × HISTORY, the latest first."""
-        parts = [self.items(likes), self.items(likes[:, :LATEST]), self.user_tags(tags)]
+        parts = [_mean(self.items, likes), _mean(self.items, likes[:, :LATEST]), _mean(self.user_tags, tags)]
         return functional.normalize(self.user_tower(_joined(parts)))
 
     def catalogue(self, items: torch.Tensor, tags: torch.Tensor) -> torch.Tensor:
-        return functional.normalize(self.item_tower(_joined([self.items(items[:, None]), self.item_tags(tags)])))
+        parts = [_mean(self.items, items[:, None]), _mean(self.item_tags, tags)]
+        return functional.normalize(self.item_tower(_joined(parts)))
+
+
+def _mean(embedding: nn.EmbeddingBag, rows: torch.Tensor) -> torch.Tensor:
+    """Without the zeros. torch's own padding and mean take a much slower way."""
+    present = rows > 0
+    counts = present.sum(dim=1)
+    sums: torch.Tensor = embedding(rows[present], counts.cumsum(0) - counts)
+    return sums / counts.clamp(min=1)[:, None]
 
 
 def _joined(parts: list[torch.Tensor]) -> torch.Tensor:

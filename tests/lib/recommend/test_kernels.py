@@ -13,9 +13,9 @@ def test_the_vector_search_is_exact_however_the_lengths_are_spread(users, items,
     random = np.random.default_rng(k)
     user_vectors = random.normal(size=(users, 8))
     item_vectors = random.normal(size=(items, 8)) * random.lognormal(0, skew, (items, 1))
-    user_vectors[3], item_vectors[4] = 0, 0
+    user_vectors[3], item_vectors[4], item_vectors[5, 0] = 0, 0, np.nan
     allowed, seen = random.random(items) < 0.9, random.random((users, items)) < 0.2
-    scores = np.where(allowed & ~seen & (np.arange(items) != 4), user_vectors @ item_vectors.T, -np.inf)
+    scores = np.where(allowed & ~seen & ~np.isin(np.arange(items), [4, 5]), user_vectors @ item_vectors.T, -np.inf)
     scores[3] = -np.inf
     scores = np.pad(scores, [(0, 0), (0, k)], constant_values=-np.inf)
     expected = np.where(np.isfinite(-np.sort(-scores)[:, :k]), np.argsort(-scores)[:, :k], -1)

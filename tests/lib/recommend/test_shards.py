@@ -6,7 +6,7 @@ import pytest
 
 from nightmill.lib.recommend import shards
 from nightmill.lib.recommend.effort import Effort
-from nightmill.lib.recommend.models import fit_models
+from nightmill.lib.recommend.models import Models, fit_models
 from nightmill.lib.recommend.ranker_training import Examples, fit_ranker
 from nightmill.lib.recommend.recipe import Recipe
 from nightmill.lib.recommend.recommender import Recommender
@@ -49,3 +49,12 @@ def test_every_user_is_in_one_shard(users):
     parts = shards.split(users)
     assert [user for part in parts for user in part] == list(range(users))
     assert 0 < len(parts) <= 26
+
+
+def test_a_user_without_candidates_is_not_in_the_tables_dictionary(history_of):
+    history = history_of(events={"user_id": list("aab"), "item_id": list("xyx"), "day": range(3)})
+    recommender, settings = Recommender(history.goal, Recipe(), Models(history.data.item_ids), 10), RecommendSettings()
+    sources = recommender.sources(history.data, settings)
+    (shard,) = recommender.recommend(sources, settings)
+    users = Tables(sources, None).candidates(shard)["user_id"].chunk(0)
+    assert users.to_pylist() == users.dictionary.to_pylist() == ["b"]
