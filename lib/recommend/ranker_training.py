@@ -59,9 +59,10 @@ def fit_ranker(windows: Sequence[Examples], most_steps: int, seed: int) -> Ranke
     # A window from before a source could be fed lacks its features, and is left out.
     names = next(window.names for window in windows if len(window.hits))
     windows = [window for window in windows if set(names) <= set(window.names)]
-    values = np.concatenate([window.values[:, [window.names.index(name) for name in names]] for window in windows])
-    values = np.ascontiguousarray(values)
     offsets = np.cumsum([0, *(len(window.values) for window in windows)])
+    values = np.empty((offsets[-1], len(names)), np.float16)
+    for window, part in zip(windows, np.split(values, offsets[1:-1]), strict=True):
+        window.values.take([window.names.index(name) for name in names], axis=1, out=part, mode="clip")
     hits, starts, ends = (
         np.concatenate([getattr(window, part) + offset for window, offset in zip(windows, offsets, strict=False)])
         for part in ("hits", "starts", "ends")
