@@ -16,9 +16,10 @@ $(INSTALLED): pyproject.toml constraints.txt
 demo: $(INSTALLED)
 	$(BIN)/nightmill demo
 
-# Two workers with one thread each, since the tests' arrays are too small to gain from more.
+# Two workers with one thread each, since the tests' arrays are too small to gain from more. In order, the files
+# with few, slow tests come first, and neither worker is left with one at the end.
 test: $(INSTALLED)
-	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --ignore tests/cluster --numprocesses 2 --dist loadfile
+	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --ignore tests/cluster --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 # The compose file's services as real processes. It needs PostgreSQL, SeaweedFS's `weed` and `docker-compose`.
 cluster: $(INSTALLED)

@@ -134,6 +134,8 @@ def test_catch_up_leaves_another_workspaces_runs_alone(project):
             runs[name] = client.create_flow_run_from_deployment(deployed["nightly"], tags=[SCHEDULED], state=Running())
         assert catch_up(config, deployed, None) == ["nightly"]
         states = {name: client.read_flow_run(run.id).state_name for name, run in runs.items()}
+        # Other tests start from a copy of this server's database, and their runner would take the run that is due.
+        client.delete_deployment(deployed["nightly"])
     assert states == {"theirs": "Running", "ours": "Crashed"}
 
 

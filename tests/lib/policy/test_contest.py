@@ -10,13 +10,13 @@ from nightmill.lib.policy.episodes import draw_seeds
 from nightmill.lib.policy.factory import packed
 from nightmill.lib.policy.settings import PolicySettings
 
-SETTINGS = PolicySettings(env="yard.pole:make", steps=1000, max_episode_steps=5)
+SETTINGS = PolicySettings(env="barn.pole:make", steps=1000, max_episode_steps=5)
 
 
 def write_simulator(folder, body):
-    (folder / "yard").mkdir()
-    (folder / "yard/pole.py").write_text("from gymnasium import make as made\nfrom yard_names import NAME\n" + body)
-    (folder / "yard_names.py").write_text("NAME = 'CartPole-v1'")
+    (folder / "barn").mkdir()
+    (folder / "barn/pole.py").write_text("from gymnasium import make as made\nfrom barn_names import NAME\n" + body)
+    (folder / "barn_names.py").write_text("NAME = 'CartPole-v1'")
 
 
 def test_a_simulators_files_train_the_same_policy_without_their_folder(tmp_path, monkeypatch):
@@ -25,7 +25,7 @@ def test_a_simulators_files_train_the_same_policy_without_their_folder(tmp_path,
     seeds, path = draw_seeds(0, 2, entrant=2), list(sys.path)
     away = train_entrant(SETTINGS, packed(SETTINGS.env, tmp_path), seeds)
     assert sys.path == path
-    assert "yard_names" not in sys.modules
+    assert "barn_names" not in sys.modules
     # Were the reporting episodes played, these seeds would be refused.
     here = train_entrant(SETTINGS, tmp_path, replace(seeds, reporting=["unseen"]))
     assert np.array_equal(away.kept.network.weights, here.kept.network.weights)
@@ -34,7 +34,7 @@ def test_a_simulators_files_train_the_same_policy_without_their_folder(tmp_path,
 
 def test_a_data_file_that_stayed_behind_is_explained(tmp_path):
     write_simulator(tmp_path, "def make(): open(__file__ + '.csv')")
-    (tmp_path / "yard/pole.py.csv").touch()
+    (tmp_path / "barn/pole.py.csv").touch()
     with pytest.raises(ConfigError, match=r"On a Dask worker: .*pole\.py\.csv.*policy\.env_args"):
         train_entrant(SETTINGS, packed(SETTINGS.env, tmp_path), draw_seeds(0, 2))
 
