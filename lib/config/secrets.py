@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 from urllib.parse import unquote
 
-from nightmill.lib.errors import UserError
+from nightmill.lib.errors import ConfigError, UserError
 
 VARIABLE = re.compile(r"\$\{(\w+)\}")
 SECRET_NAME = r"[\w-]*(?:password|pwd|secret|token|key|sig|signature|auth|authorization|cookie)"
@@ -21,6 +21,14 @@ def expand(text: str) -> str:
     if missing := [name for name in VARIABLE.findall(text) if not os.environ.get(name)]:
         raise UserError(f"the environment variable {missing[0]} is not set")
     return VARIABLE.sub(lambda found: os.environ[found[1]], text)
+
+
+def expand_setting(name: str, text: str) -> str:
+    """For a setting that no flow can do without, so that an unset variable is a fault of the config."""
+    try:
+        return expand(text).strip()
+    except UserError as unset:
+        raise ConfigError(f"{name}: {unset}.") from None
 
 
 def scrubbed(message: str, templates: Iterable[str]) -> str:

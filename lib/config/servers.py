@@ -7,9 +7,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from nightmill.lib.config.secrets import VARIABLE, expand
+from nightmill.lib.config.secrets import VARIABLE, expand_setting
 from nightmill.lib.config.section import Section
-from nightmill.lib.errors import ConfigError, UserError
+from nightmill.lib.errors import ConfigError
 
 Server = Literal["prefect", "mlflow"]
 Port = Annotated[int, Field(ge=1, le=65535)]
@@ -56,10 +56,7 @@ class Servers(Section):
         """The base URL of the existing server, or else of the one that `up` starts."""
         if (given := self._given(server)) is None:
             return f"http://{self.own_host}:{self.own_ports[server]}"
-        try:
-            url = expand(given).strip()
-        except UserError as unset:
-            raise ConfigError(f"servers.{server}_url: {unset}.") from None
+        url = expand_setting(f"servers.{server}_url", given)
         if not BASE_URL.fullmatch(url):
             raise ConfigError(f"servers.{server}_url: {given} must hold {URL_ADVICE}.")
         return url.rstrip("/").removesuffix("/api")

@@ -5,8 +5,8 @@ from typing import Annotated
 
 from pydantic import AfterValidator
 
-from nightmill.lib.config.secrets import VARIABLE, expand
-from nightmill.lib.errors import ConfigError, UserError
+from nightmill.lib.config.secrets import VARIABLE, expand_setting
+from nightmill.lib.errors import ConfigError
 
 ADDRESS = re.compile(r"s3://\w[\w.-]*(/(?!\.\.?(/|$))[\w.=-]+)*/?", re.ASCII)
 FORM = (
@@ -17,10 +17,7 @@ FORM = (
 
 def storage_address(setting: str) -> str:
     """The setting with its variables filled in. What does not fit the form may be a secret, and is not quoted."""
-    try:
-        address = expand(setting).strip()
-    except UserError as error:
-        raise ConfigError(f"storage: {error}.") from None
+    address = expand_setting("storage", setting)
     if not ADDRESS.fullmatch(address):
         raise ConfigError(f"storage, with its variables filled in: {FORM}.")
     return address.rstrip("/")
