@@ -4,7 +4,6 @@ import threading
 
 import numpy as np
 import pandas as pd
-import pyarrow.parquet as pq
 import pytest
 
 from nightmill.cli.app import main
@@ -41,20 +40,6 @@ def export(project, night):
     )
 
 
-def content(file):
-    if file.suffix == ".parquet":
-        return repr((pq.read_table(file).to_pydict(), pq.read_metadata(file).to_dict())).encode()
-    if file.suffix == ".npz":
-        return repr([array.tolist() for array in load_arrays(file).values() if array.dtype.kind == "U"]).encode()
-    return file.read_bytes()
-
-
-def traces(project):
-    files = [file for folder in ("workspace", "delivered") for file in (project.folder / folder).rglob("*")]
-    found = [file for file in files if file.is_file() and PERSON.encode() in content(file)]
-    return [str(file.relative_to(project.folder)) for file in found]
-
-
 def answers(project):
     model = project.workspace.releases("train").in_service().model
     ratings = RatingModel.from_arrays(load_arrays(model / RATINGS))
@@ -79,8 +64,8 @@ def shop(module_project):
         yield module_project
 
 
-def test_no_trace_stays_although_the_first_attempt_is_cut_short(shop, monkeypatch, capsys):
-    places = "\n".join(traces(shop))
+def test_no_trace_stays_although_the_first_attempt_is_cut_short(shop, monkeypatch, capsys, traces):
+    places = "\n".join(traces(PERSON, shop.folder, "workspace", "delivered"))
     for place in (
         *("events/_delta_log", "users/_former", "lake/rejects", "lake/anomaly_history", "out/candidates", "delivered/"),
         *("segment/1/tables", "detect/2/model/0.npz", "train/1/model/recommender", "data/model/lists", "worst_incid"),
@@ -100,7 +85,7 @@ def test_no_trace_stays_although_the_first_attempt_is_cut_short(shop, monkeypatc
         with pytest.raises(SystemExit):
             forget(shop)
     assert forget(shop) == 0
-    assert traces(shop) == []
+    assert traces(PERSON, shop.folder, "workspace", "delivered") == []
     assert "rows of the lake's events" in capsys.readouterr().out
     assert answers(shop) == before
     others = lists[lists.user_id != PERSON].reset_index(drop=True)
@@ -111,13 +96,13 @@ def test_no_trace_stays_although_the_first_attempt_is_cut_short(shop, monkeypatc
     assert len(detector.predict(detector.input_example)) == 1
 
 
-def test_rollback_and_the_next_night_work_and_bring_nobody_back(shop):
+def test_rollback_and_the_next_night_work_and_bring_nobody_back(shop, traces):
     assert main(["rollback", "train", "-c", str(shop.file)]) == 0
     export(shop, 3)
     outcomes = shop.run("ingest", "segment", "detect", "refresh")
     assert {outcome.status for outcome in outcomes.values()} == {"released"}
     assert len(shop.query("from anomaly_history")) == len(shop.query("from events"))
-    assert traces(shop) == []
+    assert traces(PERSON, shop.folder, "workspace", "delivered") == []
 
 
 def test_it_waits_for_a_running_flow_and_reports_a_delivery_that_fails(shop, capsys):

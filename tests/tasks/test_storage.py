@@ -5,13 +5,11 @@ import shutil
 from io import BytesIO
 
 import pandas as pd
-import pyarrow.parquet as pq
 import pytest
 
 from nightmill.cli.app import main
 from nightmill.cli.servers import free_port
 from nightmill.lib.recommend.effort import Effort
-from nightmill.lib.store.arrays import load_arrays
 from nightmill.lib.store.verdicts import give_verdict, read_verdicts
 from nightmill.lib.store.workspace import Workspace
 
@@ -19,20 +17,7 @@ EFFORT = Effort(windows=2, window_users=100, trials=1, tower_steps=1, ranker_ste
 PERSON = "zz-ada-7731"
 
 
-def content(file):
-    if file.suffix == ".parquet":
-        return repr((pq.read_table(file).to_pydict(), pq.read_metadata(file).to_dict())).encode()
-    if file.suffix == ".npz":
-        return repr([array.tolist() for array in load_arrays(file).values() if array.dtype.kind == "U"]).encode()
-    return file.read_bytes()
-
-
-def traces(folder):
-    files = (file for file in folder.rglob("*") if file.is_file())
-    return "\n".join(str(file.relative_to(folder)) for file in files if PERSON.encode() in content(file))
-
-
-def test_every_command_works_from_s3_alone(project, small_shop, bucket, monkeypatch, capsys, tmp_path):
+def test_every_command_works_from_s3_alone(project, small_shop, bucket, monkeypatch, capsys, tmp_path, traces):
     monkeypatch.setattr(Effort, "for_rows", lambda rows: EFFORT)
     monkeypatch.setattr("nightmill.tasks.job.Job.save_plot", lambda *_: None)
     monkeypatch.setenv("LAKE", "s3://shop/nightly/")
@@ -95,11 +80,11 @@ def test_every_command_works_from_s3_alone(project, small_shop, bucket, monkeypa
     assert count("events") == len(events) - 20
     give_verdict(Workspace(root, "s3://shop/nightly"), "orders-1", "real")
 
-    before = traces(all_objects("before"))
+    before = "\n".join(traces(PERSON, all_objects("before")))
     for place in ("lake/events/part", "users/_former", "segment/2/tables", "train/1/model", "refresh/1/tables"):
         assert place in before
     say("forget", PERSON, fresh=False)
-    assert traces(all_objects("after")) == traces(root) == ""
+    assert traces(PERSON, all_objects("after")) == traces(PERSON, root) == []
     events.to_csv(tmp_path / "events-3.csv", index=False)
     assert run("ingest") == {"ingest": "released"}
     assert count("events") == (events.user_id != PERSON).sum()
