@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from nightmill.lib.ingest.exports import Export, find_exports
-from nightmill.lib.ingest.ledger import Delivery, Habits, Ledger
+from nightmill.lib.ingest.ledger import IngestedFile, Ledger
 from nightmill.lib.ingest.packing import with_members
 from nightmill.lib.ingest.pulse import Pulse
 from nightmill.lib.ingest.settings import Source
@@ -31,7 +31,6 @@ class Arrivals:
     def __post_init__(self) -> None:
         self.folder = self.lake.folder(self.source.table)
         self.saved = self.ledger.model_dump_json()
-        self.habits = self.ledger.habits.get(self.source.label, Habits())
         self.counts = self.tally.tables[self.source.table]
         settings = (
             self.source.model_dump_json(include={"columns", "header", "sheet", "date_order", "decimal", "encoding"})
@@ -57,7 +56,7 @@ class Arrivals:
         if warning := pulse.beat(datetime.now(UTC), rows):
             self.tally.notes.append(f"{self.source.label} {warning}.")
 
-    def fresh(self, exports: list[Export]) -> list[tuple[Export, Delivery]]:
+    def fresh(self, exports: list[Export]) -> list[tuple[Export, IngestedFile]]:
         """The files that are new or changed. One whose size and time are as last seen is not even opened."""
         known = [one for one in self.ledger.deliveries if one.source not in self.others]
         latest = {one.name: one for one in known}
@@ -87,7 +86,7 @@ class Arrivals:
             number += 1
             origin = origins.get(export.name) or origins.get(export.digest) or number
             origins[export.digest] = origin
-            delivery = Delivery(number, origin, self.source.label, export.name, export.digest, *stamp, self.reading)
+            delivery = IngestedFile(number, origin, self.source.label, export.name, export.digest, *stamp, self.reading)
             fresh.append((export, delivery))
         if outdated:
             self.tally.notes.append(

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 import duckdb
 
-from nightmill.lib.ingest.ledger import Delivery
+from nightmill.lib.ingest.ledger import IngestedFile
 from nightmill.lib.ingest.sheet import plain
 from nightmill.lib.ingest.tables import WHOLE_NUMBER
 from nightmill.lib.store import sql
@@ -41,28 +41,29 @@ def fields(raw: str, delimiters: Iterable[str | None]) -> str:
 
 def leave_out(
     db: duckdb.DuckDBPyConnection,
+    typed: str,
     digests: Collection[str],
     column: str,
     delimiter: str | None,
-    deliveries: Sequence[Delivery],
+    deliveries: Sequence[IngestedFile],
 ) -> tuple[int, int]:
-    """Take forgotten people out of `typed` and the deliveries' counts. Returns how many good and bad rows went."""
+    """Take forgotten people out of the view `typed` and the files' counts. Returns the good and bad rows that went."""
     db.execute("create or replace table forgotten as select unnest(?::varchar[]) as digest", [list(digests)])
     db.execute(f"""
-        create or replace table unwanted as
+        create or replace table {typed}_unwanted as
         select distinct _delivery, _line, _reason is null as good
         from (
-            select _delivery, _line, _reason, {sql.name(column)}::varchar as id from typed
+            select _delivery, _line, _reason, {sql.name(column)}::varchar as id from {typed}
             union all
-            select _delivery, _line, _reason, unnest({fields("_raw", [delimiter])}) from typed where _reason is not null
+            select _delivery, _line, _reason, unnest({fields("_raw", [delimiter])})
+            from {typed} where _reason is not null
         )
         where sha256(id) in (from forgotten) and _delivery in {integers(one.number for one in deliveries)};
 
-        drop view if exists unfiltered;
-        alter view typed rename to unfiltered;
-        create view typed as from unfiltered anti join unwanted using (_delivery, _line);
+        alter view {typed} rename to {typed}_unfiltered;
+        create view {typed} as from {typed}_unfiltered anti join {typed}_unwanted using (_delivery, _line);
     """)
-    good = dict(db.execute("select _delivery, count(*) from unwanted where good group by all").fetchall())
+    good = dict(db.execute(f"select _delivery, count(*) from {typed}_unwanted where good group by all").fetchall())
     for delivery in deliveries:
         delivery.rows -= good.get(delivery.number, 0)
-    return sum(good.values()), db.execute("select count(*) from unwanted where not good").fetchall()[0][0]
+    return sum(good.values()), db.execute(f"select count(*) from {typed}_unwanted where not good").fetchall()[0][0]

@@ -10,15 +10,15 @@ from datetime import UTC, datetime
 
 from pydantic import BaseModel, Field
 
+from nightmill.lib.ingest.dialect import Dialect
 from nightmill.lib.ingest.pulse import Pulse
-from nightmill.lib.ingest.settings import DateOrder, DecimalMark
 from nightmill.lib.store.folder import Folder
 
 FILE = "_ledger.json"
 
 
 @dataclass
-class Delivery:
+class IngestedFile:
     """One version of one file."""
 
     number: int
@@ -40,6 +40,8 @@ class Delivery:
     snapshot: bool = False
     taken: bool = False
     retracted: bool = False
+    unfinished: bool = False
+    dialect: Dialect = field(default_factory=Dialect)
 
     @property
     def modified(self) -> datetime:
@@ -58,18 +60,9 @@ class Bookmark:
     """Digests of the rows that the query will give again."""
 
 
-@dataclass
-class Habits:
-    """What a source's files have shown about how they are written."""
-
-    date_order: DateOrder | None = None
-    decimal: DecimalMark | None = None
-
-
 class Ledger(BaseModel):
     format: int = 1
-    deliveries: list[Delivery] = Field(default_factory=list)
-    habits: dict[str, Habits] = Field(default_factory=dict)
+    deliveries: list[IngestedFile] = Field(default_factory=list)
     bookmarks: dict[str, Bookmark] = Field(default_factory=dict)
     pulses: dict[str, Pulse] = Field(default_factory=dict)
     retracting: list[int] = Field(default_factory=list)

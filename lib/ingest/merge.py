@@ -8,7 +8,7 @@ from itertools import accumulate
 import duckdb
 import pyarrow as pa
 
-from nightmill.lib.ingest.ledger import Delivery
+from nightmill.lib.ingest.ledger import IngestedFile
 from nightmill.lib.ingest.provenance import LINE_BITS, keep_claims, keep_former
 from nightmill.lib.ingest.settings import Source
 from nightmill.lib.ingest.tables import SQL_TYPES, shape_of
@@ -29,9 +29,9 @@ class Merge:
     db: duckdb.DuckDBPyConnection
     lake: Lake
     source: Source
-    arriving: Sequence[Delivery]
+    arriving: Sequence[IngestedFile]
     """They all have the same columns."""
-    earlier: Sequence[Delivery]
+    earlier: Sequence[IngestedFile]
     own: Collection[int]
     """The earlier deliveries that count as this source's."""
 

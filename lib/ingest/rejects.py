@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import duckdb
 import pyarrow as pa
 
-from nightmill.lib.ingest.ledger import Delivery
+from nightmill.lib.ingest.ledger import IngestedFile
 from nightmill.lib.store.lake import Lake
 from nightmill.lib.store.lake_writer import append_rows
 
@@ -28,7 +28,7 @@ def create_rejects(lake: Lake) -> int:
     return version or 0
 
 
-def keep_rejects(db: duckdb.DuckDBPyConnection, lake: Lake, table: str, deliveries: Sequence[Delivery]) -> None:
+def keep_rejects(db: duckdb.DuckDBPyConnection, lake: Lake, table: str, deliveries: Sequence[IngestedFile]) -> None:
     """Add the bad rows of `typed`, apart from those that an earlier reading of the same file left."""
     files = [{"_delivery": delivery.number, "_file": delivery.name} for delivery in deliveries]
     db.register("files", pa.Table.from_pylist(files))

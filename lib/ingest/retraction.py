@@ -8,7 +8,7 @@ import duckdb
 
 from nightmill.lib.errors import ConfigError
 from nightmill.lib.ingest import provenance, rejects
-from nightmill.lib.ingest.ledger import Delivery, Ledger
+from nightmill.lib.ingest.ledger import IngestedFile, Ledger
 from nightmill.lib.ingest.scratch import scratch
 from nightmill.lib.ingest.tables import shape_of
 from nightmill.lib.store import sql
@@ -64,9 +64,9 @@ def _named(names: Collection[str], folder: Path, file: str) -> str:
     return found[0]
 
 
-def _versions(deliveries: Sequence[Delivery]) -> list[list[Delivery]]:
+def _versions(deliveries: Sequence[IngestedFile]) -> list[list[IngestedFile]]:
     """A reading that was cut short belongs to the version that finished it."""
-    versions: list[list[Delivery]] = []
+    versions: list[list[IngestedFile]] = []
     for one in deliveries:
         if not versions or versions[-1][-1].taken:
             versions.append([])
@@ -74,7 +74,7 @@ def _versions(deliveries: Sequence[Delivery]) -> list[list[Delivery]]:
     return versions
 
 
-def _retract(lake: Lake, table: str, ledger: Ledger, versions: list[list[Delivery]], number: int) -> list[str]:
+def _retract(lake: Lake, table: str, ledger: Ledger, versions: list[list[IngestedFile]], number: int) -> list[str]:
     name = versions[0][0].name
     if not 1 <= number <= len(versions):
         raise ConfigError(f"{name} has no version {number}; {table} took {len(versions)}, numbered from 1.")
@@ -100,7 +100,7 @@ def _rows(lake: Lake, table: str) -> int:
         return int(db.execute(f"select count(*) from {sql.name(table)}").fetchall()[0][0])
 
 
-def _standing(deliveries: Sequence[Delivery], without: Collection[int]) -> set[int]:
+def _standing(deliveries: Sequence[IngestedFile], without: Collection[int]) -> set[int]:
     """The deliveries whose rows count. Of a source's snapshots, only the last does."""
     left = [one for one in deliveries if one.number not in without]
     last = {one.source: one.number for one in left if one.snapshot and one.columns}

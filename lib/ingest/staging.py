@@ -3,7 +3,6 @@
 Files with the same columns share a view and all later work. A query pays only for the columns that it reads.
 """
 
-import shutil
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
@@ -16,8 +15,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import dataset, fs
 
-from nightmill.lib.ingest.ledger import Delivery
+from nightmill.lib.ingest.ledger import IngestedFile
 from nightmill.lib.ingest.plain_values import plain_numbers, plain_times
+from nightmill.lib.ingest.scratch import scratch_folder
 from nightmill.lib.ingest.sheet import Sheet
 from nightmill.lib.ingest.tables import Shape
 from nightmill.lib.store.lake import Lake
@@ -33,13 +33,18 @@ class Batch:
     """Beside a standard column of text, the view has its plain values: `_plain_price`, or `_local` and `_instant`."""
     schema: pa.Schema
     delimiter: str | None
-    deliveries: list[Delivery] = field(default_factory=list)
+    deliveries: list[IngestedFile] = field(default_factory=list)
     files: list[Path] = field(default_factory=list)
     rows: int = 0
 
     @property
     def columns(self) -> list[str]:
         return [name for name in self.schema.names if not name.startswith("_")]
+
+    @property
+    def typed(self) -> str:
+        """The name of the view of its typed rows."""
+        return f"{self.table}_typed"
 
     @property
     def odd_times(self) -> str:
@@ -62,7 +67,7 @@ class Stage:
     _writing: Future[None] | None = None
     _shown: bool = False
 
-    def add(self, sheet: Sheet, delivery: Delivery) -> bool:
+    def add(self, sheet: Sheet, delivery: IngestedFile) -> bool:
         """Returns whether the sheet had rows."""
         batch = None
         for rows in self._tidied(sheet, delivery):
@@ -86,14 +91,14 @@ class Stage:
             self.db.from_arrow(files).create_view(f"{batch.table}_files")
             self._define_view(batch)
 
-    def remove(self, delivery: Delivery) -> None:
+    def remove(self, delivery: IngestedFile) -> None:
         for batch in self.batches:
             if delivery in batch.deliveries:
                 batch.deliveries.remove(delivery)
                 if self._shown:
                     self._define_view(batch)
 
-    def _tidied(self, sheet: Sheet, delivery: Delivery) -> Iterator[pa.Table]:
+    def _tidied(self, sheet: Sheet, delivery: IngestedFile) -> Iterator[pa.Table]:
         """One chunk is tidied while the next is read."""
         last = None
         for chunk in filter(len, sheet.chunks):
@@ -128,23 +133,19 @@ class Stage:
         """Only neighbours share a batch, which keeps the order of delivery."""
         if not self.batches or (self.batches[-1].schema, self.batches[-1].delimiter) != (schema, delimiter):
             self._flush()
-            self.batches.append(Batch(f"staged_{len(self.batches)}", schema, delimiter))
+            self.batches.append(Batch(f"staged_{self.folder.name}_{len(self.batches)}", schema, delimiter))
         return self.batches[-1]
 
 
 @contextmanager
-def open_stage(db: duckdb.DuckDBPyConnection, lake: Lake, shape: Shape) -> Iterator[Stage]:
-    """The caller holds the lake's lock, so any files that are there already were left by a killed run."""
+def open_stage(db: duckdb.DuckDBPyConnection, lake: Lake, shape: Shape, number: int) -> Iterator[Stage]:
+    """`number` sets it apart from the other stages of `db`, which `scratch` has opened."""
     # DuckDB takes the views for one row and would hash them whole. So joins run as written: the small side goes right.
     db.execute("set disabled_optimizers = 'join_order,build_side_probe_side'")
-    folder = lake.root.with_name(".ingest-stage").absolute()
-    shutil.rmtree(folder, ignore_errors=True)
-    folder.mkdir(parents=True)
-    try:
-        with ThreadPoolExecutor(2) as threads:
-            yield Stage(db, shape, folder, threads)
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
+    folder = scratch_folder(lake) / str(number)
+    folder.mkdir()
+    with ThreadPoolExecutor(2) as threads:
+        yield Stage(db, shape, folder, threads)
 
 
 def _write(rows: pa.Table, shape: Shape, file: Path) -> None:

@@ -12,7 +12,7 @@ from nightmill.lib.ingest.sheet import plain
 from nightmill.lib.ingest.staging import Batch
 from nightmill.lib.ingest.tables import SQL_TYPES, WHOLE_NUMBER, Kind, Shape
 from nightmill.lib.store import sql
-from nightmill.lib.store.lake import DELIVERY
+from nightmill.lib.store.lake import HIDDEN
 from nightmill.lib.store.lake_writer import integers
 
 FUTURE_DAYS = 30
@@ -32,19 +32,19 @@ class Column:
 
 
 def choose_columns(
-    db: duckdb.DuckDBPyConnection, batch: Batch, shape: Shape, held: pa.Schema, ids: Collection[str]
+    db: duckdb.DuckDBPyConnection, batch: Batch, shape: Shape, numeric: Mapping[str, bool], ids: Collection[str]
 ) -> list[Column]:
-    """A feature keeps the name and type that the lake `held`. A new one is a number if half of its values are."""
-    before = {plain(field.name): field for field in held if field.name != DELIVERY}
+    """A feature keeps the name and type that it has in `numeric`. A new one is a number if half of its values are."""
+    before = {plain(name): name for name in numeric if name not in HIDDEN}
     columns = []
     for staged in batch.columns:
         if staged in shape.columns:
             columns.append(Column(staged, staged, shape.columns[staged]))
             continue
-        field = before.get(plain(staged))
+        name = before.get(plain(staged))
         wording: Kind = "id" if plain(staged) in map(plain, ids) or NAMES_A_THING.search(staged) else "text"
-        if field is not None:
-            columns.append(Column(staged, field.name, "number" if pa.types.is_floating(field.type) else wording))
+        if name is not None:
+            columns.append(Column(staged, name, "number" if numeric[name] else wording))
         elif wording == "id":
             columns.append(Column(staged, staged, "id"))
         elif kind := _feature_kind(db, batch, staged):
@@ -77,7 +77,7 @@ def type_rows(
     commas: Collection[int],
     order: DateOrder | None,
 ) -> None:
-    """Make `typed`. `commas` are the deliveries that write a decimal comma."""
+    """Make the view `batch.typed`. `commas` are the deliveries that write a decimal comma."""
     comma = f"staged._delivery in {integers(commas)}" if commas else "false"
     values, checks = [], []
     for place, column in enumerate(columns):
@@ -97,16 +97,17 @@ def type_rows(
     named = ", ".join(f"_{place} as {sql.name(column.name)}" for place, column in enumerate(columns))
     if commas or not _worth_streaming(db, batch, columns):
         db.execute(f"""
-            create or replace table stored as
+            create or replace table {batch.table}_stored as
             select {named}, _delivery, _line, _reason, if(_reason is null, null, {raw}) as _raw from {checked};
-            create or replace view typed as from stored;
+            create or replace view {batch.typed} as from {batch.table}_stored;
         """)
     else:
         db.execute(f"""
-            create or replace table faults as
+            create or replace table {batch.table}_faults as
             select _delivery, _line, _reason, {raw} as _raw from {checked} where _reason is not null;
-            create or replace view typed as
-            from (select {named}, _delivery, _line from {converted}) left join faults using (_delivery, _line);
+            create or replace view {batch.typed} as
+            from (select {named}, _delivery, _line from {converted})
+            left join {batch.table}_faults using (_delivery, _line);
         """)
 
 

@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from nightmill.lib.ingest import intake, ledger, merge, rejects
+from nightmill.lib.ingest import ledger, merge, reading, rejects
 
 HEAD = "user_id,item_id,time\n"
 A, B, C = "ann,tea,2024-03-01\n", "bob,jam,2024-03-02\n", "cy,rye,2024-03-03\n"
@@ -38,7 +38,7 @@ def test_twins_stay_and_repeats_are_counted(inbox):
 def test_unchanged_renamed_and_moved_files_are_not_read(inbox, monkeypatch, tmp_path):
     inbox.take({"a.csv": HEAD + A, "b.csv": HEAD + B})
     versions = inbox.workspace.lake.versions()
-    monkeypatch.setattr(intake, "open_sheet", None)
+    monkeypatch.setattr(reading, "open_sheet", None)
     (inbox.folder / "in" / "b.csv").rename(inbox.folder / "in" / "old.csv")
     inbox.take()
     inbox.folder = shutil.copytree(inbox.folder, tmp_path / "moved", copy_function=shutil.copy)
