@@ -12,7 +12,7 @@ from prefect import get_run_logger
 from nightmill.lib.config.model import Config, Flow
 from nightmill.lib.config.plan import chosen_flows
 from nightmill.lib.errors import one_line
-from nightmill.lib.ingest.arrivals import quiet_sources
+from nightmill.lib.ingest.quiet import quiet_sources
 from nightmill.lib.ingest.tally import NO_NEW_ROWS
 from nightmill.lib.report.page import write_report
 from nightmill.lib.store.outputs import follow_outputs

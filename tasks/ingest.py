@@ -18,7 +18,7 @@ def take_exports(job: Job) -> Result:
     for detector in (config.detect or {}).values():
         for table in detector.tables():
             entities.setdefault(table, []).extend(filter(None, [detector.entity]))
-    tally = take_sources(config.sources, job.workspace, config.folder, config.timezone, entities)
+    tally = take_sources(config.sources, job.workspace, config.folder, config.timezone, entities, job.force)
     totals = {figure: sum(getattr(counts, figure) for counts in tally.tables.values()) for figure in FIGURES}
     files = sum(counts.files for counts in tally.tables.values())
     metrics = {f"rows_{figure}": total for figure, total in totals.items()}

@@ -1,46 +1,149 @@
-"""What has arrived from a source since the last run, told without reading a row. An idle night needs no more."""
+"""What a source has to be read: new files, and old ones that today's settings read differently. No row is read here."""
 
 import hashlib
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import cached_property
 from pathlib import Path
 
 from nightmill.lib.ingest.exports import Export, find_exports
-from nightmill.lib.ingest.ledger import IngestedFile, Ledger
+from nightmill.lib.ingest.ledger import IngestedFile, Ledger, Reading
 from nightmill.lib.ingest.packing import with_members
 from nightmill.lib.ingest.pulse import Pulse
 from nightmill.lib.ingest.settings import Source
-from nightmill.lib.ingest.tally import Counts, Tally
-from nightmill.lib.store.lake import Lake
-from nightmill.lib.store.workspace import Workspace
+from nightmill.lib.ingest.tally import Tally
+
+READING = {"columns", "header", "sheet", "date_order", "decimal", "encoding"}
+SQL_WORD = re.compile(r"""'[^']*'|"[^"]*"|--.*|\w+|[^\s;]""")
 
 
 @dataclass
 class Arrivals:
-    """One source's files against its table's ledger, which changes in memory until it is saved."""
+    """One source against its table's ledger."""
 
     source: Source
     ledger: Ledger
-    lake: Lake
     timezone: str
-    others: Collection[str]
-    """The labels of the table's other sources."""
     tally: Tally
+    unread: list[tuple[Export, IngestedFile]] = field(default_factory=list)
+    replaced: dict[int, IngestedFile] = field(default_factory=dict)
+    """By the number of a file that is read again, its earlier reading."""
 
-    def __post_init__(self) -> None:
-        self.folder = self.lake.folder(self.source.table)
-        self.saved = self.ledger.model_dump_json()
-        self.counts = self.tally.tables[self.source.table]
-        settings = (
-            self.source.model_dump_json(include={"columns", "header", "sheet", "date_order", "decimal", "encoding"})
-            + self.timezone
+    @cached_property
+    def known(self) -> list[IngestedFile]:
+        return [one for one in self.ledger.files if one.source == self.source.label]
+
+    @property
+    def reading(self) -> Reading:
+        settings = self.source.model_dump(mode="json", include={*READING, "delimiter", "query", "cursor"})
+        return Reading(settings, self.timezone)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Format 1 had only the first half. Spaces and comments in a query do not count."""
+        source = self.source
+        words = [word for word in SQL_WORD.findall(source.query or "") if not word.startswith("--")]
+        rest = [source.delimiter, *([words, source.url, source.cursor, source.mode] if source.query else [])]
+        halves = source.model_dump_json(include=READING) + self.timezone, json.dumps(rest)
+        return "".join(hashlib.sha256(half.encode()).hexdigest()[:12] for half in halves)
+
+    @cached_property
+    def misread(self) -> dict[int, IngestedFile]:
+        """The files in the lake that today's settings would read differently."""
+        return {one.number: one for one in self.known if not one.retracted and self._reads_differently(one)}
+
+    @property
+    def starts_over(self) -> bool:
+        return bool(self.misread) or any(one.outdated and not one.retracted for one in self.known)
+
+    @property
+    def changes(self) -> str:
+        """The names of the settings that differ from those of the last run."""
+        new = self.reading
+        old = self.ledger.readings.get(self.source.label, new)
+        changed = [name for name, value in new.settings.items() if old.settings.get(name) != value]
+        changed += ["timezone"] if old.timezone != new.timezone else []
+        return " and ".join(f"`{name}`" for name in changed) or "a setting"
+
+    def is_up_to_date(self, exports: Sequence[Export]) -> bool:
+        """Told without opening a file."""
+        latest = {one.name: one.stamp for one in self.known if not one.unfinished}
+        alike = all((one.mode, one.outdated) == (self.source.mode, False) for one in self.known)
+        settled = alike and self.ledger.readings.get(self.source.label) == self.reading
+        return settled and all(latest.get(export.name) == export.stamp for export in exports)
+
+    def sort(self, exports: Sequence[Export], fetched: Source) -> None:
+        """Fill `unread` and `replaced`. `fetched` is the source with the settings that its fetch has added."""
+        latest = {one.name: one for one in self.known}
+        origins = {mark: one.origin for one in self.known for mark in (one.name, one.digest)}
+        for export in exports:
+            last = latest.get(export.name)
+            try:
+                stamp = export.stamp
+                if last and (stamp == last.stamp or last.digest == export.digest):
+                    last.size, last.modified_ns, last.changed_ns = stamp
+                    if not self._must_be_read_again(last):
+                        continue
+                file = self.describe(export, fetched)
+            except OSError as error:
+                self.tally.refused.append(f"{export.name}: it cannot be read ({error.strerror})")
+                continue
+            # Two parts of a query's result may be equal, and still be different rows.
+            file.origin = origins.get(file.name) or (not file.queried and origins.get(file.digest)) or file.origin
+            origins[file.digest] = file.origin
+            if last and last.digest == file.digest:
+                file.saved_ns, self.replaced[file.number] = last.saved_ns, last
+            self.unread.append((export, file))
+
+    def describe(self, export: Export, fetched: Source) -> IngestedFile:
+        (size, modified_ns, changed_ns), number = export.stamp, self.ledger.next_number()
+        return IngestedFile(
+            number=number,
+            origin=number,
+            source=self.source.label,
+            name=export.name,
+            digest=export.digest,
+            size=size,
+            modified_ns=modified_ns,
+            changed_ns=changed_ns,
+            reading=self.fingerprint,
+            mode=fetched.mode,
+            queried=self.source.query is not None,
         )
-        self.reading = hashlib.sha256(settings.encode()).hexdigest()[:12]
+
+    def is_misread(self, number: int) -> bool:
+        """Whether this is the new reading of a file that is in `misread`."""
+        return number in self.replaced and self.replaced[number].number in self.misread
+
+    def _must_be_read_again(self, file: IngestedFile) -> bool:
+        if file.retracted:
+            # A change of settings that concerns no other file is meant to mend this one.
+            return self._reads_differently(file) and not self.misread
+        return file.number in self.misread or file.outdated or file.unfinished
+
+    def _reads_differently(self, file: IngestedFile) -> bool:
+        if self.fingerprint.startswith(file.reading):
+            return False
+        return file.queried or not file.dialect.holds_under(self.source, self.timezone)
+
+    def settle(self, files: Sequence[IngestedFile]) -> None:
+        """Record that the source's files, as the next ledger has them, follow today's settings."""
+        self.ledger.readings[self.source.label] = self.reading
+        refused = {one.number for one in self.replaced.values()}
+        for one in files:
+            if one.retracted and self._reads_differently(one) and one.number not in refused:
+                one.reading = ""
+                self.tally.notes.append(f"{one.name} is retracted and stays out. A copy under a new name is taken.")
+            elif one.number not in refused and not one.retracted:
+                one.reading = self.fingerprint
+            one.outdated &= one.number in refused
 
     def report_no_files(self, folder: Path) -> None:
         path = self.source.label
-        if any(one.source == path for one in self.ledger.deliveries):
+        if self.known:
             self.tally.notes.append(f"No file matches {path} now; {self.source.table} keeps its earlier rows.")
         else:
             start = "" if Path(path).is_absolute() else f" in {folder}"
@@ -48,95 +151,33 @@ class Arrivals:
 
     def take_pulse(self, rows: int) -> None:
         """Users and items change when they change, so only logs have a rhythm."""
-        if not self.ledger.deliveries or self.source.table in ("users", "items"):
+        if not (self.known or rows) or self.source.table in ("users", "items"):
             return
-        pulse = self.ledger.pulses.setdefault(self.source.label, Pulse())
+        pulse, counts = self.ledger.pulses.setdefault(self.source.label, Pulse()), self.tally.tables[self.source.table]
         if usual := pulse.usual_rows():
-            self.counts.usual = (self.counts.usual or 0) + usual
+            counts.usual = (counts.usual or 0) + usual
         if warning := pulse.beat(datetime.now(UTC), rows):
             self.tally.notes.append(f"{self.source.label} {warning}.")
 
-    def fresh(self, exports: list[Export]) -> list[tuple[Export, IngestedFile]]:
-        """The files that are new or changed. One whose size and time are as last seen is not even opened."""
-        known = [one for one in self.ledger.deliveries if one.source not in self.others]
-        latest = {one.name: one for one in known}
-        stamps = {(one.digest, one.modified_ns): one for one in known if one.taken}
-        origins = {mark: one.origin for one in known for mark in (one.name, one.digest)}
-        present = {export.name for export in exports}
-        number = max((one.number for one in self.ledger.deliveries), default=0)
-        fresh, outdated = [], 0
-        for export in exports:
-            last = latest.get(export.name)
-            try:
-                stamp = export.size, export.modified_ns
-                # A file that was retracted is read again once the settings that it was read with have changed.
-                settled = last and last.taken and not (last.retracted and last.reading != self.reading)
-                if last and settled and ((last.size, last.modified_ns) == stamp or last.digest == export.digest):
-                    last.source, last.size, last.modified_ns = self.source.label, *stamp
-                    outdated += last.reading != self.reading
-                    continue
-                renamed = stamps.get((export.digest, export.modified_ns))
-            except OSError as error:
-                self.tally.refused.append(f"{export.name}: it cannot be read ({error.strerror})")
-                continue
-            if renamed and not last and renamed.name not in present:
-                renamed.name = export.name
-                present.add(export.name)
-                continue
-            number += 1
-            origin = origins.get(export.name) or origins.get(export.digest) or number
-            origins[export.digest] = origin
-            delivery = IngestedFile(number, origin, self.source.label, export.name, export.digest, *stamp, self.reading)
-            fresh.append((export, delivery))
-        if outdated:
-            self.tally.notes.append(
-                f"{self.source.label}: how it is read changed after {outdated} of its files were "
-                "taken. Their rows stay as they were read. A file is read again after `nightmill retract`."
+
+def stranded_sources(ledger: Ledger, sources: Sequence[Source], timezone: str, force: bool) -> list[str]:
+    """Sources that have left the config keep their rows, which a new time zone cannot reach. Says so for each."""
+    faults = []
+    for label in sorted(ledger.readings.keys() - {source.label for source in sources}):
+        reading = ledger.readings[label]
+        source = Source(table=sources[0].table, path=label, **{name: reading.settings[name] for name in READING})
+        files = [one for one in ledger.files if one.source == label and one.span and not one.retracted]
+        if force or reading.timezone == timezone or all(one.dialect.holds_under(source, timezone) for one in files):
+            reading.timezone = timezone
+        else:
+            faults.append(
+                f"{label}: its rows were read in the time zone {reading.timezone}, and it is no longer in `sources`. "
+                "Put it back, retract its files, or keep its rows as they are with `nightmill run ingest --force`"
             )
-        return fresh
-
-    def save(self) -> None:
-        if self.ledger.model_dump_json() != self.saved:
-            self.ledger.save(self.folder)
-            self.saved = self.ledger.model_dump_json()
+    return faults
 
 
-@dataclass(frozen=True)
-class Quiet:
-    notes: list[str]
-    sources: list[Arrivals]
-
-    def save(self) -> None:
-        """Count it as a run, which the sources' rhythm goes by."""
-        for source in self.sources:
-            source.save()
-
-
-def others(source: Source, sources: Sequence[Source]) -> set[str]:
-    return {other.label for other in sources if other.table == source.table} - {source.label}
-
-
-def quiet_sources(sources: Sequence[Source], workspace: Workspace, folder: Path, timezone: str) -> Quiet | None:
-    """None if taking the sources may do more than to note that nothing came. The caller holds the lake's lock."""
-    if not all(source.is_local for source in sources):
-        return None
-    lake, tally, looked = workspace.lake, Tally({source.table: Counts() for source in sources}), []
-    ledgers = {table: Ledger.load(lake.folder(table)) for table in tally.tables}
-    for source in sources:
-        ledger = ledgers[source.table]
-        arrivals = Arrivals(source, ledger, lake, timezone, others(source, sources), tally)
-        exports = local_exports(source, folder, workspace.root)
-        if not exports:
-            arrivals.report_no_files(folder)
-        # `fresh` would read a file with an unknown stamp through for its digest, and the whole run would again.
-        stamps = {(one.name, one.size, one.modified_ns) for one in ledger.deliveries}
-        unknown = any((export.name, export.size, export.modified_ns) not in stamps for export in exports)
-        if ledger.retracting or unknown or arrivals.fresh(exports) or tally.refused:
-            return None
-        arrivals.take_pulse(0)
-        looked.append(arrivals)
-    return Quiet(tally.notes, looked)
-
-
-def local_exports(source: Source, folder: Path, workspace: Path) -> list[Export]:
-    return with_members(find_exports(source.label, folder, workspace), source)
+def local_exports(sources: Sequence[Source], folder: Path, workspace: Path) -> dict[str, list[Export]]:
+    """By label."""
+    local = [source for source in sources if source.is_local]
+    return {source.label: with_members(find_exports(source.label, folder, workspace), source) for source in local}

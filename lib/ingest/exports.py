@@ -4,6 +4,7 @@ import glob
 import hashlib
 import os
 import re
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
@@ -23,6 +24,13 @@ class Export:
     path: Path
     size: int
     modified_ns: int
+    finished: bool = False
+    """Whether it is known that no writer is still adding to it."""
+
+    @property
+    def stamp(self) -> tuple[int, int, int]:
+        """A program can set a file's time of modification back, but not the time at which its inode changed."""
+        return self.size, self.modified_ns, self.path.stat().st_ctime_ns
 
     @cached_property
     def digest(self) -> str:
@@ -60,11 +68,18 @@ def _glob(pattern: str, folder: Path) -> list[str]:
     return glob.glob(pattern, root_dir=folder, recursive=True)  # noqa: PTH207 (Path.glob takes no absolute pattern)
 
 
+def save_times(modified: Iterable[int]) -> dict[int, int]:
+    """For each time of modification, the first of its run. Files saved in one go are in no meaningful order of time."""
+    starts, start, last = {}, 0, -2 * SAME_COPY_NS
+    for moment in sorted(modified):
+        start = moment if moment - last > SAME_COPY_NS else start
+        starts[moment], last = start, moment
+    return starts
+
+
 def _in_delivery_order(exports: list[Export]) -> list[Export]:
-    """Oldest first. Files that were saved in one go are in no meaningful order of time, so their names decide."""
-    arrival, start, last = {}, 0, 0
-    for export in sorted(exports, key=lambda export: export.modified_ns):
-        if export.modified_ns - last > SAME_COPY_NS:
-            start = export.modified_ns
-        arrival[export.name], last = start, export.modified_ns
-    return sorted(exports, key=lambda e: (arrival[e.name], re.sub(r"\d+", lambda n: n[0].zfill(20), e.name), e.name))
+    """Oldest first, and by name where they were saved in one go."""
+    saved = save_times(export.modified_ns for export in exports)
+    return sorted(
+        exports, key=lambda e: (saved[e.modified_ns], re.sub(r"\d+", lambda n: n[0].zfill(20), e.name), e.name)
+    )

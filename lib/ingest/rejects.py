@@ -1,11 +1,12 @@
 """The lake's `rejects` table, and the point at which bad rows condemn their whole file."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import duckdb
 import pyarrow as pa
 
 from nightmill.lib.ingest.ledger import IngestedFile
+from nightmill.lib.store import sql
 from nightmill.lib.store.lake import Lake
 from nightmill.lib.store.lake_writer import append_rows
 
@@ -28,14 +29,22 @@ def create_rejects(lake: Lake) -> int:
     return version or 0
 
 
-def keep_rejects(db: duckdb.DuckDBPyConnection, lake: Lake, table: str, deliveries: Sequence[IngestedFile]) -> None:
-    """Add the bad rows of `typed`, apart from those that an earlier reading of the same file left."""
-    files = [{"_delivery": delivery.number, "_file": delivery.name} for delivery in deliveries]
-    db.register("files", pa.Table.from_pylist(files))
+def drop_rejects(lake: Lake, table: str, names: Collection[str]) -> None:
+    """Those of the files with these names."""
+    if names and lake.version(TABLE):
+        with lake.opened(TABLE) as delta:
+            delta.delete(f"table_name = {sql.literal(table)} and file in ({', '.join(map(sql.literal, names))})")
+
+
+def keep_rejects(
+    db: duckdb.DuckDBPyConnection, lake: Lake, table: str, typed: str, files: Sequence[IngestedFile]
+) -> None:
+    """Add the bad rows of the view `typed`, apart from those that an earlier version of the same file left."""
+    db.register("files", pa.Table.from_pylist([{"_delivery": one.number, "_file": one.name} for one in files]))
     rows = db.sql(
         f"""
         select ? as table_name, _file as file, _line as line, _reason as reason, _raw as raw
-        from typed join files using (_delivery) where _reason is not null
+        from {typed} join files using (_delivery) where _reason is not null
         except from ({lake.rows(db, TABLE, create_rejects(lake))})
         """,
         params=[table],

@@ -13,6 +13,7 @@ from nightmill.lib.ingest.tables import OWN_TABLES, shape_of
 
 DateOrder = Literal["dmy", "mdy"]
 DecimalMark = Literal[".", ","]
+Mode = Literal["auto", "overlap", "append", "snapshot"]
 
 
 class Source(Section):
@@ -28,8 +29,8 @@ class Source(Section):
     query: str | None = Field(default=None, min_length=1)
     """The SELECT to run on `url`."""
     cursor: str | None = Field(default=None, min_length=1)
-    """A rising column of `query`, such as an id or a time of change. Each run then asks only for rows from its last
-    value on."""
+    """A rising column of `query`, such as an id or a time of change. Each run then fetches only the parts of its
+    range that have gained rows."""
     columns: dict[str, str] = Field(default_factory=dict)
     """The table's column names, each with the file's own. Columns that carry the table's names need no entry."""
     delimiter: str | None = Field(default=None, min_length=1)
@@ -44,9 +45,9 @@ class Source(Section):
     """The decimal mark. By default it is taken from each file's numbers."""
     date_order: DateOrder | None = None
     """Whether 01/02/2024 has the day first (`dmy`) or the month (`mdy`). By default it is taken from the dates."""
-    mode: Literal["overlap", "append", "snapshot"] = "overlap"
-    """`overlap` takes a row once however many files bring it, `append` is for files that never overlap, and with
-    `snapshot` each file replaces the last."""
+    mode: Mode = "auto"
+    """`auto` tells from the rows which files overlap. `overlap` says that any may, `append` that none does, and with
+    `snapshot` the newest file replaces all others."""
 
     @property
     def label(self) -> str:
@@ -56,10 +57,6 @@ class Source(Section):
     @property
     def is_local(self) -> bool:
         return self.query is None and not re.match(r"https?://|\$\{\w+\}", self.label, re.IGNORECASE)
-
-    def fetch_mode(self, cursor_type: str) -> str:
-        """A whole number as the cursor is an id, so no row comes twice, and equal rows are real."""
-        return "append" if cursor_type == "int" and "mode" not in self.model_fields_set else self.mode
 
     @model_validator(mode="after")
     def _check_origin(self) -> Self:

@@ -1,6 +1,6 @@
 """The input tables: their columns, what each holds, and what identifies a row."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
@@ -19,9 +19,22 @@ class Shape:
     """Columns that no row may leave empty, if its file has them."""
     key: tuple[str, ...]
     keyed: str
-    """The SQL condition under which a row is identified by `key`. Other rows are told apart by all their values."""
+    """The SQL condition under which a row is identified by `key`. Other rows are told apart by their values."""
     features: bool
     """Whether a file's other columns are kept."""
+
+    @property
+    def numbered(self) -> bool:
+        """Whether the key is a number that an export gives its rows. Another export may use it for other rows."""
+        return not set(self.key) <= set(self.required)
+
+    def has_key(self, columns: Collection[str]) -> bool:
+        """Whether a file with these columns may have rows that `key` identifies."""
+        return set(self.key) <= set(columns) and not (self is RATINGS and "time" in columns)
+
+    def has_loose_rows(self, columns: Collection[str]) -> bool:
+        """Whether it may have rows that only their values identify."""
+        return self.numbered or not self.has_key(columns)
 
 
 EVENTS = Shape(
@@ -32,6 +45,7 @@ EVENTS = Shape(
         "type": "text",
         "quantity": "number",
         "price": "number",
+        "amount": "number",
         "order_id": "id",
         "country": "text",
         "event_id": "id",

@@ -16,7 +16,7 @@ class Counts:
     updated: int = 0
     rejected: int = 0
     removed: int = 0
-    """Rows that a snapshot no longer had."""
+    """Rows that a snapshot no longer had, or that were read again and came out differently."""
     usual: float | None = None
     """The new rows that the table's sources usually bring, once that is known."""
     first: datetime | None = None
@@ -24,7 +24,7 @@ class Counts:
 
     @property
     def repeated(self) -> int:
-        return self.read - self.new - self.updated - self.rejected
+        return max(self.read - self.new - self.updated - self.rejected, 0)
 
     def cover(self, first: datetime, last: datetime) -> None:
         self.first, self.last = min(first, self.first or first), max(last, self.last or last)

@@ -1,12 +1,15 @@
 """Changing a lake table. Each change is one atomic Delta commit, made under the lock of the table's one writer."""
 
 from collections.abc import Collection, Iterable
-from typing import Any
+from typing import Any, TypeAlias
 
 import pyarrow as pa
-from deltalake import ColumnProperties, WriterProperties, write_deltalake
+from deltalake import ColumnProperties, CommitProperties, Transaction, WriterProperties, write_deltalake
 
 from nightmill.lib.store.lake import DELIVERY, Lake
+
+Rows: TypeAlias = pa.RecordBatchReader | pa.Table
+APPLICATION = "nightmill"
 
 # A small dictionary is given up early on a column of mostly distinct values. Row numbers rise in steps of one.
 PARQUET = WriterProperties(
@@ -22,18 +25,39 @@ def integers(values: Iterable[int]) -> str:
     return f"({', '.join(map(str, sorted(values))) or 'null'})"
 
 
-def write_rows(lake: Lake, table: str, rows: pa.RecordBatchReader | pa.Table, **how: Any) -> None:
+def write_rows(lake: Lake, table: str, rows: Rows, **how: Any) -> None:
     """`how` goes to `write_deltalake`."""
     with (folder := lake.folder(table)).through_delta() as options:
         write_deltalake(folder.uri, rows, storage_options=options, writer_properties=PARQUET, **how)
 
 
-def append_rows(lake: Lake, table: str, rows: pa.RecordBatchReader | pa.Table) -> None:
-    """Creates the table, and columns that it lacks."""
-    write_rows(lake, table, rows, mode="append", schema_mode="merge")
+def append_rows(lake: Lake, table: str, rows: Rows, commit: int | None = None) -> None:
+    """Creates the table, and columns that it lacks. `commit` is a number for `last_commit` to tell."""
+    write_rows(lake, table, rows, mode="append", schema_mode="merge", commit_properties=_numbered(commit))
 
 
-def replace_deliveries(lake: Lake, table: str, deliveries: Collection[int], rows: pa.RecordBatchReader) -> None:
+def replace_deliveries(
+    lake: Lake, table: str, deliveries: Collection[int], rows: Rows, commit: int | None = None
+) -> None:
     """`rows`, all of which belong to `deliveries`, take the place of what the table holds from those."""
-    predicate = f"{DELIVERY} in {integers(deliveries)}"
-    write_rows(lake, table, rows, mode="overwrite", schema_mode="merge", predicate=predicate)
+    predicate, numbered = f"{DELIVERY} in {integers(deliveries)}", _numbered(commit)
+    write_rows(
+        lake, table, rows, mode="overwrite", schema_mode="merge", predicate=predicate, commit_properties=numbered
+    )
+
+
+def replace_all(lake: Lake, table: str, rows: Rows, commit: int) -> None:
+    """The table also takes on the columns of `rows`."""
+    write_rows(lake, table, rows, mode="overwrite", schema_mode="overwrite", commit_properties=_numbered(commit))
+
+
+def last_commit(lake: Lake, table: str) -> int | None:
+    """The number of the latest commit that was given one. Delta keeps it through compaction and checkpoints."""
+    if lake.version(table) is None:
+        return None
+    with lake.opened(table) as delta:
+        return delta.transaction_version(APPLICATION)
+
+
+def _numbered(commit: int | None) -> CommitProperties | None:
+    return None if commit is None else CommitProperties(app_transactions=[Transaction(APPLICATION, commit)])

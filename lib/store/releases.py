@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 
 from nightmill.lib.store.folder import DiskFolder, Folder
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 """Of the whole workspace."""
 MANIFEST = "manifest.json"
 """A release exists for as long as this file does."""

@@ -1,5 +1,8 @@
 """DuckDB connections, and quoting for the places where SQL takes no bound value."""
 
+from collections.abc import Iterable
+from datetime import datetime
+
 import duckdb
 
 
@@ -12,6 +15,14 @@ def connect() -> duckdb.DuckDBPyConnection:
 
 def name(identifier: str) -> str:
     return '"' + identifier.replace('"', '""') + '"'
+
+
+def names(identifiers: Iterable[str]) -> str:
+    return ", ".join(map(name, identifiers))
+
+
+def moment(time: datetime) -> str:
+    return f"{literal(time.isoformat())}::timestamptz"
 
 
 def literal(text: str) -> str:

@@ -70,7 +70,8 @@ class Workspace:
         return store
 
     def record_format(self) -> None:
-        if self.store.read(FORMAT) is None:
+        """Before anything is written, so that an earlier release no longer opens the workspace."""
+        if (text := self.store.read(FORMAT)) is None or _Format.model_validate_json(text).version < FORMAT_VERSION:
             with self.lock("format"):
                 self.store.write(FORMAT, _Format().model_dump_json())
 

@@ -212,7 +212,7 @@ def retract(file: str, /, *, config: ConfigFile = None, version: int | None = No
     from nightmill.lib.store.workspace import Workspace
 
     settings = load_config(config)
-    for line in retract(Workspace.of(settings), settings.folder, file, version):
+    for line in retract(Workspace.of(settings), settings.sources, settings.folder, file, version):
         output().print(text(line), soft_wrap=True)
     print("The next `nightmill run` brings the results in line.")
 

@@ -4,6 +4,7 @@ import os
 import pytest
 
 from nightmill.lib.ingest.intake import take_sources
+from nightmill.lib.ingest.retraction import retract
 from nightmill.lib.ingest.settings import Source
 from nightmill.lib.store.workspace import Workspace
 
@@ -30,12 +31,16 @@ class Inbox:
                 content.to_parquet(path)
             os.utime(path, (next(self.clock),) * 2)
 
-    def take(self, files=None, table="events", timezone="UTC", **settings):
-        return self.take_sources(files, [{"table": table, "path": "in", **settings}], timezone)
+    def take(self, files=None, table="events", timezone="UTC", force=False, **settings):
+        return self.take_sources(files, [{"table": table, "path": "in", **settings}], timezone, force)
 
-    def take_sources(self, files, sources, timezone="UTC"):
+    def take_sources(self, files, sources, timezone="UTC", force=False):
         self.put(files or {})
-        return take_sources([Source(**source) for source in sources], self.workspace, self.folder, timezone)
+        self.sources = [Source(**source) for source in sources]
+        return take_sources(self.sources, self.workspace, self.folder, timezone, force=force)
+
+    def retract(self, name, version=None):
+        return retract(self.workspace, self.sources, self.folder, name, version)
 
     def rows(self, sql):
         lake = self.workspace.lake

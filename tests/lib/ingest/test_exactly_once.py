@@ -59,7 +59,7 @@ def test_a_new_or_reordered_column_does_not_double_an_overlap(inbox):
     inbox.take({"a.csv": HEAD + A + B})
     inbox.take({"b.csv": "country,time,item_id,user_id\nUK,2024-03-02,jam,bob\nFR,2024-03-03,rye,cy\n"})
     inbox.take({"c.csv": HEAD + B + C})
-    assert inbox.rows("select user_id, country from events order by 1") == [("ann", None), ("bob", None), ("cy", "FR")]
+    assert inbox.rows("select user_id, country from events order by 1") == [("ann", None), ("bob", "UK"), ("cy", "FR")]
 
 
 def test_a_purchase_is_no_repeat_of_another_sources_view(inbox):
@@ -93,7 +93,7 @@ def test_a_clearly_newer_file_wins_whatever_its_name(inbox):
 def test_event_ids_update_and_rows_without_one_stay(inbox):
     head = "event_id," + HEAD
     inbox.take({"a.csv": head + f"1,{A},{B},{B}"})
-    inbox.take({"b.csv": head + f"1,{C},{B}2,{C}"})
+    inbox.take({"b.csv": head + f"1,cy,tea,2024-03-01\n,{B}2,{C}"})
     assert users(inbox) == ["bob", "bob", "cy", "cy"]
 
 

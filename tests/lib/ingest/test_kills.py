@@ -8,8 +8,6 @@ from collections import Counter
 
 import pytest
 
-from nightmill.lib.ingest.retraction import retract
-
 # It counts the calls into the storage layer and their returns, and kills itself at the given one.
 INGEST = """
 import os, signal, sys
@@ -56,5 +54,5 @@ def test_kills_and_rival_runs_end_with_the_logs_rows(inbox, seed):
 
     inbox.take()
     assert rows() == Counter(row for rows in days for row in rows)
-    retract(inbox.workspace, inbox.folder, "2.csv")
+    inbox.retract("2.csv")
     assert rows() == Counter(row for day in days if any(day in cut for cut in cuts[:2] + cuts[3:]) for row in day)

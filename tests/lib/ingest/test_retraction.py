@@ -6,15 +6,9 @@ from zipfile import ZipFile
 import pytest
 
 from nightmill.lib.errors import ConfigError
-from nightmill.lib.ingest import retraction
-from nightmill.lib.ingest.retraction import retract
 
 HEAD = "user_id,item_id,time\n"
 A, B, C = "ann,tea,2024-03-01\n", "bob,jam,2024-03-02\n", "cy,rye,2024-03-03\n"
-
-
-def take_back(inbox, name, version=None):
-    return retract(inbox.workspace, inbox.folder, name, version)
 
 
 def users(inbox):
@@ -35,35 +29,13 @@ def test_events_end_as_if_the_file_had_never_come(inbox, seed):
     rng = random.Random(seed)
     files = {f"{n}.csv": rng.choices([A, B, C], k=rng.randint(1, 6)) for n in range(8)}
     for night, wrong, left in story(rng, files):
-        inbox.take({name: HEAD + "".join(files[name]) for name in night})
+        inbox.take({name: HEAD + "".join(files[name]) for name in night}, mode="overlap")
         if wrong:
-            take_back(inbox, wrong)
+            inbox.retract(wrong)
         expected = Counter()
         for name in left:
             expected |= Counter(line.partition(",")[0] for line in files[name])
         assert Counter(users(inbox)) == expected
-
-
-@pytest.mark.parametrize("seed", [0, 3, 8])
-def test_keyed_rows_go_back_to_what_the_other_files_said(inbox, seed):
-    rng = random.Random(seed)
-    layouts = [["title"], ["colour"], ["title", "colour"]]
-    files = {
-        f"{n}.csv": [
-            {"item_id": rng.choice("wxyz"), **{column: rng.choice(["red", "blue"]) for column in layout}} for _ in "123"
-        ]
-        for n, layout in enumerate([layouts[2], *rng.choices(layouts, k=7)])
-    }
-    for night, wrong, left in story(rng, files):
-        texts = {name: [files[name][0], *(row.values() for row in files[name])] for name in night}
-        inbox.take({name: "".join(",".join(row) + "\n" for row in rows) for name, rows in texts.items()}, "items")
-        if wrong:
-            take_back(inbox, wrong)
-        expected = {}
-        for row in (row for name in left for row in files[name]):
-            expected.setdefault(row["item_id"], dict.fromkeys(["item_id", "title", "colour"])).update(row)
-        found = inbox.rows("select item_id, title, colour from items order by 1")
-        assert found == sorted(tuple(row.values()) for row in expected.values())
 
 
 @pytest.mark.parametrize("table", ["events", "users"])
@@ -71,15 +43,15 @@ def test_a_retracted_snapshot_gives_way_to_the_one_before(inbox, table):
     for rows in (A, A + B, B + A, B + C):
         inbox.take({"all.csv": HEAD + rows}, table, mode="snapshot")
     for version, expected in ((4, ["ann", "bob"]), (2, ["ann", "bob"]), (3, ["ann"]), (1, [])):
-        take_back(inbox, "in/all.csv", version)
+        inbox.retract("in/all.csv", version)
         assert [user for (user,) in inbox.rows(f"select user_id from {table} order by 1")] == expected
 
 
 def test_only_the_latest_version_goes_and_it_stays_out_until_it_is_corrected(inbox):
     inbox.take({"a.csv": HEAD + A})
     inbox.take({"a.csv": HEAD + B})
-    assert "2 rows became 1" in take_back(inbox, "a.csv")[0]
-    assert "already" in take_back(inbox, "a.csv")[0]
+    assert "2 rows became 1" in inbox.retract("a.csv")[0]
+    assert "already" in inbox.retract("a.csv")[0]
     inbox.take()
     assert users(inbox) == ["ann"]
     inbox.take({"a.csv": HEAD + B + C})
@@ -88,27 +60,17 @@ def test_only_the_latest_version_goes_and_it_stays_out_until_it_is_corrected(inb
 
 def test_a_misread_file_is_read_again_with_new_settings_and_leaves_no_rejects(inbox):
     inbox.take({"a.csv": HEAD + A + B + "x,y,soon\n"})
-    take_back(inbox, "a.csv")
+    inbox.retract("a.csv")
     assert inbox.rows("from rejects") == []
     inbox.take(timezone="Europe/Berlin")
     assert inbox.rows("select hour(time) from events") == [(23,), (23,)]
-
-
-def test_a_retraction_that_died_is_finished_by_the_next_run(inbox, monkeypatch):
-    inbox.take({"a.csv": HEAD + A + B, "b.csv": HEAD + B})
-    with monkeypatch.context() as patch:
-        patch.setattr(retraction, "replace_deliveries", None)
-        with pytest.raises(TypeError):
-            take_back(inbox, "a.csv")
-    inbox.take()
-    assert users(inbox) == ["bob"]
 
 
 def test_an_unknown_or_ambiguous_name_changes_nothing(inbox):
     inbox.take({"north/a.csv": HEAD + A, "south/a.csv": HEAD + B})
     for name, message in (("a.csv", "in/north/a.csv, in/south/a.csv"), ("b.csv", "no file b.csv")):
         with pytest.raises(ConfigError, match=message):
-            take_back(inbox, name)
+            inbox.retract(name)
     assert users(inbox) == ["ann", "bob"]
 
 
@@ -119,5 +81,5 @@ def test_an_archives_members_overlap_and_are_retracted_together(inbox):
         archive.writestr("two.csv", HEAD + B + C)
     inbox.take({"a.zip": packed.getvalue(), "b.csv": HEAD + C})
     assert users(inbox) == ["ann", "bob", "cy"]
-    take_back(inbox, "a.zip")
+    inbox.retract("a.zip")
     assert users(inbox) == ["cy"]

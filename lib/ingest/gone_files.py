@@ -1,0 +1,124 @@
+"""Files that new settings would read differently, and that are no longer there to be read.
+
+Such a file can be let go if the source's present files have all its rows, as a grown export has those of the one that
+it overwrote. To compare like with like, the new files are read with the old settings for this.
+"""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+
+import pyarrow as pa
+
+from nightmill.lib.ingest.arrivals import Arrivals
+from nightmill.lib.ingest.bookmark import Bookmark
+from nightmill.lib.ingest.dialect import Dialect
+from nightmill.lib.ingest.exports import Export
+from nightmill.lib.ingest.fetching import Fetched, fetched
+from nightmill.lib.ingest.ledger import IngestedFile
+from nightmill.lib.ingest.lines import open_views
+from nightmill.lib.ingest.precision import measure_precision
+from nightmill.lib.ingest.provenance import Provenance
+from nightmill.lib.ingest.reading import Reader
+from nightmill.lib.ingest.recency import by_recency
+from nightmill.lib.ingest.resolving import Resolver
+from nightmill.lib.ingest.scratch import scratch
+from nightmill.lib.ingest.settings import Source
+from nightmill.lib.ingest.tables import shape_of
+from nightmill.lib.ingest.tally import Counts, Tally
+from nightmill.lib.store import sql
+from nightmill.lib.store.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class Remnant:
+    """The lines of a gone file that no present file has."""
+
+    file: IngestedFile
+    rows: int
+    lines: pa.Table | None
+    """None where they are all of its lines."""
+
+
+def gone_files(arrivals: Arrivals) -> list[IngestedFile]:
+    """A query is always read anew as a whole, so its fetches of format 1 count too."""
+    present = {one.number for one in arrivals.replaced.values()}
+    due = [one for one in arrivals.known if one.number in arrivals.misread or (one.queried and one.outdated)]
+    return [one for one in due if one.number not in present and not one.retracted]
+
+
+def find_remnants(arrivals: Arrivals, found: Fetched, workspace: Workspace) -> list[Remnant]:
+    gone = [one for one in gone_files(arrivals) if one.columns]
+    if gone and arrivals.source.mode == "snapshot":
+        files = [*(one for one in arrivals.known if not one.retracted), *(one for _, one in arrivals.unread)]
+        return [Remnant(one, one.rows, None) for one in by_recency(files)[-1:] if one in gone]
+    if not gone:
+        return []
+    old = arrivals.ledger.readings.get(arrivals.source.label, arrivals.reading)
+    source = Source.model_validate(arrivals.source.model_dump(exclude_unset=True) | old.settings)
+    if source.query is None:
+        unread = [(export, one) for export, one in arrivals.unread if one.number not in arrivals.replaced]
+        return _compare(arrivals, source, old.timezone, unread, gone, workspace)
+    if old == arrivals.reading:
+        return _compare(arrivals, found.source, old.timezone, arrivals.unread, gone, workspace)
+    with fetched(source, Bookmark(), workspace.root) as earlier:
+        # The old query may no longer run, if it was edited because the database had changed.
+        found = found if earlier.failure else earlier
+        unread = [(export, arrivals.describe(export, found.source)) for export in found.exports]
+        return _compare(arrivals, found.source, old.timezone, unread, gone, workspace)
+
+
+def explain(arrivals: Arrivals, remnants: Sequence[Remnant]) -> str:
+    rows, names = sum(one.rows for one in remnants), list(dict.fromkeys(one.file.name for one in remnants))
+    if arrivals.source.query:
+        lost, remedy = f"the database no longer gives {rows:,} of its rows", "Undo the change"
+    else:
+        listed = ", ".join(names[:3]) + (f" and {len(names) - 3:,} more" if len(names) > 3 else "")
+        lost = f"{rows:,} of its rows came only from files that are gone or overwritten ({listed})"
+        remedy = "Put the files back, undo the change, take their rows out with `nightmill retract FILE`"
+    return (
+        f"{arrivals.source.label}: {arrivals.changes} changed, so it must be read again, but {lost}. Nothing of it was "
+        f"taken. {remedy}, or keep those rows as they were read with `nightmill run ingest --force`"
+    )
+
+
+def _compare(
+    arrivals: Arrivals,
+    source: Source,
+    timezone: str,
+    unread: Sequence[tuple[Export, IngestedFile]],
+    gone: Sequence[IngestedFile],
+    workspace: Workspace,
+) -> list[Remnant]:
+    lake, table, numbers = workspace.lake, source.table, {one.number for one in gone}
+    known = [one for one in arrivals.known if one.columns and not one.retracted]
+    present = [one for one in known if one.number not in numbers and not one.queried]
+    with scratch(lake) as db, ExitStack() as stack:
+        reader = Reader(db, lake, table, timezone, (), Tally({table: Counts()}), stack)
+        if unread:
+            reader.read(source, [(export, replace(one, dialect=Dialect())) for export, one in unread], known)
+        for rows in reader.typed:
+            measure_precision(db, rows)
+        new = [one for rows in reader.typed for one in rows.files]
+        types = open_views(db, lake, table, [*known, *new], reader.typed).types
+        db.execute(f"""
+            create table recalled as {Provenance(db, lake.folder(table), types).lines([*present, *gone])};
+            create view lines as from incoming union all from recalled;
+        """)
+        probes = [replace(one, mode="overlap") if one.queried else one for one in gone]
+        Resolver(db, shape_of(table), types, [*by_recency([*present, *new]), *probes]).run(probes=numbers)
+        db.execute("create view unmatched as from uncontested union all select * exclude (_id) from state")
+        left, lines = (
+            dict(db.execute(f"select _delivery, count(*) from {rows} group by all").fetchall())
+            for rows in ("unmatched", "recalled")
+        )
+
+        def part(file: IngestedFile) -> pa.Table:
+            own = f"select {sql.names([*file.columns, '_line'])} from unmatched where _delivery = {file.number}"
+            return db.sql(own).to_arrow_table()
+
+        return [
+            Remnant(one, left[one.number], None if left[one.number] == lines[one.number] else part(one))
+            for one in gone
+            if one.number in left
+        ]

@@ -1,0 +1,79 @@
+"""Rows with a key, and whether an `event_id` or a `row_id` really is one."""
+
+from collections.abc import Mapping, Sequence
+from typing import Literal
+
+import duckdb
+
+from nightmill.lib.ingest.ledger import IngestedFile
+from nightmill.lib.ingest.pairing import truncated
+from nightmill.lib.ingest.tables import EVENTS, Shape
+from nightmill.lib.store import sql
+
+Numbering = Literal["same", "different", "unclear"]
+FEW_IDS = 3
+
+
+def find_clashes(db: duckdb.DuckDBPyConnection, shape: Shape, view: str, columns: Sequence[str]) -> dict[int, str]:
+    """By file, why it is refused, where it gives one id to rows that cannot be versions of one another."""
+    telling = [name for name in ("item_id", "user_id", "quantity") if name in columns] if shape is EVENTS else ["time"]
+    if not shape.numbered or not shape.has_key(columns) or not set(telling) <= set(columns):
+        return {}
+    [key] = shape.key
+    values = ["quantity < 0" if name == "quantity" else name for name in telling]
+    found = db.execute(f"""
+        select _delivery, min((first, last)) from (
+            select _delivery, min(_line) as first, max(_line) as last
+            from {view} where _reason is null and {key} is not null
+            group by _delivery, {key} having {" or ".join(f"min({value}) <> max({value})" for value in values)}
+        )
+        group by _delivery
+    """).fetchall()
+    order = f", or `columns: {{order_id: {key}, {key}: null}}` if it names the order" if shape is EVENTS else ""
+    return {
+        number: f"lines {first} and {last} are different rows with the same {key}, so that is no key; "
+        f"set `columns: {{{key}: null}}` to leave it out{order}"
+        for number, (first, last) in found
+    }
+
+
+def judge_numbering(
+    db: duckdb.DuckDBPyConnection,
+    shape: Shape,
+    file: IngestedFile,
+    logs: Mapping[int, Sequence[IngestedFile]],
+    names: Sequence[str],
+) -> dict[int, Numbering]:
+    """For each log in which the file's ids occur, whether they stand for the same rows there.
+
+    It reads `same_key`, which has `_log` and the rows `new` and `old`. `names` are the file's text columns.
+    """
+    times = [" = ".join(truncated(f"{side}.time", "minute") for side in ("new", "old"))]
+    described = [name for name in ("user_id", "item_id", "order_id") if name in names] if shape is EVENTS else names
+    values = [name for name in file.columns if name not in shape.columns]
+    found = db.execute(f"""
+        select
+            _log, count(*), avg(list_max({_equal(described)})), avg(list_avg({_equal(described, times)})),
+            avg(list_avg({_equal(values)}))
+        from same_key group by _log
+    """).fetchall()
+    verdicts: dict[int, Numbering] = {}
+    for log, ids, named_alike, agreement, equal_values in found:
+        if all(one.source != file.source for one in logs[log]):
+            share = next((share for share in (agreement, equal_values) if share is not None), 1)
+            verdicts[log] = "same" if share >= 0.75 else "different"
+        elif file.queried or file.mode == "overlap" or agreement is None:
+            verdicts[log] = "same"
+        elif named_alike is not None and named_alike < 0.5:
+            verdicts[log] = "different"
+        elif agreement > 0.6 or (ids < FEW_IDS and agreement > 0):
+            verdicts[log] = "same"
+        else:
+            verdicts[log] = "different" if agreement < 0.4 else "unclear"
+    return verdicts
+
+
+def _equal(columns: Sequence[str], more: Sequence[str] = ()) -> str:
+    """A list with 1 or 0 for each column, and null where either row lacks the value."""
+    tests = [*(f"new.{name} = old.{name}" for name in map(sql.name, columns)), *more]
+    return f"[{', '.join(f'({test})::int' for test in tests)}]::int[]"

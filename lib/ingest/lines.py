@@ -1,0 +1,66 @@
+"""The two views that a merge starts from: `held`, the table's rows, and `incoming`, the good lines of new files."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import duckdb
+
+from nightmill.lib.ingest.ledger import IngestedFile
+from nightmill.lib.ingest.provenance import LINE_BITS
+from nightmill.lib.ingest.reading import TypedRows
+from nightmill.lib.ingest.row_views import column_types, conformed
+from nightmill.lib.ingest.tables import SQL_TYPES, Shape, shape_of
+from nightmill.lib.store import sql
+from nightmill.lib.store.lake import HIDDEN, Lake
+from nightmill.lib.store.lake_writer import integers
+
+PLACE = {"_delivery": "INTEGER", "_line": "BIGINT", "_row": "BIGINT"}
+
+
+@dataclass(frozen=True)
+class Columns:
+    types: Mapping[str, str]
+    """Of the views: the stored columns, and the standard ones that no file has."""
+    stored: Sequence[str]
+    """Those that the table is to have."""
+    reshaped: bool
+    """Whether the table loses a column, or one changes its type."""
+
+
+def open_views(
+    db: duckdb.DuckDBPyConnection, lake: Lake, table: str, files: Sequence[IngestedFile], typed: Sequence[TypedRows]
+) -> Columns:
+    """`files` are all that the table is to hold or fall back on."""
+    shape, version = shape_of(table), lake.version(table)
+    held = "select 0 as _row where false" if version is None else lake.rows(db, table, version)
+    before = {name: kind for name, kind in column_types(db, held).items() if name not in HIDDEN}
+    known = dict(before)
+    for rows in typed:
+        known |= column_types(db, f"from {rows.view}")
+    given = dict.fromkeys(name for one in files for name in one.columns) or before
+    stored = [name for name in dict.fromkeys([*before, *given]) if name in given]
+    types = {name: known.get(name, "VARCHAR") for name in stored}
+    types |= {name: SQL_TYPES[kind] for name, kind in shape.columns.items() if name not in known or name not in types}
+    parts = [conformed(db, "select 0 as _row where false", types | PLACE)]
+    parts += [conformed(db, _good_lines(db, shape, rows), types | PLACE) for rows in typed]
+    db.execute(f"""
+        create or replace view held as {conformed(db, f"select *, _row as _line from ({held})", types | PLACE)};
+        create or replace view incoming as {" union all ".join(parts)};
+    """)
+    return Columns(types, stored, any(name not in stored or types[name] != kind for name, kind in before.items()))
+
+
+def _good_lines(db: duckdb.DuckDBPyConnection, shape: Shape, rows: TypedRows) -> str:
+    """Of a file's lines with the same key, the last one counts."""
+    lines = f"""
+        select *, (_delivery::bigint << {LINE_BITS}) + _line as _row from {rows.view}
+        where _reason is null and _delivery in {integers(one.number for one in rows.files)}
+    """
+    if not shape.has_key(rows.files[0].columns):
+        return lines
+    key, repeated = sql.names(shape.key), f"{rows.view}_repeated"
+    db.execute(f"""
+        create or replace table {repeated} as
+        select _delivery, {key}, max(_line) as _last from ({lines}) group by all having count(*) > 1
+    """)
+    return f"from ({lines}) left join {repeated} using (_delivery, {key}) where coalesce(_line = _last, true)"

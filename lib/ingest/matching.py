@@ -1,0 +1,207 @@
+"""Finding the rows of `state` that one file repeats or corrects: by key, and then by the evidence of an overlap."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import duckdb
+import pyarrow as pa
+
+from nightmill.lib.ingest import overlap
+from nightmill.lib.ingest.keys import judge_numbering
+from nightmill.lib.ingest.ledger import STEPS, IngestedFile
+from nightmill.lib.ingest.pairing import Comparison, pair_rows
+from nightmill.lib.ingest.periods import ALWAYS
+from nightmill.lib.ingest.tables import MEASUREMENTS, Shape
+from nightmill.lib.store import sql
+from nightmill.lib.store.lake_writer import integers
+
+
+@dataclass
+class Matching:
+    """Makes `matches`, with the `_id` of a line of the file as `_new`, and that of a row of `state` as `_old`."""
+
+    db: duckdb.DuckDBPyConnection
+    shape: Shape
+    types: Mapping[str, str]
+    file: IngestedFile
+    earlier: Sequence[IngestedFile]
+    """Oldest first."""
+    logs: Mapping[int, int]
+    """By file."""
+    overlapping: set[int] = field(default_factory=set)
+    """The logs that the file turns out to belong to."""
+    doubts: list[tuple[Sequence[IngestedFile], str]] = field(default_factory=list)
+    """The logs for which the evidence is unclear, each with what would settle it. They are taken to overlap."""
+    _renumbered: list[int] = field(default_factory=list)
+    """The files in which the same ids stand for other rows."""
+
+    def run(self) -> None:
+        self.db.execute(f"""
+            create or replace table matches (_new bigint, _old bigint);
+            create or replace view lines_left as
+                from (from contested where _delivery = {self.file.number}) anti join matches on _new = _id;
+        """)
+        if self.shape.has_key(self.file.columns):
+            self._match_keys()
+        groups = defaultdict(list)
+        for one in self.earlier if self.shape.has_loose_rows(self.file.columns) else ():
+            if shared := self._comparable(one):
+                groups[shared, self._is_declared(one)].append(one)
+        for (columns, declared), files in sorted(groups.items(), key=lambda group: -len(group[0][0])):
+            precisions = {one.precision for one in [self.file, *files]}
+            self._match_values(Comparison(self.shape, columns, self._names(columns), precisions), files, declared)
+
+    def _match_keys(self) -> None:
+        keyed, key = self.shape.keyed, sql.names(self.shape.key)
+        logs = self._show_owners(self.earlier)
+        self.db.execute(f"""
+            create or replace view same_key as
+            select new, old, old._log
+            from (from state join owners using (_delivery) where {keyed}) as old
+            join (from contested where _delivery = {self.file.number} and {keyed}) as new using ({key})
+        """)
+        if self.shape.numbered:
+            verdicts = judge_numbering(self.db, self.shape, self.file, logs, self._names(self.file.columns))
+            self._renumbered = [one.number for log in verdicts if verdicts[log] == "different" for one in logs[log]]
+            remedy = f"`mode: overlap` if they are the same rows, or `columns: {{{self.shape.key[0]}: null}}` if not"
+            cause = f"have the same {self.shape.key[0]} on rows that agree only in part; set {remedy}"
+            self.doubts += [(logs[log], cause) for log, verdict in verdicts.items() if verdict == "unclear"]
+        self.db.execute(f"""
+            insert into matches select new._id, arg_max(old._id, (old._rank, old._line)) from same_key
+            where not {self._among_renumbered("old._delivery")} group by all
+        """)
+
+    def _comparable(self, other: IngestedFile) -> tuple[str, ...]:
+        """The columns on which the two files' rows are compared. None if they can have no row in common."""
+        file, keys = self.file, self.shape.key if self.shape.numbered else ()
+        (start, end), (other_start, other_end) = file.period or ALWAYS, other.period or ALWAYS
+        apart = file.mode == "append" or (other.mode == "append" and other.source != file.source)
+        if end <= other_start or other_end <= start or (apart and other.origin != file.origin):
+            return ()
+        own, theirs = ({name for name in one.columns if name not in keys} for one in (file, other))
+        # Views and orders come from different sources with different columns, and so do different metrics.
+        if own != theirs and other.source != file.source:
+            return ()
+        shared = tuple(name for name in file.columns if name in own & theirs)
+        measured = self.shape is not MEASUREMENTS or any(self.types[name] == "DOUBLE" for name in shared)
+        return shared if measured and self.shape.has_loose_rows(other.columns) else ()
+
+    def _is_declared(self, other: IngestedFile) -> bool:
+        """Whether the config or the database says that the two may overlap, so that equal rows are repeats."""
+        if other.source == self.file.source:
+            return self.file.mode == "overlap" or self.file.queried
+        return any(one.mode == "overlap" and not one.queried for one in (self.file, other))
+
+    def _match_values(self, comparison: Comparison, files: Sequence[IngestedFile], declared: bool) -> None:
+        logs = self._show_owners(files, as_one=declared)
+        if not self._pair(comparison):
+            return
+        verdicts = {
+            log: self._judge(comparison, log, logs[log], one, declared)
+            for log, one in overlap.weigh(self.db, comparison).items()
+        }
+        same = [log for log, verdict in verdicts.items() if verdict != "separate"]
+        self.overlapping |= {self.logs[one.number] for log in same for one in logs[log] if not declared}
+        doubtful = [
+            log for log in verdicts if verdicts[log] != "overlap" and not overlap.other_place(self.file, logs[log])
+        ]
+        self.db.execute(f"create or replace table certain as select _new, _old from pairs where _exact and {declared}")
+        if doubtful:
+            self.db.execute(f"insert into certain {overlap.basket_pairs(comparison, integers(doubtful))}")
+        for log in [log for log in same if verdicts[log] == "unclear"]:
+            if self._any(f"from pairs anti join certain using (_old) where _log = {log} and not _weak"):
+                remedy = "set `mode: overlap` if they may repeat rows, or `mode: append` if they never do"
+                self.doubts.append((logs[log], f"have rows in common that may be repeats or chance; {remedy}"))
+        twice = f"select _new from pairs where _log in {integers(same)} group by all having count(*) > 1"
+        if len(same) > 1 and self._any(twice):
+            # A line can repeat only one row.
+            same = list(self._show_owners([one for log in same for one in logs[log]], as_one=True))
+            self._pair(comparison)
+        self.db.execute(f"""
+            insert into matches {overlap.restated_pairs(integers(same))};
+            insert into matches
+                select _new, min(_old) from certain anti join matches using (_new) anti join matches as m using (_old)
+                group by all;
+        """)
+
+    def _pair(self, comparison: Comparison) -> bool:
+        """Make `old_rows` and `new_rows` for the logs of `owners`, and pair them. Returns whether any did."""
+        start, end = (sql.moment(moment) for moment in self.file.period or ALWAYS)
+        within, covered, allowed = "true", "true", "true"
+        if comparison.timed:
+            within = f"epoch_us(time) + _step > epoch_us({start}) and time < {end}"
+            covered = f"epoch_us(time) + {_microseconds(self.file)} > _start and epoch_us(time) < _end"
+        if self.shape.numbered:
+            [key] = self.shape.key
+            # Within one numbering, rows with different ids are different rows, however alike.
+            allowed = f"(new.{key} is null or old.{key} is null or {self._among_renumbered('old._delivery')})"
+            if not self._any(f"from lines_left where {key} is null"):
+                within += f" and ({key} is null or {self._among_renumbered('_delivery')})"
+        self.db.execute(f"""
+            create or replace view old_rows as
+                from state join owners using (_delivery) anti join matches on _old = _id where {within};
+            create or replace table windows as
+                select _log, min(epoch_us(time)) as _start, max(epoch_us(time) + _step) as _end
+                from old_rows group by _log;
+            create or replace view new_rows as select * from lines_left join windows on {covered};
+        """)
+        pair_rows(self.db, comparison, allowed)
+        return self._any("from pairs")
+
+    def _judge(
+        self,
+        comparison: Comparison,
+        log: int,
+        files: Sequence[IngestedFile],
+        evidence: overlap.Evidence,
+        declared: bool,
+    ) -> overlap.Verdict:
+        same_file = any(one.origin == self.file.origin for one in files)
+        elsewhere = overlap.other_place(self.file, files)
+        verdict = evidence.verdict(comparison.timed, same_file, elsewhere)
+        if declared:
+            return "overlap" if verdict == "overlap" else "separate"
+        by_order = verdict == "unclear" or (verdict == "separate" and not comparison.timed and not elsewhere)
+        return "overlap" if by_order and self._pair_by_order(comparison, log) else verdict
+
+    def _pair_by_order(self, comparison: Comparison, log: int) -> bool:
+        """If the file goes on from the log's rows in the same order, those rows become the log's only pairs."""
+        rows = f"select _id, hash({sql.names(comparison.columns)}) as content from {{}} where _log = {log}"
+        old = self.db.sql(f"{rows.replace('{}', 'old_rows')} order by _rank, _line").fetchnumpy()
+        new = self.db.sql(f"{rows.replace('{}', 'new_rows')} order by _line").fetchnumpy()
+        if run := overlap.shared_run(old["content"], new["content"]):
+            self.db.register("run", pa.table({"_new": new["_id"][run[1]], "_old": old["_id"][run[0]]}))
+            self.db.execute(
+                f"delete from pairs where _log = {log}; insert into pairs select {log}, *, true, false from run"
+            )
+        return run is not None
+
+    def _show_owners(self, files: Sequence[IngestedFile], as_one: bool = False) -> dict[int, list[IngestedFile]]:
+        """Make `owners`, which gives rows their log by `_delivery`. Returns the files by log."""
+        ranks, logs = {one.number: rank for rank, one in enumerate(self.earlier)}, defaultdict(list)
+        numbers = [self.logs[(files[0] if as_one else one).number] for one in files]
+        for one, log in zip(files, numbers, strict=True):
+            logs[log].append(one)
+        owners = {
+            "_delivery": pa.array([one.number for one in files], pa.int32()),
+            "_log": pa.array(numbers, pa.int32()),
+            "_rank": pa.array([ranks[one.number] for one in files], pa.int32()),
+            "_step": pa.array([_microseconds(one) for one in files], pa.int64()),
+        }
+        self.db.register("owners", pa.table(owners))
+        return logs
+
+    def _among_renumbered(self, file: str) -> str:
+        return f"list_contains({self._renumbered}::int[], {file})"
+
+    def _names(self, columns: Sequence[str]) -> list[str]:
+        return [name for name in columns if self.types[name] == "VARCHAR" and name not in self.shape.key]
+
+    def _any(self, rows: str) -> bool:
+        return bool(self.db.execute(f"select 1 from ({rows}) limit 1").fetchall())
+
+
+def _microseconds(file: IngestedFile) -> int:
+    """How long a time of the file lasts."""
+    return STEPS[file.precision] // STEPS["microsecond"]

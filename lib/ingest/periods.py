@@ -1,0 +1,61 @@
+"""Which files can have rows in common, told from the ledger alone."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
+from datetime import UTC, datetime
+from itertools import pairwise
+
+from nightmill.lib.ingest.ledger import STEPS, IngestedFile, Span
+from nightmill.lib.ingest.tables import Shape
+
+ALWAYS: Span = datetime(1000, 1, 1, tzinfo=UTC), datetime(9000, 1, 1, tzinfo=UTC)
+
+
+def connected(files: Sequence[IngestedFile], seeds: Collection[int], shape: Shape) -> set[int]:
+    """The numbers of `seeds` and of the files that keys or shared time lead to from them, in any number of steps."""
+    chains, end = list[list[IngestedFile]](), ALWAYS[0]
+    for one in sorted(files, key=lambda one: one.period or ALWAYS):
+        start, own_end = one.period or ALWAYS
+        if not chains or start >= end:
+            chains.append([])
+        chains[-1].append(one)
+        end = max(end, own_end)
+    keyed = [chain for chain in chains if any(shape.has_key(one.columns) for one in chain)]
+    groups = [[one for chain in keyed for one in chain], *chains]
+    return {one.number for group in groups if any(one.number in seeds for one in group) for one in group}
+
+
+def shared_periods(files: Sequence[IngestedFile], settled: Sequence[IngestedFile]) -> dict[int, tuple[Span, Span]]:
+    """By file, two periods that hold all the time which it shares with another. Two `settled` files share none.
+
+    Two are enough for the usual file, which meets one neighbour at its start and another at its end.
+    """
+    groups, overlapping = defaultdict(list), {one.source for one in [*files, *settled] if one.mode != "append"}
+    for one in [*files, *settled]:
+        groups[None if one.source in overlapping else one.origin].append(one)
+    numbers, found = {one.number for one in files}, {}
+    for group in groups.values():
+        crowded = _crowded(group, numbers)
+        for one in group if crowded else ():
+            start, end = one.period or ALWAYS
+            step = STEPS[one.precision]  # A row of 10:00 may be the other file's row of 10:00:31.
+            own = [(first - step, last) for first, last in crowded if first < end and start < last]
+            if own:
+                gap = max(range(len(own)), key=lambda place: own[place][0] - own[place - 1][1])
+                found[one.number] = (own[0][0], own[gap - 1][1]), (own[gap][0], own[-1][1])
+    return found
+
+
+def _crowded(files: Sequence[IngestedFile], wanted: Collection[int]) -> list[Span]:
+    """The periods that several files cover, with a `wanted` one among them."""
+    everyone, of_wanted = Counter[datetime](), Counter[datetime]()
+    for one in files:
+        for moment, change in zip(one.period or ALWAYS, (1, -1), strict=True):
+            everyone[moment] += change
+            of_wanted[moment] += change * (one.number in wanted)
+    periods, covering, wanted_covering = list[Span](), 0, 0
+    for start, end in pairwise(sorted(everyone)):
+        covering, wanted_covering = covering + everyone[start], wanted_covering + of_wanted[start]
+        if covering > 1 and wanted_covering:
+            periods.append((periods.pop()[0] if periods and periods[-1][1] == start else start, end))
+    return periods

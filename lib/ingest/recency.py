@@ -1,0 +1,59 @@
+"""Which files count, and which of them is the newer. Neither depends on the order in which they arrived."""
+
+import re
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import pairwise
+
+from nightmill.lib.ingest.exports import save_times
+from nightmill.lib.ingest.ledger import IngestedFile
+
+YEAR, MONTH, DAY = r"(?P<year>(?:19|20)\d\d)", r"(?P<month>0[1-9]|1[0-2])", r"(?P<day>0[1-9]|[12]\d|3[01])"
+CLOCK = r"(?P<clock>(?:[-_T ]?(?:[01]\d|2[0-3])(?:[-_:.]?[0-5]\d){1,2})?)"
+DATES = (
+    re.compile(rf"(?<!\d){YEAR}(?P<gap>[-_./]?){MONTH}(?:(?P=gap){DAY}{CLOCK})?(?!\d)"),
+    re.compile(rf"(?<!\d){DAY}\.{MONTH}\.{YEAR}{CLOCK}(?!\d)"),
+)
+
+
+def date_arrivals(files: Sequence[IngestedFile]) -> None:
+    """Set `saved_ns` for the files that one run found. One from a clock that is ahead must not stay the newest."""
+    now = time.time_ns()
+    saved = save_times(min(one.modified_ns, now) for one in files if not one.queried)
+    for one in files:
+        one.saved_ns = one.modified_ns if one.queried else saved[min(one.modified_ns, now)]
+
+
+def standing(files: Sequence[IngestedFile]) -> list[IngestedFile]:
+    """The files whose rows make up the table, oldest first. Of a source's snapshots, only the newest does."""
+    ordered = by_recency([one for one in files if one.columns and not one.retracted])
+    newest = {one.source: one for one in ordered}
+    return [one for one in ordered if one.mode != "snapshot" or one is newest[one.source]]
+
+
+def by_recency(files: Sequence[IngestedFile]) -> list[IngestedFile]:
+    """Oldest first, by the time of saving and then as given.
+
+    A copy gets a new time, so `items-2024-03-01.csv` is never taken for newer than `items-2024-03-02.csv`.
+    """
+    keys = {one.number: (one.saved_ns, place, 0) for place, one in enumerate(files)}
+    series = defaultdict(list)
+    for one in files:
+        if not one.queried and (dated := _series_and_date(one.name)):
+            series[dated[0]].append((dated[1], keys[one.number], one.number))
+    for members in series.values():
+        members.sort(reverse=True)
+        for (_, _, later), (_, own, number) in pairwise(members):
+            saved, place, before = keys[later]
+            keys[number] = min(own, (saved, place, before - 1))
+    return sorted(files, key=lambda one: keys[one.number])
+
+
+def _series_and_date(name: str) -> tuple[str, str] | None:
+    """The name without its dates, and the last of them in sortable form."""
+    for pattern in DATES:
+        if found := list(pattern.finditer(name)):
+            parts = found[-1].group("year", "month", "day", "clock")
+            return pattern.sub("", name), re.sub(r"\D", "", "".join(filter(None, parts)))
+    return None

@@ -1,0 +1,170 @@
+"""From the lines of several files to a table's rows: oldest file first, each line repeats, corrects or adds a row.
+
+Only lines that can meet another file's take part. They are copied to `contested`, and the others stream past.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import duckdb
+import pyarrow as pa
+
+from nightmill.lib.ingest.ledger import STEPS, IngestedFile
+from nightmill.lib.ingest.matching import Matching
+from nightmill.lib.ingest.pairing import truncated
+from nightmill.lib.ingest.periods import shared_periods
+from nightmill.lib.ingest.tables import MEASUREMENTS, Shape
+from nightmill.lib.store import sql
+from nightmill.lib.store.lake_writer import integers
+
+MONEY = ("price", "amount")
+"""Each follows from the other, so a correction of one outdates both."""
+
+
+@dataclass(frozen=True)
+class Doubt:
+    file: IngestedFile
+    others: Sequence[IngestedFile]
+    cause: str
+    """It completes "The two files ..."."""
+
+
+@dataclass
+class Resolver:
+    """Reads `lines` and `held`, which have the table's columns, `_delivery`, `_line` and `_row`.
+
+    The result is `state` and `uncontested` together. A row has the last three of the line that changed it last.
+    """
+
+    db: duckdb.DuckDBPyConnection
+    shape: Shape
+    types: Mapping[str, str]
+    files: Sequence[IngestedFile]
+    """Those of `lines`, oldest first."""
+    settled: Sequence[IngestedFile] = ()
+    """Older files, whose rows are in `held` and stay as they were resolved."""
+    logs: dict[int, int] = field(default_factory=dict)
+    doubts: list[Doubt] = field(default_factory=list)
+    matched: bool = False
+    """Whether any line may have met another."""
+
+    def run(self, probes: Collection[int] = ()) -> None:
+        """Files in `probes` change no row. Their lines that match none are added, but meet no later file."""
+        self.logs = {one.number: one.log for one in self.settled} | {one.number: one.number for one in self.files}
+        self._select_contested()
+        meeting = self._meeting_earlier()
+        self.db.execute(f"""
+            create or replace table state as
+            from contested where not list_contains({sorted(meeting)}::int[], _delivery)
+        """)
+        earlier = list(self.settled)
+        for file in self.files:
+            if file.number in meeting:
+                self._apply(file, earlier, update=file.number not in probes)
+            earlier += [file] if file.number not in probes else []
+        self.matched = bool(meeting)
+
+    def _select_contested(self) -> None:
+        shape, everything = self.shape, [*self.settled, *self.files]
+        tests, joined = [], ""
+        loose = [[one for one in files if shape.has_loose_rows(one.columns)] for files in (self.files, self.settled)]
+        periods = shared_periods(*loose)
+        held = f"from held where _delivery in {integers(periods)}"
+        if periods:
+            edges = ("_from", "_to", "_from_again", "_to_again")
+            rows = [dict(zip(edges, [*own[0], *own[1]], strict=True), _delivery=n) for n, own in periods.items()]
+            self.db.register("periods", pa.Table.from_pylist(rows))
+            joined = "left join periods using (_delivery)"
+            within = "time >= _from and time < _to or time >= _from_again and time < _to_again"
+            tests.append(f"coalesce({within}, _from is not null)")
+            start, end = min(own[0][0] for own in periods.values()), max(own[1][1] for own in periods.values())
+            if all(one.span for one in everything):
+                held += f" and time >= {sql.moment(start)} and time < {sql.moment(end)}"
+        keyed = [one.number for one in everything if shape.has_key(one.columns)]
+        if len(keyed) > 1 and any(shape.has_key(one.columns) for one in self.files):
+            key = f"hash({sql.names(shape.key)})"
+            held = "from held"
+            self.db.execute(f"""
+                create or replace table shared_keys as
+                with own as (select {key} as _key, count(*) as n from lines where {shape.keyed} group by all)
+                select _key from own where n > 1
+                union select _key from (select {key} as _key from {self._of_settled(held)}) semi join own using (_key)
+            """)
+            tests.append(f"({shape.keyed} and {key} in (from shared_keys))")
+        contested, columns = " or ".join(tests) or "false", sql.names([*self.types, "_delivery", "_line", "_row"])
+        self.db.execute(f"""
+            create or replace table contested as
+            select *, row_number() over () as _id from (
+                select {columns} from {self._of_settled(held)} {joined} where {contested}
+                union all select {columns} from lines {joined} where {contested}
+            );
+            create or replace view uncontested as select {columns} from lines {joined} where not ({contested});
+        """)
+
+    def _of_settled(self, held: str) -> str:
+        return f"(from ({held}) where _delivery in {integers(one.number for one in self.settled)})"
+
+    def _meeting_earlier(self) -> set[int]:
+        """The files with a line that is like one of an earlier file, by the loosest rule that pairs any."""
+        present = {number for (number,) in self.db.execute("select distinct _delivery from contested").fetchall()}
+        files = [one for one in [*self.settled, *self.files] if one.number in present]
+        if len(files) < 2:
+            return set()
+        likenesses = [f"if({self.shape.keyed}, hash({sql.names(self.shape.key)}), null)"]
+        if loose := [one for one in files if self.shape.has_loose_rows(one.columns)]:
+            likenesses.append(self._likeness(loose))
+        ranks = {"_delivery": [one.number for one in files], "_rank": range(len(files))}
+        self.db.register("ranks", pa.table(ranks))
+        found = self.db.execute(f"""
+            with alike as (
+                select unnest([{", ".join(likenesses)}]) as likeness, _rank, _delivery
+                from contested join ranks using (_delivery)
+            )
+            select distinct _delivery
+            from alike join (
+                select likeness, min(_rank) as first from alike group by all having max(_rank) > first
+            ) using (likeness)
+            where _rank > first
+        """).fetchall()
+        return {number for (number,) in found} & {one.number for one in self.files}
+
+    def _likeness(self, files: Sequence[IngestedFile]) -> str:
+        common = [name for name in self.types if all(name in one.columns for one in files)]
+        precisions = {one.precision for one in files}
+        if self.shape is not MEASUREMENTS:
+            return f"hash(item_id, {truncated('time', max({*precisions, 'minute'}, key=STEPS.__getitem__))})"
+        if "time" not in common:
+            return f"hash({', '.join(['0', *(sql.name(name) for name in common if name not in self.shape.key)])})"
+        names = [sql.name(name) for name in common if self.types[name] == "VARCHAR" and name not in self.shape.key]
+        return f"hash({', '.join([truncated('time', max(precisions, key=STEPS.__getitem__)), *names])})"
+
+    def _apply(self, file: IngestedFile, earlier: Sequence[IngestedFile], update: bool) -> None:
+        matching = Matching(self.db, self.shape, self.types, file, earlier, self.logs)
+        matching.run()
+        self.doubts += [Doubt(file, others, cause) for others, cause in matching.doubts]
+        if update:
+            joined = {*matching.overlapping, file.number}
+            self.logs |= {number: min(joined) for number, log in self.logs.items() if log in joined}
+            self._update(file)
+        self.db.execute("insert into state from lines_left")
+
+    def _update(self, file: IngestedFile) -> None:
+        """Columns that the file lacks keep their values, and a row keeps its id where the line has none."""
+        values = {sql.name(name): f"new.{sql.name(name)}" for name in file.columns}
+        for key in map(sql.name, set(self.shape.key) & set(file.columns)):
+            values[key] = f"coalesce(new.{key}, old.{key})"
+        differs = " or ".join(f"{value} is distinct from old.{name}" for name, value in values.items())
+        given = [name for name in MONEY if name in file.columns and name in self.shape.columns]
+        if len(given) == 1:
+            [other] = set(MONEY) - set(given)
+            values[other] = f"if(new.{given[0]} is not distinct from old.{given[0]}, old.{other}, null)"
+        values |= {name: f"new.{name}" for name in ("_delivery", "_line", "_row")}
+        self.db.execute(f"""
+            create or replace table changed as
+            select old.* replace ({", ".join(f"{value} as {name}" for name, value in values.items())})
+            from state as old join matches on _old = old._id
+            join (from contested where _delivery = {file.number}) as new on _new = new._id
+            where {differs};
+            delete from state where _id in (select _id from changed);
+            insert into state from changed;
+        """)
