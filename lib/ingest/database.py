@@ -1,92 +1,157 @@
-"""The rows of a SQL query, from its cursor on, fetched into a CSV file."""
+"""Fetching what is new in a SQL source.
 
-import csv
+The cursor's range is cut into intervals, and each is an export of its own, named for where it starts. Rows that appear
+in a gap, such as the one after the highest value, become new intervals. An interval that has gained rows is fetched
+again, as a new version of its export. A name depends only on the last bookmark and on fixed blocks, so a fetch that is
+repeated after a kill gives versions of the same exports.
+"""
+
 import hashlib
+import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
-from datetime import date, datetime
-from decimal import Decimal
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-import sqlalchemy as sa
-
-from nightmill.lib.config.secrets import expand, scrubbed
-from nightmill.lib.errors import PassingError, UserError
-from nightmill.lib.ingest.ledger import Bookmark
+from nightmill.lib.ingest.bookmark import Bookmark, Bound, Interval
+from nightmill.lib.ingest.cursors import block_start, fetch_mode, is_ahead, is_id
+from nightmill.lib.ingest.query import Query, Rows, open_query
 from nightmill.lib.ingest.settings import Source
+from nightmill.lib.ingest.sql_text import CsvFiles
 
-CURSOR_TYPES: Mapping[str, Callable[[str], Any]] = {
-    "int": int,
-    "float": float,
-    "Decimal": Decimal,
-    "date": date.fromisoformat,
-    "datetime": datetime.fromisoformat,
-    "str": str,
-}
+SETTLED_SECONDS = 3600
+"""For this long an interval is fetched whatever its count, since a late row may make up for one that moved out."""
+UNSETTLED_ROWS = 250_000
+"""Of a big fetch, that goes only for the intervals that hold this many of the newest rows."""
+JUDGED_VALUES = 100
 
 
-def fetch_rows(source: Source, last: Bookmark, file: Path) -> Bookmark | None:
-    """None where there is no new row. The transaction is never committed."""
-    assert source.url
-    try:
-        engine = sa.create_engine(expand(source.url), poolclass=sa.NullPool, hide_parameters=True)
-        with engine.connect() as connection, file.open("w", encoding="utf-8", newline="") as copy:
-            result = connection.execution_options(yield_per=10_000).execute(_statement(source, last))
-            writer, names = csv.writer(copy), list(result.keys())
-            writer.writerow(names)
-            if source.cursor is None:
-                writer.writerows(result)
-                return Bookmark()
-            place = [name.lower() for name in names].index(source.cursor.lower())
-            return _copy_new(result, place, last, source.fetch_mode, writer.writerow)
-    except (sa.exc.SQLAlchemyError, ImportError, ValueError) as error:
-        cause = scrubbed(str(getattr(error, "orig", error)), [source.url])
-        away = isinstance(error, sa.exc.OperationalError) and "connect" in cause and "authentication" not in cause
-        raise (PassingError if away else UserError)(f"the query failed ({cause})") from None
+@dataclass(frozen=True)
+class FetchedRows:
+    files: dict[str, Path]
+    """By what follows the source's label in the export's name."""
+    bookmark: Bookmark
+    mode: str
 
 
-def _statement(source: Source, last: Bookmark) -> Any:
-    assert source.query
-    query = sa.text(source.query.strip().removesuffix(";").replace(":", r"\:") + "\n")
-    if source.cursor is None:
-        return query
-    cursor: Any = sa.column(source.cursor)
-    statement = sa.select(sa.text("*")).select_from(query.columns().subquery("rows_")).order_by(cursor)
-    if last.value is None:
-        return statement
-    # Rows may still come with the last value itself, so it is asked for again.
-    return statement.where((cursor >= CURSOR_TYPES[last.kind](last.value)) | cursor.is_(None))
+def fetch_rows(source: Source, last: Bookmark, folder: Path) -> FetchedRows:
+    with open_query(source) as query:
+        if source.cursor is None:
+            names, batches = query.everything()
+            files = CsvFiles(folder, names, source)
+            files.write("", batches)
+            return FetchedRows(files.paths, Bookmark(), fetch_mode(source, cursor_is_id=False))
+        if last.is_id is None and (highest := query.highest(JUDGED_VALUES)):
+            last = replace(last, is_id=is_id(source, highest))
+        mode = fetch_mode(source, is_id(source, []) if last.is_id is None else last.is_id)
+        fetch = _Fetch(query, CsvFiles(folder, query.names, source), time.time(), bool(last.is_id))
+        bookmark = fetch.new_nulls(last) if mode == "append" else fetch.all_nulls(last)
+        bookmark = replace(bookmark, intervals=fetch.intervals(last.intervals))
+        return FetchedRows(fetch.files.paths, bookmark, mode)
 
 
-def _copy_new(
-    rows: Iterable[Any], place: int, last: Bookmark, mode: Callable[[str], str], write: Callable[[Any], object]
-) -> Bookmark | None:
-    """`rows` are in the cursor's order. Those at its highest value, or with none, will come again, and are noted."""
-    seen, edge, blank, highest, new = Counter(last.seen), list[Any](), list[Any](), None, 0
-    for row in rows:
-        if row[place] is None:
-            blank.append(row)
-        else:
-            edge = edge if row[place] == highest else []
-            edge.append(row)
-            highest = row[place]
-        again = (row[place] is None or str(row[place]) == last.value) and seen[_digest(row)] > 0
-        if again:
-            seen[_digest(row)] -= 1
-        new += not again
-        # In overlap mode a twin counts only beside the row that it repeats, which the merge then leaves out.
-        if not again or mode(last.kind) != "append":
-            write(row)
-    if not new:
-        return None
-    digests = [_digest(row) for row in edge + blank]
-    if highest is None:
-        return Bookmark(last.value, last.kind, digests)
-    if type(highest).__name__ not in CURSOR_TYPES:
-        raise UserError(f"its cursor holds a {type(highest).__name__}; choose a rising number or time")
-    return Bookmark(str(highest), type(highest).__name__, digests)
+@dataclass
+class _Fetch:
+    query: Query
+    files: CsvFiles
+    now: float
+    by_id: bool
+    filled: Counter[str] = field(default_factory=Counter)
+    """Digests of delivered rows whose cursor is null no more, and that have not turned up in an interval yet."""
 
+    def all_nulls(self, last: Bookmark) -> Bookmark:
+        for rows in self.query.nulls():
+            self.files.write("without a cursor", [rows])
+        return replace(last, nulls=[])
 
-def _digest(row: Any) -> str:
-    return hashlib.blake2b("\0".join(map(str, row)).encode(), digest_size=8).hexdigest()
+    def new_nulls(self, last: Bookmark) -> Bookmark:
+        """In `append` mode exports are not compared, so it falls to the fetch to deliver each of these rows once."""
+        name = "without a cursor" + (f", after {last.nulls_delivered} rows" if last.nulls_delivered else "")
+        known, digests, delivered = Counter(last.nulls), list[str](), last.nulls_delivered
+        for rows in self.query.nulls():
+            digests += map(self._digest, rows)
+            if new := self._without(rows, known, []):
+                self.files.write(name, [new])
+                delivered += len(new)
+        self.filled = +known
+        return replace(last, nulls=sorted(digests), nulls_delivered=delivered)
+
+    def intervals(self, known: list[Interval]) -> list[Interval]:
+        if not known:
+            return self._divide(Interval(), None)
+        bounds = [*(interval.start for interval in known), None]
+        counted = list(zip(known, bounds[1:], self.query.counts(bounds), strict=True))
+        # Gaps go first: their rows are surely new, so a row whose cursor was filled is not mistaken for an old twin.
+        divided = {gap: self._divide(gap, end) for gap, end, count in counted if gap.rows is None and count}
+        return [part for one, end, count in counted for part in divided.get(one) or [self._refresh(one, end, count)]]
+
+    def _refresh(self, interval: Interval, end: Bound | None, count: int) -> Interval:
+        """Fetch it again if it has grown or has not settled."""
+        if interval.rows is None:
+            return interval
+        if count <= interval.rows and interval.grown_at is None:
+            return replace(interval, rows=count)
+        delivered = [Counter(interval.moved_in), *([self.filled] if count > interval.rows else [])]
+        fresh = replace(interval, rows=0, moved_in=())
+        for rows in self.query.between(interval.start, end):
+            fresh = self._write(fresh, rows, delivered)
+        if count > interval.rows:
+            return replace(fresh, grown_at=self.now)
+        ahead = count and not self.by_id and end and is_ahead(end.value, self.now)
+        recent = self.now - (interval.grown_at or 0) < SETTLED_SECONDS
+        return fresh if ahead or recent else replace(fresh, grown_at=None)
+
+    def _divide(self, gap: Interval, end: Bound | None) -> list[Interval]:
+        """An interval for each block that has rows, ending at its last row, with gaps for the rest."""
+        parts, last = [gap], None
+        block = block_start(gap.start.value) if gap.start else None
+        for start, rows in self._by_block(self.query.between(gap.start, end)):
+            if start is not None and start != block:
+                parts += [Interval(last)] if last else []
+                parts.append(Interval(Bound.of(start, inclusive=True)))
+                block = start
+            parts[-1] = self._write(parts[-1], rows, [self.filled])
+            last = Bound.of(rows[-1][self.query.place], inclusive=False)
+        newer = 0
+        for place in reversed(range(len(parts))):
+            if (count := parts[place].rows) and newer < UNSETTLED_ROWS:
+                parts[place] = replace(parts[place], grown_at=self.now)
+                newer += count
+        return [*parts, Interval(last)] if last else parts
+
+    def _by_block(self, batches: Iterator[Rows]) -> Iterator[tuple[Any, Rows]]:
+        place = self.query.place
+        for rows in batches:
+            start = block_start(rows[0][place])
+            if start is not None and start == block_start(rows[-1][place]):
+                yield start, rows
+            else:
+                yield from ((key, list(part)) for key, part in groupby(rows, lambda row: block_start(row[place])))
+
+    def _write(self, interval: Interval, rows: Rows, delivered: list[Counter[str]]) -> Interval:
+        new, left_out = rows, list(interval.moved_in)
+        for digests in delivered:
+            new = self._without(new, digests, left_out)
+        if new:
+            self.files.write(interval.name, [new])
+        return replace(interval, rows=(interval.rows or 0) + len(rows), moved_in=tuple(left_out))
+
+    def _without(self, rows: Rows, delivered: Counter[str], left_out: list[str]) -> Rows:
+        """Each row that is left out moves its digest from `delivered` to `left_out`."""
+        if not delivered.total():
+            return rows
+        new = []
+        for row in rows:
+            if delivered[digest := self._digest(row)]:
+                delivered[digest] -= 1
+                left_out.append(digest)
+            else:
+                new.append(row)
+        return new
+
+    def _digest(self, row: Sequence[Any]) -> str:
+        """Of all values but the cursor's."""
+        values = (str(value) for place, value in enumerate(row) if place != self.query.place)
+        return hashlib.blake2b("\0".join(values).encode(), digest_size=8).hexdigest()

@@ -6,7 +6,7 @@ import httpx
 
 from nightmill.lib.config.secrets import expand, scrubbed
 from nightmill.lib.errors import PassingError, UserError
-from nightmill.lib.ingest.ledger import Bookmark
+from nightmill.lib.ingest.bookmark import Bookmark
 from nightmill.lib.ingest.settings import Source
 
 MOST_BYTES = 50 * 2**30

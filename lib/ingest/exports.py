@@ -23,6 +23,8 @@ class Export:
     path: Path
     size: int
     modified_ns: int
+    finished: bool = False
+    """Whether it is known that no writer is still adding to it."""
 
     @cached_property
     def digest(self) -> str:

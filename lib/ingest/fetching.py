@@ -1,6 +1,7 @@
 """A source's exports as local files, wherever they come from."""
 
 import shutil
+import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,15 +10,15 @@ from pathlib import Path
 
 from nightmill.lib.errors import PassingError, UserError
 from nightmill.lib.ingest.arrivals import local_exports
+from nightmill.lib.ingest.bookmark import Bookmark
 from nightmill.lib.ingest.database import fetch_rows
 from nightmill.lib.ingest.download import download
 from nightmill.lib.ingest.exports import Export
-from nightmill.lib.ingest.ledger import Bookmark
 from nightmill.lib.ingest.packing import with_members
 from nightmill.lib.ingest.settings import Source
 
-FINISHED_NS = 3600 * 10**9
-"""A fetched file is dated back, so that no reader waits for a writer to finish it."""
+_in_use: set[Path] = set()
+"""The folders of this process's open fetches."""
 
 
 @dataclass(frozen=True)
@@ -33,30 +34,51 @@ class Fetched:
 
 @contextmanager
 def fetched(source: Source, last: Bookmark, folder: Path, workspace: Path) -> Iterator[Fetched]:
+    """The caller holds the lake's lock. Fetched files last as long as the context, and several may be open at once."""
     if source.is_local:
         yield Fetched(source, local_exports(source, folder, workspace))
         return
-    spool = workspace / ".ingest-spool"
-    spool.mkdir(parents=True, exist_ok=True)
+    with _spool(workspace) as spool:
+        try:
+            found = (_fetch_query if source.query else _fetch_url)(source, last, spool)
+        except UserError as error:
+            found = Fetched(source, [], failure=f"{source.label}: {error}", passing=isinstance(error, PassingError))
+        yield found
+
+
+@contextmanager
+def _spool(workspace: Path) -> Iterator[Path]:
+    """A folder for one fetch. What a killed run left goes before the first fetch opens."""
+    root = workspace.resolve() / ".ingest-spool"
+
+    def clear() -> None:
+        if not any(folder.parent == root for folder in _in_use):
+            shutil.rmtree(root, ignore_errors=True)
+
+    clear()
+    root.mkdir(parents=True, exist_ok=True)
+    own = Path(tempfile.mkdtemp(dir=root))
+    _in_use.add(own)
     try:
-        yield _fetch(source, last, spool / "export")
+        yield own
     finally:
-        shutil.rmtree(spool)
+        _in_use.remove(own)
+        shutil.rmtree(own)
+        clear()
 
 
-def _fetch(source: Source, last: Bookmark, file: Path) -> Fetched:
-    try:
-        bookmark = (fetch_rows if source.query else download)(source, last, file)
-    except UserError as error:
-        return Fetched(source, [], failure=f"{source.label}: {error}", passing=isinstance(error, PassingError))
-    if bookmark is None:
-        return Fetched(source, [])
-    name = source.label
-    if source.query:
-        written = {"delimiter": ",", "encoding": "utf-8", "decimal": source.decimal or "."}
-        source = source.model_copy(update=written | {"mode": source.fetch_mode(bookmark.kind)})
-    if source.cursor:
-        # A fetch that is repeated after a crash gets the same name, and so counts as a version of the same file.
-        name += f" after {last.value} ({len(last.seen)} seen)" if last.seen else " from the start"
-    export = Export(name, file, file.stat().st_size, time.time_ns() - FINISHED_NS)
-    return Fetched(source, with_members([export], source), bookmark)
+def _fetch_url(source: Source, last: Bookmark, spool: Path) -> Fetched:
+    file = spool / "export"
+    bookmark = download(source, last, file)
+    return Fetched(source, with_members([_export(source.label, file)], source) if bookmark else [], bookmark)
+
+
+def _fetch_query(source: Source, last: Bookmark, spool: Path) -> Fetched:
+    rows = fetch_rows(source, last, spool)
+    exports = [_export(f"{source.label} {part}" if part else source.label, file) for part, file in rows.files.items()]
+    written = {"delimiter": ",", "encoding": "utf-8", "decimal": source.decimal or ".", "mode": rows.mode}
+    return Fetched(source.model_copy(update=written), exports, rows.bookmark)
+
+
+def _export(name: str, file: Path) -> Export:
+    return Export(name, file, file.stat().st_size, time.time_ns(), finished=True)

@@ -67,7 +67,7 @@ def _open(export: Export, source: Source, stack: ExitStack) -> Sheet:
         elif start.startswith(PARQUET):
             return Sheet(_parquet_chunks(stack.enter_context(pq.ParquetFile(stream if layer else export.path)), source))
         else:
-            return _open_text(stream, start, source, None if layer else export)
+            return _open_text(stream, start, source, None if layer or export.finished else export)
     raise Refusal(f"it is packed more than {MOST_LAYERS} times over; unpack it first")
 
 

@@ -9,11 +9,12 @@ import pyarrow as pa
 
 from nightmill.lib.ingest import rejects
 from nightmill.lib.ingest.arrivals import Arrivals, others
+from nightmill.lib.ingest.bookmark import Bookmark
 from nightmill.lib.ingest.exports import Export
 from nightmill.lib.ingest.fetching import Fetched, fetched
 from nightmill.lib.ingest.forgotten import forgotten, leave_out, user_column
 from nightmill.lib.ingest.formats import open_sheet
-from nightmill.lib.ingest.ledger import Bookmark, Delivery, Ledger
+from nightmill.lib.ingest.ledger import Delivery, Ledger
 from nightmill.lib.ingest.merge import Merge
 from nightmill.lib.ingest.numbers import decimal_mark, define_numbers, mark_signs
 from nightmill.lib.ingest.rejects import create_rejects, keep_rejects, too_many

@@ -5,11 +5,12 @@ one reads the file again and finds its rows already there, so the ledger never c
 """
 
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from pydantic import BaseModel, Field
 
+from nightmill.lib.ingest.bookmark import Bookmark
 from nightmill.lib.ingest.pulse import Pulse
 from nightmill.lib.ingest.settings import DateOrder, DecimalMark
 from nightmill.lib.store.folder import Folder
@@ -44,18 +45,6 @@ class Delivery:
     @property
     def modified(self) -> datetime:
         return datetime.fromtimestamp(self.modified_ns / 1e9, UTC)
-
-
-@dataclass
-class Bookmark:
-    """How far a URL or a query has been read."""
-
-    value: str | None = None
-    """The ETag, or the cursor's highest value."""
-    kind: str = "str"
-    """The name of the cursor's Python type."""
-    seen: list[str] = field(default_factory=list)
-    """Digests of the rows that the query will give again."""
 
 
 @dataclass

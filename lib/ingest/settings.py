@@ -28,8 +28,8 @@ class Source(Section):
     query: str | None = Field(default=None, min_length=1)
     """The SELECT to run on `url`."""
     cursor: str | None = Field(default=None, min_length=1)
-    """A rising column of `query`, such as an id or a time of change. Each run then asks only for rows from its last
-    value on."""
+    """A rising column of `query`, such as an id or a time of change. Each run then fetches only the parts of its
+    range that have gained rows."""
     columns: dict[str, str] = Field(default_factory=dict)
     """The table's column names, each with the file's own. Columns that carry the table's names need no entry."""
     delimiter: str | None = Field(default=None, min_length=1)
@@ -56,10 +56,6 @@ class Source(Section):
     @property
     def is_local(self) -> bool:
         return self.query is None and not re.match(r"https?://|\$\{\w+\}", self.label, re.IGNORECASE)
-
-    def fetch_mode(self, cursor_type: str) -> str:
-        """A whole number as the cursor is an id, so no row comes twice, and equal rows are real."""
-        return "append" if cursor_type == "int" and "mode" not in self.model_fields_set else self.mode
 
     @model_validator(mode="after")
     def _check_origin(self) -> Self:
