@@ -6,10 +6,12 @@ again, as a new version of its export. A name depends only on the last bookmark 
 repeated after a kill gives versions of the same exports.
 """
 
+import gc
 import hashlib
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 from pathlib import Path
@@ -36,8 +38,20 @@ class FetchedRows:
     mode: str
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Rows form no cycles, and looking for some in every batch doubles the time of a fetch."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def fetch_rows(source: Source, last: Bookmark, folder: Path) -> FetchedRows:
-    with open_query(source) as query:
+    with open_query(source) as query, _collector_paused():
         if source.cursor is None:
             names, batches = query.everything()
             files = CsvFiles(folder, names, source)
