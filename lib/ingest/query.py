@@ -30,7 +30,7 @@ class Query:
     def everything(self) -> tuple[list[str], Iterator[Rows]]:
         """The column names and the rows. The query runs as written, so it need not be fit for a subquery."""
         result = self.connection.execute(self._text, execution_options={"yield_per": BATCH_ROWS})
-        return list(result.keys()), result.partitions()
+        return list(result.keys()), result.partitions(BATCH_ROWS)
 
     @cached_property
     def names(self) -> list[str]:
@@ -90,7 +90,7 @@ class Query:
 
     def _batches(self, statement: sa.Select[Any]) -> Iterator[Rows]:
         with self.connection.execute(statement, execution_options={"yield_per": BATCH_ROWS}) as result:
-            yield from result.partitions()
+            yield from result.partitions(BATCH_ROWS)
 
     def _select(self, columns: Any) -> sa.Select[Any]:
         return sa.select(columns).select_from(self._text.columns().subquery("rows_"))
