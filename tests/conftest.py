@@ -113,6 +113,17 @@ def module_project(tmp_path_factory, blank_store):
 
 
 @pytest.fixture(scope="session")
+def released_code(tmp_path_factory):
+    """A PYTHONPATH under which `nightmill` is the release that wrote format 1."""
+    folder = tmp_path_factory.mktemp("released")
+    archive = subprocess.run(["git", "archive", "6311b9b"], cwd=Path(__file__).parents[1], capture_output=True)
+    if archive.returncode:
+        pytest.skip("this copy lacks the repository's history")
+    subprocess.run(["tar", "x", "-C", folder], input=archive.stdout, check=True)
+    return folder / "src"
+
+
+@pytest.fixture(scope="session")
 def small_shop():
     return simulate_shop(users=80, items=40, days=60, seed=1)
 

@@ -87,7 +87,8 @@ class Comparison:
             yield Rule(["order_id", *line], weak="coalesce(new.user_id <> old.user_id, false)", coarsest="minute")
         line += ["type"] if "type" in self.columns else []
         # A customer may well buy an item twice in a day, but hardly twice in a minute.
-        yield Rule(["user_id", *line], given=one_order, weak=str(self.precision == "day"))
+        differs = " or ".join(["false", *(f"new.{name} is distinct from old.{name}" for name in money)])
+        yield Rule(["user_id", *line], given=one_order, weak=differs if self.precision == "day" else "false")
         yield Rule([*line, *money], given=one_customer)
         yield Rule(line, given=one_customer, weak="true")
 

@@ -51,8 +51,8 @@ def idle(first_night, tmp_path, monkeypatch):
 
 
 def edit_ledger(project, **changes):
-    folder = project.workspace.lake.folder("telemetry")
-    Ledger.load(folder).model_copy(update=changes).save(folder)
+    lake = project.workspace.lake
+    Ledger.load(lake, "telemetry").model_copy(update=changes).save(lake, "telemetry")
 
 
 def test_an_idle_night_loads_no_heavy_library_and_still_tells_of_itself(idle):
@@ -79,7 +79,7 @@ CHANGES = {
     "a lost MLflow": lambda project: shutil.rmtree(project.workspace.mlflow),
     "a lost table": lambda project: shutil.rmtree(project.workspace.lake.root / "rejects"),
     "a killed run": lambda project: (project.workspace.locks / "run-gone.lock").touch(),
-    "a killed retraction": lambda project: edit_ledger(project, retracting=[1]),
+    "a lake of an earlier format": lambda project: edit_ledger(project, merged=False),
 }
 
 
@@ -145,7 +145,7 @@ def test_a_source_that_has_gone_quiet_reaches_the_top_of_the_report(idle):
     assert "has gone quiet" in idle.run()["ingest"].notes[0]
     assert "has gone quiet" in report()[0]
     assert report()[1] == results
-    assert Ledger.load(idle.workspace.lake.folder("telemetry")).pulses["telemetry.parquet"].streak == 0
+    assert Ledger.load(idle.workspace.lake, "telemetry").pulses["telemetry.parquet"].streak == 0
 
 
 def test_a_night_on_s3_is_idle_only_while_s3_answers_and_agrees(idle, bucket, monkeypatch):

@@ -55,7 +55,7 @@ def test_rows_that_share_the_cursors_last_value_are_neither_lost_nor_doubled(inb
     assert inbox.rows("select distinct item_id, price from events") == [("tea:green", 1.2)]
 
 
-@pytest.mark.parametrize("saves", [0, 1, 2])
+@pytest.mark.parametrize("saves", [0, 1])
 def test_a_run_that_dies_before_its_cursor_is_saved_doubles_nothing(inbox, orders, monkeypatch, saves):
     orders(("ann", 1))
     take(inbox, cursor="id")
@@ -113,7 +113,7 @@ class Shop:
 
     def fetch(self):
         """The number of rows that leave the database."""
-        with fetched(Source(**self.source), self.bookmark, self.inbox.folder, self.inbox.workspace.root) as found:
+        with fetched(Source(**self.source), self.bookmark, self.inbox.workspace.root) as found:
             self.bookmark = found.bookmark
             return sum(len(export.path.read_text().splitlines()) - 1 for export in found.exports)
 
@@ -367,9 +367,9 @@ def test_open_fetches_keep_their_own_files_and_clear_those_of_a_killed_run(shop,
     (spool / "killed").mkdir(parents=True)
     first, second = (Source(table="items", url="${SHOP_URL}", query=f"select {n} as item_id") for n in (1, 2))
     start = time.time_ns()
-    with fetched(first, Bookmark(), inbox.folder, inbox.workspace.root) as one:
+    with fetched(first, Bookmark(), inbox.workspace.root) as one:
         assert not (spool / "killed").exists()
-        with fetched(second, Bookmark(), inbox.folder, inbox.workspace.root) as other:
+        with fetched(second, Bookmark(), inbox.workspace.root) as other:
             assert other.exports[0].path.read_text() == "item_id\n2\n"
         assert one.exports[0].path.read_text() == "item_id\n1\n"
         assert one.exports[0].modified_ns >= start

@@ -122,7 +122,7 @@ def test_a_snapshot_of_events(inbox):
     assert (counts.new, counts.removed, users(inbox)) == (2, 1, ["bob", "cy", "cy"])
 
 
-@pytest.mark.parametrize("mode", ["overlap", "append"])
+@pytest.mark.parametrize("mode", ["auto", "append"])
 @pytest.mark.parametrize("writes", [1, 2, 3])
 def test_a_run_that_dies_between_two_writes_is_made_good(inbox, monkeypatch, mode, writes):
     inbox.take({"a.csv": HEAD + A}, mode=mode)
