@@ -11,8 +11,8 @@ from nightmill.lib.ingest import overlap
 from nightmill.lib.ingest.keys import judge_numbering
 from nightmill.lib.ingest.ledger import STEPS, IngestedFile
 from nightmill.lib.ingest.pairing import Comparison, pair_rows
-from nightmill.lib.ingest.periods import ALWAYS
-from nightmill.lib.ingest.tables import MEASUREMENTS, Shape
+from nightmill.lib.ingest.related_files import ALWAYS, comparable_columns, overlap_is_declared
+from nightmill.lib.ingest.tables import Shape
 from nightmill.lib.store import sql
 from nightmill.lib.store.lake_writer import integers
 
@@ -46,8 +46,8 @@ class Matching:
             self._match_keys()
         groups = defaultdict(list)
         for one in self.earlier if self.shape.has_loose_rows(self.file.columns) else ():
-            if shared := self._comparable(one):
-                groups[shared, self._is_declared(one)].append(one)
+            if shared := comparable_columns(self.file, one, self.shape, self.types):
+                groups[shared, overlap_is_declared(self.file, one)].append(one)
         for (columns, declared), files in sorted(groups.items(), key=lambda group: -len(group[0][0])):
             precisions = {one.precision for one in [self.file, *files]}
             self._match_values(Comparison(self.shape, columns, self._names(columns), precisions), files, declared)
@@ -71,27 +71,6 @@ class Matching:
             insert into matches select new._id, arg_max(old._id, (old._rank, old._line)) from same_key
             where not {self._among_renumbered("old._delivery")} group by all
         """)
-
-    def _comparable(self, other: IngestedFile) -> tuple[str, ...]:
-        """The columns on which the two files' rows are compared. None if they can have no row in common."""
-        file, keys = self.file, self.shape.key if self.shape.numbered else ()
-        (start, end), (other_start, other_end) = file.period or ALWAYS, other.period or ALWAYS
-        apart = file.mode == "append" or (other.mode == "append" and other.source != file.source)
-        if end <= other_start or other_end <= start or (apart and other.origin != file.origin):
-            return ()
-        own, theirs = ({name for name in one.columns if name not in keys} for one in (file, other))
-        # Views and orders come from different sources with different columns, and so do different metrics.
-        if own != theirs and other.source != file.source:
-            return ()
-        shared = tuple(name for name in file.columns if name in own & theirs)
-        measured = self.shape is not MEASUREMENTS or any(self.types[name] == "DOUBLE" for name in shared)
-        return shared if measured and self.shape.has_loose_rows(other.columns) else ()
-
-    def _is_declared(self, other: IngestedFile) -> bool:
-        """Whether the config or the database says that the two may overlap, so that equal rows are repeats."""
-        if other.source == self.file.source:
-            return self.file.mode == "overlap" or self.file.queried
-        return any(one.mode == "overlap" and not one.queried for one in (self.file, other))
 
     def _match_values(self, comparison: Comparison, files: Sequence[IngestedFile], declared: bool) -> None:
         logs = self._show_owners(files, as_one=declared)

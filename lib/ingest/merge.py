@@ -6,17 +6,17 @@ meet go on from the table's rows. Any other change resolves the files that it to
 
 from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import duckdb
 
-from nightmill.lib.ingest.ledger import IngestedFile, Ledger
+from nightmill.lib.ingest.ledger import Ledger
 from nightmill.lib.ingest.lines import open_views
-from nightmill.lib.ingest.periods import connected
 from nightmill.lib.ingest.provenance import LINE_BITS, Provenance
 from nightmill.lib.ingest.reading import TypedRows
 from nightmill.lib.ingest.recency import standing
 from nightmill.lib.ingest.rejects import drop_rejects, keep_rejects
+from nightmill.lib.ingest.related_files import connected
 from nightmill.lib.ingest.resolving import Resolver
 from nightmill.lib.ingest.tables import Shape, shape_of
 from nightmill.lib.store import sql
@@ -44,15 +44,19 @@ class Merge:
         after: Ledger,
         typed: Sequence[TypedRows] = (),
     ) -> None:
-        self._db, self._lake, self._table, self._typed = db, lake, table, typed
+        """`typed` has the lines of the files that are new in `after`, and may have those of refused files."""
+        self._db, self._lake, self._table = db, lake, table
+        numbers = {one.number for one in after.files}
+        typed = [replace(rows, files=[one for one in rows.files if one.number in numbers]) for rows in typed]
+        self._typed = [rows for rows in typed if rows.files]
         self._before, self._after, self._shape = before, after, shape_of(table)
         self._arriving = [one for rows in typed for one in rows.files]
         self._live = [one for one in after.files if not one.retracted]
         self._standing = standing(after.files)
-        self._columns = open_views(db, lake, table, self._live, typed)
+        self._columns = open_views(db, lake, table, self._live, self._typed)
         self._provenance = Provenance(db, lake.folder(table), self._columns.types)
         self._fresh = {one.number for one in self._arriving}
-        self._again = _to_resolve_again(before, self._standing, self._fresh, self._shape)
+        self._again = _to_resolve_again(before, after, self._fresh, self._shape)
 
     def resolve(self, refusable: Collection[int] = ()) -> dict[int, str]:
         """Returns why any of the `refusable` files must stay out. Other files in doubt are taken to overlap."""
@@ -118,7 +122,7 @@ class Merge:
         snapshots = [one.number for one in self._standing if one.mode == "snapshot"]
         content = f"hash({sql.names(self._columns.types)})"
         numbered = f"{content} as content, row_number() over (partition by content order by _delivery, _line) as nth"
-        key = sql.names(self._shape.key)
+        key, unused = sql.names(self._shape.key), -(self._after.next_number() << LINE_BITS)
         # An unchanged row is not written again for each new snapshot, so it may carry the number of an earlier one.
         as_it_is = f"_held = _delivery or list_contains({snapshots}::int[], _delivery) and {self._was_snapshot()}"
         self._db.execute(f"""
@@ -127,7 +131,7 @@ class Merge:
             create or replace table places as
             select
                 _delivery, _line, _same is null as _new, coalesce({as_it_is}, false) as _stays,
-                coalesce(_same, _row, row_number() over (order by _delivery, _line) - {self._after.next_number() << LINE_BITS}) as _place
+                coalesce(_same, _row, {unused} + row_number() over (order by _delivery, _line)) as _place
             from (select _delivery, _line, _row, {numbered} from resolved)
             left join (select _delivery as _held, _row as _same, {numbered} from affected) using (content, nth);
 
@@ -185,18 +189,20 @@ class Merge:
         return int(self._db.execute(f"select count(*) from ({rows})").fetchall()[0][0])
 
 
-def _to_resolve_again(
-    before: Ledger, files: Sequence[IngestedFile], fresh: Collection[int], shape: Shape
-) -> set[int] | None:
+def merge_order(ledger: Ledger) -> list[tuple[int, str, str]]:
+    """All that the table's rows depend on: the standing files in their order, each with its mode and source."""
+    return [(one.number, one.mode, one.source) for one in standing(ledger.files)]
+
+
+def _to_resolve_again(before: Ledger, after: Ledger, fresh: Collection[int], shape: Shape) -> set[int] | None:
     """The files, among those that stand or stood, whose rows must be resolved anew. None if `fresh` can just go on."""
-    stood = standing(before.files)
+    stood, files = standing(before.files), standing(after.files)
     everything = [*stood, *files]
     if not before.merged:
         return {one.number for one in everything}
     numbers = {one.number for one in stood} & {one.number for one in files}
     changed = {one.number for one in everything} - numbers - set(fresh)
-    # A file also counts as changed if its place in the order, its mode or its source has.
-    then, now = ([(one.number, one.mode, one.source) for one in own if one.number in numbers] for own in (stood, files))
+    then, now = ([one for one in merge_order(ledger) if one[0] in numbers] for ledger in (before, after))
     changed |= {one[0] for old, new in zip(then, now, strict=True) if old != new for one in (old, new)}
     snapshots = {one.number for one in everything if one.mode == "snapshot"}
     first = next((place for place, one in enumerate(files) if one.number in fresh), len(files))

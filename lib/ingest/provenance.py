@@ -36,11 +36,8 @@ class Provenance:
         """A query for the files' lines, as they were read."""
         numbers, stored = integers(one.number for one in files), sql.names([*self.types, "_row"])
         former = " union all ".join([f"select {stored} from held where false", *self._former()])
-        values = ", ".join(
-            f"if(_delivery in {integers(one.number for one in files if name in one.columns)}, {column}, null) as {column}"
-            for name in self.types
-            for column in [sql.name(name)]
-        )
+        givers = {sql.name(name): integers(one.number for one in files if name in one.columns) for name in self.types}
+        values = ", ".join(f"if(_delivery in {own}, {column}, null) as {column}" for column, own in givers.items())
         # Claims of format 1 have no line. What a file repeats usually comes before what it adds.
         return f"""
             with stored as (

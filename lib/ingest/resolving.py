@@ -12,7 +12,8 @@ import pyarrow as pa
 from nightmill.lib.ingest.ledger import STEPS, IngestedFile
 from nightmill.lib.ingest.matching import Matching
 from nightmill.lib.ingest.pairing import truncated
-from nightmill.lib.ingest.periods import shared_periods
+from nightmill.lib.ingest.provenance import LINE_BITS
+from nightmill.lib.ingest.related_files import shared_periods
 from nightmill.lib.ingest.tables import MEASUREMENTS, Shape
 from nightmill.lib.store import sql
 from nightmill.lib.store.lake_writer import integers
@@ -94,7 +95,7 @@ class Resolver:
         contested, columns = " or ".join(tests) or "false", sql.names([*self.types, "_delivery", "_line", "_row"])
         self.db.execute(f"""
             create or replace table contested as
-            select *, row_number() over () as _id from (
+            select *, coalesce(_row, (_delivery::bigint << {LINE_BITS}) + _line) as _id from (
                 select {columns} from {self._of_settled(held)} {joined} where {contested}
                 union all select {columns} from lines {joined} where {contested}
             );

@@ -76,9 +76,9 @@ def _retract(
         chosen += [one for one in versions[number - 1] if not one.retracted]
         which = named if len(versions) == 1 else f"Version {number} of {named}"
         hints = [
-            f"  --version {place} would retract the one of {own[-1].modified:%Y-%m-%d %H:%M} UTC, {own[-1].size:,} bytes"
-            for place, own in enumerate(versions, 1)
-            if place != number and not own[-1].retracted
+            f"  --version {place} would retract the one of {last.modified:%Y-%m-%d %H:%M} UTC, {last.size:,} bytes"
+            for place, (*_, last) in enumerate(versions, 1)
+            if place != number and not last.retracted
         ]
     if not chosen:
         return [f"{table}: {which} was already retracted.", *hints[-5:]]

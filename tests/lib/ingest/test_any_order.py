@@ -64,7 +64,9 @@ def shop_exports(rng):
     for number in range(6):
         for sale in rng.sample(sales, 8):
             change = rng.choice([{"price": rng.randrange(2, 10)}, {"user": sale.user or "dee"}])
-            sales = [replace(one, **change) if (one.order, one.item) == (sale.order, sale.item) else one for one in sales]
+            sales = [
+                replace(one, **change) if (one.order, one.item) == (sale.order, sale.item) else one for one in sales
+            ]
         first = rng.randrange(1, DAYS)
         window = [sale for sale in sales if first <= sale.time.day <= first + number % 3]
         yield File(f"{rng.random():.6f}.csv", number, window, rng.random() < 0.7, rng.random() < 0.3)
@@ -74,7 +76,9 @@ def kiosk_exports(rng):
     """Two kiosks that sell the same few things to guests, write dates only, and each export overlapping windows."""
     for kiosk in range(2):
         days = [datetime(2024, 4, 1 + n // 25) for n in range(25 * DAYS)]  # noqa: DTZ001
-        sales = [Sale(1000 * (kiosk + 1) + n, None, f"i{rng.randrange(30)}", day, 1, 2, None) for n, day in enumerate(days)]
+        sales = [
+            Sale(1000 * (kiosk + 1) + n, None, f"i{rng.randrange(30)}", day, 1, 2, None) for n, day in enumerate(days)
+        ]
         for number, first in enumerate((1, 3)):
             window = [sale for sale in sales if first <= sale.time.day <= first + 3]
             yield File(f"{rng.random():.6f}.csv", 10 + 2 * number + kiosk, window, True, False)
@@ -142,7 +146,10 @@ def test_keyed_rows_and_snapshots_are_what_the_newest_files_say(inbox, monkeypat
     times, standing, mode = rng.sample(range(100), 8), {}, "snapshot"
     for saved in times:
         source, columns = rng.choice(["full", "part"]), rng.choice([["title"], ["colour"], ["title", "colour"]])
-        rows = [{"item_id": item, **{name: rng.choice(["red", "blue"]) for name in columns}} for item in rng.choices("wxyz", k=3)]
+        rows = [
+            {"item_id": item, **{name: rng.choice(["red", "blue"]) for name in columns}}
+            for item in rng.choices("wxyz", k=3)
+        ]
         standing[saved] = name, _ = f"{source}/{rng.random():.6f}.csv", rows
         put(inbox, name, "".join(",".join(row) + "\n" for row in [rows[0], *(row.values() for row in rows)]), saved)
         mode = rng.choice([mode, mode, "auto", "snapshot"])

@@ -104,7 +104,9 @@ def test_a_small_file_within_a_big_one_is_refused_until_mode_settles_it(inbox, m
 
 def test_measurements_without_times_overlap_only_where_their_order_says_so(inbox):
     rng = random.Random(0)
-    log = pd.DataFrame({"load": [rng.randrange(6) for _ in range(1400)], "fan": [rng.randrange(2) for _ in range(1400)]})
+    log = pd.DataFrame(
+        {"load": [rng.randrange(6) for _ in range(1400)], "fan": [rng.randrange(2) for _ in range(1400)]}
+    )
     for name, first, last in (("a", 0, 1000), ("b", 1000, 1108), ("c", 1050, 1300), ("c", 1050, 1400)):
         assert inbox.take({f"{name}.csv": csv(log[first:last])}, "readings").refused == []
         assert count(inbox, "readings") == last

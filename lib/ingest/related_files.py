@@ -1,14 +1,38 @@
 """Which files can have rows in common, told from the ledger alone."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from datetime import UTC, datetime
 from itertools import pairwise
 
 from nightmill.lib.ingest.ledger import STEPS, IngestedFile, Span
-from nightmill.lib.ingest.tables import Shape
+from nightmill.lib.ingest.tables import MEASUREMENTS, Shape
 
 ALWAYS: Span = datetime(1000, 1, 1, tzinfo=UTC), datetime(9000, 1, 1, tzinfo=UTC)
+
+
+def comparable_columns(
+    file: IngestedFile, other: IngestedFile, shape: Shape, types: Mapping[str, str]
+) -> tuple[str, ...]:
+    """Those on which the rows of the two files are compared. Empty if only a key can link their rows."""
+    (start, end), (other_start, other_end) = file.period or ALWAYS, other.period or ALWAYS
+    apart = file.mode == "append" or (other.mode == "append" and other.source != file.source)
+    if end <= other_start or other_end <= start or (apart and other.origin != file.origin):
+        return ()
+    own, theirs = (set(one.columns) - set(shape.key if shape.numbered else ()) for one in (file, other))
+    # Views and orders come from different sources with different columns, and so do different metrics.
+    if own != theirs and other.source != file.source:
+        return ()
+    shared = tuple(name for name in file.columns if name in own & theirs)
+    measured = shape is not MEASUREMENTS or any(types[name] == "DOUBLE" for name in shared)
+    return shared if measured and shape.has_loose_rows(other.columns) else ()
+
+
+def overlap_is_declared(file: IngestedFile, other: IngestedFile) -> bool:
+    """Whether the config or the database says that the two may overlap, so that equal rows are repeats."""
+    if other.source == file.source:
+        return file.mode == "overlap" or file.queried
+    return any(one.mode == "overlap" and not one.queried for one in (file, other))
 
 
 def connected(files: Sequence[IngestedFile], seeds: Collection[int], shape: Shape) -> set[int]:
