@@ -113,7 +113,7 @@ def _trials(
 def _rankings(trial: Trial, earlier: Sequence[Examples], effort: Effort, seed: int) -> dict[str, Quality]:
     rankings = trial.single_sources()
     if ranker := fit_ranker(earlier, effort.ranker_steps, seed):
-        rankings[RANKER] = trial.quality(ranker.score(trial.columns))
+        rankings[RANKER] = trial.quality(ranker.score(trial.columns, trial.candidates.pairs.starts))
     return rankings
 
 

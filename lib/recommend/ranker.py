@@ -5,12 +5,12 @@ from dataclasses import dataclass, fields
 import numpy as np
 from numba import njit
 
-from nightmill.lib.recommend.arrays import Columns, Floats, Named, Texts
+from nightmill.lib.recommend.arrays import Columns, Floats, Ints, Named, Texts
 
 CLIP = 6
 """In standard deviations. A bot's features go no further than this."""
-BLOCK = 512
-"""Candidates that pass the layers together, with their activations in the processor's cache."""
+LANES = 16
+"""A user's candidates are padded to a multiple of this, which fills the processor's vectors."""
 
 
 @dataclass(frozen=True)
@@ -26,20 +26,24 @@ class Ranker:
     second_bias: Floats
     last: Floats
 
-    def score(self, columns: Columns) -> Floats:
-        """The log odds of a like, up to a constant per user. A feature that is gone counts as its mean."""
-        count, (networks, features, _) = len(next(iter(columns.values()))), self.first.shape
+    def score(self, columns: Columns, starts: Ints) -> Floats:
+        """The log odds of a like, up to a constant per user. A feature that is gone counts as its mean.
+
+        How BLAS rounds a score depends on its place in the product. So each user's candidates, which begin at `starts`,
+        pass the layers by themselves, and their scores do not depend on who else is scored.
+        """
+        networks, features, _ = self.first.shape
         # A last input of ones carries the bias, so that all networks' first layers and shortcuts are one product.
-        inputs = np.zeros((-(-count // BLOCK), features + 1, BLOCK), np.float32)
-        inputs[:, -1] = 1
+        inputs = np.zeros((features + 1, starts[-1]), np.float32)
+        inputs[-1] = 1
         for place, name in enumerate(self.names):
             if name in columns:
-                _fill(inputs, place, columns[name], self.mean[place], self.spread[place])
+                _fill(inputs[place], columns[name], self.mean[place], self.spread[place])
         layers = np.concatenate([self.first, self.first_bias], axis=1).transpose(0, 2, 1).reshape(-1, features + 1)
         first = np.vstack([layers, np.append(self.shortcut.sum(axis=0), np.float32(0))])
         second = np.ascontiguousarray(self.second.transpose(0, 2, 1))
-        totals = _forward(inputs, first, second, self.second_bias[:, 0].copy(), self.last[:, :, 0].copy())
-        return np.asarray(totals.ravel()[:count] / networks)
+        totals = _forward(inputs, starts, first, second, self.second_bias[:, 0].copy(), self.last[:, :, 0].copy())
+        return np.asarray(totals / networks)
 
     def to_arrays(self) -> Named:
         return {field.name: getattr(self, field.name) for field in fields(self)}
@@ -50,25 +54,29 @@ def standardised(values: Floats, mean: Floats, spread: Floats) -> Floats:
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
-def _fill(inputs: Floats, feature: int, values: Floats, mean: float, spread: float) -> None:
-    """`standardised`, into blocks × features × candidates."""
-    for block in range(len(inputs)):
-        own, row = values[block * BLOCK : (block + 1) * BLOCK], inputs[block, feature]
-        for place in range(len(own)):
-            value = (own[place] - mean) / spread
-            row[place] = np.float32(CLIP) if value > CLIP else np.float32(-CLIP) if value < -CLIP else value
+def _fill(row: Floats, values: Floats, mean: float, spread: float) -> None:
+    """`standardised`, in one pass."""
+    for place in range(len(row)):
+        value = (values[place] - mean) / spread
+        row[place] = np.float32(CLIP) if value > CLIP else np.float32(-CLIP) if value < -CLIP else value
 
 
 @njit(cache=True, nogil=True)
-def _forward(inputs: Floats, first: Floats, second: Floats, second_bias: Floats, last: Floats) -> Floats:
-    """The networks' summed scores. A NaN among the inputs comes through, by the shortcut."""
+def _forward(inputs: Floats, starts: Ints, first: Floats, second: Floats, second_bias: Floats, last: Floats) -> Floats:
+    """The networks' summed scores, from features × candidates. A NaN among them comes through, by the shortcut."""
     networks, width, units = second.shape
-    totals, zero = np.empty((len(inputs), BLOCK), np.float32), np.float32(0)
-    hidden, deeper = np.empty((len(first), BLOCK), np.float32), np.empty((width, BLOCK), np.float32)
-    for block in range(len(inputs)):
-        np.dot(first, inputs[block], hidden)
-        total = totals[block]
-        total[:] = hidden[-1]
+    totals, zero = np.empty(inputs.shape[1], np.float32), np.float32(0)
+    for user in range(len(starts) - 1):
+        start, count = starts[user], starts[user + 1] - starts[user]
+        if not count:
+            continue
+        block = np.zeros((len(inputs), -(-count // LANES) * LANES), np.float32)
+        for feature in range(len(inputs)):
+            given, row = inputs[feature, start : start + count], block[feature]
+            for place in range(count):
+                row[place] = given[place]
+        hidden, deeper = np.dot(first, block), np.empty((width, block.shape[1]), np.float32)
+        total = hidden[-1]
         for network in range(networks):
             own = hidden[network * units : (network + 1) * units]
             flat = own.reshape(-1)
@@ -77,7 +85,8 @@ def _forward(inputs: Floats, first: Floats, second: Floats, second_bias: Floats,
             np.dot(second[network], own, deeper)
             for unit in range(width):
                 row, bias, weight = deeper[unit], second_bias[network, unit], last[network, unit]
-                for place in range(BLOCK):
+                for place in range(len(total)):
                     value = row[place] + bias
                     total[place] += weight * (zero if value < zero else value)
+        totals[start : start + count] = total[:count]
     return totals

@@ -74,7 +74,7 @@ def _rank_block(shard: Shard, users: Ints) -> Ranked:
         scores = source_scores(shard.retrievers, shard.rank_by, candidates.pairs)
     else:
         ranker, features = shard.rank_by
-        scores = ranker.score(features.of(shard.retrievers, candidates))
+        scores = ranker.score(features.of(shard.retrievers, candidates), candidates.pairs.starts)
     lists = assemble(shard.retrievers, candidates.pairs, scores, shard.n, shard.cap)
     found_by = np.zeros(len(scores), np.uint16)
     for bit, ranks in enumerate(candidates.ranks.values()):

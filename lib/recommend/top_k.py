@@ -109,14 +109,20 @@ def largest_terms(weights: Csr, table: Csr, width: int, starts: Array, items: Ar
 
 
 @njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
+def dot(left: Array, right: Array) -> float:
+    """The order of its sum is fixed when it is compiled, so the same two vectors always give the same bits."""
+    total = np.float32(0)
+    for position in range(len(left)):
+        total += left[position] * right[position]
+    return total  # type: ignore[return-value]
+
+
+@njit(cache=True, nogil=True)
 def dot_products(user_vectors: Array, item_vectors: Array, starts: Array, items: Array) -> Array:
     scores = np.empty(len(items), np.float32)
     for user in range(len(starts) - 1):
         for pair in range(starts[user], starts[user + 1]):
-            left, right, total = user_vectors[user], item_vectors[items[pair]], np.float32(0)
-            for position in range(len(left)):
-                total += left[position] * right[position]
-            scores[pair] = total
+            scores[pair] = dot(user_vectors[user], item_vectors[items[pair]])
     return scores
 
 

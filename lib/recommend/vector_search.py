@@ -1,14 +1,19 @@
-"""Each user's exact best items by dot product, from tiles of scores that never leave the processor's cache."""
+"""Each user's exact best items by dot product, from tiles of scores that never leave the processor's cache.
+
+How BLAS rounds a score depends on the user's place in the tile. So its scores only shortlist, and `dot` decides.
+"""
 
 import numpy as np
 from numba import njit
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from nightmill.lib.recommend.top_k import Array, Csr, empty_lists, insert
+from nightmill.lib.recommend.top_k import Array, Csr, dot, empty_lists, insert
 
 TILE_USERS, TILE_ITEMS = 256, 512
 SLACK = 1.001
 """Covers the rounding of a single-precision product, which the bound on it does not know."""
+ROUNDING = 2.0**-22
+"""Times the number of terms and both lengths, twice the most by which two orders of summing a product can differ."""
 
 
 @njit(cache=True, nogil=True)
@@ -38,19 +43,30 @@ def best_of_vectors(
             tile = vectors[start : start + TILE_ITEMS]
             scores = cells[: len(asking) * len(tile)].reshape(len(asking), len(tile))
             np.dot(asking, tile.T, scores)
-            _take_better(scores, items[start:], open_users, allowed, excluded, best, kept)
+            margins = ROUNDING * users.shape[1] * lengths[start] * reach[open_users]
+            _take_better(scores, margins, (open_users, asking), (items[start:], tile), allowed, excluded, best, kept)
     return best[:, ::-1]
 
 
 @njit(cache=True, nogil=True)
 def _take_better(
-    scores: Array, items: Array, users: Array, allowed: Array, excluded: Csr, best: Array, kept: Array
+    scores: Array,
+    margins: Array,
+    rows: tuple[Array, Array],
+    columns: tuple[Array, Array],
+    allowed: Array,
+    excluded: Csr,
+    best: Array,
+    kept: Array,
 ) -> None:
+    """`rows` are the tile's users with their vectors, and `columns` its items with theirs."""
+    (users, user_vectors), (items, item_vectors) = rows, columns
     flags = np.zeros(TILE_ITEMS, np.uint8)
     words = flags.view(np.int64)
     for row in range(len(users)):
         user = users[row]
-        own, own_best, own_kept, bar = scores[row], best[user], kept[user], kept[user, 0]
+        own, own_best, own_kept, margin = scores[row], best[user], kept[user], np.float32(margins[row])
+        vector, bar = user_vectors[row], own_kept[0] - margin
         barred = excluded[1][excluded[0][user] : excluded[0][user + 1]]
         # Few scores pass the bar. So all are compared in one vector loop, and the flags are read eight at a time.
         for column in range(len(own)):
@@ -60,8 +76,11 @@ def _take_better(
             while bits:
                 column = 8 * word + (trailing_zeros(bits) >> 3)  # type: ignore[call-arg]
                 bits &= bits - 1
-                if own[column] > own_kept[0] and allowed[items[column]] and not _holds(barred, items[column]):
-                    insert(own_best, own_kept, items[column], own[column])
+                item = items[column]
+                if own[column] > own_kept[0] - margin and allowed[item] and not _holds(barred, item):
+                    score = dot(vector, item_vectors[column])
+                    if score > own_kept[0]:
+                        insert(own_best, own_kept, item, score)
 
 
 @njit(cache=True, nogil=True)

@@ -47,7 +47,7 @@ def test_the_saved_ranker_scores_as_the_trained_networks_do(decision):
     inputs = standardised(np.column_stack([columns[name] for name in ranker.names]), ranker.mean, ranker.spread)
     weights = [torch.tensor(weight) for weight in list(ranker.to_arrays().values())[3:]]
     expected = forward(weights, torch.tensor(inputs).float().expand(NETWORKS, -1, -1)).mean(0)[:, 0]
-    assert ranker.score(columns) == pytest.approx(expected.numpy(), abs=1e-3)
+    assert ranker.score(columns, np.array([0, 0, 7, len(expected)])) == pytest.approx(expected.numpy(), abs=1e-3)
 
 
 def test_without_an_earlier_window_the_best_source_is_used(windows):
@@ -116,4 +116,5 @@ def test_rows_after_the_cut_change_no_feature_and_no_list(shop, decision):
     assert (real.candidates.pairs.items == changed.candidates.pairs.items).all()
     for name, column in real.columns.items():
         assert (column == changed.columns[name]).all(), name
-    assert (ranker.score(real.columns) == ranker.score(changed.columns)).all()
+    starts = real.candidates.pairs.starts
+    assert (ranker.score(real.columns, starts) == ranker.score(changed.columns, starts)).all()

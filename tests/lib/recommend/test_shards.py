@@ -36,7 +36,7 @@ def test_shards_score_as_all_users_at_once_do(shop, history_of, monkeypatch):
     found = [row for shard in ranked for row in tables.candidates(shard).to_pylist()]
     assert [row["user_id"] for row in found] == data.user_ids[pairs.rows].tolist()
     assert [row["item_id"] for row in found] == data.item_ids[pairs.items].tolist()
-    assert [row["score"] for row in found] == pytest.approx(ranker.score(everyone.columns), abs=1e-4)
+    assert [row["score"] for row in found] == ranker.score(everyone.columns, pairs.starts).tolist()
     for name, ranks in everyone.candidates.ranks.items():
         assert [name in row["sources"] for row in found] == (ranks >= 0).tolist()
     for shard in ranked:
