@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 from prefect import task
 from prefect.cache_policies import NO_CACHE
 
+from nightmill.lib.core.now import find_now
 from nightmill.lib.detect.baseline import FEWEST_ROWS
 from nightmill.lib.detect.features import as_text, entity_names
 from nightmill.lib.detect.incidents import group_incidents, merge_silences, reporting_step
@@ -26,7 +27,7 @@ from nightmill.lib.serving.detect import Detectors, load_detectors
 from nightmill.lib.store import sql
 from nightmill.tasks.detect_days import Days, read_days, write_days
 from nightmill.tasks.detect_fit import Fit, fit_from_lake
-from nightmill.tasks.detect_rows import Past, connect, newest_time, published_peaks
+from nightmill.tasks.detect_rows import Past, connect, published_peaks
 from nightmill.tasks.detect_silence import find_silences
 from nightmill.tasks.detect_watch import read_watches, write_watches
 from nightmill.tasks.job import Job, Result
@@ -51,8 +52,9 @@ def score_rows(job: Job) -> Result:
     file = job.draft.table("anomaly_scores")
     with connect(job, past) as db, pq.ParquetWriter(file, SCORES, use_dictionary=REPEATING) as writer:
         for name, settings in (job.config.detect or {}).items():
+            now, before = find_now(db, [settings.table], settings.machine), read_days(past.release).get(name, {})
             try:
-                fit = fit_from_lake(job, db, name, settings, served.get(name), read_days(past.release).get(name, {}))
+                fit = fit_from_lake(job, db, name, settings, served.get(name), before, now)
             except UserError as error:
                 raise type(error)(f"detect.{name}: {error}") from None
             if fit is None:
@@ -75,14 +77,14 @@ def score_rows(job: Job) -> Result:
             gap = _gap(db, name, settings, described(scores.tail(100_000)))
             silent = incidents["rows"] == 0
             ids, mine = group_incidents(described(scores[scores["flagged"]]), incidents[known & ~silent], gap)
-            silences, watch = find_silences(job, db, name, settings, read_watches(past.release).get(name))
+            silences, watch = find_silences(job, db, name, settings, read_watches(past.release).get(name), now)
             watches |= {name: watch} if watch else {}
             mine = pd.concat([mine, merge_silences(silences, incidents[known & silent])], ignore_index=True)
             incidents = pd.concat([incidents[~known], mine], ignore_index=True)
             if hindsight and len(mine):
                 notes.append(f"{name}: the past was judged by a model fitted on it, so its incidents are `hindsight`.")
 
-            writer.write_table(carried := _carried(job, past, db, name, settings))
+            writer.write_table(carried := _carried(past, db, name, job.as_of or now))
             for start in range(0, len(scores), WRITTEN_ROWS):
                 part = described(scores[start : start + WRITTEN_ROWS])
                 writer.write_table(_as_table(part.assign(incident_id=ids.reindex(part.index)), SCORES))
@@ -161,9 +163,8 @@ def _gap(db: duckdb.DuckDBPyConnection, name: str, settings: DetectorSettings, s
     return max(gap, 2 * reporting_step(rows))
 
 
-def _carried(job: Job, past: Past, db: duckdb.DuckDBPyConnection, name: str, settings: DetectorSettings) -> pa.Table:
+def _carried(past: Past, db: duckdb.DuckDBPyConnection, name: str, now: datetime | None) -> pa.Table:
     """Earlier scores of the last seven days of the detector's table. A row without a time is as old as its release."""
-    now = job.as_of or newest_time(db, settings.table)
     young = [number for number, made in past.lineage.items() if datetime.now(UTC) - made <= CARRIED]
     carried = db.sql(
         f"""

@@ -1,12 +1,14 @@
 """Choosing the rows that a detector is fitted on, fitting it, and taking its ε from labels where there are some."""
 
 from dataclasses import dataclass, replace
+from datetime import datetime
 
 import duckdb
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from nightmill.lib.core.now import find_now
 from nightmill.lib.detect.baseline import FEWEST_ROWS
 from nightmill.lib.detect.detector import Detector, fit_detector
 from nightmill.lib.detect.features import Features, build_features
@@ -52,22 +54,26 @@ def fit_from_lake(
     settings: DetectorSettings,
     served: tuple[Recipe, Detector] | None,
     days: Days,
+    now: datetime | None,
 ) -> Fit | None:
     """None while the table has nothing to fit on. `served` and `days` are this detector's in service."""
     recipe = Recipe(settings=settings, numeric=numeric_columns(db, settings), timezone=job.config.timezone)
-    rows, features, days = _read(job, db, name, recipe, settings.table, days)
+    rows, features, days = _read(job, db, name, recipe, settings.table, days, now)
     new, labelled = rows["_new"].to_numpy(bool), [(features, rows["label"])]
 
     if settings.fit_on:
         hindsight = settings.fit_on == settings.table
-        given, reference, _ = (rows, features, days) if hindsight else _read(job, db, name, recipe, settings.fit_on, {})
+        given, reference, end = rows, features, now
+        if not hindsight:
+            end = find_now(db, [settings.fit_on], settings.machine)
+            given, reference, _ = _read(job, db, name, recipe, settings.fit_on, {}, end)
         if not hindsight and (faults := (given["label"] == 1).to_numpy(bool)).any():
             labelled.append((reference[faults], given["label"][faults]))
-        chosen = _usable(given, reference)
+        chosen = _usable(given, reference, end)
         if not chosen.any():
             raise UserError(f"The table '{settings.fit_on}' has no normal row with any of {', '.join(features.names)}.")
     else:
-        usable = _usable(rows, features)
+        usable = _usable(rows, features, now)
         before = usable & rows["_recent"].to_numpy(bool) & ~new
         hindsight = bool(before.sum() < FEWEST_ROWS)
         reference, chosen = features, usable if hindsight else before
@@ -77,7 +83,7 @@ def fit_from_lake(
         hindsight
         and not settings.fit_on
         and served
-        and served[0] == recipe
+        and served[0].makes_features_of(recipe)
         and count_published(db, name) >= FEWEST_ROWS
     ):
         # The scored rows have left the lake, as they do when each export replaces the last. Their model remains.
@@ -104,28 +110,32 @@ def fit_from_lake(
 
 
 def _read(
-    job: Job, db: duckdb.DuckDBPyConnection, name: str, recipe: Recipe, table: str, days: Days
+    job: Job, db: duckdb.DuckDBPyConnection, name: str, recipe: Recipe, table: str, days: Days, now: datetime | None
 ) -> tuple[pd.DataFrame, Features, Days]:
     """The rows that are needed tonight, without their numbers; their features; and the table's days."""
     settings = recipe.settings
     keyed, days = keyed_rows(db, name, table, days)
     wanted: Rows = slice(None)
     if settings.scores_transactions:
-        rows = read_lines(db, name, settings, table, keyed)
+        rows = read_lines(db, name, settings, table, keyed, now)
         needed = (rows["_new"] | rows["_recent"] | rows["_verdict"].notna()).to_numpy(bool)
         if not (needed.all() or table == settings.fit_on or rows["label"].notna().any()):
             wanted = needed
     else:
-        rows = read_rows(db, name, settings, table, keyed, job.draft.path / "rows.parquet")
+        rows = read_rows(db, name, settings, table, keyed, job.draft.path / "rows.parquet", now)
     features = build_features(rows, recipe.numeric, settings, recipe.timezone, wanted)
     rows = rows.drop(columns=[column for column in recipe.numeric if column in rows]).iloc[wanted]
     release_memory()
     return rows.reset_index(drop=True), features, days
 
 
-def _usable(rows: pd.DataFrame, features: Features) -> NDArray[np.bool_]:
+def _usable(rows: pd.DataFrame, features: Features, now: datetime | None) -> NDArray[np.bool_]:
+    """A row after `now` would stretch the span that the alert budget covers, so it serves only where no other does."""
     faulty = (rows["label"] == 1) | (rows["_verdict"] == "real")
-    return np.asarray(~faulty.to_numpy(bool) & np.isfinite(features.values).any(axis=1))
+    usable = np.asarray(~faulty.to_numpy(bool) & np.isfinite(features.values).any(axis=1))
+    if now and (ahead := (rows["time"] > now).to_numpy(bool)).any():
+        usable[ahead] &= ~pd.Series(features.entities[ahead]).isin(set(features.entities[usable & ~ahead])).to_numpy()
+    return usable
 
 
 def _tuned(detector: Detector, labelled: list[tuple[Features, pd.Series]]) -> tuple[Detector, dict[str, float]]:

@@ -1,5 +1,7 @@
 """Reading order lines. Each is the past of later ones, so all are read, and held as narrow as they can be."""
 
+from datetime import datetime
+
 import duckdb
 import numpy as np
 import pandas as pd
@@ -17,7 +19,7 @@ IDS = ("row_id", "event_id")
 
 
 def read_lines(
-    db: duckdb.DuckDBPyConnection, name: str, settings: DetectorSettings, table: str, keyed: str
+    db: duckdb.DuckDBPyConnection, name: str, settings: DetectorSettings, table: str, keyed: str, now: datetime | None
 ) -> pd.DataFrame:
     """All lines in time order, marked as by `read_rows`. Text that repeats is dictionary-encoded."""
     used = {*transactions.NEEDED, *transactions.OPTIONAL, *IDS, settings.entity} - {"time"}
@@ -45,7 +47,7 @@ def read_lines(
     lines = pd.DataFrame({column: _narrow(column, parts.pop(column), order) for column in list(parts)}, copy=False)
     lines["_copy"] = _copies(lines["_key"].to_numpy())
     lines["_new"] = ~lines.pop("_known") & (lines["_copy"] > lines.pop("_scored"))
-    lines["_recent"] = _recent(lines, settings)
+    lines["_recent"] = _recent(lines, settings, now)
     release_memory()
     return lines
 
@@ -72,9 +74,10 @@ def _copies(keys: NDArray[np.int64]) -> NDArray[np.int32]:
     return places - np.maximum.accumulate(firsts) + np.int32(1)
 
 
-def _recent(lines: pd.DataFrame, settings: DetectorSettings) -> NDArray[np.bool_]:
-    """The lines that have a score and lie in their entity's window."""
-    recent, scored = np.zeros(len(lines), bool), np.flatnonzero(~lines["_new"].to_numpy())
+def _recent(lines: pd.DataFrame, settings: DetectorSettings, now: datetime | None) -> NDArray[np.bool_]:
+    """The lines that have a score and lie in their entity's window, which ends no later than `now`."""
+    recent = np.zeros(len(lines), bool)
+    scored = np.flatnonzero(~lines["_new"] & (lines["time"] <= pd.to_datetime(now or pd.NaT, utc=True)))
     groups = [scored]
     if settings.entity:
         codes = pd.factorize(lines[settings.entity])[0][scored]

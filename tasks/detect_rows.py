@@ -111,7 +111,8 @@ def keyed_rows(db: duckdb.DuckDBPyConnection, name: str, table: str, before: Day
     `_known` marks the rows of the days that are as they were `before`. The query holds until the next call.
     """
     columns = table_columns(db, table)
-    valued = sorted(columns.keys() - {"label"})
+    # An event's price stands for its amount, so that the keys of scores from before there were amounts still hold.
+    valued = sorted(columns.keys() - ({"label", "amount"} if table == "events" else {"label"}))
     extra = "".join(f", null::{kind} as {column}" for column, kind in OPTIONAL.items() if column not in columns)
     rows = f"select *{extra} from {sql.name(table)}"
     days = settle_days(db, name, rows, valued, before)
@@ -124,13 +125,19 @@ def keyed_rows(db: duckdb.DuckDBPyConnection, name: str, table: str, before: Day
 
 
 def read_rows(
-    db: duckdb.DuckDBPyConnection, name: str, settings: DetectorSettings, table: str, keyed: str, spool: Path
+    db: duckdb.DuckDBPyConnection,
+    name: str,
+    settings: DetectorSettings,
+    table: str,
+    keyed: str,
+    spool: Path,
+    now: datetime | None,
 ) -> pd.DataFrame:
     """The rows of `table` that the detector needs tonight, in time order. `keyed` is from `keyed_rows`.
 
     `_copy` counts identical rows, `_new` marks those without a score, and `_recent` those in their entity's window.
     `_verdict` is that on the row's incident, and `_excuse` marks the peaks of harmless ones. All of `fit_on` is read,
-    and of a series the past that new rows need.
+    and of a series the past that new rows need. Rows after `now` have a window of their own, and move no other.
     """
     entity = sql.name(settings.entity) if settings.entity else "null::int"
     # The windows need a few narrow columns. The wide rows wait on disk, and are fetched a column at a time.
@@ -140,6 +147,7 @@ def read_rows(
         f"""
         with {MARKED}, counted as (
             select _place, _key, {entity} as _entity, epoch(time) as _second, label is not null as _labelled,
+                coalesce(time > $now::timestamptz, false) as _ahead,
                 row_number() over (partition by _key order by label) as _copy,
                 not _known and _copy > coalesce(_scored, 0) as _new
             from (select *, row_number() over () - 1 as _place from {file}) left join scored using (_key)
@@ -153,7 +161,7 @@ def read_rows(
                     first(_second) over latest - _second < $seconds and (not $thin or _age <= {DENSE_ROWS} or _opens)
                 ) as _recent
             from counted
-            window latest as (partition by _entity, _new order by _second desc, _key)
+            window latest as (partition by _entity, _new, _ahead order by _second desc, _key)
         )
         select _place, _copy, _new, _recent, _verdict, coalesce(_excuse, false) as _excuse
         from dated left join judged using (_key)
@@ -164,6 +172,7 @@ def read_rows(
         """,
         params={
             "name": name,
+            "now": now,
             "seconds": settings.window_days * 86_400,
             "thin": settings.follows_time and "time" in table_columns(db, table),
             "whole": table == settings.fit_on,
@@ -187,13 +196,6 @@ def published_peaks(db: duckdb.DuckDBPyConnection, name: str, since: float) -> d
         params={"name": name, "since": since - WEEK - series.BLOCK_SECONDS},
     ).df()
     return {entity: Peaks(own["slot"].to_numpy(), own["score"].to_numpy()) for entity, own in peaks.groupby("entity")}
-
-
-def newest_time(db: duckdb.DuckDBPyConnection, table: str) -> datetime | None:
-    if "time" not in table_columns(db, table):
-        return None
-    newest: datetime | None = db.sql(f"select max(time) from {sql.name(table)}").to_arrow_table()[0][0].as_py()
-    return newest
 
 
 def count_published(db: duckdb.DuckDBPyConnection, name: str) -> int:

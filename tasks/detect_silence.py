@@ -12,7 +12,6 @@ from nightmill.lib.detect.features import entity_names
 from nightmill.lib.detect.settings import DetectorSettings
 from nightmill.lib.detect.watch import Watch
 from nightmill.lib.store import sql
-from nightmill.tasks.detect_rows import newest_time
 from nightmill.tasks.detect_watch import is_overdue
 from nightmill.tasks.job import Job
 
@@ -21,11 +20,18 @@ ROUTINE = 4
 
 
 def find_silences(
-    job: Job, db: duckdb.DuckDBPyConnection, name: str, settings: DetectorSettings, watch: Watch | None
+    job: Job,
+    db: duckdb.DuckDBPyConnection,
+    name: str,
+    settings: DetectorSettings,
+    watch: Watch | None,
+    newest: datetime | None,
 ) -> tuple[pd.DataFrame, Watch | None]:
-    """One incident for each long pause in the window, and the watch to hand on. A pause keeps its id as it grows."""
-    newest = newest_time(db, settings.table) if settings.table != "events" else None
-    pauses = _pauses(db, settings) if newest else pd.DataFrame()
+    """One incident for each long pause in the window, and the watch to hand on. A pause keeps its id as it grows.
+
+    `newest` is the table's "now".
+    """
+    pauses = _pauses(db, settings, newest) if newest and settings.table != "events" else pd.DataFrame()
     if newest is None or pauses.empty:
         return pd.DataFrame(), None
     clock, limit = datetime.now(UTC), timedelta(seconds=pauses["longest"].median())
@@ -57,7 +63,7 @@ def find_silences(
     return pd.DataFrame(incidents), watch
 
 
-def _pauses(db: duckdb.DuckDBPyConnection, settings: DetectorSettings) -> pd.DataFrame:
+def _pauses(db: duckdb.DuckDBPyConnection, settings: DetectorSettings, newest: datetime) -> pd.DataFrame:
     """For entities that report regularly, the last row and each row after which came a pause beyond `longest`."""
     entity = sql.name(settings.entity) if settings.entity else "null::varchar"
     rows = db.sql(
@@ -66,7 +72,7 @@ def _pauses(db: duckdb.DuckDBPyConnection, settings: DetectorSettings) -> pd.Dat
             select *, lead(time) over (partition by entity order by time) as next, epoch(next) - epoch(time) as pause
             from (
                 select distinct {entity} as entity, time from {sql.name(settings.table)}
-                where time > (select max(time) from {sql.name(settings.table)}) - to_seconds($window)
+                where time > $newest::timestamptz - to_seconds($window) and time <= $newest::timestamptz
             )
         ), habits as (
             select entity, median(pause) as step, greatest($least, 3 * step, 1.5 * max(pause, {ROUTINE})[-1]) as longest
@@ -77,6 +83,6 @@ def _pauses(db: duckdb.DuckDBPyConnection, settings: DetectorSettings) -> pd.Dat
         from steps join habits on steps.entity is not distinct from habits.entity
         where next is null or pause > longest
         """,
-        params={"window": settings.window_days * 86_400, "least": settings.silent_minutes * 60},
+        params={"newest": newest, "window": settings.window_days * 86_400, "least": settings.silent_minutes * 60},
     )
     return rows.to_arrow_table().to_pandas()

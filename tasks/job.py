@@ -30,7 +30,7 @@ class Job:
     as_of: datetime | None
     """`--as-of`, where it was given."""
     now: datetime | None
-    """`as_of`, or else the time of the newest input row. None where no input has times."""
+    """`as_of`, or else what `find_now` makes of the inputs. None where no input has times."""
     draft: ReleaseFolder
     """Where the tasks write tables, model files and plots."""
     number: int

@@ -1,6 +1,6 @@
 """The checks that the lists of `train` and of `refresh` must pass, against the flow's release in service."""
 
-from nightmill.lib.config.plan import plans
+from nightmill.lib.config.plan import WHOLE_CATALOGUE, has_whole_catalogue, plans
 from nightmill.lib.recommend.damage import same_list_rules, shrinkage, strangers
 from nightmill.lib.recommend.dataset import day_of
 from nightmill.lib.recommend.recipe import Recipe
@@ -28,6 +28,8 @@ def check_lists(job: Job, tally: Tally, recipe: Recipe) -> tuple[dict[str, float
         # Other settings, or popularity winning the validation, explain a narrower choice.
         if not comparable_metrics(job) or not metrics["personalised"] or not same_list_rules(before, metrics):
             before.pop("listed_items")
+        if has_whole_catalogue(job.config) and WHOLE_CATALOGUE not in manifest.settings:
+            before.pop("available_items")
         problems += shrinkage(before, metrics)
         if manifest.as_of and data.timed:
             problems += strangers(data, day_of(manifest.as_of))

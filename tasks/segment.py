@@ -61,7 +61,7 @@ def _features(
     if table == "users":
         return user_columns(db, settings.features), None
     features = behaviour(db, table, job.now, job.config.timezone)
-    return features, None if features.empty else hindsight(db, table, features, job.config.timezone)
+    return features, None if features.empty else hindsight(db, table, features, job.now, job.config.timezone)
 
 
 def _tables(
@@ -77,7 +77,7 @@ def _tables(
             shares = purchases.revenue_shares(users, habits["spend"])
             tables["segments"] = found.segments.join(shares, on="segment_id")
     for log in {"events", "ratings"} & set(job.inputs):
-        tables["segment_items"] = purchases.typical_items(db, log, users, job.now)
+        tables["segment_items"] = purchases.typical_items(db, log, users)
     return tables
 
 

@@ -13,10 +13,10 @@ from prefect.cache_policies import NO_CACHE
 
 from nightmill.lib.config.model import Flow
 from nightmill.lib.config.plan import plans
+from nightmill.lib.core.now import find_now
 from nightmill.lib.errors import ConfigError, UserError
 from nightmill.lib.memory import release_memory
 from nightmill.lib.progress import console
-from nightmill.lib.store import sql
 from nightmill.lib.store.atomic import write_text
 from nightmill.lib.store.fingerprint import code_version
 from nightmill.lib.store.releases import Manifest, Outcome, Releases, Status
@@ -182,7 +182,7 @@ def _job(flow: Flow, basis: Basis, workspace: Workspace, request: Request, run: 
         workspace=workspace,
         inputs=inputs,
         as_of=as_of,
-        now=(as_of or _newest_time(workspace, inputs)) if inputs else None,
+        now=(as_of or _now(workspace, inputs)) if inputs else None,
         draft=releases.start_draft(),
         number=releases.next_number(),
         previous=releases.in_service(),
@@ -195,11 +195,9 @@ def _job(flow: Flow, basis: Basis, workspace: Workspace, request: Request, run: 
     )
 
 
-def _newest_time(workspace: Workspace, inputs: Mapping[str, int]) -> datetime | None:
+def _now(workspace: Workspace, inputs: Mapping[str, int]) -> datetime | None:
     with workspace.lake.connect(inputs) as db:
-        timed = [table for table in inputs if table not in ("users", "items") and "time" in db.table(sql.name(table))]
-        newest = [db.sql(f"select max(time)::timestamp from {sql.name(table)}").fetchall()[0][0] for table in timed]
-    return max((moment.replace(tzinfo=UTC) for moment in newest if moment), default=None)
+        return find_now(db, [table for table in inputs if table not in ("users", "items")])
 
 
 @task(name="Log to MLflow", cache_policy=NO_CACHE)

@@ -24,6 +24,9 @@ NEEDS: Mapping[Flow, tuple[Flow, ...]] = {
 SECTIONS: Mapping[Flow, str] = {"ingest": "sources", "train": "recommend", "refresh": "recommend"}
 """The config key that turns a flow on, where it is not the flow's name."""
 
+WHOLE_CATALOGUE = "whole_catalogue"
+"""The key in the recommenders' settings that `has_whole_catalogue` sets."""
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -48,12 +51,18 @@ def plans(config: Config) -> dict[Flow, Plan]:
         found["detect"] = Plan(settings, tuple(sorted(tables)))
     if config.recommend is not None:
         read = tuple(table for table in ("events", "ratings", "users", "items") if table in config.tables)
-        found["train"] = Plan(config.recommend.model_dump(mode="json", exclude=LIST_RULES), read)
-        found["refresh"] = Plan(config.recommend.model_dump(mode="json"), read, upstream="train")
+        catalogue = {WHOLE_CATALOGUE: True} if has_whole_catalogue(config) else {}
+        found["train"] = Plan(config.recommend.model_dump(mode="json", exclude=LIST_RULES) | catalogue, read)
+        found["refresh"] = Plan(config.recommend.model_dump(mode="json") | catalogue, read, upstream="train")
     if config.policy is not None:
         code = source_digest(config.policy.env, config.folder)
         found["policy"] = Plan(config.policy.model_dump(mode="json") | ({"env_code": code} if code else {}))
     return found
+
+
+def has_whole_catalogue(config: Config) -> bool:
+    """Whether `items` comes as a snapshot, so that an item which it lacks is not on sale."""
+    return any(source.table == "items" and source.mode == "snapshot" for source in config.sources)
 
 
 def check_plans(config: Config) -> None:

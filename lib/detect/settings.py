@@ -47,6 +47,11 @@ class DetectorSettings(Section):
     def follows_time(self) -> bool:
         return self.transform == "auto" and self.table != "events"
 
+    @property
+    def machine(self) -> str | None:
+        """The column that tells apart things with clocks of their own."""
+        return None if self.table == "events" else self.entity
+
     def tables(self) -> list[str]:
         """The lake tables that the detector reads."""
         return [self.table] if self.fit_on in (None, self.table) else [self.table, str(self.fit_on)]

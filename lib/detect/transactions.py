@@ -7,12 +7,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from nightmill.lib.core.event_types import GOES_BACK, MONEYLESS, Kind, kinds_of
 from nightmill.lib.detect import running
 from nightmill.lib.detect.running import Codes
 from nightmill.lib.detect.scaling import Floats
 
 NEEDED = ("user_id", "item_id", "time")
-OPTIONAL = ("quantity", "price", "order_id", "type")
+OPTIONAL = ("quantity", "price", "amount", "order_id", "type")
 NAMES = (
     "quantity for this item",
     "price for this item",
@@ -23,6 +24,7 @@ NAMES = (
 )
 RESOLUTION = np.full(len(NAMES), 0.5)
 """Per feature, the difference that is too small to matter: a factor of 1.6, or half an hour."""
+KINDS = list(Kind)
 NOBODY = 0
 """The code of a missing value. Guests have it, and so share one past."""
 HOURS = np.arange(24 * 60) // 60 + np.arange(24 * 60) % 60 / 60
@@ -48,6 +50,7 @@ class Comparison:
 def compare_with_past(lines: pd.DataFrame, seconds: Floats, clock: Floats, wanted: Rows = slice(None)) -> Comparison:
     """For the `wanted` lines, in their order. The others are only their past, and a line without a time has none.
 
+    `lines` have their prices and amounts as the view `events` gives them.
     `seconds` and `clock` are each line's time since 1970, in UTC and on the local clock. A return counts by its size.
     """
     lines = lines.reindex(columns=[name for name in (*NEEDED, *OPTIONAL) if name in lines and name != "time"])
@@ -73,11 +76,14 @@ def compare_with_past(lines: pd.DataFrame, seconds: Floats, clock: Floats, wante
 
 def _sizes(lines: pd.DataFrame, user: Codes, seconds: Floats) -> Iterator[tuple[Floats, Codes]]:
     """Each feature but the hour, with whose past it is set against. They come one by one, since each is long."""
-    actor = _pairs(user, _codes(lines, "type"))
+    kind = _kinds(lines)
+    actor = _pairs(user, kind)
     basket, item = _baskets(_codes(lines, "order_id"), user, actor, seconds), _codes(lines, "item_id")
     yield _size(lines, "quantity"), item
     yield _size(lines, "price"), item
-    values = np.nan_to_num(_size(lines, "quantity"), copy=False, nan=1) * _size(lines, "price")
+    values = _size(lines, "amount")
+    # A view, or an order that was never paid, has no amount to set against the usual one.
+    values[(values == 0) & np.isin(kind, [KINDS.index(one) for one in MONEYLESS + GOES_BACK])] = np.nan
     yield values, user
     unpriced = np.isnan(values)
     values = running.sums_within(np.nan_to_num(values, copy=False), basket, _count(basket), seconds, np.inf)
@@ -96,6 +102,13 @@ def _baskets(order: Codes, user: Codes, actor: Codes, seconds: Floats) -> Codes:
     opens = np.diff(seconds[loose], prepend=-np.inf) > 0
     order[loose] = _count(order) + np.where(user[loose] == NOBODY, np.arange(len(loose)), len(loose) + opens.cumsum())
     return _pairs(order, actor)
+
+
+def _kinds(lines: pd.DataFrame) -> Codes:
+    """Positions in `KINDS`. Each kind of event has its own orders, and its own count of them."""
+    codes, types = pd.factorize(lines["type"]) if "type" in lines else (np.full(len(lines), -1, np.int8), [])
+    kinds = kinds_of(map(str, types))
+    return np.array([KINDS.index(kind) for kind in (*kinds.values(), Kind.OTHER)], np.int32)[codes]
 
 
 def _size(lines: pd.DataFrame, column: str) -> Floats:

@@ -14,7 +14,7 @@ EARLY = timedelta(minutes=5)
 @dataclass(frozen=True)
 class Watch:
     newest: datetime
-    """The time of the table's newest row."""
+    """The table's "now": the time of its newest row that is believed."""
     limit: timedelta
     """How long a machine may be silent."""
     arrivals: tuple[datetime, ...] = ()
@@ -24,7 +24,7 @@ class Watch:
 
     def after(self, newest: datetime, limit: timedelta, clock: datetime) -> "Watch":
         if self.arrivals and newest <= self.newest:
-            return replace(self, limit=limit)
+            return replace(self, newest=newest, limit=limit)
         return Watch(newest, limit, (*self.arrivals[-REMEMBERED:], clock))
 
     @property

@@ -32,6 +32,7 @@ EVENTS = Shape(
         "type": "text",
         "quantity": "number",
         "price": "number",
+        "amount": "number",
         "order_id": "id",
         "country": "text",
         "event_id": "id",

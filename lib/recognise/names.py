@@ -40,6 +40,7 @@ SYNONYMS = {
         "(unit|item) ?(price|cost)( .+)?|price( each| per unit)?|(einzel|stuck)?preis|(prix|precio)( unit.+)?",
         "(?!.*total)(.+ )?price( .+)?",
     ),
+    "amount": (),
     "order_id": (_key_of(ORDER), ORDER),
     "country": (f"{ANY}(country|land|pays|pais)( ?(code|name|iso))?",),
     "event_id": ("event ?(id|uuid)",),

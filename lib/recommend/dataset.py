@@ -8,20 +8,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from nightmill.lib.core.event_types import GOES_BACK, Kind, spelling
+from nightmill.lib.core.events import lines_of
 from nightmill.lib.errors import UserError
 from nightmill.lib.recommend.arrays import Flags, Floats, Ints, Texts, positions
 from nightmill.lib.recommend.tags import Tags, categories_of, describe
 from nightmill.lib.side_by_side import side_by_side
 
-PURCHASES = ("purchase", "purchased", "buy", "bought", "order", "ordered", "transaction", "sale")
-RETURNS = ("return", "returned", "refund", "refunded", "cancel", "cancelled", "canceled", "cancellation")
-TYPE_WEIGHTS: Mapping[str, float] = {
-    **dict.fromkeys(PURCHASES, 1.0),
-    **dict.fromkeys(("cart", "add_to_cart", "addtocart", "basket", "wishlist", "save"), 0.5),
-    **dict.fromkeys(("view", "viewed", "pageview", "page_view", "view_item", "click", "clicked"), 0.2),
-    **dict.fromkeys((*RETURNS, "remove_from_cart", "dislike", "skip", "impression"), 0.0),
-}
-"""Any other type, and no type, weighs 1."""
+WEIGHTS: Mapping[str, float] = {Kind.PURCHASE: 1, Kind.OTHER: 1, Kind.REACTION: 1, Kind.CART: 0.5, Kind.VIEW: 0.2}
+"""An event of any other kind is no like."""
 
 UNTIMED_DAYS = 100.0
 """Where no row has a time, each user's ratings are spread over this many made-up days, in a shuffled order."""
@@ -96,13 +91,24 @@ def day_of(moment: datetime) -> float:
     return round(moment.timestamp() * 1e6) / 86_400e6
 
 
-def build_dataset(tables: Mapping[str, pd.DataFrame], weights: Mapping[str, float], now: datetime | None) -> Dataset:
-    """`tables` holds any of events, ratings, users and items. Rows of the same time keep the order that they have."""
+def build_dataset(
+    tables: Mapping[str, pd.DataFrame],
+    weights: Mapping[str, float],
+    now: datetime | None,
+    *,
+    whole_catalogue: bool = False,
+) -> Dataset:
+    """`tables` holds any of events, ratings, users and items. Rows of the same time keep the order that they have.
+
+    A row that is dated after `now` counts as one without a time. With `whole_catalogue`, only `items` are on sale.
+    """
     parts = [_events(tables["events"], weights)] if "events" in tables else []
     parts += [_ratings(tables["ratings"])] if "ratings" in tables else []
     if not any(len(part) for part in parts):
         raise UserError("There are no events or ratings to recommend from. Check the sources, and --as-of.")
     log = _joined([part for part in parts if len(part)])
+    if now:
+        log["day"] = log.day.where(log.day <= day_of(now))
     timed = bool(log.day.notna().any())
     log = _spread_untimed(log)
     if not log.day.is_monotonic_increasing:
@@ -124,10 +130,13 @@ def build_dataset(tables: Mapping[str, pd.DataFrame], weights: Mapping[str, floa
     measures = (log[name].to_numpy(np.float32) for name in ("weight", "rating", "units", "price"))
     rows = Rows(user, item, log.day.to_numpy(np.float64), *measures, row_country.astype(np.int32))  # type: ignore[call-arg]
     listed = items.reindex(item_ids)
+    available = _column(listed, "available", "boolean").fillna(True).to_numpy(bool)
+    if whole_catalogue:
+        available = available & _in_catalogue(item_ids, int(item.max()) + 1, items.index)
     profile = pd.concat([describe(users.drop(columns="country", errors="ignore")), "country=" + home.dropna()])
     return Dataset(
         rows=rows,
-        now=max(day_of(now) if now and timed else -np.inf, float(rows.day[-1])),
+        now=day_of(now) if now and timed else float(rows.day[-1]),
         timed=timed,
         user_ids=user_ids,
         item_ids=item_ids,
@@ -137,8 +146,20 @@ def build_dataset(tables: Mapping[str, pd.DataFrame], weights: Mapping[str, floa
         item_tags=Tags.of(item_ids, describe(items)),
         categories=Tags.of(item_ids, categories_of(items)),
         titles=_column(listed, "title", "str").fillna(listed.index.to_series()).to_numpy(object),
-        available=_column(listed, "available", "boolean").fillna(True).to_numpy(bool),
+        available=available,
     )
+
+
+def _in_catalogue(item_ids: Texts, logged: int, catalogue: pd.Index) -> Flags:
+    """The first `logged` of `item_ids` are those with a row."""
+    found: Flags = catalogue.get_indexer(item_ids) >= 0
+    if not found[:logged].any():
+        has = f"has ids such as '{catalogue[0]}'" if len(catalogue) else "is empty"
+        raise UserError(
+            f"No item of the events or ratings, such as '{item_ids[0]}', is in the table items, which {has}. "
+            "With `mode: snapshot`, only its items are recommended. Check the export and its `item_id` column."
+        )
+    return found
 
 
 def _column(table: pd.DataFrame, name: str, dtype: str) -> pd.Series:
@@ -153,15 +174,18 @@ def _days(table: pd.DataFrame) -> pd.Series:
 
 
 def _events(events: pd.DataFrame, weights: Mapping[str, float]) -> pd.DataFrame:
-    # The last kind stands for rows without a type.
-    codes, types = pd.factorize(_column(events, "type", "str"))
-    kinds = pd.Series([*types, None], dtype="str").str.strip().str.lower()
-    quantity, price = (_column(events, name, "float").to_numpy() for name in ("quantity", "price"))
-    returned = (quantity < 0) | kinds.isin(RETURNS).to_numpy()[codes]
-    bought = kinds.isin(PURCHASES).to_numpy()[codes] | ((codes < 0) & ~(np.isnan(quantity) & np.isnan(price)))
-    weight = kinds.map({**TYPE_WEIGHTS, **weights}).astype(float).fillna(1).to_numpy(np.float32)[codes]
-    weight[returned | (quantity == 0)] = 0
-    units = np.where(np.isnan(quantity), 1, np.abs(quantity)) * np.select([returned, bought], [-1, 1], 0)
+    if "kind" not in events:
+        events = lines_of(events)
+    codes, kinds = pd.factorize(events["kind"])
+    weight = np.array([WEIGHTS.get(kind, 0) for kind in kinds], np.float32)[codes]
+    units = events["units"].to_numpy(np.float32)
+    if weights:
+        # The last entry stands for rows without a type.
+        typed, types = pd.factorize(_column(events, "type", "str"))
+        spelled = {spelling(text): value for text, value in weights.items()}
+        stated = np.array([*(spelled.get(spelling(text), np.nan) for text in types), np.nan], np.float32)[typed]
+        weight = np.where(np.isnan(stated), weight, stated)
+    weight[units <= 0] = 0
     return (
         events[["user_id", "item_id"]]
         .astype("str")
@@ -169,8 +193,8 @@ def _events(events: pd.DataFrame, weights: Mapping[str, float]) -> pd.DataFrame:
             day=_days(events),
             weight=weight,
             rating=np.float32("nan"),
-            units=units.astype(np.float32),
-            price=price.astype(np.float32),
+            units=units * kinds.isin([Kind.PURCHASE, *GOES_BACK])[codes],
+            price=events["price"].to_numpy(np.float32),
             country=_column(events, "country", "str"),
         )
     )

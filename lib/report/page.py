@@ -14,6 +14,7 @@ from jinja2 import Environment, StrictUndefined
 
 from nightmill.lib.config.model import Config
 from nightmill.lib.config.plan import FLOWS, plans
+from nightmill.lib.core.now import find_now
 from nightmill.lib.report.queries import NEEDS, QUERIES
 from nightmill.lib.store.atomic import write_text
 from nightmill.lib.store.fingerprint import code_version, fingerprint
@@ -54,7 +55,7 @@ def _render(config: Config, workspace: Workspace, idle: bool) -> str:
     )[:16]
     before = (workspace.out / REPORT).read_text("utf-8") if idle and (workspace.out / REPORT).exists() else ""
     kept = re.search(rf"<!-- results of {basis}, (\d+) open -->\n(.*</html>)", before, re.DOTALL)
-    shown = {"open_incidents": int(kept[1]), "results": kept[2]} if kept else _query(workspace)
+    shown = {"open_incidents": int(kept[1]), "results": kept[2]} if kept else _query(config, workspace)
     zone = ZoneInfo(config.timezone)
     jinja = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     jinja.filters["when"] = lambda moment: f"{moment.astimezone(zone):%Y-%m-%d %H:%M}" if moment else ""
@@ -62,9 +63,15 @@ def _render(config: Config, workspace: Workspace, idle: bool) -> str:
     return jinja.from_string(source).render(config=config, now=datetime.now(UTC), flows=flows, basis=basis, **shown)
 
 
-def _query(workspace: Workspace) -> dict[str, Any]:
+def _query(config: Config, workspace: Workspace) -> dict[str, Any]:
     with connect_read_only(workspace, FLOWS) as db:
         present = set(table_names(db))
+        nows = [
+            {"detector": name, "now": find_now(db, {detector.table} & present, detector.machine)}
+            for name, detector in (config.detect or {}).items()
+        ]
+        shape = "struct(detector text, now timestamptz)[]"
+        db.execute(f"create table _nows as select unnest(?::{shape}, recursive := true)", [nows])
         tables = {name: _rows(db, sql) if NEEDS[name] in present else [] for name, sql in QUERIES.items()}
         ids = [row["item_id"] for row in tables["lists"]]
         titles = db.execute(f"from ({item_titles(db)}) where item_id in ?", [ids]).fetchall()

@@ -1,4 +1,4 @@
-"""The few rows of each table that the report shows."""
+"""The few rows of each table that the report shows. The table `_nows` has each detector's "now"."""
 
 QUERIES = {
     "rejects": """
@@ -7,7 +7,11 @@ QUERIES = {
     """,
     "segments": "from segments order by size desc limit 20",
     "incidents": """
-        with latest as (select detector, max(time) as newest from anomaly_scores group by detector)
+        with latest as (
+            select detector, max(time) filter (coalesce(time <= now, true)) as newest
+            from anomaly_scores left join _nows using (detector)
+            group by detector
+        )
         select *, count(*) over () as total, count(*) filter (open) over () as total_open
         from (
             select *, not hindsight and label is null and coalesce("end" >= newest - interval 1 day, true) as open

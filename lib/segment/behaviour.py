@@ -8,56 +8,51 @@ from difflib import get_close_matches
 import duckdb
 import pandas as pd
 
+from nightmill.lib.core.event_types import GOES_BACK, LOOKS, Kind
+from nightmill.lib.core.events import IS_GUEST, LINES, one_of
 from nightmill.lib.errors import ConfigError
 from nightmill.lib.segment.scaling import MOST_LEVELS
 
-# Patterns for an event's `type`, in lower case.
-TYPES = {
-    "returns": "return(ed)?|refund(ed)?",
-    "purchases": "purchased?|buy|bought|order(ed)?|sale|transaction",
-    "looks": ".*(view|click|cart|basket|wish|impression|search|brows).*",
-}
 LONGEST_HINDSIGHT = timedelta(days=90)
 
 # Of the typed events, only the most committed kind in the log counts: purchases, else plays and the like, else looks.
-LINES = """
+# Rows after `until` are left out. One that is dated after `now` counts, but its date does not.
+COUNTED = f"""
 with known as (
-    select user_id, item_id, time, order_id, price, coalesce(quantity, 1) as quantity, case
-        when regexp_full_match(lower(type), $returns) or quantity < 0 then -1
-        when regexp_full_match(lower(type), $purchases) then 2
-        when regexp_full_match(lower(type), $looks) then 0
-        when type is not null then 1
-    end as kind
-    from (from events union all by name
-          select null::varchar as type, null::varchar as order_id, null::double as quantity, null::double as price)
-    where user_id is not null and time <= $now::timestamptz
+    select user_id, item_id, time, order_id, amount, units, case
+        when type is null or kind in {one_of([*GOES_BACK, Kind.ADJUSTMENT])} then null
+        when kind = '{Kind.PURCHASE}' then 2
+        when kind in {one_of(LOOKS)} then 0
+        else 1
+    end as commitment, if(type is null and units > 0, 1, commitment) as bar
+    from {LINES}
+    where not {IS_GUEST} and coalesce(time <= $until::timestamptz, true)
 ), lines as (
-    select *, case
-        when kind = -1 then -abs(quantity)
-        when kind < (select max(coalesce(kind, 1)) from known) then 0
-        else quantity
-    end as units
-    from known
+    select * replace (if(commitment < (select max(bar) from known), 0, units) as units) from known
 )
 """
 
-EVENTS = f"""{LINES}
+EVENTS = f"""{COUNTED}, dated as (
+    select *, epoch($now::timestamptz - time) / 86400 as age from lines
+)
 select
     user_id,
-    epoch($now::timestamptz - coalesce(max(time) filter (units > 0), max(time))) / 86400 as recency_days,
+    coalesce(
+        min(age) filter (units > 0 and age >= 0), min(0) filter (units > 0), min(age) filter (age >= 0), 0
+    ) as recency_days,
     count(distinct coalesce(order_id, timezone($zone, time)::date::varchar)) filter (units > 0) as frequency,
     -- Rounding hides the order in which threads happened to add.
-    round(sum(units * price) filter (kind is distinct from 0), 4) as spend,
+    round(sum(amount), 4) as spend,
     round(sum(units), 4) as units,
-    epoch($now::timestamptz - coalesce(min(time) filter (units > 0), min(time))) / 86400 as tenure_days,
+    greatest(coalesce(max(age) filter (units > 0), max(age)), 0) as tenure_days,
     count(distinct item_id) filter (units > 0) as breadth
-from lines group by user_id order by user_id
+from dated group by user_id order by user_id
 """
 
-RATED = """
+RATED = f"""
 with rated as (
     from (from ratings union all by name select null::timestamptz as time)
-    where user_id is not null and coalesce(time <= $now::timestamptz, true)
+    where not {IS_GUEST} and coalesce(time <= $until::timestamptz, true)
 )
 """
 
@@ -67,7 +62,9 @@ RATINGS = f"""{RATED}, popularity as (
 )
 select
     user_id,
-    epoch($now::timestamptz - max(time)) / 86400 as recency_days,
+    epoch($now::timestamptz - coalesce(
+        max(time) filter (time <= $now::timestamptz), max($now::timestamptz) filter (time is not null)
+    )) / 86400 as recency_days,
     count(*) as ratings,
     round(avg(rating), 6) as mean_rating,
     round(avg(standing), 6) as mainstream
@@ -99,23 +96,29 @@ class Hindsight:
     later: pd.Series
 
 
-def behaviour(db: duckdb.DuckDBPyConnection, table: str, now: datetime | None, zone: str) -> pd.DataFrame:
+def behaviour(
+    db: duckdb.DuckDBPyConnection, table: str, now: datetime | None, zone: str, until: datetime | None = None
+) -> pd.DataFrame:
     """Buying habits from `events` (units where nothing has a price), or activity and taste from `ratings`."""
     if table == "ratings":
-        rows = _rows(db, RATINGS, now=now).astype(float)
+        rows = _rows(db, RATINGS, now=now, until=until).astype(float)
         if "categories" in item_columns(db):
-            rows = rows.join(_rows(db, TASTES, now=now, most=MOST_LEVELS))
+            rows = rows.join(_rows(db, TASTES, until=until, most=MOST_LEVELS))
         return rows.dropna(axis="columns", how="all")
-    rows = _rows(db, EVENTS, now=now, zone=zone, **TYPES).astype(float)
+    rows = _rows(db, EVENTS, now=now, until=until, zone=zone).astype(float)
     return rows.drop(columns="units" if rows["spend"].fillna(0).any() else "spend").fillna(0)
 
 
-def hindsight(db: duckdb.DuckDBPyConnection, table: str, features: pd.DataFrame, zone: str) -> Hindsight | None:
+def hindsight(
+    db: duckdb.DuckDBPyConnection, table: str, features: pd.DataFrame, now: datetime | None, zone: str
+) -> Hindsight | None:
     """Look back by a fifth of the history, or 90 days at most. `features` are today's, from `behaviour`."""
-    if "recency_days" not in features:
+    if now is None or "recency_days" not in features:
         return None
-    first, last = db.table(table).aggregate("min(time)::timestamp, max(time)::timestamp").fetchall()[0]
-    earlier = behaviour(db, table, last.replace(tzinfo=UTC) - min(LONGEST_HINDSIGHT, (last - first) / 5), zone)
+    span = f"select min(time)::timestamp, least(max(time), $now::timestamptz)::timestamp from {table}"
+    first, last = db.execute(span, {"now": now}).fetchall()[0]
+    moment = last.replace(tzinfo=UTC) - min(LONGEST_HINDSIGHT, (last - first) / 5)
+    earlier = behaviour(db, table, moment, zone, until=moment)
     count = "ratings" if table == "ratings" else "frequency"
     return None if earlier.empty else Hindsight(earlier, features[count].reindex(earlier.index) - earlier[count])
 

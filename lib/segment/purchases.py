@@ -1,16 +1,14 @@
 """What each segment brings in, and what it buys. `users` has `user_id` and `segment_id`."""
 
-from datetime import datetime
-
 import duckdb
 import pandas as pd
 
-from nightmill.lib.segment.behaviour import LINES, RATED, TYPES, item_columns
+from nightmill.lib.segment.behaviour import COUNTED, RATED, item_columns
 
 ITEMS_PER_SEGMENT = 10
 
 TAKEN = {
-    "events": f"{LINES} select user_id, item_id from lines group by all having sum(units) > 0",
+    "events": f"{COUNTED} select user_id, item_id from lines group by all having sum(units) > 0",
     "ratings": f"{RATED} select distinct user_id, item_id from rated where rating >= (select avg(rating) from rated)",
 }
 
@@ -43,10 +41,10 @@ def revenue_shares(users: pd.DataFrame, spend: pd.Series) -> pd.Series:
     return (revenue / (revenue.sum() if revenue.sum() > 0 else float("nan"))).rename("revenue_share")
 
 
-def typical_items(db: duckdb.DuckDBPyConnection, log: str, users: pd.DataFrame, now: datetime | None) -> pd.DataFrame:
+def typical_items(db: duckdb.DuckDBPyConnection, log: str, users: pd.DataFrame) -> pd.DataFrame:
     """The items that set each segment apart: bought and kept in `events`, or rated at least average in `ratings`."""
     titled = "title" in item_columns(db)
     titles = "select item_id, title from items" if titled else "select null::varchar as item_id, null::varchar as title"
     db.register("members", users[["user_id", "segment_id"]])
-    values = {"now": now, "most": ITEMS_PER_SEGMENT, **(TYPES if log == "events" else {})}
+    values = {"until": None, "most": ITEMS_PER_SEGMENT}
     return db.sql(TYPICAL.format(taken=TAKEN[log], titles=titles), params=values).to_arrow_table().to_pandas()

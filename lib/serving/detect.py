@@ -11,6 +11,7 @@ from mlflow.types import ColSpec, Schema
 from mlflow.types.schema import AnyType
 from pydantic import BaseModel, TypeAdapter
 
+from nightmill.lib.core.events import lines_of
 from nightmill.lib.detect import transactions
 from nightmill.lib.detect.detector import Detector
 from nightmill.lib.detect.features import build_features
@@ -18,7 +19,18 @@ from nightmill.lib.detect.settings import DetectorSettings
 from nightmill.lib.errors import UserError
 from nightmill.lib.serving.detect_files import load_detector, save_detector
 
-REQUIREMENTS = ("numba", "numpy", "pandas", "pydantic", "rich", "scikit-learn", "scipy", "threadpoolctl")
+REQUIREMENTS = (
+    "duckdb",
+    "numba",
+    "numpy",
+    "pandas",
+    "pyarrow",
+    "pydantic",
+    "rich",
+    "scikit-learn",
+    "scipy",
+    "threadpoolctl",
+)
 OUTPUTS = {
     "log_density": "double",
     "log_epsilon": "double",
@@ -34,6 +46,11 @@ class Recipe(BaseModel, frozen=True):
     settings: DetectorSettings
     numeric: list[str]
     timezone: str
+
+    def makes_features_of(self, other: "Recipe") -> bool:
+        """Whether a detector fitted by this recipe can score the features of the other."""
+        same_columns = self.numeric == other.numeric or self.settings.table == "events"
+        return same_columns and (self.settings, self.timezone) == (other.settings, other.timezone)
 
     def inputs(self) -> list[str]:
         lines = (*transactions.NEEDED, *transactions.OPTIONAL) if self.settings.scores_transactions else ("time",)
@@ -61,6 +78,9 @@ class Detectors:
         for name, mine in rows.groupby("detector"):
             recipe, detector = self.by_name[name]
             given = mine.reindex(columns=recipe.inputs())
+            if recipe.settings.table == "events":
+                lines = mine.reindex(columns=[*transactions.NEEDED, *transactions.OPTIONAL])
+                given = given.assign(**lines_of(lines.assign(time=pd.to_datetime(lines["time"], utc=True))))
             features = build_features(given, recipe.numeric, recipe.settings, recipe.timezone)
             if not mine.columns.isin(recipe.numeric or recipe.inputs()).any():
                 raise UserError(
@@ -97,6 +117,6 @@ def describe(path: Path) -> tuple[ModelSignature, Any]:
     example = {"detector": name, **dict.fromkeys(recipe.inputs(), "a"), **dict.fromkeys(recipe.numeric, 1.0)}
     if "time" in example:
         example["time"] = "2024-01-01T12:00:00Z"
-    for column in example.keys() & {"quantity", "price"}:
+    for column in example.keys() & {"quantity", "price", "amount"}:
         example[column] = 1.0
     return ModelSignature(inputs, outputs), pd.DataFrame([example])

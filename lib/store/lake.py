@@ -12,6 +12,7 @@ import duckdb
 import pyarrow as pa
 from deltalake import DeltaTable
 
+from nightmill.lib.core.events import define_events
 from nightmill.lib.errors import UserError
 from nightmill.lib.store import sql
 from nightmill.lib.store.folder import Folder
@@ -87,6 +88,9 @@ class Lake:
             visible = "true"
             if as_of is not None and "time" in schema.names and pa.types.is_timestamp(schema.field("time").type):
                 visible = f"time is null or time <= {sql.literal(as_of.isoformat())}::timestamptz"
-            rows = self.rows(db, table, version)
-            db.execute(f"create view {sql.name(table)} as select {columns} from ({rows}) where {visible}")
+            rows = f"select {columns} from ({self.rows(db, table, version)}) where {visible}"
+            if table == "events":
+                define_events(db, rows)
+            else:
+                db.execute(f"create view {sql.name(table)} as {rows}")
         return db

@@ -25,7 +25,7 @@ class Manifest(BaseModel, frozen=True):
     """The release that was in service until this one, to which `rollback` goes."""
     created: datetime
     as_of: datetime | None
-    """The run's "now": `--as-of`, or the time of the newest row that it read."""
+    """The run's "now": `--as-of`, or what `find_now` made of the rows that it read."""
     fingerprint: str
     """A digest of everything that the result depends on."""
     code_version: str

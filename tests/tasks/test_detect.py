@@ -194,6 +194,23 @@ def test_a_machine_that_stops_is_an_incident_and_so_is_a_fleet_by_the_clock(proj
     assert silent.incident_id["host-02"] == first.incident_id
 
 
+def test_a_row_far_ahead_is_scored_and_moves_no_window(project):
+    rows = simulate_fleet(machines=2, days=6, step_minutes=5).telemetry
+    early = rows[rows.time <= rows.time.quantile(0.9)]
+    stray = early[-1:].assign(time=rows.time.max() + pd.Timedelta(days=200))
+    fleet = {"entity": "host", "window_days": 5}
+    detect = {"clean": {"table": "clean", **fleet}, "stray": {"table": "stray", **fleet}}
+    for given in (early, rows):
+        sources = [project.source("clean", given), project.source("stray", pd.concat([given, stray]))]
+        project.configure(sources=sources, detect=detect)
+        scores = night(project).sort_values(["time", "entity"])
+    clean, found = (scores[scores.detector == name] for name in detect)
+    assert found.time.tolist() == [*clean.time, *stray.time]
+    for column in ("score", "log_epsilon"):
+        assert found[column][:-1].tolist() == pytest.approx(clean[column].tolist())
+    assert project.output("incidents").query("rows == 0").empty
+
+
 def test_only_days_that_changed_are_compared_and_no_line_is_missed_or_scored_twice(project):
     lines = SHOP.events.sort_values("time").reset_index(drop=True)[:3000]
     early, settings = lines[:2800].drop(index=[40]), {"orders": {"table": "events", "window_days": 3}}

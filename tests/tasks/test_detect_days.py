@@ -1,5 +1,6 @@
 import pytest
 
+from nightmill.lib.core.events import define_events
 from nightmill.lib.store import sql
 from nightmill.tasks.detect_rows import keyed_rows
 
@@ -40,3 +41,12 @@ def test_a_rows_key_is_the_digest_of_its_values_as_text(db):
     keyed, _ = keyed_rows(db, "d", "live", {})
     digest = "md5_number_lower('cpu' || cpu || chr(31) || 'time' || time) >> 1"
     assert db.sql(keyed).filter(f"_key = ({digest})::bigint").shape[0] == 6
+
+
+def test_an_events_key_is_that_of_the_row_as_it_is_stored(db):
+    db.execute("create table stored as select time, 'refund' as type, cpu as price from live")
+    keyed, days = keyed_rows(db, "d", "stored", {})
+    keys = db.sql(keyed).order("time").df()["_key"].tolist()
+    define_events(db, "from stored")
+    keyed, same_days = keyed_rows(db, "d", "events", {})
+    assert (db.sql(keyed).order("time").df()["_key"].tolist(), same_days) == (keys, days)

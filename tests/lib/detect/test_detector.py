@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from nightmill.lib.core.events import lines_of
 from nightmill.lib.detect import entities
 from nightmill.lib.detect.detector import fit_detector
 from nightmill.lib.detect.features import build_features
@@ -95,7 +96,7 @@ def test_lines_fitted_on_a_sample_and_judged_in_stretches_keep_the_budget_of_all
         simulate_shop(users=300, items=80, days=70),
         DetectorSettings(table="events", alerts_per_week=0.5, quantile=0.05),
     )
-    lines = build_features(shop.events, [], settings, "UTC")
+    lines = build_features(lines_of(shop.events), [], settings, "UTC")
     monkeypatch.setattr("nightmill.lib.detect.detector.MOST_FITTED_LINES", 1000)
     detector = fit_detector(lines, settings, seed=0)
     whole, new = detector.judge(lines, explain=True), np.arange(len(shop.events)) % 3 > 0

@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from nightmill.lib.core.events import lines_of
 from nightmill.lib.detect.features import build_features
 from nightmill.lib.detect.settings import DetectorSettings
 from nightmill.lib.detect.transactions import NAMES, Comparison
@@ -9,7 +10,7 @@ from nightmill.lib.simulate.shop import simulate_shop
 
 
 def compare(lines, timezone="UTC", wanted=slice(None)):
-    features = build_features(lines, [], DetectorSettings(table="events"), timezone, wanted)
+    features = build_features(lines_of(lines), [], DetectorSettings(table="events"), timezone, wanted)
     return Comparison(features.observed, features.values)
 
 
@@ -46,3 +47,13 @@ def test_a_line_without_a_time_has_no_features_and_is_nobodys_past():
     compared = compare(lines.assign(time=["2024-01-01", None, "2024-01-02"]))
     assert np.isnan(compared.difference[1]).all()
     assert compared.usual[2, 0] == pytest.approx(1)
+
+
+def test_amounts_are_those_that_move_money_and_spellings_of_a_type_are_one_kind():
+    types = ["purchase", "Purchase", "Page View", "refund", "cancelled"]
+    lines = pd.DataFrame({"user_id": "a", "item_id": "x", "order_id": list("12345"), "type": types, "amount": 8})
+    compared = compare(lines.assign(quantity=2, time=pd.date_range("2024-01-01", periods=5, freq="min")))
+    observed = pd.DataFrame(compared.observed, columns=NAMES).fillna(-1)
+    assert observed["price for this item"].tolist() == [4] * 5
+    assert observed["amount for this customer"].tolist() == [8, 8, -1, 8, -1]
+    assert observed["orders within an hour"].tolist() == [1, 2, 1, 1, 1]

@@ -1,5 +1,8 @@
 import numpy as np
+import pandas as pd
 import pytest
+
+from nightmill.lib.recommend.dataset import build_dataset, day_of
 
 
 def liked(history):
@@ -14,6 +17,22 @@ def popularity(history):
 def test_an_item_that_all_went_back_is_no_like(history_of):
     events = {"user_id": "a", "item_id": list("xxyy"), "day": [0, 1, 0, 1], "quantity": [2, -2, 2, -1]}
     assert liked(history_of(events=events)) == {("a", "y")}
+
+
+def test_neither_a_discount_nor_an_unpaid_order_undoes_a_like(history_of):
+    events = {"user_id": "a", "item_id": list("xxyyzz"), "day": range(6), "order_id": list("112344")}
+    types = ["purchase", "purchase", "purchase", "Order Cancelled", "purchase", "Order Cancelled"]
+    history = history_of(events={**events, "type": types, "price": [9, -1, 9, 9, 9, 9]})
+    assert liked(history) == {("a", "x"), ("a", "y")}
+    assert len(history.likes) == 2
+
+
+def test_a_row_after_now_is_taken_but_is_not_recent(shop):
+    now = shop.events.time.max()
+    stray = shop.events[:1].assign(user_id="early bird", time=now + pd.Timedelta(days=25))
+    data = build_dataset({"events": pd.concat([shop.events, stray])}, {}, now)
+    assert data.now == data.rows.day[-1] == day_of(now)
+    assert data.user_ids[data.rows.user[0]] == "early bird"
 
 
 def test_the_latest_rating_decides(history_of):
@@ -36,8 +55,8 @@ def test_repeats_are_decided_from_the_data(history_of):
 
 
 def test_event_types_have_weights(history_of):
-    events = {"user_id": list("abc"), "item_id": list("xyz"), "day": 0, "type": ["Purchase", "view", "share"]}
-    history = history_of(events=events, settings={"weights": {"Share": 0.8}})
+    events = {"user_id": list("abc"), "item_id": list("xyz"), "day": 0, "type": ["Purchase", "Page-View", "share link"]}
+    history = history_of(events=events, settings={"weights": {"Share_Link": 0.8}})
     assert popularity(history) == pytest.approx({"x": 0.5, "y": 0.1, "z": 0.4})
 
 

@@ -6,6 +6,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from nightmill.lib.errors import UserError
+from nightmill.lib.recommend.dataset import build_dataset
 from nightmill.lib.recommend.decision import decide, final_ranker
 from nightmill.lib.recommend.effort import Effort
 from nightmill.lib.recommend.models import fit_models
@@ -116,3 +118,29 @@ def test_blocked_items_and_the_cap_per_category_need_no_training(shop_lists):
     assert not rows.item_id.isin(favourites).any()
     assert rows.explode("categories").groupby(["user_id", "categories"]).size().max() == 2
     assert rows.groupby("user_id").size().eq(5).all()
+
+
+@pytest.mark.parametrize("whole_catalogue", [False, True])
+def test_an_item_that_is_not_on_sale_is_in_no_table(history_of, shop, whole_catalogue):
+    history, settings = history_of(events=shop.events, items=shop.items), RecommendSettings()
+    items = shop.items.assign(available=True).set_index("item_id")
+    unlisted, sold_out = shop.events.item_id.value_counts().index[:2]
+    items.loc[sold_out, "available"] = False
+    tables = {"events": shop.events, "items": items.drop(unlisted).reset_index()}
+    data = build_dataset(tables, {}, None, whole_catalogue=whole_catalogue)
+    recommender = Recommender(history.goal, Recipe(), fit_models(history, Recipe(), settings, EFFORT, 0), 20)
+    sources = recommender.sources(data, settings)
+    made, shard = Tables(sources, None), next(recommender.recommend(sources, settings))
+    for offered in (
+        made.recommendations(shard)["item_id"],
+        made.candidates(shard)["item_id"],
+        made.popular_items(150)["item_id"],
+        made.similar_items(20)["similar_item_id"],
+    ):
+        assert {unlisted, sold_out} & set(offered.to_pylist()) == (set() if whole_catalogue else {unlisted})
+
+
+@pytest.mark.parametrize(("ids", "said"), [(["SKU-1"], "has ids such as 'SKU-1'"), ([], "is empty")])
+def test_a_whole_catalogue_that_has_nothing_of_the_log_is_refused(shop, ids, said):
+    with pytest.raises(UserError, match=said):
+        build_dataset({"events": shop.events, "items": pd.DataFrame({"item_id": ids})}, {}, None, whole_catalogue=True)

@@ -3,6 +3,7 @@ from datetime import UTC, datetime, timedelta
 import pandas as pd
 import pytest
 
+from nightmill.lib.core.events import define_events
 from nightmill.lib.errors import UserError
 from nightmill.lib.segment.behaviour import behaviour, hindsight, user_columns
 from nightmill.lib.segment.purchases import revenue_shares, typical_items
@@ -18,7 +19,9 @@ def lake(table, columns, *rows):
     if "ago" in frame:
         frame["time"] = [NOW - timedelta(days=days) for days in frame.pop("ago")]
     db = sql.connect()
-    db.from_df(frame).create(table)
+    db.from_df(frame).create("stored" if table == "events" else table)
+    if table == "events":
+        define_events(db, "from stored")
     return db
 
 
@@ -47,6 +50,20 @@ def test_looking_is_not_spending(buying):
     assert rows(db) == {"a": (5, 2, 8, 6, 1), "b": (3, 0, 0, 3, 0)}
 
 
+def test_other_priced_types_count_beside_purchases_and_an_unpaid_order_counts_for_nothing():
+    events = [("a", 9, "purchase", "1", 100.0), ("a", 5, "renewal", "2", 30.0), ("a", 2, "play", None, None)]
+    events += [("a", 1, "cancelled", "3", 70.0), ("b", 4, "cancelled", "4", 70.0)]
+    db = lake("events", "user_id ago type order_id price", *events)
+    assert rows(db) == {"a": (5, 2, 130, 9, 1), "b": (4, 0, 0, 4, 0)}
+
+
+def test_a_row_after_now_counts_but_its_date_does_not():
+    db = lake("events", "user_id ago price", ("a", 9, 5.0), ("a", -25, 7.0), ("b", -25, 1.0))
+    assert rows(db) == {"a": (9, 2, 12, 9, 1), "b": (0, 1, 1, 0, 1)}
+    rated = lake("ratings", "user_id ago rating", ("a", 9, 5.0), ("a", -25, 2.0), ("b", -25, 2.0))
+    assert rows(rated, "ratings") == {"a": (9, 2, 3.5, 1), "b": (0, 1, 2, 1)}
+
+
 def test_a_bare_log_counts_local_days_and_units():
     db = lake("events", "user_id ago item_id", ("a", 0.45, "x"), ("a", 0.55, "x"), ("a", 0.55, "y"))
     assert list(behaviour(db, "events", NOW, "UTC")) == ["recency_days", "frequency", "units", "tenure_days", "breadth"]
@@ -60,7 +77,7 @@ def test_ratings_with_and_without_times():
     timeless = lake("ratings", "user_id rating", ("a", 5.0), ("a", 2.0))
     features = behaviour(timeless, "ratings", None, "UTC")
     assert features.to_dict("index") == {"a": {"ratings": 2, "mean_rating": 3.5, "mainstream": 1}}
-    assert hindsight(timeless, "ratings", features, "UTC") is None
+    assert hindsight(timeless, "ratings", features, None, "UTC") is None
 
 
 def test_taste_is_the_best_liked_category_and_how_popular_the_rated_items_are():
@@ -78,7 +95,7 @@ def test_typical_items_are_kept_ones_that_set_a_segment_apart():
     db = lake("events", "user_id item_id quantity ago", *((*line, 1) for line in bought))
     db.sql("create table items as select 'wine' as item_id, 'Red wine' as title")
     members = pd.DataFrame({"user_id": list("abcde"), "segment_id": [1, 1, 2, 2, 2]})
-    assert typical_items(db, "events", members, NOW).fillna("").to_numpy().tolist() == [
+    assert typical_items(db, "events", members).fillna("").to_numpy().tolist() == [
         [1, 1, "wine", "Red wine", 2, 1, 2],
         [2, 1, "tea", "", 2, 2 / 3, 2],
     ]
@@ -86,8 +103,16 @@ def test_typical_items_are_kept_ones_that_set_a_segment_apart():
 
 
 def test_hindsight_sees_nothing_after_its_moment():
-    db = lake("events", "user_id ago price", ("a", 100, 1.0), ("a", 5, 70.0), ("a", 0, 70.0), ("new", 3, 1.0))
-    past = hindsight(db, "events", behaviour(db, "events", NOW, "UTC"), "UTC")
+    db = lake(
+        "events",
+        "user_id ago price",
+        ("a", 100, 1.0),
+        ("a", 5, 70.0),
+        ("a", 0, 70.0),
+        ("new", 3, 1.0),
+        ("new", -25, 1.0),
+    )
+    past = hindsight(db, "events", behaviour(db, "events", NOW, "UTC"), NOW, "UTC")
     assert past.features.to_dict("index") == {
         "a": {"recency_days": 80, "frequency": 1, "spend": 1, "tenure_days": 80, "breadth": 1}
     }

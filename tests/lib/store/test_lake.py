@@ -26,6 +26,17 @@ def test_versions_are_pinned_and_later_columns_reach_older_rows(tmp_path):
     assert early.sql("select day(time) from load").fetchall() == [(1,)]
 
 
+def test_events_get_whichever_of_price_and_amount_they_lack(tmp_path):
+    lake = Lake(DiskFolder(tmp_path))
+    append_rows(lake, "events", rows(1, 1, quantity=1.0))
+    append_rows(lake, "events", rows(2, 2, quantity=-2.0, price=3.0))
+    append_rows(lake, "events", rows(3, 3, quantity=4.0, amount=10.0))
+    assert lake.connect({"events": 0}).sql("from events").columns == ["time", "quantity"]
+    query = "select price, amount from events order by time"
+    assert lake.connect({"events": 1}).sql(query).fetchall() == [(None, None), (3, -6)]
+    assert lake.connect({"events": 2}).sql(query).fetchall() == [(None, None), (3, -6), (2.5, 10)]
+
+
 def test_replacing_a_delivery_leaves_the_others(tmp_path):
     lake = Lake(DiskFolder(tmp_path))
     append_rows(lake, "load", pa.concat_tables([rows(1, 1), rows(2, 2)]))

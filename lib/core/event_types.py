@@ -1,0 +1,64 @@
+"""What an event's `type` says: whether it brings money, takes it back or only looks."""
+
+import re
+from collections.abc import Iterable
+from enum import StrEnum
+
+
+class Kind(StrEnum):
+    PURCHASE = "purchase"
+    RETURN = "return"
+    RETURNED = "returned"
+    """A return in the past tense, which may also be the status of an order."""
+    CANCELLATION = "cancellation"
+    ADJUSTMENT = "adjustment"
+    """A discount, or a line of no units. No type says so: only a line's numbers do."""
+    REACTION = "reaction"
+    CART = "cart"
+    VIEW = "view"
+    PASS = "pass"
+    """The user was shown the item, or put it back, or failed to pay."""
+    OTHER = "other"
+
+
+GOES_BACK = (Kind.RETURN, Kind.RETURNED, Kind.CANCELLATION)
+LOOKS = (Kind.CART, Kind.VIEW, Kind.PASS)
+MONEYLESS = (Kind.REACTION, *LOOKS)
+
+# Searched for in a type's `words`. The first that is found decides.
+_PATTERNS = (
+    (Kind.OTHER, r"\b(not?|non|un) ?(return|refund|cancel)|(return|refund)able|pay ?per ?view|click ?(and ?)?collect"),
+    (Kind.PASS, r"(remov|delet).*(cart|basket|wish)|(cart|basket|wish).*(remov|delet)|impression|abandon"),
+    (Kind.PASS, r"\b(dislike|skip)|fail(ed|ure)|declined|rejected|denied|(return|refund|cancel)\w* ?request"),
+    (Kind.VIEW, r"(?<!\bre)view|\b(visit|select ?item)"),
+    (Kind.CANCELLATION, r"cancel|\bvoid|storn"),
+    (Kind.RETURNED, r"returned|refunded"),
+    (Kind.RETURN, r"return(?!ing)|refund|charged? ?back|\brevers(al|ed)|credit ?(note|memo)|retour"),
+    (Kind.PURCHASE, r"purchase|bought|^(buy|order(ed)?|sale|transaction)$|order ?(placed|completed)"),
+    (Kind.CART, r"cart|basket|wish|\bbag\b|\bfav|^saved?\b|add ?(payment|shipping) ?info"),
+    (Kind.CART, r"(begin|start|initiate)\w* ?checkout|checkout ?(start|step|progress)"),
+    (Kind.VIEW, r"click|search|brows"),
+    (Kind.REACTION, r"\b(liked?|shared?|rated?|rating|review(ed)?|comment(ed)?|follow(ed)?)$"),
+)
+
+
+def words(text: str) -> str:
+    """`Add To Cart`, `add-to-cart` and `addToCart` are all `add to cart`."""
+    return " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text))).lower()
+
+
+def spelling(text: str) -> str:
+    """The same for types that differ only in case, spaces and punctuation."""
+    return words(text).replace(" ", "")
+
+
+def kinds_of(types: Iterable[str]) -> dict[str, Kind]:
+    """For all the types of one log. A bare `checkout` is the sale, unless the log has a type for purchases."""
+    kinds = {text: _kind(words(text)) for text in types}
+    if Kind.PURCHASE in kinds.values():
+        kinds |= {text: Kind.CART for text in kinds if spelling(text) == "checkout"}
+    return kinds
+
+
+def _kind(text: str) -> Kind:
+    return next((kind for kind, pattern in _PATTERNS if re.search(pattern, text)), Kind.OTHER)

@@ -1,0 +1,136 @@
+"""What a row of `events` means: its kind, the units and the money that it moves, and whether it is a guest's."""
+
+from collections.abc import Collection, Iterable
+from typing import TYPE_CHECKING
+
+import duckdb
+
+from nightmill.lib.core.event_types import GOES_BACK, MONEYLESS, Kind, kinds_of
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+LINES = "_lines"
+"""The view of `events` that has every column of `OPTIONAL`, and also:
+
+- `kind`, a `Kind` that heeds the line's numbers too. Whatever brings money is a purchase.
+- `units`, which are negative where they go back.
+"""
+OPTIONAL = {"type": "varchar", "order_id": "varchar", "quantity": "double", "price": "double", "amount": "double"}
+IS_GUEST = "(user_id is null)"
+
+
+def one_of(values: Iterable[str]) -> str:
+    """The list for SQL's `in`."""
+    quoted = ("'" + value.replace("'", "''").replace("\0", "' || chr(0) || '") + "'" for value in values)
+    return f"({', '.join(quoted)})"
+
+
+def define_events(db: duckdb.DuckDBPyConnection, stored: str) -> None:
+    """Make the views `events` and `LINES` from a query for the rows as the exports gave them."""
+    columns = db.sql(stored).columns
+    types = db.sql(f"select distinct type from ({stored}) where type is not null") if "type" in columns else None
+    kinds = kinds_of(sorted(text for (text,) in types.fetchall())) if types is not None else {}
+    lines = _lines(stored, columns, kinds)
+    if {Kind.CANCELLATION, Kind.RETURNED} & set(kinds.values()):
+        lines = _within_what_was_paid(lines)
+    db.execute(f"create view {LINES} as {lines}")
+    shown = dict.fromkeys([*columns, "price", "amount"] if {"price", "amount"} & set(columns) else columns)
+    db.execute(f"create view events as select {', '.join(shown)} from {LINES}")
+
+
+def lines_of(events: "pd.DataFrame") -> "pd.DataFrame":
+    """A frame of events with the `kind`, `units`, `price` and `amount` that `LINES` would give it."""
+    kinds = {"user_id": "varchar", "item_id": "varchar", **OPTIONAL}
+    given = {name: kind for name, kind in kinds.items() if name in events}
+    with duckdb.connect(config={"autoinstall_known_extensions": False}) as db:
+        db.register("given", events[[*given, "time"]].assign(place=range(len(events))))
+        casts = ", ".join(f"{name}::{kind} as {name}" for name, kind in given.items())
+        define_events(db, f"select * replace ({casts}) from given")
+        found = db.sql(f"select kind, units, price, amount from {LINES} order by place").to_arrow_table().to_pandas()
+    return events.assign(**found.set_axis(events.index))
+
+
+def _lines(stored: str, columns: Collection[str], kinds: dict[str, Kind]) -> str:
+    lacking = "".join(f", null::{kind} as {name}" for name, kind in OPTIONAL.items() if name not in columns)
+    cases = " ".join(
+        f"when type in {one_of(text for text in kinds if kinds[text] == kind)} then '{kind}'"
+        for kind in sorted(set(kinds.values()) - {Kind.OTHER})
+    )
+    said = f"case {cases} else '{Kind.OTHER}' end" if cases else f"'{Kind.OTHER}'"
+    return f"""
+        select * exclude (_said, _count, _money, _back) replace (
+                case
+                    when _said in {one_of(MONEYLESS)} then if(_money is null, null, 0)
+                    when _back then 0 - abs(_money)
+                    else _money
+                end as amount,
+                coalesce(price, if(_count < 0, -abs(amount), amount) / nullif(_count, 0)) as price
+            ),
+            case
+                when _said in {one_of(MONEYLESS + GOES_BACK)} then _said
+                when _back then '{Kind.RETURN}'
+                when _money < 0 or _count = 0 then '{Kind.ADJUSTMENT}'
+                when _money > 0 or (type is null and coalesce(quantity, _money) is not null) then '{Kind.PURCHASE}'
+                else _said
+            end as kind,
+            case
+                when _said in {one_of(MONEYLESS)} then greatest(_count, 0)
+                when _back then 0 - abs(_count)
+                when _money < 0 then 0
+                else _count
+            end as units,
+            least(_count, _money) < 0 as _written_negative
+        from (
+            select *, _said in {one_of(GOES_BACK)} or _count < 0 as _back
+            from (
+                select *, {said} as _said, coalesce(quantity, 1) as _count,
+                    coalesce(amount, coalesce(quantity, 1) * price) as _money
+                from (select *{lacking} from ({stored}))
+            )
+        )
+    """
+
+
+def _within_what_was_paid(lines: str) -> str:
+    """Where `type` is an order's status, a cancelled order is one row, and there is no payment for it to take back.
+
+    So such a *claim* takes back no more than its customer paid for its item: on the same order, where the item was
+    paid there or the claim is a plain cancellation of that order, and otherwise up to the claim's time. A credit note
+    has an order id of its own, but its numbers are negative.
+    """
+    status = "(order_id is not null and not _written_negative)"
+    claim = f"(kind = '{Kind.CANCELLATION}' or (kind = '{Kind.RETURNED}' and {status}))"
+    concerned = f"""
+        select *, {claim} as _claim, max(time) filter ({claim}) over (partition by user_id, item_id) as _claimed,
+            order_id is not null and (
+                bool_or(units > 0) over (partition by user_id, item_id, order_id)
+                or (kind = '{Kind.CANCELLATION}' and {status})
+            ) as _on_order
+        from lines semi join (select user_id as _user, item_id as _item from lines where {claim})
+            on user_id is not distinct from _user and item_id = _item
+        where kind not in {one_of(MONEYLESS)}
+    """
+    on_order = _capped(concerned, "_claim and _on_order", "not _claim", "user_id, item_id, order_id")
+    balance = "(not _claim or _on_order) and (time <= _claimed or units < 0)"
+    on_item = _capped(on_order, "_claim and not _on_order", balance, "user_id, item_id")
+    return f"""
+        with lines as not materialized ({lines})
+        from lines where not {claim}
+        union all select * exclude (_claim, _claimed, _on_order) from ({on_item}) where _claim
+    """
+
+
+def _capped(rows: str, claims: str, balance: str, scope: str) -> str:
+    """Scale down the `claims` of each `scope` until they take no more than the sum of the rows of its `balance`."""
+
+    def scaled(column: str) -> str:
+        paid, asked = (f"sum({column}) filter ({which}) over scope" for which in (balance, claims))
+        share = f"greatest(coalesce({paid} / nullif(-{asked}, 0), 0), 0)"
+        # Rounding hides the order in which threads happened to add.
+        return f"if({claims}, 0 - round(abs({column}) * least({share}, 1), 8), {column}) as {column}"
+
+    return f"""
+        select * replace ({scaled("amount")}, {scaled("units")})
+        from ({rows}) window scope as (partition by {scope})
+    """
