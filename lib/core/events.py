@@ -107,9 +107,9 @@ def _within_what_was_paid(lines: str) -> str:
                 bool_or(units > 0) over (partition by user_id, item_id, order_id)
                 or (kind = '{Kind.CANCELLATION}' and {status})
             ) as _on_order
-        from lines semi join (select user_id as _user, item_id as _item from lines where {claim})
-            on user_id is not distinct from _user and item_id = _item
+        from lines
         where kind not in {one_of(MONEYLESS)}
+            and hash(user_id, item_id) in (select hash(user_id, item_id) from lines where {claim})
     """
     on_order = _capped(concerned, "_claim and _on_order", "not _claim", "user_id, item_id, order_id")
     balance = "(not _claim or _on_order) and (time <= _claimed or units < 0)"

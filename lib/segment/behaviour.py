@@ -32,21 +32,21 @@ with known as (
 )
 """
 
-EVENTS = f"""{COUNTED}, dated as (
-    select *, epoch($now::timestamptz - time) / 86400 as age from lines
-)
+EVENTS = f"""{COUNTED}
 select
     user_id,
-    coalesce(
-        min(age) filter (units > 0 and age >= 0), min(0) filter (units > 0), min(age) filter (age >= 0), 0
-    ) as recency_days,
+    epoch($now::timestamptz - coalesce(
+        max(time) filter (units > 0 and time <= $now::timestamptz),
+        if(bool_or(units > 0), null, max(time) filter (time <= $now::timestamptz)),
+        $now::timestamptz
+    )) / 86400 as recency_days,
     count(distinct coalesce(order_id, timezone($zone, time)::date::varchar)) filter (units > 0) as frequency,
     -- Rounding hides the order in which threads happened to add.
     round(sum(amount), 4) as spend,
     round(sum(units), 4) as units,
-    greatest(coalesce(max(age) filter (units > 0), max(age)), 0) as tenure_days,
+    greatest(epoch($now::timestamptz - coalesce(min(time) filter (units > 0), min(time))) / 86400, 0) as tenure_days,
     count(distinct item_id) filter (units > 0) as breadth
-from dated group by user_id order by user_id
+from lines group by user_id order by user_id
 """
 
 RATED = f"""
