@@ -43,7 +43,7 @@ def load_recommender(folder: Path) -> Recommender:
 
 def _read(db: duckdb.DuckDBPyConnection, table: str) -> pd.DataFrame:
     """Logs are sorted by all their columns, so that the order in which files arrived changes no result."""
-    rows = db.table(LINES if table == "events" else sql.name(table))
+    rows = db.sql(f"from {LINES if table == 'events' else sql.name(table)}")
     if table in ("events", "ratings"):
         columns = ", ".join(sql.name(column) for column in LOG_COLUMNS if column in rows.columns)
         rows = rows.project(columns).order(columns)

@@ -10,7 +10,7 @@ from nightmill.lib.core.event_types import GOES_BACK, MONEYLESS, Kind, kinds_of
 if TYPE_CHECKING:
     import pandas as pd
 
-LINES = "_lines"
+LINES = "_events._lines"
 """The view of `events` that has every column of `OPTIONAL`, and also:
 
 - `kind`, a `Kind` that heeds the line's numbers too. Whatever brings money is a purchase.
@@ -34,7 +34,7 @@ def define_events(db: duckdb.DuckDBPyConnection, stored: str) -> None:
     lines = _lines(stored, columns, kinds)
     if {Kind.CANCELLATION, Kind.RETURNED} & set(kinds.values()):
         lines = _within_what_was_paid(lines)
-    db.execute(f"create view {LINES} as {lines}")
+    db.execute(f"create schema _events; create view {LINES} as {lines}")
     shown = dict.fromkeys([*columns, "price", "amount"] if {"price", "amount"} & set(columns) else columns)
     db.execute(f"create view events as select {', '.join(shown)} from {LINES}")
 

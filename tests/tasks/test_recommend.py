@@ -98,7 +98,7 @@ def test_the_next_night_starts_from_the_recipe_in_service(shop):
 
 
 def test_scores_that_are_not_finite_are_held(shop, monkeypatch):
-    monkeypatch.setattr(Ranker, "score", lambda self, columns: columns["item_age"] * np.nan)
+    monkeypatch.setattr(Ranker, "score", lambda self, columns, starts: columns["item_age"] * np.nan)
     monkeypatch.setattr("nightmill.lib.recommend.shards.source_scores", lambda *given: given[2].items * np.nan)
     outcome = shop.run("refresh", overrides=["recommend.n=5"])["refresh"]
     assert outcome.status == "held"
