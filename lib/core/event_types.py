@@ -40,6 +40,15 @@ _PATTERNS = (
     (Kind.VIEW, r"click|search|brows"),
     (Kind.REACTION, r"\b(liked?|shared?|rated?|rating|review(ed)?|comment(ed)?|follow(ed)?)$"),
 )
+_STEP = re.compile(
+    r"\b(pending|processing|confirmed|approved|authori[sz]ed|captured|paid|payment|invoiced|picked|packed"
+    r"|shipped|shipment|dispatched|transit|delivered|delivery|fulfill?ed|completed?)\b"
+)
+
+
+def is_step(text: str) -> bool:
+    """Whether a type of the kind `OTHER` names a stage that an order passes through."""
+    return bool(_STEP.search(words(text)))
 
 
 def words(text: str) -> str:

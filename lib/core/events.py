@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import duckdb
 
-from nightmill.lib.core.event_types import GOES_BACK, MONEYLESS, Kind, kinds_of
+from nightmill.lib.core.event_types import GOES_BACK, MONEYLESS, Kind, is_step, kinds_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -58,6 +58,9 @@ def _lines(stored: str, columns: Collection[str], kinds: dict[str, Kind]) -> str
         for kind in sorted(set(kinds.values()) - {Kind.OTHER})
     )
     said = f"case {cases} else '{Kind.OTHER}' end" if cases else f"'{Kind.OTHER}'"
+    stored = f"select *{lacking} from ({stored})"
+    if repeats := _repeated_steps(stored, kinds):
+        said = f"if(hash(user_id, order_id, item_id, type) in ({repeats}), '{Kind.PASS}', {said})"
     return f"""
         select * exclude (_said, _count, _money, _back) replace (
                 case
@@ -86,9 +89,27 @@ def _lines(stored: str, columns: Collection[str], kinds: dict[str, Kind]) -> str
             from (
                 select *, {said} as _said, coalesce(quantity, 1) as _count,
                     coalesce(amount, coalesce(quantity, 1) * price) as _money
-                from (select *{lacking} from ({stored}))
+                from ({stored})
             )
         )
+    """
+
+
+def _repeated_steps(rows: str, kinds: dict[str, Kind]) -> str | None:
+    """A log may repeat an order's line at each step: `purchase`, `paid`, `shipped`. Only the first brings money.
+
+    This is a query for a hash of the later ones, where the log can have any.
+    """
+    steps = [text for text, kind in kinds.items() if kind == Kind.OTHER and is_step(text)]
+    stages = [*steps, *(text for text, kind in kinds.items() if kind == Kind.PURCHASE)]
+    if not steps or len(stages) < 2:
+        return None
+    return f"""
+        select hash(user_id, order_id, item_id, step) from (
+            select user_id, order_id, item_id, arg_min(type, (type in {one_of(steps)}, time, type)) as first
+            from ({rows}) where type in {one_of(stages)} group by all having min(type) <> max(type)
+        ), (select unnest([{one_of(steps)[1:-1]}]) as step)
+        where step <> first and (order_id is not null or first not in {one_of(steps)})
     """
 
 

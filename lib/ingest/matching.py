@@ -1,7 +1,7 @@
 """Finding the rows of `state` that one file repeats or corrects: by key, and then by the evidence of an overlap."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import duckdb
@@ -29,6 +29,8 @@ class Matching:
     """Oldest first."""
     logs: Mapping[int, int]
     """By file."""
+    sales: Collection[str]
+    """As in `Comparison`."""
     overlapping: set[int] = field(default_factory=set)
     """The logs that the file turns out to belong to."""
     doubts: list[tuple[Sequence[IngestedFile], str]] = field(default_factory=list)
@@ -50,7 +52,8 @@ class Matching:
                 groups[shared, overlap_is_declared(self.file, one)].append(one)
         for (columns, declared), files in sorted(groups.items(), key=lambda group: -len(group[0][0])):
             precisions = {one.precision for one in [self.file, *files]}
-            self._match_values(Comparison(self.shape, columns, self._names(columns), precisions), files, declared)
+            comparison = Comparison(self.shape, columns, self._names(columns), precisions, self.sales)
+            self._match_values(comparison, files, declared)
 
     def _match_keys(self) -> None:
         keyed, key = self.shape.keyed, sql.names(self.shape.key)

@@ -41,6 +41,8 @@ class Comparison:
     """Those of them that are text, such as a measurement's host."""
     precisions: Collection[Precision]
     """Of the files on both sides."""
+    sales: Collection[str] = ()
+    """The values of `type` that stand for a sale, such as the statuses `paid` and `shipped`."""
 
     @property
     def timed(self) -> bool:
@@ -82,21 +84,33 @@ class Comparison:
         line, ordered = ["item_id", self._direction], "order_id" in self.columns
         one_order = "coalesce(new.order_id = old.order_id, true)" if ordered else "true"
         one_customer = f"{one_order} and coalesce(new.user_id = old.user_id, true)"
-        money = [name for name in ("quantity", "price", "amount") if name in self.columns]
         if ordered:
             yield Rule(["order_id", *line], weak="coalesce(new.user_id <> old.user_id, false)", coarsest="minute")
+        if ordered and "type" in self.columns:
+            # The order's status has become `cancelled`.
+            yield Rule(["order_id", "item_id", self._negative], weak="true")
         line += ["type"] if "type" in self.columns else []
         # A customer may well buy an item twice in a day, but hardly twice in a minute.
-        differs = " or ".join(["false", *(f"new.{name} is distinct from old.{name}" for name in money)])
+        differs = " or ".join(["false", *(f"new.{name} is distinct from old.{name}" for name in self._money)])
         yield Rule(["user_id", *line], given=one_order, weak=differs if self.precision == "day" else "false")
-        yield Rule([*line, *money], given=one_customer)
+        yield Rule([*line, *self._money], given=one_customer)
         yield Rule(line, given=one_customer, weak="true")
 
     @property
     def _direction(self) -> str:
         """A return never corrects the sale that it undoes."""
-        signs = [f"coalesce({name} < 0, false)" for name in ("quantity", "price", "amount") if name in self.columns]
-        return f"hash({' or '.join(signs) or 'false'}{', type' if 'type' in self.columns else ''})"
+        if "type" not in self.columns:
+            return self._negative
+        sales = f"[{', '.join(map(sql.literal, self.sales))}]::varchar[]"
+        return f"hash({self._negative}, if(list_contains({sales}, type), null, type))"
+
+    @property
+    def _negative(self) -> str:
+        return f"({' or '.join(['false', *(f'coalesce({name} < 0, false)' for name in self._money)])})"
+
+    @property
+    def _money(self) -> list[str]:
+        return [name for name in ("quantity", "price", "amount") if name in self.columns]
 
 
 def truncated(time: str, precision: Precision) -> str:

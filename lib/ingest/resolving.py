@@ -5,16 +5,18 @@ Only lines that can meet another file's take part. They are copied to `contested
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import duckdb
 import pyarrow as pa
 
+from nightmill.lib.core.event_types import Kind, is_step, kinds_of
 from nightmill.lib.ingest.ledger import STEPS, IngestedFile
 from nightmill.lib.ingest.matching import Matching
 from nightmill.lib.ingest.pairing import truncated
 from nightmill.lib.ingest.provenance import LINE_BITS
 from nightmill.lib.ingest.related_files import shared_periods
-from nightmill.lib.ingest.tables import MEASUREMENTS, Shape
+from nightmill.lib.ingest.tables import EVENTS, MEASUREMENTS, Shape
 from nightmill.lib.store import sql
 from nightmill.lib.store.lake_writer import integers
 
@@ -139,8 +141,16 @@ class Resolver:
         names = [sql.name(name) for name in common if self.types[name] == "VARCHAR" and name not in self.shape.key]
         return f"hash({', '.join([truncated('time', max(precisions, key=STEPS.__getitem__)), *names])})"
 
+    @cached_property
+    def _sales(self) -> list[str]:
+        if self.shape is not EVENTS:
+            return []
+        types = self.db.execute("select distinct type from contested where type is not null").fetchall()
+        kinds = kinds_of(text for (text,) in types)
+        return [text for text, kind in kinds.items() if kind == Kind.PURCHASE or (kind == Kind.OTHER and is_step(text))]
+
     def _apply(self, file: IngestedFile, earlier: Sequence[IngestedFile], update: bool) -> None:
-        matching = Matching(self.db, self.shape, self.types, file, earlier, self.logs)
+        matching = Matching(self.db, self.shape, self.types, file, earlier, self.logs, self._sales)
         matching.run()
         self.doubts += [Doubt(file, others, cause) for others, cause in matching.doubts]
         if update:

@@ -50,6 +50,13 @@ def test_a_lines_kind_units_price_and_amount(given, expected):
     assert tuple(found[["kind", "units", "price", "amount"]].iloc[0]) == expected
 
 
+def test_an_order_that_is_logged_at_each_step_brings_its_money_once():
+    logged = [(step, "o1", 10) for step in ("paid", "purchase", "purchase", "Shipped", "order_delivered")]
+    statuses = [("shipped", "o2", 20), ("delivered", "o3", 30), ("paid", "o4", 40), ("shipped", "o4", 40)]
+    found = lines("type order_id price", *logged, *statuses, ("renewal", "o1", 5))
+    assert found.amount.tolist() == [0, 10, 10, 0, 0, 20, 30, 40, 0, 5]
+
+
 PAID = ("purchase", "o1", "tea", 1, 100)
 
 

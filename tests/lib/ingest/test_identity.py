@@ -56,6 +56,24 @@ def test_returns_further_lines_and_later_orders_are_no_corrections(inbox):
     assert inbox.rows(MONEY) == [(8, 90)]
 
 
+def test_an_orders_status_moves_on_and_a_refund_stays_a_row(inbox):
+    def export(*statuses):
+        rows = [f"ann,tea,2024-03-0{n},1,10,o{n},{status}\n" for n, status in statuses]
+        return LINES.replace("\n", ",type\n") + "".join(rows)
+
+    inbox.take({"a.csv": export((1, "paid"), (2, "pending"), (3, "paid"))})
+    inbox.take({"b.csv": export((1, "paid"), (2, "shipped"), (3, "cancelled"))})
+    inbox.take({"c.csv": export((1, "refund"))})
+    found = inbox.rows("select type, amount from events order by order_id, type")
+    assert found == [("paid", 10), ("refund", -10), ("shipped", 10), ("cancelled", 0)]
+
+
+def test_a_corrected_amount_outdates_the_price(inbox):
+    inbox.take({"a.csv": LINES + "ann,tea,2024-03-01 10:00,2,50,o1\n"})
+    inbox.take({"b.csv": LINES.replace("price", "amount") + "ann,tea,2024-03-01 10:00,2,80,o1\n"})
+    assert inbox.rows("select price, amount from events") == [(40, 80)]
+
+
 def test_a_correction_among_late_rows_is_found(inbox):
     inbox.take({"a.csv": LINES + "".join(f"u{n},tea,2024-03-01 10:{n:02}:07,1,10,o{n}\n" for n in range(30))})
     late = "".join(f"v{n},jam,2024-03-01 10:{n:02}:09,1,1,p{n}\n" for n in range(30))
