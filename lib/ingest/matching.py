@@ -12,6 +12,7 @@ from nightmill.lib.ingest.keys import judge_numbering
 from nightmill.lib.ingest.ledger import STEPS, IngestedFile
 from nightmill.lib.ingest.pairing import Comparison, pair_rows
 from nightmill.lib.ingest.related_files import ALWAYS, comparable_columns, overlap_is_declared
+from nightmill.lib.ingest.row_order import pair_by_order
 from nightmill.lib.ingest.tables import Shape
 from nightmill.lib.store import sql
 from nightmill.lib.store.lake_writer import integers
@@ -79,16 +80,12 @@ class Matching:
         logs = self._show_owners(files, as_one=declared)
         if not self._pair(comparison):
             return
-        verdicts = {
-            log: self._judge(comparison, log, logs[log], one, declared)
-            for log, one in overlap.weigh(self.db, comparison).items()
-        }
-        same = [log for log, verdict in verdicts.items() if verdict != "separate"]
-        self.overlapping |= {self.logs[one.number] for log in same for one in logs[log] if not declared}
-        doubtful = [
-            log for log in verdicts if verdicts[log] != "overlap" and not overlap.other_place(self.file, logs[log])
-        ]
         self.db.execute(f"create or replace table certain as select _new, _old from pairs where _exact and {declared}")
+        verdicts = self._judge(comparison, logs, declared)
+        doubtful = [log for log in verdicts if verdicts[log] != "overlap"]
+        continued = [] if declared else pair_by_order(self.db, comparison, doubtful)
+        same = [log for log, verdict in verdicts.items() if verdict != "separate" and log not in continued]
+        self.overlapping |= set() if declared else {*same, *continued}
         if doubtful:
             self.db.execute(f"insert into certain {overlap.basket_pairs(comparison, integers(doubtful))}")
         for log in [log for log in same if verdicts[log] == "unclear"]:
@@ -132,32 +129,15 @@ class Matching:
         return self._any("from pairs")
 
     def _judge(
-        self,
-        comparison: Comparison,
-        log: int,
-        files: Sequence[IngestedFile],
-        evidence: overlap.Evidence,
-        declared: bool,
-    ) -> overlap.Verdict:
-        same_file = any(one.origin == self.file.origin for one in files)
-        elsewhere = overlap.other_place(self.file, files)
-        verdict = evidence.verdict(comparison.timed, same_file, elsewhere)
-        if declared:
-            return "overlap" if verdict == "overlap" else "separate"
-        by_order = verdict == "unclear" or (verdict == "separate" and not comparison.timed and not elsewhere)
-        return "overlap" if by_order and self._pair_by_order(comparison, log) else verdict
-
-    def _pair_by_order(self, comparison: Comparison, log: int) -> bool:
-        """If the file goes on from the log's rows in the same order, those rows become the log's only pairs."""
-        rows = f"select _id, hash({sql.names(comparison.columns)}) as content from {{}} where _log = {log}"
-        old = self.db.sql(f"{rows.replace('{}', 'old_rows')} order by _rank, _line").fetchnumpy()
-        new = self.db.sql(f"{rows.replace('{}', 'new_rows')} order by _line").fetchnumpy()
-        if run := overlap.shared_run(old["content"], new["content"]):
-            self.db.register("run", pa.table({"_new": new["_id"][run[1]], "_old": old["_id"][run[0]]}))
-            self.db.execute(
-                f"delete from pairs where _log = {log}; insert into pairs select {log}, *, true, false from run"
-            )
-        return run is not None
+        self, comparison: Comparison, logs: Mapping[int, Sequence[IngestedFile]], declared: bool
+    ) -> dict[int, overlap.Verdict]:
+        """For the logs that have pairs, apart from those of another store."""
+        verdicts: dict[int, overlap.Verdict] = {}
+        for log, evidence in overlap.weigh(self.db, comparison).items():
+            if evidence.is_overwhelming or not overlap.other_place(self.file, logs[log]):
+                verdict = evidence.verdict(comparison, any(one.origin == self.file.origin for one in logs[log]))
+                verdicts[log] = "separate" if declared and verdict == "unclear" else verdict
+        return verdicts
 
     def _show_owners(self, files: Sequence[IngestedFile], as_one: bool = False) -> dict[int, list[IngestedFile]]:
         """Make `owners`, which gives rows their log by `_delivery`. Returns the files by log."""

@@ -7,11 +7,10 @@ also have equal rows, but seldom equally often: with Poisson counts, at most 37%
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
+from math import sqrt
 from typing import Literal
 
 import duckdb
-import numpy as np
-from numpy.typing import NDArray
 
 from nightmill.lib.ingest.ledger import IngestedFile
 from nightmill.lib.ingest.pairing import Comparison
@@ -19,11 +18,10 @@ from nightmill.lib.store import sql
 
 Verdict = Literal["overlap", "separate", "unclear"]
 
-SURELY_SAME, SURELY_CHANCE = 0.75, 0.45
-"""Shares of the distinct rows that agree. With fewer than `FEW_ROWS`, half decides."""
+BY_CHANCE, BY_OVERLAP = 0.37, 0.75
+"""The shares of the distinct rows that agree, at most and at least."""
 FEW_ROWS = 20
 RESTATED = 0.8
-COINCIDENCE = 1e-6
 PLACE = re.compile(
     r"(^|_)(store|shop|branch|outlet|location|site|till|register|terminal|pos|kiosk|warehouse|channel"
     r"|filiale|laden|kasse|magasin|boutique|tienda|sucursal|negozio|loja|winkel)_?(id|no|nr|number|code|name)?$"
@@ -39,27 +37,40 @@ class Evidence:
     comparable: int
     """Distinct rows of the side with fewer, day by day."""
     common: int
-    contained: bool
-    """Whether on each day one side has all the rows of the other."""
+    """Rows that surely pair."""
+    paired: int
+    """With the weak pairs."""
+    possible: int
+    """Rows of the side with fewer, day by day."""
     twins: int
     """Rows that repeat another of their own side."""
     old: int
     new: int
 
-    def verdict(self, timed: bool, same_file: bool, other_place: bool) -> Verdict:
-        share = self.agreeing / max(self.comparable, 1)
-        few = self.comparable < FEW_ROWS
-        if share >= (0.5 if few else SURELY_SAME) and not (other_place and (few or share < 1)):
-            return "overlap"
-        if other_place or not self.common:
+    @property
+    def is_overwhelming(self) -> bool:
+        """Enough to outweigh a column that names another store, which is judged from the first rows alone."""
+        return self.comparable >= FEW_ROWS and self.agreeing >= 0.98 * self.comparable
+
+    def verdict(self, comparison: Comparison, same_file: bool) -> Verdict:
+        share, few = self.agreeing / max(self.comparable, 1), self.comparable < FEW_ROWS
+        if not self.common:
             return "separate"
-        if self.contained and timed:
-            return "overlap" if same_file or share >= 0.5 else "unclear"
-        if timed:
-            return "unclear" if share > SURELY_CHANCE and not few else "separate"
-        # By chance, rows recur within a file about as often as between two.
-        beyond_chance = self.common >= 10 * (self.twins + 1) or (share > SURELY_CHANCE and not few)
-        return "unclear" if beyond_chance or (self.contained and same_file and self.new >= self.old) else "separate"
+        if share >= BY_OVERLAP and not few:
+            return "overlap"
+        contained, dates = self.paired == self.possible, comparison.timed and comparison.precision == "day"
+        if share >= 0.5 and few and not dates and not self.twins:
+            return "overlap"
+        if share >= 0.5 and contained and (same_file or self.agreeing > 2 or self.old == self.new or not dates):
+            return "overlap"
+        if self.common == self.possible and comparison.timed:
+            return "overlap" if same_file else "unclear"
+        # Chance adds up to three standard deviations to the share.
+        if share > BY_CHANCE + 3 * sqrt(BY_CHANCE * (1 - BY_CHANCE) / max(self.comparable, 1)):
+            return "unclear"
+        # Without times, rows recur by chance within a file about as often as between two.
+        grown = same_file and self.common == self.old
+        return "unclear" if not comparison.timed and (grown or self.common >= 10 * (self.twins + 1)) else "separate"
 
 
 def other_place(file: IngestedFile, others: Collection[IngestedFile]) -> bool:
@@ -87,9 +98,9 @@ def weigh(db: duckdb.DuckDBPyConnection, comparison: Comparison) -> dict[int, Ev
             from counts group by _log, day
         )
         select
-            _log, sum(agreeing), sum(least(old_kinds, new_kinds)), sum(common), bool_and(common = least(old, new)),
-            sum(old + new - old_kinds - new_kinds), sum(old), sum(new)
-        from days semi join pairs using (_log) group by _log
+            _log, sum(agreeing), sum(least(old_kinds, new_kinds)), sum(common), any_value(paired),
+            sum(least(old, new)), sum(old + new - old_kinds - new_kinds), sum(old), sum(new)
+        from days join (select _log, count(*) as paired from pairs group by all) using (_log) group by _log
     """).fetchall()
     return {log: Evidence(*figures) for log, *figures in found}
 
@@ -125,28 +136,3 @@ def basket_pairs(comparison: Comparison, logs: str) -> str:
         )
         select _new, _old from sure semi join baskets using (_log, basket)
     """
-
-
-def shared_run(old: NDArray[np.uint64], new: NDArray[np.uint64]) -> tuple[slice, slice] | None:
-    """Where one sequence of rows goes on in the other, or holds it, unless chance would explain that."""
-    old_start, forward = _run(old, new)
-    new_start, backward = _run(new, old)
-    places = (
-        (slice(old_start, old_start + forward), slice(0, forward))
-        if forward >= backward
-        else (slice(0, backward), slice(new_start, new_start + backward))
-    )
-    values, counts = np.unique(np.concatenate([old, new]), return_counts=True)
-    elsewhere = counts[np.searchsorted(values, new[places[1]])] - 2
-    chances = np.maximum(elsewhere, 1 / counts.sum()) / counts.sum()
-    return places if np.log(chances).sum() < np.log(COINCIDENCE) else None
-
-
-def _run(first: NDArray[np.uint64], second: NDArray[np.uint64]) -> tuple[int, int]:
-    """The earliest place in `first` from which `second` repeats it to the end of either, and the number of rows."""
-    text, other = first.tobytes(), memoryview(second.tobytes())
-    for start in np.flatnonzero(first == second[0]).tolist():
-        length = min(len(first) - start, len(second))
-        if text.startswith(other[: length * first.itemsize], start * first.itemsize):
-            return start, length
-    return 0, 0

@@ -99,6 +99,13 @@ def test_two_stores_keep_their_equal_sales_and_a_second_export_adds_none(inbox, 
     assert count(inbox) == 400
 
 
+@pytest.mark.parametrize("overlap", [0, 1, 4])
+def test_exports_that_are_cut_within_an_order(inbox, overlap):
+    rows = [f"ann,i{n},2024-03-01 10:00,1,1,o1\n" for n in [*range(22), 3, *range(22, 39)]]
+    inbox.take({"a.csv": LINES + "".join(rows[:20]), "b.csv": LINES + "".join(rows[20 - overlap :])})
+    assert count(inbox) == 40
+
+
 def test_a_day_that_two_exports_share_or_divide(inbox):
     rows = till(1, rows=600, items=4, days=range(1, 4))
     inbox.take({"a.csv": csv(rows[:250])})
@@ -106,7 +113,7 @@ def test_a_day_that_two_exports_share_or_divide(inbox):
     assert count(inbox) == 500
     other = type(inbox)(inbox.folder / "other")
     rows = till(1, rows=600, items=60, days=range(1, 4))
-    other.take({"a.csv": csv(rows[:300]), "b.csv": csv(rows[300:])})
+    other.take({"a.csv": csv(rows[:300]), "b.csv": csv(rows[300:520]), "c.csv": csv(rows[500:])})
     assert count(other) == 600
 
 
