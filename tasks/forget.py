@@ -1,6 +1,5 @@
 """Erasing a person from the whole workspace and the deliveries. Every step can be repeated after a kill."""
 
-import re
 import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -18,7 +17,7 @@ from nightmill.lib.housekeeping.erase_rows import erase_from_folder, erase_from_
 from nightmill.lib.housekeeping.old_releases import clear_leavings, manifests
 from nightmill.lib.housekeeping.person import Person
 from nightmill.lib.ingest.forgotten import keep_out, user_column
-from nightmill.lib.ingest.tables import WHOLE_NUMBER
+from nightmill.lib.ingest.missing import read_id
 from nightmill.lib.progress import console
 from nightmill.lib.report.page import REPORT, write_report
 from nightmill.lib.store.outputs import follow_outputs
@@ -41,7 +40,7 @@ class Erased:
 
 
 def forget(config: Config, user_id: str) -> Erased:
-    user_id = re.sub(WHOLE_NUMBER, r"\1", user_id.strip())
+    user_id = read_id(user_id)
     if not user_id:
         raise ConfigError("forget needs a user's id, as the exports write it.")
     workspace = Workspace.of(config)

@@ -43,9 +43,7 @@ def text_chunks(records: Iterable[Record], columns: Sequence[str], source: Sourc
         problems, texts = list(given), {}
         for column, values in zip(columns, zip(*rows, strict=True), strict=True):
             kind = kinds.get(column)
-            cells = [
-                value if type(value) is str and value.isascii() else _text(value, kind, source) for value in values
-            ]
+            cells = [value if type(value) is str and value.isascii() else _text(value, kind) for value in values]
             for row, cell in enumerate(cells):
                 if type(cell) is Unfit:
                     problems[row], cells[row] = problems[row] or f"{column} {cell.fault}", None
@@ -53,28 +51,28 @@ def text_chunks(records: Iterable[Record], columns: Sequence[str], source: Sourc
         yield pa.table(texts | {"_line": lines, "_raw": raws, "_problem": pa.array(problems, pa.string())})
 
 
-def _text(value: Any, kind: Kind | None, source: Source) -> str | Unfit | None:
+def _text(value: Any, kind: Kind | None) -> str | Unfit | None:
     """`kind` is None for a feature."""
     match value:
         case None | Unfit():
             return value
         case Fraction():
-            return _number(value, kind, source)
+            return _number(value, kind)
         case str():
             return Unfit("has half of a character") if re.search("[\ud800-\udfff]", value) else value
         case bool():
             return "true" if value else "false"
         case list() if kind == "list" and all(isinstance(part, str | None) for part in value):
             quoted = ('"' + re.sub(r'(["\\])', r"\\\1", part) + '"' for part in value if part)
-            return _text(f"[{','.join(quoted)}]", kind, source)
+            return _text(f"[{','.join(quoted)}]", kind)
         case list() | dict() if kind:
             return Unfit("is not a list of names" if kind == "list" else "is not a single value")
         case list() | dict():
-            return _text(json.dumps(value, ensure_ascii=False), kind, source)
+            return _text(json.dumps(value, ensure_ascii=False), kind)
     return str(value)
 
 
-def _number(digits: str, kind: Kind | None, source: Source) -> str:
+def _number(digits: str, kind: Kind | None) -> str:
     """Keeps the decimal mark of the source's text from applying to a typed number: 1.234 is never 1234."""
     if kind == "number":
         whole, _, decimals = digits.partition(".")
@@ -82,6 +80,4 @@ def _number(digits: str, kind: Kind | None, source: Source) -> str:
             return f"{whole}{decimals}e-{len(decimals)}"
     if kind not in ("number", None):
         return digits
-    if source.decimal == ",":
-        return digits.replace(".", ",")
     return digits + "0" if LIKE_THOUSANDS.fullmatch(digits) else digits

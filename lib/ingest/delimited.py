@@ -2,8 +2,10 @@
 
 import csv
 import io
+import re
 import time
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Any, TextIO, cast
@@ -17,13 +19,17 @@ from pyarrow import csv as arrow_csv
 from nightmill.lib.ingest.exports import Export
 from nightmill.lib.ingest.layout import STAND_IN, Layout, find_layout, quotes, split
 from nightmill.lib.ingest.settings import Source
-from nightmill.lib.ingest.sheet import Refusal, Sheet, map_columns
+from nightmill.lib.ingest.sheet import FIRST_ROWS, Refusal, Sheet, alike_encodings, map_columns
 
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 """In order of preference: short UTF-8 can look more plausible as Windows-1252, which it never is."""
+BEYOND_ASCII = re.compile(rb"[\x80-\xff]{2,}")
+WESTERN_RUN = 3
+"""Up to this many accents and signs in a row, as in Hääpäivä, say nothing against Windows-1252."""
+MOST_CHAOS = 0.3
+UNDECODED = re.compile("[\udc80-\udcff]")
 CHUNK = 8 << 20
 LONGEST_LINE = 1_000_000
-HEAD_LINES = 40
 SETTLED_SECONDS = 2
 ABANDONED_SECONDS = 600
 
@@ -31,25 +37,42 @@ ABANDONED_SECONDS = 600
 def read_delimited(stream: io.BufferedIOBase, source: Source, growing: Export | None) -> Sheet:
     """`growing` is the file behind `stream`, where a writer may still be adding to it."""
     csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
-    text = io.TextIOWrapper(cast(Any, stream), source.encoding or _encoding(stream))
-    head = list(islice(_lines(text), HEAD_LINES))
+    # Once the user has named the encoding, a stray byte spoils only its own row.
+    errors = "surrogateescape" if source.encoding else "strict"
+    text = io.TextIOWrapper(cast(Any, stream), source.encoding or _encoding(stream), errors)
+    head = list(islice(_lines(text), FIRST_ROWS))
+    alike = {"encoding": alike_encodings(text.encoding, is_ascii="".join(head).isascii())}
     if not "".join(head).strip("\ufeff \t\n"):
-        return Sheet(iter(()))
+        return Sheet(iter(()), alike=alike)
     head[0] = head[0].removeprefix("\ufeff")
     layout = find_layout(head, source)
+    alike |= {"delimiter": [layout.delimiter], "header": []}
     header_line = head[layout.skip - 1].removesuffix("\n") if layout.skip else ""
-    reader = _Reader(text, layout, header_line, map_columns(layout.header, source), growing, layout.skip + 1, [])
-    return Sheet(reader.chunks("".join(head[layout.skip :])), layout.delimiter, reader.waiting)
+    places, body = map_columns(layout.header, source), head[layout.skip :]
+    first_rows = layout.columns_of(next(split([line], layout.delimiter)) for line in body)
+    reader = _Reader(text, layout, header_line, places, growing, not source.query, layout.skip + 1, [], alike)
+    return Sheet(
+        reader.chunks("".join(body)), layout.delimiter, reader.waiting, layout.header, places, first_rows, alike
+    )
 
 
 def _encoding(stream: io.BufferedIOBase) -> str:
-    sample = stream.read(8 << 20) + stream.readline(LONGEST_LINE)
+    start = stream.read(8 << 20) + stream.readline(LONGEST_LINE)
     stream.seek(0)
+    # The library judges a few hundred bytes, and an export is mostly ASCII. So it is shown the longest runs of other
+    # bytes, which a single stray one is not among. UTF-16, with its zeros, has no such runs.
+    found = () if start.isascii() or b"\0" in start else islice(BEYOND_ASCII.finditer(start), 2000)
+    runs = sorted(dict.fromkeys(run[0] for run in found), key=len, reverse=True)[:5]
     # The padding completes the last line break of a UTF-16 sample.
-    fitting = from_bytes(sample + b"\0" * (len(sample) % 2), cp_isolation=ENCODINGS, threshold=10)
-    if not fitting:
-        raise Refusal("it is not text in UTF-8, UTF-16 or Windows-1252; set `encoding` if it is text")
-    return min((match.encoding for match in fitting), key=ENCODINGS.index)
+    sample = b" ".join(runs) or start + b"\0" * (len(start) % 2)
+    fitting = from_bytes(sample, cp_isolation=ENCODINGS, threshold=10)
+    best = min(fitting, key=lambda match: ENCODINGS.index(match.encoding), default=None)
+    if best is None or (best.encoding == "cp1252" and runs and len(runs[0]) > WESTERN_RUN and best.chaos > MOST_CHAOS):
+        raise Refusal(
+            "it is not text in UTF-8, UTF-16 or Windows-1252; if it is text, set `encoding`, such as cp1251 for "
+            "Cyrillic, cp932 for Japanese or gbk for Chinese"
+        )
+    return best.encoding
 
 
 def _lines(text: TextIO) -> Iterator[str]:
@@ -67,19 +90,27 @@ class _Reader:
     """Files that were joined end to end repeat it."""
     places: dict[str, int]
     growing: Export | None
+    strays: bool
+    """Whether a quote may be a stray one. Those of a fetched query are not."""
     line: int
     """The number of the next line."""
     waiting: list[int]
+    alike: dict[str, list[str | None]]
 
     def chunks(self, start: str) -> Iterator[pa.Table]:
         while chunk := start + self.text.read(CHUNK) + next(_lines(self.text), ""):
             start = ""
+            self._note_encoding(chunk)
             if not chunk.endswith("\n"):
                 chunk = self._finish(chunk)
             if chunk:
                 yield self._without_filler(self._split_regular(chunk) or self._split_irregular(chunk))
             if self.waiting:
                 return
+
+    def _note_encoding(self, text: str) -> None:
+        if not text.isascii():
+            self.alike["encoding"] = alike_encodings(self.text.encoding, is_ascii=False)
 
     def _without_filler(self, rows: pa.Table) -> pa.Table:
         """Leave out blank rows and repeated headers."""
@@ -115,8 +146,8 @@ class _Reader:
             return None
         names = [str(place) for place in range(len(self.layout.header))]
         kept = {names[place]: pa.string() for place in self.places.values()}
-        data = chunk.encode()
         try:
+            data = chunk.encode()
             fields = arrow_csv.read_csv(
                 pa.BufferReader(data if quoted else chunk.replace(delimiter, STAND_IN).encode()),
                 arrow_csv.ReadOptions(column_names=names, block_size=CHUNK // 4 + 1),
@@ -128,7 +159,7 @@ class _Reader:
                 ),
                 arrow_csv.ConvertOptions(column_types=kept, include_columns=list(kept), check_utf8=False),
             )
-        except pa.ArrowInvalid:
+        except (pa.ArrowInvalid, UnicodeEncodeError):
             return None
         raw = pc.split_pattern(pa.array([data], pa.binary()), b"\n").flatten().view(pa.string())[:-1]
         if len(raw) != len(fields) or pc.max(pc.binary_length(raw)).as_py() > LONGEST_LINE:
@@ -148,30 +179,63 @@ class _Reader:
         """Row by row. A quoted value may span lines, and run on beyond the chunk."""
         delimiter, width = self.layout.delimiter, len(self.layout.header)
         needed = max(place + 1 for place, name in enumerate(self.layout.header) if name.strip() or not place)
-        end = self.line + chunk.count("\n")
+        end, rest, again = (
+            self.line + chunk.count("\n"),
+            chain(_lines(io.StringIO(chunk)), _lines(self.text)),
+            deque[str](),
+        )
         record: list[str] = []
 
         def feed() -> Iterator[str]:
-            for line in chain(_lines(io.StringIO(chunk)), _lines(self.text)):
+            while line := again.popleft() if again else next(rest, ""):
                 record.append(line)
                 yield line
 
         rows, lines, raws, problems = [], [], [], []
         try:
             for fields in split(feed(), delimiter):
+                problem, raw = None, "".join(record)
                 if len(record) > 1 or (fields and fields[-1].endswith("\n")):
+                    self._note_encoding(raw)
                     # A quote that is never closed would swallow the rows below it.
                     list(csv.reader(record, delimiter=delimiter, skipinitialspace=True, strict=True))
-                fits = len(fields) >= needed and not "".join(fields[width:]).strip()
-                rows.append(fields + [""] * (width - len(fields)) if fits else [""] * width)
-                problems.append(None if fits else f"{len(fields)} fields where {width} are expected")
+                    if self.strays and _are_rows(record, delimiter, range(needed, width + 1)):
+                        again.extendleft(reversed(record[1:]))
+                        problem, raw = "a quote that is not closed", record[0]
+                        del record[1:]
+                if not raw.isascii() and UNDECODED.search(raw):
+                    problem, raw = (
+                        f"a byte that does not fit `encoding`, {self.text.encoding}",
+                        UNDECODED.sub("\ufffd", raw),
+                    )
+                if not problem and (len(fields) < needed or "".join(fields[width:]).strip()):
+                    problem = f"{len(fields)} fields where {width} are expected"
+                rows.append([""] * width if problem else fields + [""] * (width - len(fields)))
+                problems.append(problem)
                 lines.append(self.line)
-                raws.append("".join(record).removesuffix("\n"))
+                raws.append(raw.removesuffix("\n"))
                 self.line += len(record)
                 record.clear()
-                if self.line >= end:
+                if self.line >= end and not again:
                     break
         except csv.Error:
             raise Refusal(f"a quote opens in line {self.line} and is not closed, or the file is truncated") from None
         columns = {column: [row[place] for row in rows] for column, place in self.places.items()}
         return pa.table(columns | {"_line": lines, "_raw": raws, "_problem": pa.array(problems, pa.string())})
+
+
+def _are_rows(lines: Sequence[str], delimiter: str, widths: range) -> bool:
+    """Whether the lines of a quoted value are rows of their own, which two stray quotes have joined."""
+    opening = "".join(lines[0].rsplit('"', 1))
+    below = [line.replace('"', "", line.count('"') % 2) for line in lines[1:] if line.strip()]
+    first, *others = (next(split([line], delimiter)) for line in (opening, *below))
+
+    def looks(field: str) -> tuple[bool, ...]:
+        return field.isdigit(), any(map(str.isdigit, field)), " " in field.strip()
+
+    def is_row(line: str, fields: list[str]) -> bool:
+        prose = line.count(f"{delimiter} ") == len(fields) - 1 > 0 and f"{delimiter} " not in opening
+        # So few delimiters can be chance, so then the line must also start as a row does.
+        return len(fields) in widths and not prose and (len(fields) > 3 or looks(fields[0]) == looks(first[0]))
+
+    return len(first) in widths and 2 * sum(map(is_row, below, others)) > len(others)

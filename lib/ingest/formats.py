@@ -19,7 +19,7 @@ from nightmill.lib.ingest.exports import Export
 from nightmill.lib.ingest.json_records import is_json, read_json
 from nightmill.lib.ingest.packing import DAMAGE, Member, is_workbook, members, open_gzip
 from nightmill.lib.ingest.settings import Source
-from nightmill.lib.ingest.sheet import Refusal, Sheet, map_columns
+from nightmill.lib.ingest.sheet import FIRST_ROWS, Refusal, Sheet, map_columns
 from nightmill.lib.ingest.workbook import read_workbook
 
 GZIP, ZIP, PARQUET = b"\x1f\x8b", (b"PK\x03\x04", b"PK\x05\x06"), b"PAR1"
@@ -40,7 +40,8 @@ def open_sheet(export: Export, source: Source) -> Iterator[Sheet]:
         with ExitStack() as stack:
             yield _open(export, source, stack)
     except UnicodeError as error:
-        raise Refusal(f"it is not {getattr(error, 'encoding', 'readable')} text throughout; set `encoding`") from None
+        found = getattr(error, "encoding", "readable").replace("charmap", source.encoding or "cp1252")
+        raise Refusal(f"it is not {found} text throughout; set `encoding`, even if that is the right one") from None
     except (*DAMAGE, pa.ArrowException, CalamineError) as error:
         raise Refusal(f"it is truncated or damaged ({error})") from None
     except OSError as error:
@@ -65,7 +66,7 @@ def _open(export: Export, source: Source, stack: ExitStack) -> Sheet:
                 names = [name for name in names if name == export.inner]
             stream = stack.enter_context(_only_member(archive, names))
         elif start.startswith(PARQUET):
-            return Sheet(_parquet_chunks(stack.enter_context(pq.ParquetFile(stream if layer else export.path)), source))
+            return _read_parquet(stack.enter_context(pq.ParquetFile(stream if layer else export.path)), source)
         else:
             return _open_text(stream, start, source, None if layer else export)
     raise Refusal(f"it is packed more than {MOST_LAYERS} times over; unpack it first")
@@ -102,9 +103,23 @@ def _open_text(stream: IO[bytes], start: bytes, source: Source, growing: Export 
     return read_delimited(cast(BufferedIOBase, stream), source, growing)
 
 
-def _parquet_chunks(file: pq.ParquetFile, source: Source) -> Iterator[pa.Table]:
+def _read_parquet(file: pq.ParquetFile, source: Source) -> Sheet:
     header = file.schema_arrow.names
-    columns = {column: header[place] for column, place in map_columns(header, source).items()}
+    places = map_columns(header, source)
+    first = next(file.iter_batches(FIRST_ROWS), None)
+    chunks = _parquet_chunks(file, {column: header[place] for column, place in places.items()})
+    return Sheet(chunks, header=header, places=places, first_rows=list(map(_as_text, first.columns)) if first else ())
+
+
+def _as_text(values: pa.Array) -> list[str]:
+    """Lists and bytes count as empty."""
+    try:
+        return [(text or "").strip() for text in values.cast(pa.string()).to_pylist()]
+    except pa.ArrowException:
+        return [""] * len(values)
+
+
+def _parquet_chunks(file: pq.ParquetFile, columns: dict[str, str]) -> Iterator[pa.Table]:
     line = 1
     for batch in file.iter_batches(columns=list(set(columns.values()))):
         lines = np.arange(line, line + len(batch))

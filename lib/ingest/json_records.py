@@ -12,7 +12,16 @@ from nightmill.lib.ingest import delimited
 from nightmill.lib.ingest.cells import DELIMITER, Fraction, Record, text_chunks
 from nightmill.lib.ingest.exports import Export
 from nightmill.lib.ingest.settings import Source
-from nightmill.lib.ingest.sheet import MOST_COLUMNS, Refusal, Sheet, known_names, map_columns, plain
+from nightmill.lib.ingest.sheet import (
+    FIRST_ROWS,
+    MOST_COLUMNS,
+    Refusal,
+    Sheet,
+    alike_encodings,
+    known_names,
+    map_columns,
+    plain,
+)
 
 LONGEST_RECORD = 1_000_000
 DECODER = json.JSONDecoder(
@@ -39,11 +48,14 @@ def read_json(stream: IO[bytes], source: Source, growing: Export | None) -> Shee
     parse = _document if DOCUMENT.match(_rewound(text).read(4096)) else _lines
     known = known_names(source)
     keys: dict[str, None] = {}
-    records, last, waiting = 0, None, []
+    records, last, waiting, first, is_ascii = 0, None, [], list[dict[str, Any]](), start.isascii()
     for last in parse(_rewound(text)):
         records += 1
+        is_ascii &= last[1].isascii()
         if isinstance(last[2], dict):
-            keys.update(dict.fromkeys(_flat(last[2], known)))
+            keys.update(dict.fromkeys(flat := _flat(last[2], known)))
+            if len(first) < FIRST_ROWS:
+                first.append(flat)
         if len(keys) > MOST_COLUMNS:
             raise Refusal(f"it has more than {MOST_COLUMNS:,} different keys, which is the limit of columns")
     if last and isinstance(last[2], Exception) and not last[1].endswith("\n"):
@@ -57,7 +69,8 @@ def read_json(stream: IO[bytes], source: Source, growing: Export | None) -> Shee
     if records == 1 and isinstance(last[2], dict) and not known.intersection(map(plain, keys)):
         _check_unwrapped(last[2])
     header = list(keys)
-    kept = {column: header[place] for column, place in map_columns(header, source).items()}
+    places = map_columns(header, source)
+    kept = {column: header[place] for column, place in places.items()}
 
     def rows() -> Iterator[Record]:
         for line, raw, value in islice(parse(_rewound(text)), records):
@@ -67,7 +80,9 @@ def read_json(stream: IO[bytes], source: Source, growing: Export | None) -> Shee
                 fault = f"not valid JSON ({value})" if isinstance(value, Exception) else "not a JSON object"
                 yield Record(line, raw.rstrip(), [None] * len(kept), fault)
 
-    return Sheet(text_chunks(rows(), list(kept), source), DELIMITER, waiting)
+    first_rows = [["" if row.get(key) is None else str(row[key]).strip() for row in first] for key in header]
+    alike = {"encoding": alike_encodings(text.encoding, is_ascii=is_ascii)}
+    return Sheet(text_chunks(rows(), list(kept), source), DELIMITER, waiting, header, places, first_rows, alike)
 
 
 def _rewound(text: TextIO) -> TextIO:

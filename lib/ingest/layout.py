@@ -21,6 +21,12 @@ class Layout:
     skip: int
     """The number of lines above the first row."""
 
+    def columns_of(self, rows: Iterable[Sequence[str]]) -> list[tuple[str, ...]]:
+        """The trimmed values of each column, without blank rows, repeated headers and rows that are too short."""
+        width = max((place + 1 for place, name in enumerate(self.header) if name.strip()), default=0)
+        whole = (row for row in rows if len(row) >= width and row != self.header and "".join(row).strip())
+        return list(zip(*(map(str.strip, row[:width]) for row in whole), strict=True))
+
 
 def quotes(delimiter: str) -> bool:
     return len(delimiter.encode()) == 1

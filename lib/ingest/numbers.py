@@ -1,86 +1,68 @@
-"""Numbers as exports write them, and which decimal mark a file uses."""
+"""Numbers as exports write them."""
 
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import duckdb
+import pyarrow as pa
 
-from nightmill.lib.ingest.settings import DecimalMark
-from nightmill.lib.ingest.sheet import Refusal
+from nightmill.lib.ingest.missing import NO_ID
 from nightmill.lib.store import sql
 
 GAP = r" '’\x{a0}\x{202f}\x{2009}"  # noqa: RUF001
 WITH_POINT = rf"[-+]?((\d+|[1-9]\d{{0,2}}(([,{GAP}]\d{{3}})+|(,\d\d)+,\d{{3}}))(\.\d*)?|\.\d+)([eE][-+]?\d+)?"
 WITH_COMMA = rf"[-+]?((\d+|[1-9]\d{{0,2}}([.{GAP}]\d{{3}})+)(,\d*)?|,\d+)([eE][-+]?\d+)?"
-CURRENCY = r"[\s\x{a0}]*[$€£¥][\s\x{a0}]*"
+SPACE = r"[\s\x{a0}\x{202f}]*"
+CURRENCY = rf"{SPACE}(?:[$€£¥]|EUR|USD|GBP|CHF|zł|Kč|kr\.?){SPACE}"
+UNITS = (
+    "%|‰|[nuµμm]?s|sec|min|h|[kKMGT]i?B(?:/s)?|[kKMG]?bps|[kMG]?Hz|rpm|°[CF]?|[mk]?V|mAh?|[mkM]?Wh?|[hkM]?Pa|m?bar|psi"
+    "|dBm?|ppm|[mk]?g|[mck]?m|km/h|m/s|ml"
+)
+UNIT = rf"(\d){SPACE}({UNITS})$"
+"""The groups are a number's last digit and its unit."""
+BLANKS = {"na", *map(str.lower, NO_ID)}
+"""In lower case, what is empty where a number, a time or a flag is expected."""
 MOST_SCANS = 4
 
 
 def define_numbers(db: duckdb.DuckDBPyConnection) -> None:
     db.execute(rf"""
         create macro is_blank(text) as
-            text is null or lower(text) in ('na', 'n/a', '#n/a', 'nan', 'null', 'none', '<na>', '\n', '-', '?');
+            text is null or list_contains([{", ".join(map(sql.literal, sorted(BLANKS)))}], lower(text));
         create macro bare_number(text) as regexp_replace(
             regexp_replace(replace(text, '−', '-'), '{CURRENCY}', ''), '^\((.*)\)$|^([^-]*)-$', '-\1\2'
         );
         create macro with_point(text) as regexp_full_match(bare_number(text), {sql.literal(WITH_POINT)});
         create macro with_comma(text) as regexp_full_match(bare_number(text), {sql.literal(WITH_COMMA)});
+        -- `comma` decides only where a value can be read either way.
         create macro read_number(text, comma) as case
             when not comma and not contains(text, '_') and try_cast(text as double) is not null
                 then nullif(try_cast(text as double), 'nan'::double)
-            when not comma and with_point(text)
-                then try_cast(regexp_replace(bare_number(text), {sql.literal(f"[,{GAP}]")}, '', 'g') as double)
-            when comma and with_comma(text) then try_cast(
+            when with_comma(text) and (comma or not with_point(text)) then try_cast(
                 replace(regexp_replace(bare_number(text), {sql.literal(f"[.{GAP}]")}, '', 'g'), ',', '.') as double
             )
+            when with_point(text)
+                then try_cast(regexp_replace(bare_number(text), {sql.literal(f"[,{GAP}]")}, '', 'g') as double)
+            when not contains(text, '_') then nullif(try_cast(text as double), 'nan'::double)
         end;
     """)
 
 
-@dataclass(frozen=True)
-class MarkSigns:
-    """What one file's numbers say about its decimal mark."""
-
-    points: int
-    commas: int
-    doubtful: tuple[int, str] | None
-    """The first line and value that reads differently under each mark, such as 1,200."""
-
-    @property
-    def shown(self) -> DecimalMark | None:
-        return None if self.points == self.commas else "." if self.points > self.commas else ","
+def is_number(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind))
 
 
-def mark_signs(db: duckdb.DuckDBPyConnection, table: str, columns: Sequence[str]) -> dict[int, MarkSigns]:
-    """The signs in each delivery that has numbers with a point or comma."""
-    if not columns:
-        return {}
+def without_unit(text: str, unit: str | None) -> str:
+    """SQL for the SQL `text`, where 45 % is 45."""
+    return f"regexp_replace({text}, {sql.literal(f'{SPACE}{re.escape(unit)}$')}, '')" if unit else text
+
+
+def scan(table: str, columns: Sequence[str]) -> str:
+    """A query for the `text` of every cell, with its column's `place` among `columns`, which are SQL over `staged`."""
     # A scan for each column runs twice as fast as one that unnests them, but many scans are slow to plan.
-    names = list(map(sql.name, columns))
-    scans = names if len(names) <= MOST_SCANS else [f"unnest([{', '.join(names)}])"]
-    found = db.execute(f"""
-        with cells as ({" union all ".join(f"select _delivery, _line, {text} as text from {table}" for text in scans)}),
-        marked as (
-            select
-                _delivery, text, min(_line) as line, count(*) as n,
-                with_point(text) as point, with_comma(text) as comma
-            from cells where contains(text, '.') or contains(text, ',') group by _delivery, text
-        )
-        select
-            _delivery,
-            coalesce(sum(n) filter (point and not comma), 0),
-            coalesce(sum(n) filter (comma and not point), 0),
-            min((line, text)) filter (point and comma)
-        from marked group by _delivery
-    """).fetchall()
-    return {delivery: MarkSigns(*signs) for delivery, *signs in found}
-
-
-def decimal_mark(signs: MarkSigns, usual: DecimalMark | None, delimiter: str | None) -> DecimalMark:
-    """A file's own numbers decide, and then the mark that is `usual` for its source."""
-    if mark := signs.shown or usual:
-        return mark
-    if signs.doubtful and ("," in signs.doubtful[1] or delimiter == ";"):
-        line, value = signs.doubtful
-        raise Refusal(f'\'{value}\' in line {line} may have decimals or thousands; set `decimal` to "." or ","')
-    return "."
+    scans: list[tuple[object, str]] = list(enumerate(columns))
+    if len(columns) > MOST_SCANS:
+        scans = [(f"unnest(range({len(columns)}))", f"unnest([{', '.join(columns)}])")]
+    return " union all ".join(
+        f"select _delivery, _line, {place} as place, {text} as text from {table} as staged" for place, text in scans
+    )

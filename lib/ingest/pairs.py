@@ -1,6 +1,6 @@
 """Reading the pairs of user and item that `predict` is asked about, as tolerantly as an export."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from pathlib import Path
 
 import pandas as pd
@@ -9,23 +9,23 @@ import pyarrow as pa
 from nightmill.lib.errors import UserError
 from nightmill.lib.ingest.exports import Export
 from nightmill.lib.ingest.formats import open_sheet
+from nightmill.lib.ingest.missing import read_id
 from nightmill.lib.ingest.settings import Source
 from nightmill.lib.ingest.sheet import Refusal
-from nightmill.lib.ingest.staging import PADDING
-from nightmill.lib.ingest.tables import WHOLE_NUMBER
 
 IDS = ("user_id", "item_id")
 
 
-def read_pairs(file: Path, own_names: Mapping[str, str]) -> pd.DataFrame:
-    """Both ids and then the file's other columns, all as text. `own_names` are what the ratings' exports call the ids.
+def read_pairs(file: Path, sources: Sequence[Source]) -> pd.DataFrame:
+    """Both ids and then the file's other columns, all as text. The ids may be called as in any of `sources`.
 
     A bad line refuses the file, since leaving it out would shift the answers against the questions.
     """
     try:
         status = file.stat()
         # As a source of `users`, the file keeps its other columns.
-        source = Source(table="users", path=str(file), columns={name: own_names.get(name, name) for name in IDS})
+        own = {name: tuple(own for one in sources for own in one.own_names(name)) or name for name in IDS}
+        source = Source(table="users", path=str(file), columns=own)
         with open_sheet(Export(file.name, file, status.st_size, status.st_mtime_ns), source) as sheet:
             chunks = [
                 chunk.cast(pa.schema((name, pa.string()) for name in chunk.column_names)) for chunk in sheet.chunks
@@ -34,7 +34,7 @@ def read_pairs(file: Path, own_names: Mapping[str, str]) -> pd.DataFrame:
             raise Refusal(f"line {sheet.waiting[0]} is unfinished")
         rows = pa.concat_tables(chunks).to_pandas() if chunks else pd.DataFrame(columns=IDS, dtype="str")
         for name in IDS:
-            rows[name] = rows[name].fillna("").str.strip(PADDING).str.replace(WHOLE_NUMBER, r"\1", regex=True)
+            rows[name] = rows[name].fillna("").map(read_id)
         if "_problem" in rows and (line := rows["_problem"].first_valid_index()) is not None:
             raise Refusal(f"line {rows['_line'][line]} has {rows['_problem'][line]}")
     except (Refusal, OSError) as error:

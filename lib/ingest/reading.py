@@ -1,26 +1,35 @@
 """From files to typed rows: open, stage, settle dates and decimals, type, and refuse the files that cannot be taken."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
 import duckdb
 
+from nightmill.lib.ingest.availability import define_availability, unknown_words
+from nightmill.lib.ingest.date_order import settle_order
+from nightmill.lib.ingest.decimal_mark import mark_signs, settle_marks
+from nightmill.lib.ingest.dialect import Dialect
 from nightmill.lib.ingest.exports import Export
+from nightmill.lib.ingest.features import Column, choose_columns
 from nightmill.lib.ingest.forgotten import forgotten, leave_out, user_column
 from nightmill.lib.ingest.formats import open_sheet
 from nightmill.lib.ingest.ledger import IngestedFile
-from nightmill.lib.ingest.numbers import decimal_mark, define_numbers, mark_signs
-from nightmill.lib.ingest.rejects import too_many
+from nightmill.lib.ingest.numbers import define_numbers
+from nightmill.lib.ingest.rejects import TOLERATED_ROWS
+from nightmill.lib.ingest.renamed import renamed_columns
+from nightmill.lib.ingest.repeated_hour import split_repeated_hours
 from nightmill.lib.ingest.settings import DateOrder, Source
 from nightmill.lib.ingest.sheet import Refusal
 from nightmill.lib.ingest.staging import Batch, Stage, open_stage
 from nightmill.lib.ingest.tables import MEASUREMENTS, shape_of
 from nightmill.lib.ingest.tally import Tally
-from nightmill.lib.ingest.times import check_order, define_times, shown_order, spell_times
-from nightmill.lib.ingest.typed import Column, choose_columns, type_rows
+from nightmill.lib.ingest.times import define_times, spell_times
+from nightmill.lib.ingest.typed import as_text, local_times, too_faulty, type_rows
 from nightmill.lib.progress import track
+from nightmill.lib.store import sql
 from nightmill.lib.store.lake import Lake
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -50,11 +59,14 @@ class Reader:
     stack: ExitStack
     typed: list[TypedRows] = field(default_factory=list)
     numeric: dict[str, bool] = field(default_factory=dict)
-    """For each column of the table and of the files so far, whether it holds numbers."""
+    """For each column of the table and of the files so far, whether it holds numbers. Where a file shows that a
+    feature is text after all, this turns False, and all views of `typed` have text there."""
 
     def __post_init__(self) -> None:
         define_numbers(self.db)
         define_times(self.db, self.timezone)
+        if "available" in shape_of(self.table).columns:
+            define_availability(self.db)
         if (version := self.lake.version(self.table)) is not None:
             self.numeric = {one.name: one.type == "double" for one in self.lake.schema(self.table, version)}
 
@@ -62,13 +74,23 @@ class Reader:
         self, source: Source, files: Sequence[tuple[Export, IngestedFile]], earlier: Sequence[IngestedFile]
     ) -> list[IngestedFile]:
         """The files that are not refused, now described. `earlier` are the source's other files, oldest first."""
-        stage = self.stack.enter_context(open_stage(self.db, self.lake, shape_of(self.table), files[0][1].number))
+        shape = shape_of(self.table)
+        stage = self.stack.enter_context(open_stage(self.db, self.lake, shape, self.ids, files[0][1].number))
         empty = self._stage(stage, source, files)
-        order = self._settle_date_order(stage, source, earlier)
+        self._refuse_all(stage, renamed_columns(source, stage.deliveries, earlier))
+        dates = {}
         for batch in stage.batches:
+            if "time" in shape.columns and "time" in batch.columns and batch.is_text("time"):
+                self.db.execute(f"create view {batch.table}_odd as {batch.odd_times}")
+                dates.update(spell_times(self.db, f"{batch.table}_odd"))
+        order, refusals = settle_order(source.date_order, stage.deliveries, dates, earlier)
+        self._refuse_all(stage, refusals)
+        for batch in stage.batches:
+            if "available" in shape.columns and "available" in batch.columns:
+                self._check_availability(stage, batch)
             if batch.deliveries:
-                self._type(stage, batch, source, order, earlier)
-        return [*empty, *(one for batch in stage.batches for one in batch.deliveries)]
+                self._type(stage, batch, source, order, [*earlier, *stage.deliveries])
+        return [*empty, *stage.deliveries]
 
     def _stage(self, stage: Stage, source: Source, files: Sequence[tuple[Export, IngestedFile]]) -> list[IngestedFile]:
         """Returns the files without rows."""
@@ -82,6 +104,7 @@ class Reader:
             except Refusal as refusal:
                 self._refuse(stage, file, refusal)
                 continue
+            file.dialect = Dialect.of(sheet, export.name, source)
             file.unfinished = bool(sheet.waiting)
             if sheet.waiting:
                 self.tally.notes.append(
@@ -93,85 +116,92 @@ class Reader:
         stage.show()
         return empty
 
-    def _settle_date_order(self, stage: Stage, source: Source, earlier: Sequence[IngestedFile]) -> DateOrder | None:
-        signs = {}
-        for batch in stage.batches:
-            if "time" in shape_of(self.table).columns and "time" in batch.columns and batch.is_text("time"):
-                stage.db.execute(f"create view {batch.table}_odd as {batch.odd_times}")
-                signs.update(spell_times(stage.db, f"{batch.table}_odd"))
-        usual = next((one.dialect.date_order for one in reversed(earlier) if one.dialect.date_order), None)
-        order = source.date_order or usual or shown_order(signs.values())
-        for file in [one for batch in stage.batches for one in batch.deliveries if one.number in signs]:
-            try:
-                check_order(signs[file.number], order)
-                file.dialect.date_order = order
-            except Refusal as refusal:
-                self._refuse(stage, file, refusal)
-        return order
-
-    def _settle_commas(
-        self, stage: Stage, batch: Batch, source: Source, columns: list[Column], earlier: Sequence[IngestedFile]
-    ) -> set[int]:
-        """The files that write a decimal comma."""
-        if source.decimal:
-            return {one.number for one in batch.deliveries if source.decimal == ","}
-        written = [column.staged for column in columns if column.kind == "number" and batch.is_text(column.staged)]
-        signs = mark_signs(stage.db, batch.table, written)
-        before = [*earlier, *(one for other in stage.batches for one in other.deliveries)]
-        usual = next((one.dialect.decimal for one in reversed(before) if one.dialect.decimal), None)
-        if shown := {one.shown for one in signs.values()} - {None}:
-            usual = shown.pop() if len(shown) == 1 else None
-        commas = set()
-        for file in [one for one in batch.deliveries if one.number in signs]:
-            try:
-                if decimal_mark(signs[file.number], usual, batch.delimiter) == ",":
-                    commas.add(file.number)
-                file.dialect.decimal = signs[file.number].shown
-            except Refusal as refusal:
-                self._refuse(stage, file, refusal)
-        return commas
+    def _check_availability(self, stage: Stage, batch: Batch) -> None:
+        files = {one.number: one for one in batch.deliveries}
+        for number, rows, unknown, word in unknown_words(self.db, batch):
+            found = f"{unknown:,} of its {rows:,} items have an unknown word under available, such as {word[:60]!r}"
+            if unknown > max(TOLERATED_ROWS, rows / 2):
+                cause = f"{found}; export true and false, or leave the column out with `columns: {{available: null}}`"
+                self._refuse(stage, files[number], Refusal(cause))
+            else:
+                self.tally.notes.append(f"{files[number].name}: {found}. They are not on sale.")
 
     def _type(
-        self, stage: Stage, batch: Batch, source: Source, order: DateOrder | None, earlier: Sequence[IngestedFile]
+        self, stage: Stage, batch: Batch, source: Source, order: DateOrder | None, others: Sequence[IngestedFile]
     ) -> None:
-        shape = shape_of(self.table)
-        columns = choose_columns(self.db, batch, shape, self.numeric, self.ids)
+        """`others` are all the source's files so far."""
+        shape, files = shape_of(self.table), len(batch.deliveries)
+        units = {name: unit for one in others for name, unit in one.dialect.units.items()}
+        choose = partial(choose_columns, self.db, batch, shape, self.numeric, self.ids, units)
+        columns = choose()
         if shape is MEASUREMENTS and not any(column.kind in ("number", "label") for column in columns):
             cause = f"it has no column of numbers, which the measurement table '{self.table}' needs"
             for file in list(batch.deliveries):
                 self._refuse(stage, file, Refusal(f"{cause}; check `table` and `delimiter`"))
             return
-        type_rows(self.db, batch, shape, columns, self._settle_commas(stage, batch, source, columns, earlier), order)
+        written = [column.text for column in columns if column.kind == "number" and batch.is_text(column.staged)]
+        signs = mark_signs(self.db, batch.table, written)
+        commas, refusals = settle_marks(source.decimal, batch.deliveries, signs, others)
+        self._refuse_all(stage, refusals)
+        type_rows(self.db, batch, shape, columns, commas, order)
+        self._refuse_all(stage, too_faulty(self.db, batch))
+        # A refused file has no say in what its neighbours' columns hold.
+        if 0 < len(batch.deliveries) < files and choose() != columns:
+            self._type(stage, batch, source, order, others)
+        elif batch.deliveries:
+            self._accept(batch, source, columns)
+
+    def _accept(self, batch: Batch, source: Source, columns: Sequence[Column]) -> None:
+        shape = shape_of(self.table)
+        if timed := any(column.kind == "time" for column in columns):
+            self._place_local_times(batch, columns)
         places = {name: place for place, name in enumerate(shape.columns)}
         names = tuple(sorted((column.name for column in columns), key=lambda name: places.get(name, len(places))))
-        rejected = self._check_files(stage, batch, names)
-        if batch.deliveries:
-            self._leave_out_forgotten(batch, source, names)
-            self.numeric |= {column.name: column.kind == "number" for column in columns}
-            self.typed.append(TypedRows(batch.typed, batch.deliveries, rejected))
+        rejected = self._describe_files(batch, names, timed=timed)
+        self._leave_out_forgotten(batch, source, names)
+        for file in batch.deliveries:
+            file.dialect.units = {one.name: one.unit for one in columns if one.unit and one.name not in shape.columns}
+        self._keep_kinds(columns)
+        self.typed.append(TypedRows(batch.typed, batch.deliveries, rejected))
 
-    def _check_files(self, stage: Stage, batch: Batch, columns: tuple[str, ...]) -> int:
-        """Refuse the files with too many bad rows, and count and describe the others. Returns their bad rows."""
-        time = "epoch_us(time)" if "time" in columns and "time" in shape_of(self.table).columns else "null::int"
+    def _place_local_times(self, batch: Batch, columns: Sequence[Column]) -> None:
+        local = local_times(batch)
+        numbers = {number for (number,) in self.db.execute(f"select distinct _delivery from ({local})").fetchall()}
+        for file in batch.deliveries:
+            if file.number in numbers:
+                file.dialect.needs["timezone"] = [self.timezone]
+        if numbers and self.timezone != "UTC":
+            readings = shape_of(self.table) is MEASUREMENTS
+            split_repeated_hours(self.db, batch, columns, self.timezone, local, readings=readings)
+
+    def _keep_kinds(self, columns: Sequence[Column]) -> None:
+        """Where a feature has turned out to be text, the rows that were typed before get text too."""
+        turned = {one.name for one in columns if one.kind != "number" and self.numeric.get(one.name)}
+        for place, typed in enumerate(self.typed):
+            if names := [sql.name(name) for name in typed.files[0].columns if name in turned]:
+                texts = ", ".join(f"{as_text(name)} as {name}" for name in names)
+                self.db.execute(f"create view {typed.view}_text as select * replace ({texts}) from {typed.view}")
+                self.typed[place] = replace(typed, view=f"{typed.view}_text")
+        self.numeric |= {column.name: column.kind == "number" for column in columns}
+
+    def _describe_files(self, batch: Batch, columns: tuple[str, ...], *, timed: bool) -> int:
+        """Count the files' rows, and note their columns and spans. Returns their bad rows."""
+        time = "epoch_us(time)" if timed else "null::int"
         files, counts = {one.number: one for one in batch.deliveries}, self.tally.tables[self.table]
         found = self.db.execute(f"""
             select
-                _delivery, count(*), count(_reason), min((_line, _reason)) filter (_reason is not null),
-                count({time}) filter (_reason is null),
+                _delivery, count(*), count(_reason), count({time}) filter (_reason is null),
                 min({time}) filter (_reason is null), max({time}) filter (_reason is null)
-            from {batch.typed} group by _delivery order by _delivery
+            from {batch.typed} group by _delivery
         """).fetchall()
         rejected = 0
-        for number, rows, bad, example, timed, first, last in found:
-            file = files[number]
-            if too_many(bad, rows):
-                cause = f"{bad:,} of its {rows:,} rows are bad, the first in line {example[0]}: {example[1]}"
-                self._refuse(stage, file, Refusal(cause))
+        for number, rows, bad, with_time, first, last in found:
+            if not (file := files.get(number)):
                 continue
             file.columns, file.rows = columns, rows - bad
-            if timed:
+            if with_time:
                 span = EPOCH + timedelta(microseconds=first), EPOCH + timedelta(microseconds=last)
-                file.span = span if timed == rows - bad else None
+                file.span = span if with_time == rows - bad else None
                 counts.cover(*span)
             counts.files += 1
             counts.read += rows
@@ -186,6 +216,10 @@ class Reader:
             self.tally.tables[self.table].rejected -= bad
             if good + bad:
                 self.tally.notes.append(f"{source.label}: rows of forgotten people left out: {good + bad:,}.")
+
+    def _refuse_all(self, stage: Stage, refusals: Iterable[tuple[IngestedFile, Refusal]]) -> None:
+        for file, refusal in list(refusals):
+            self._refuse(stage, file, refusal)
 
     def _refuse(self, stage: Stage, file: IngestedFile, refusal: Refusal) -> None:
         stage.remove(file)

@@ -11,7 +11,7 @@ from nightmill.lib.config.secrets import holds_secret
 from nightmill.lib.config.section import Section
 from nightmill.lib.ingest.tables import OWN_TABLES, shape_of
 
-DateOrder = Literal["dmy", "mdy"]
+DateOrder = Literal["dmy", "mdy", "ymd"]
 DecimalMark = Literal[".", ","]
 
 
@@ -30,20 +30,23 @@ class Source(Section):
     cursor: str | None = Field(default=None, min_length=1)
     """A rising column of `query`, such as an id or a time of change. Each run then asks only for rows from its last
     value on."""
-    columns: dict[str, str] = Field(default_factory=dict)
-    """The table's column names, each with the file's own. Columns that carry the table's names need no entry."""
+    columns: dict[str, str | tuple[str | None, ...] | None] = Field(default_factory=dict)
+    """The table's column names, each with the file's own. Columns that carry the table's names need no entry. A list
+    gives alternatives, where `null` means that a file may lack the column. `null` alone leaves the column out."""
     delimiter: str | None = Field(default=None, min_length=1)
     """What separates the fields. By default a comma, semicolon, tab, `|` or `::`, whichever fits the file."""
     header: tuple[str, ...] | None = Field(default=None, min_length=1)
     """The column names, for files without a header line."""
     encoding: str | None = None
-    """The text encoding. By default UTF-8, UTF-16 or Windows-1252, whichever fits the file."""
+    """The text encoding. By default UTF-8, UTF-16 or Windows-1252, whichever fits the file. If it is set, a line
+    of delimited text that does not fit it is a bad row."""
     sheet: str | None = None
     """The sheet of a workbook. By default the one that has the table's columns."""
     decimal: DecimalMark | None = None
-    """The decimal mark. By default it is taken from each file's numbers."""
+    """The decimal mark of numbers such as 1.200, which can be read either way. By default the files show it."""
     date_order: DateOrder | None = None
-    """Whether 01/02/2024 has the day first (`dmy`) or the month (`mdy`). By default it is taken from the dates."""
+    """Whether 01/02/24 has the day first (`dmy`), the month (`mdy`) or the year (`ymd`). By default it is taken from
+    the dates."""
     mode: Literal["overlap", "append", "snapshot"] = "overlap"
     """`overlap` takes a row once however many files bring it, `append` is for files that never overlap, and with
     `snapshot` each file replaces the last."""
@@ -56,6 +59,11 @@ class Source(Section):
     @property
     def is_local(self) -> bool:
         return self.query is None and not re.match(r"https?://|\$\{\w+\}", self.label, re.IGNORECASE)
+
+    def own_names(self, column: str) -> tuple[str | None, ...]:
+        """What the files may call a column of the table. None among them means that they may lack it."""
+        own = self.columns.get(column, column)
+        return own if isinstance(own, tuple) else (own,)
 
     def fetch_mode(self, cursor_type: str) -> str:
         """A whole number as the cursor is an id, so no row comes twice, and equal rows are real."""
@@ -99,6 +107,17 @@ class Source(Section):
             raise ValueError(f"'{encoding}' is no known encoding; examples are utf-8, cp1250 and shift_jis") from None
         return encoding
 
+    @field_validator("columns", mode="before")
+    @classmethod
+    def _read_nulls(cls, columns: object) -> object:
+        """The config's lists arrive as text, their `null` too."""
+        if not isinstance(columns, dict):
+            return columns
+        return {
+            column: [None if name in ("null", "~") else name for name in own] if isinstance(own, list) else own
+            for column, own in columns.items()
+        }
+
     @model_validator(mode="after")
     def _check_columns(self) -> Self:
         shape = shape_of(self.table)
@@ -109,4 +128,8 @@ class Source(Section):
                 raise ValueError(f"columns: {self.table} has no column '{column}'; {hint}")
             if not column or column.startswith("_"):
                 raise ValueError(f"columns: the name '{column}' must start with a letter or digit")
+            if not self.own_names(column):
+                raise ValueError(f"columns: the list for {column} is empty; give the files' names for it, or null")
+            if column in shape.required and None in self.own_names(column):
+                raise ValueError(f"columns: every file of {self.table} needs {column}, so it cannot be null")
         return self

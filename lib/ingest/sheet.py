@@ -1,7 +1,8 @@
 """What a reader of any format hands on, and how a file's columns get the table's names."""
 
+import codecs
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import pyarrow as pa
@@ -11,6 +12,8 @@ from nightmill.lib.ingest.settings import Source
 from nightmill.lib.ingest.tables import shape_of
 
 MOST_COLUMNS = 5000
+FIRST_ROWS = 40
+NAMES_A_THING = re.compile(r"(?i:^id|[ _-]id)$|[a-z](Id|ID)$")
 ROW_INDEX = re.compile(r"|unnamed:_\d+|index_level_\d+")
 
 
@@ -26,6 +29,13 @@ class Sheet:
     """None for a format that has types of its own."""
     waiting: list[int] = field(default_factory=list)
     """The lines left for a later run, known once the chunks are read."""
+    header: Sequence[str] = ()
+    places: dict[str, int] = field(default_factory=dict)
+    """What `map_columns` gave for `header`."""
+    first_rows: Sequence[Sequence[str]] = ()
+    """For each column of `header`, its first values as text."""
+    alike: dict[str, list[str | None]] = field(default_factory=dict)
+    """The settings that the format heeds, each with further values that give the same chunks, once those are read."""
 
 
 def plain(name: str) -> str:
@@ -33,8 +43,26 @@ def plain(name: str) -> str:
     return re.sub(r"[\s_-]+", "_", name.strip().casefold()).strip("_")
 
 
+def names_an_id(feature: str, ids: Collection[str]) -> bool:
+    return plain(feature) in map(plain, ids) or bool(NAMES_A_THING.search(feature))
+
+
+def keeps_ascii(encoding: str | None) -> bool:
+    letters = bytes(range(128))
+    return letters.decode(encoding or "utf-8", "replace") == letters.decode()
+
+
+def alike_encodings(encoding: str, *, is_ascii: bool) -> list[str | None]:
+    """For `Sheet.alike`. "ascii" stands for every encoding that keeps it."""
+    return ["ascii"] if is_ascii and keeps_ascii(encoding) else [codecs.lookup(encoding).name]
+
+
 def known_names(source: Source) -> set[str]:
-    return {plain(name) for name in (*shape_of(source.table).columns, *source.columns.values())}
+    return {*shape_of(source.table).columns, *_own_names(source)}
+
+
+def _own_names(source: Source) -> set[str]:
+    return {plain(name) for column in source.columns for name in source.own_names(column) if name is not None}
 
 
 def map_columns(header: Sequence[str], source: Source) -> dict[str, int]:
@@ -52,14 +80,21 @@ def map_columns(header: Sequence[str], source: Source) -> dict[str, int]:
             raise Refusal(f"it has {len(found)} columns called '{name}'; rename all but one")
         return found[0]
 
-    mapped = {}
-    for column, own in source.columns.items():
-        if plain(own) not in places and plain(column) not in places:
-            raise Refusal(f"it has no column '{own}', which `columns` gives for {column}; it has {_listed(header)}")
-        mapped[plain(column) if plain(column) in shape.columns else column] = find(
-            own if plain(own) in places else column
-        )
-    used = {plain(name) for name in (*source.columns, *source.columns.values())}
+    mapped, given = {}, _own_names(source)
+    for column in source.columns:
+        if not (own := [name for name in source.own_names(column) if name is not None]):
+            continue
+        # The table's own name does too, unless `columns` gives that to another column.
+        if found := [name for name in (own if plain(column) in given else [*own, column]) if plain(name) in places]:
+            mapped[plain(column) if plain(column) in shape.columns else column] = find(found[0])
+        elif None not in source.own_names(column):
+            absent = "" if column in shape.required else ", or null if a file may lack the column"
+            raise Refusal(
+                f"it has no column {' or '.join(map(repr, own))}, which `columns` gives for {column}; it has "
+                f"{_listed(header)}. Map one with `{column}: [{', '.join(own)}, ...]`, adding this file's name for "
+                f"it{absent}"
+            )
+    used = {*map(plain, source.columns), *given}
     for name, (place, *_) in places.items():
         if name not in used and (name in shape.columns or (shape.features and not ROW_INDEX.fullmatch(name))):
             mapped[name if name in shape.columns else header[place].strip().lstrip("_")] = find(header[place])

@@ -3,7 +3,7 @@
 Files with the same columns share a view and all later work. A query pays only for the columns that it reads.
 """
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -16,15 +16,15 @@ import pyarrow.compute as pc
 from pyarrow import dataset, fs
 
 from nightmill.lib.ingest.ledger import IngestedFile
+from nightmill.lib.ingest.missing import NO_ID, NO_TEXT, PADDING
 from nightmill.lib.ingest.plain_values import plain_numbers, plain_times
 from nightmill.lib.ingest.scratch import scratch_folder
-from nightmill.lib.ingest.sheet import Sheet
+from nightmill.lib.ingest.sheet import Sheet, names_an_id
 from nightmill.lib.ingest.tables import Shape
 from nightmill.lib.store.lake import Lake
 from nightmill.lib.store.lake_writer import integers
 
 BUFFER_BYTES = 16 << 20
-PADDING = " \t\r\n\0\u00a0\u202f\u3000\u200b\ufeff"
 
 
 @dataclass
@@ -59,6 +59,7 @@ class Batch:
 class Stage:
     db: duckdb.DuckDBPyConnection
     shape: Shape
+    ids: Collection[str]
     folder: Path
     threads: ThreadPoolExecutor
     batches: list[Batch] = field(default_factory=list)
@@ -66,6 +67,10 @@ class Stage:
     _buffered: int = 0
     _writing: Future[None] | None = None
     _shown: bool = False
+
+    @property
+    def deliveries(self) -> list[IngestedFile]:
+        return [one for batch in self.batches for one in batch.deliveries]
 
     def add(self, sheet: Sheet, delivery: IngestedFile) -> bool:
         """Returns whether the sheet had rows."""
@@ -101,8 +106,13 @@ class Stage:
     def _tidied(self, sheet: Sheet, delivery: IngestedFile) -> Iterator[pa.Table]:
         """One chunk is tidied while the next is read."""
         last = None
+        ids = {
+            name
+            for name in sheet.places
+            if name == "country" or self.shape.columns.get(name) == "id" or names_an_id(name, self.ids)
+        }
         for chunk in filter(len, sheet.chunks):
-            before, last = last, self.threads.submit(_tidy_rows, chunk, delivery.number)
+            before, last = last, self.threads.submit(_tidy_rows, chunk, delivery.number, ids)
             if before:
                 yield before.result()
         if last:
@@ -138,14 +148,16 @@ class Stage:
 
 
 @contextmanager
-def open_stage(db: duckdb.DuckDBPyConnection, lake: Lake, shape: Shape, number: int) -> Iterator[Stage]:
+def open_stage(
+    db: duckdb.DuckDBPyConnection, lake: Lake, shape: Shape, ids: Collection[str], number: int
+) -> Iterator[Stage]:
     """`number` sets it apart from the other stages of `db`, which `scratch` has opened."""
     # DuckDB takes the views for one row and would hash them whole. So joins run as written: the small side goes right.
     db.execute("set disabled_optimizers = 'join_order,build_side_probe_side'")
     folder = scratch_folder(lake) / str(number)
     folder.mkdir()
     with ThreadPoolExecutor(2) as threads:
-        yield Stage(db, shape, folder, threads)
+        yield Stage(db, shape, ids, folder, threads)
 
 
 def _write(rows: pa.Table, shape: Shape, file: Path) -> None:
@@ -165,24 +177,40 @@ def _with_plain_values(rows: pa.RecordBatch, shape: Shape) -> pa.RecordBatch:
     return rows
 
 
-def _tidy_rows(chunk: pa.Table, delivery: int) -> pa.Table:
-    rows = pa.table({name: chunk[name] if name[0] == "_" else _tidy(chunk[name]) for name in chunk.column_names})
+def _tidy_rows(chunk: pa.Table, delivery: int, ids: Collection[str]) -> pa.Table:
+    rows = pa.table(
+        {
+            name: chunk[name] if name[0] == "_" else _tidy(chunk[name], NO_ID if name in ids else NO_TEXT)
+            for name in chunk.column_names
+        }
+    )
     return rows.append_column("_delivery", pa.repeat(pa.scalar(delivery, pa.int32()), len(rows)))
 
 
-def _tidy(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Text of any Arrow type as trimmed strings, and NaN and empty text as null."""
+def _tidy(column: pa.ChunkedArray, missing: tuple[str, ...]) -> pa.ChunkedArray:
+    """Text of any Arrow type as trimmed strings, and NaN, empty text and the words for `missing` as null."""
     kind = column.type
     if pa.types.is_dictionary(kind):
-        return _tidy(column.cast(kind.value_type))
+        return _tidy(column.cast(kind.value_type), missing)
     if pa.types.is_floating(kind):
         column = column.cast(pa.float64())
         return pc.if_else(pc.is_nan(column), None, column)
     if kind in (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary(), pa.null()):
-        column = pa.chunked_array(map(_trimmed, column.cast(pa.string()).chunks), pa.string())
-        empty = pc.equal(pc.binary_length(column), pa.scalar(0, pa.int32()))
-        return pc.if_else(empty, None, column) if pc.any(empty).as_py() else column
+        return pa.chunked_array(
+            [_emptied(_trimmed(part), missing) for part in column.cast(pa.string()).chunks], pa.string()
+        )
     return column
+
+
+def _emptied(text: pa.Array, missing: tuple[str, ...]) -> pa.Array:
+    """Looking words up is slow, and each has an n or is a single sign, which most columns have nowhere."""
+    data = np.frombuffer(text.buffers()[2] or b"", np.uint8)
+    signs = [ord(word) for word in missing if len(word) == 1]
+    if ((data | 0x20) == ord("n")).any() or any((data == sign).any() for sign in signs):
+        empty = pc.is_in(text, pa.array(["", *missing]))
+    else:
+        empty = pc.equal(pc.binary_length(text), pa.scalar(0, pa.int32()))
+    return pc.if_else(empty, None, text) if pc.any(empty).as_py() else text
 
 
 def _trimmed(text: pa.Array) -> pa.Array:

@@ -1,16 +1,12 @@
-"""Times as exports write them, and whether a source puts the day or the month first.
+"""Times as exports write them.
 
 Times without an offset are read in the connection's time zone. An hour that daylight saving skips moves forward, and
-one that it repeats is read as the second of the two.
+one that it repeats is read as the second of the two, until `repeated_hour` has looked at it.
 """
-
-from collections.abc import Collection
-from dataclasses import dataclass
 
 import duckdb
 
-from nightmill.lib.ingest.settings import DateOrder
-from nightmill.lib.ingest.sheet import Refusal
+from nightmill.lib.ingest.date_order import WrittenDate
 
 WRITTEN = (
     r"(?i)^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
@@ -45,6 +41,8 @@ def define_times(db: duckdb.DuckDBPyConnection, timezone: str) -> None:
             when n between 1e14 and 1e17 then make_timestamptz(n::bigint)
             when n between 1e17 and 9e18 then make_timestamptz(n::bigint // 1000)
         end;
+        create macro counts_local_time(n) as
+            n between 20000 and 80000 or n between 19000101 and 21001231 or n between 19000101e6 and 21001231e6;
         create macro month_number(text) as coalesce(try_cast(text as int), list_position({MONTHS}, lower(text[:3])));
         create macro full_year(text) as case strlen(text)
             when 4 then text when 2 then if(text < '70', '20', '19') || text
@@ -54,17 +52,11 @@ def define_times(db: duckdb.DuckDBPyConnection, timezone: str) -> None:
     """)
 
 
-@dataclass(frozen=True)
-class OrderSigns:
-    """The first line and date of a file that can only be day first, only month first, or either."""
+def spell_times(db: duckdb.DuckDBPyConnection, table: str) -> dict[int, list[WrittenDate]]:
+    """Make `<table>_times`, with each reading of each time that is neither ISO nor a number.
 
-    dmy: tuple[int, str] | None
-    mdy: tuple[int, str] | None
-    doubtful: tuple[int, str] | None
-
-
-def spell_times(db: duckdb.DuckDBPyConnection, table: str) -> dict[int, OrderSigns]:
-    """Make `<table>_times`, with both readings of each time that is neither ISO nor a number."""
+    Returns, by delivery, the days that depend on the order.
+    """
     db.execute(
         rf"""
         create or replace table {table}_times as
@@ -89,51 +81,27 @@ def spell_times(db: duckdb.DuckDBPyConnection, table: str) -> dict[int, OrderSig
             select *, case
                 when regexp_full_match(a, '\d{{4}}') then joined_time(a, b, c, clock)
                 when try_cast(a as int) is null then joined_time(c, a, b, clock)
-                when try_cast(b as int) is null then joined_time(c, b, a, clock)
-            end as certain
+                when try_cast(b as int) is null and strlen(c) = 4 then joined_time(c, b, a, clock)
+            end as certain,
+            try_cast(b as int) is null as named
             from clocks
         )
         select
-            _delivery, text, line,
+            _delivery, text, line, [a, b, c] as day, zone = '' as is_local,
+            named or contains(text, a || '.') as year_last_style,
             coalesce(certain, joined_time(c, b, a, clock)) as dmy,
-            coalesce(certain, joined_time(c, a, b, clock)) as mdy
+            coalesce(certain, if(named, dmy, joined_time(c, a, b, clock))) as mdy,
+            coalesce(certain, if(strlen(a) = 2 and strlen(c) <= 2, joined_time(a, b, c, clock), null)) as ymd
         from readings
         """,
         [WRITTEN],
     )
     found = db.execute(f"""
-        select
-            _delivery,
-            min((line, text)) filter (dmy is not null and mdy is null),
-            min((line, text)) filter (mdy is not null and dmy is null),
-            min((line, text)) filter (dmy <> mdy)
-        from {table}_times group by _delivery
+        select _delivery, min((line, text, year_last_style, dmy::date, mdy::date, ymd::date)) as first
+        from {table}_times where dmy is distinct from mdy or dmy is distinct from ymd
+        group by _delivery, day order by _delivery, first
     """).fetchall()
-    return {delivery: OrderSigns(*signs) for delivery, *signs in found}
-
-
-def shown_order(files: Collection[OrderSigns]) -> DateOrder | None:
-    """The order that a source's files agree on, if they show one."""
-    day_first = any(signs.dmy and not signs.mdy for signs in files)
-    month_first = any(signs.mdy and not signs.dmy for signs in files)
-    return None if day_first == month_first else "dmy" if day_first else "mdy"
-
-
-def check_order(signs: OrderSigns, order: DateOrder | None) -> None:
-    """Refuse a file whose days and months could end up swapped."""
-    if order is None and signs.dmy and signs.mdy:
-        raise Refusal(
-            f"'{signs.dmy[1]}' in line {signs.dmy[0]} has the day first and '{signs.mdy[1]}' in line {signs.mdy[0]} "
-            "the month; set `date_order` to dmy or mdy"
-        )
-    if order is None and (example := signs.doubtful or signs.dmy or signs.mdy):
-        raise Refusal(
-            f"the source's dates do not settle whether the day or the month is first ('{example[1]}' in line "
-            f"{example[0]}); set `date_order` to dmy or mdy"
-        )
-    fitting, against = (signs.dmy, signs.mdy) if order == "dmy" else (signs.mdy, signs.dmy)
-    if against and not fitting:
-        raise Refusal(
-            f"'{against[1]}' in line {against[0]} does not fit the source's order, {order}; "
-            "correct `date_order`, or give the file a source of its own"
-        )
+    dates: dict[int, list[WrittenDate]] = {}
+    for delivery, (line, text, style, dmy, mdy, ymd) in found:
+        dates.setdefault(delivery, []).append(WrittenDate(line, text, {"dmy": dmy, "mdy": mdy, "ymd": ymd}, style))
+    return dates

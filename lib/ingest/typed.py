@@ -1,72 +1,26 @@
 """Turning a staged batch into typed rows, each with the reason for its rejection if it has one."""
 
-import re
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping
 
 import duckdb
 import pyarrow as pa
 
+from nightmill.lib.ingest.availability import NO, YES
+from nightmill.lib.ingest.date_order import FUTURE_DAYS
+from nightmill.lib.ingest.features import Column
+from nightmill.lib.ingest.ledger import IngestedFile
+from nightmill.lib.ingest.numbers import is_number
+from nightmill.lib.ingest.rejects import too_many
 from nightmill.lib.ingest.settings import DateOrder
-from nightmill.lib.ingest.sheet import plain
+from nightmill.lib.ingest.sheet import Refusal
 from nightmill.lib.ingest.staging import Batch
 from nightmill.lib.ingest.tables import SQL_TYPES, WHOLE_NUMBER, Kind, Shape
 from nightmill.lib.store import sql
-from nightmill.lib.store.lake import HIDDEN
 from nightmill.lib.store.lake_writer import integers
 
-FUTURE_DAYS = 30
 STREAMED_FROM = 20_000
 """Rows per column. Beyond this, storing the typed rows costs more than planning their conversion for each query."""
-NAMES_A_THING = re.compile(r"(?i:^id|[ _-]id)$|[a-z](Id|ID)$")
-YES = "('true', 't', 'yes', 'y', '1', '1.0', '1,0', 'wahr', 'ja', 'vrai', 'oui')"
-NO = "('false', 'f', 'no', 'n', '0', '0.0', '0,0', 'falsch', 'nein', 'faux', 'non')"
-EXPECTED: Mapping[Kind, str] = {"number": "a number", "time": "a time", "flag": "true or false", "label": "1 or 0"}
-
-
-@dataclass(frozen=True)
-class Column:
-    staged: str
-    name: str
-    kind: Kind
-
-
-def choose_columns(
-    db: duckdb.DuckDBPyConnection, batch: Batch, shape: Shape, numeric: Mapping[str, bool], ids: Collection[str]
-) -> list[Column]:
-    """A feature keeps the name and type that it has in `numeric`. A new one is a number if half of its values are."""
-    before = {plain(name): name for name in numeric if name not in HIDDEN}
-    columns = []
-    for staged in batch.columns:
-        if staged in shape.columns:
-            columns.append(Column(staged, staged, shape.columns[staged]))
-            continue
-        name = before.get(plain(staged))
-        wording: Kind = "id" if plain(staged) in map(plain, ids) or NAMES_A_THING.search(staged) else "text"
-        if name is not None:
-            columns.append(Column(staged, name, "number" if numeric[name] else wording))
-        elif wording == "id":
-            columns.append(Column(staged, staged, "id"))
-        elif kind := _feature_kind(db, batch, staged):
-            columns.append(Column(staged, staged, kind))
-    return columns
-
-
-def _feature_kind(db: duckdb.DuckDBPyConnection, batch: Batch, column: str) -> Kind | None:
-    """None for a column that is empty so far."""
-    given = batch.schema.field(column).type
-    if _is_number(given) or pa.types.is_boolean(given):
-        return "number"
-    [(filled, numbers, padded)] = db.execute(f"""
-        select
-            count(*),
-            count(*) filter (with_point(text) or with_comma(text) or lower(text) in ('true', 'false', 'inf')),
-            count(*) filter (regexp_full_match(text, '0\\d+'))
-        from (from (select {sql.name(column)}::varchar as text from {batch.table}) where not is_blank(text) limit 20000)
-    """).fetchall()
-    if not filled:
-        return None
-    return "number" if batch.delimiter and 2 * numbers >= filled and not padded else "text"
+EXPECTED: Mapping[Kind, str] = {"number": "a number", "time": "a time", "label": "1 or 0"}
 
 
 def type_rows(
@@ -84,10 +38,7 @@ def type_rows(
         given, value = sql.name(column.staged), f"_{place}"
         values.append(f"({_value(batch, shape, column, comma, order)})::{SQL_TYPES[column.kind]} as {value}")
         checks += _checks(column, given, value, column.name in shape.filled)
-    spelled = ""
-    if "time" in batch.columns and batch.is_text("time") and "time" in shape.columns:
-        spelled = f"""left join {batch.table}_odd_times as spelled
-            on spelled._delivery = staged._delivery and spelled.text = staged.time"""
+    spelled = _spelled(batch) if "time" in batch.columns and batch.is_text("time") and "time" in shape.columns else ""
     if batch.delimiter:
         raw, checks = "_raw", ["when _problem is not null then _problem", *checks]
     else:
@@ -100,6 +51,8 @@ def type_rows(
             create or replace table {batch.table}_stored as
             select {named}, _delivery, _line, _reason, if(_reason is null, null, {raw}) as _raw from {checked};
             create or replace view {batch.typed} as from {batch.table}_stored;
+            create or replace table {batch.table}_faults as
+            select _delivery, _line, _reason from {batch.typed} where _reason is not null;
         """)
     else:
         db.execute(f"""
@@ -109,6 +62,47 @@ def type_rows(
             from (select {named}, _delivery, _line from {converted})
             left join {batch.table}_faults using (_delivery, _line);
         """)
+
+
+def too_faulty(db: duckdb.DuckDBPyConnection, batch: Batch) -> Iterator[tuple[IngestedFile, Refusal]]:
+    """The files with too many bad rows, once the batch is typed."""
+    faults = db.execute(f"""
+        select _delivery, count(*), min((_line, _reason)) from {batch.table}_faults group by all order by all
+    """).fetchall()
+    if not faults:
+        return
+    sizes = dict(db.execute(f"select _delivery, count(*) from {batch.table} group by all").fetchall())
+    files = {one.number: one for one in batch.deliveries}
+    for number, bad, (line, reason) in faults:
+        if too_many(bad, sizes[number]):
+            cause = f"{bad:,} of its {sizes[number]:,} rows are bad, the first in line {line}: {reason}"
+            yield files[number], Refusal(cause)
+
+
+def local_times(batch: Batch) -> str:
+    """A query for the `_delivery` and `_line` of the rows whose time has no offset."""
+    kind, spelled = batch.schema.field("time").type, ""
+    if batch.is_text("time"):
+        spelled = _spelled(batch)
+        local = r"""case
+            when _local is not null or _instant is not null then _local is not null
+            when spelled.text is not null then spelled.is_local
+            when is_iso(time) then not regexp_matches(time, '(Z|[-+]\d\d:\d\d)$')
+            else counts_local_time(try_cast(replace(time, ',', '.') as double))
+        end"""
+    else:
+        local = "counts_local_time(time::double)" if is_number(kind) else str(not getattr(kind, "tz", None))
+    return f"select staged._delivery, _line from {batch.table} as staged {spelled} where {local}"
+
+
+def as_text(number: str) -> str:
+    """SQL for a number of the SQL `number` in a column of text: 12001, not 12001.0."""
+    return f"coalesce(if({number} = trunc({number}), try_cast({number} as hugeint)::varchar, null), {number}::varchar)"
+
+
+def _spelled(batch: Batch) -> str:
+    return f"""left join {batch.table}_odd_times as spelled
+        on spelled._delivery = staged._delivery and spelled.text = staged.time"""
 
 
 def _worth_streaming(db: duckdb.DuckDBPyConnection, batch: Batch, columns: list[Column]) -> bool:
@@ -126,23 +120,24 @@ def _worth_streaming(db: duckdb.DuckDBPyConnection, batch: Batch, columns: list[
 def _value(batch: Batch, shape: Shape, column: Column, comma: str, order: DateOrder | None) -> str:
     given, kind = f"staged.{sql.name(column.staged)}", batch.schema.field(column.staged).type
     text = f"{given}::varchar"
-    truth = f"case when lower({text}) in {YES} then true when lower({text}) in {NO} then false end"
     match column.kind:
         case "id" | "text" if pa.types.is_floating(kind):
-            return f"if({given} = trunc({given}), coalesce(try_cast({given} as hugeint)::varchar, {text}), {text})"
+            return as_text(given)
         case "id":
             return rf"if(ends_with({text}, '.0'), regexp_replace({text}, '{WHOLE_NUMBER}', '\1'), {text})"
-        case "number" if _is_number(kind):
+        case "number" if is_number(kind):
             return given
         case "number":
             standard = column.staged in shape.columns and batch.is_text(column.staged)
             return f"""coalesce(
                 {f"if({comma}, null, _plain_{column.staged})" if standard else "null"},
-                read_number({text}, {comma}),
+                read_number({column.text}, {comma}),
                 list_position(['false', 'true'], lower({text})) - 1
             )"""
-        case "flag" | "label":
-            return truth
+        case "flag":
+            return f"coalesce(on_sale({text}), if(is_blank({text}), null, false))"
+        case "label":
+            return f"case when lower({text}) in {YES} then true when lower({text}) in {NO} then false end"
         case "list":
             written = f"if({text} like '[%]', try_cast({text} as varchar[]), null)"
             listed = hasattr(kind, "value_field") and not pa.types.is_map(kind)
@@ -152,7 +147,7 @@ def _value(batch: Batch, shape: Shape, column: Column, comma: str, order: DateOr
             )
         case "time" if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
             return given if getattr(kind, "tz", None) else f"local_time({given}::timestamp)"
-        case "time" if _is_number(kind):
+        case "time" if is_number(kind):
             return f"counted_time({given}::double)"
         case "time" if batch.is_text(column.staged):
             return f"""case
@@ -174,7 +169,8 @@ def _checks(column: Column, given: str, value: str, filled: bool) -> list[str]:
     checks = []
     if column.kind in EXPECTED:
         unread = f"{value} is null and not is_blank({given}::varchar)"
-        checks.append(f"when {unread} then {quoting(f'is not {EXPECTED[column.kind]}')}")
+        expected = EXPECTED[column.kind] + (f" in {column.unit}" if column.unit and column.name != "rating" else "")
+        checks.append(f"when {unread} then {quoting(f'is not {expected}')}")
     if filled:
         checks.append(f"when {value} is null then {sql.literal(f'{column.name} is empty')}")
     if column.kind == "number":
@@ -183,7 +179,3 @@ def _checks(column: Column, given: str, value: str, filled: bool) -> list[str]:
         checks.append(f"when {value} > now() + interval {FUTURE_DAYS} days then {quoting('is far in the future')}")
         checks.append(f"when {value} < '1900-01-01'::timestamptz then {quoting('is before 1900')}")
     return checks
-
-
-def _is_number(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind))

@@ -12,12 +12,11 @@ from nightmill.lib.ingest.cells import DELIMITER, Fraction, Record, Unfit, text_
 from nightmill.lib.ingest.layout import Layout, find_header
 from nightmill.lib.ingest.packing import blocks
 from nightmill.lib.ingest.settings import Source
-from nightmill.lib.ingest.sheet import Refusal, Sheet, map_columns, plain
+from nightmill.lib.ingest.sheet import FIRST_ROWS, Refusal, Sheet, map_columns, plain
 from nightmill.lib.ingest.tables import MEASUREMENTS, Kind, shape_of
 
 MOST_BYTES = 2 * 10**9
 MOST_CELLS = 30_000_000
-HEAD_ROWS = 40
 EXACT_BELOW = 1e15
 """Spreadsheets keep 15 digits of a number."""
 FILLED_CELL = re.compile(rb"""\sr=["']([A-Za-z]{1,7})(\d{1,10})["'][^<>]*(?<!/)>""")
@@ -66,7 +65,7 @@ def read_workbook(archive: ZipFile, stream: IO[bytes], source: Source) -> Sheet:
     faults = []
     for name in _sheet_names(book, source.sheet):
         sheet = book.get_sheet_by_name(name, load_merged_cells=False)
-        if not (head := [list(map(_written, row)) for _, row in islice(_rows(sheet), HEAD_ROWS)]):
+        if not (head := [list(map(_written, row)) for _, row in islice(_rows(sheet), FIRST_ROWS)]):
             continue
         try:
             layout = find_header(head, source)
@@ -83,9 +82,17 @@ def read_workbook(archive: ZipFile, stream: IO[bytes], source: Source) -> Sheet:
     if not fitting and faults:
         raise Refusal("; ".join(faults[:3]))
     if not fitting:
-        return Sheet(iter(()))
-    [(sheet, layout, places)] = fitting.values()
-    return Sheet(text_chunks(_records(sheet, layout, places, source, unsaved), list(places), source), DELIMITER)
+        return Sheet(iter(()), alike={"sheet": []})
+    [(name, (sheet, layout, places))] = fitting.items()
+    first = [list(map(_written, row)) for _, row in islice(_rows(sheet), layout.skip, layout.skip + FIRST_ROWS)]
+    return Sheet(
+        text_chunks(_records(sheet, layout, places, source, unsaved), list(places), source),
+        DELIMITER,
+        header=layout.header,
+        places=places,
+        first_rows=layout.columns_of(first),
+        alike={"sheet": [plain(name)], "header": []},
+    )
 
 
 def _sheet_names(book: CalamineWorkbook, wanted: str | None) -> list[str]:

@@ -12,6 +12,8 @@ from nightmill.lib.recognise.names import words
 from nightmill.lib.recognise.proposal import Guess, Proposal
 from nightmill.lib.recognise.tables import MEASUREMENTS
 
+FIRST = {"dmy": "day", "mdy": "month", "ymd": "year"}
+
 
 def config_text(proposal: Proposal, home: Path) -> str:
     name = "-".join(re.findall(r"[a-z0-9]+", words(home.name)))[:60] or "nightmill"
@@ -39,7 +41,7 @@ def remarks(guess: Guess) -> Iterator[str]:
     if guess.header:
         yield "There is no header line, so the columns are named by their values and order."
     if guess.date_order:
-        yield f"Dates have the {'day' if guess.date_order == 'dmy' else 'month'} first."
+        yield f"Dates have the {FIRST[guess.date_order]} first."
     if guess.unused:
         kept = "Features" if shape_of(guess.table).features else "Not used"
         more = f" and {len(guess.unused) - 8:,} more" if len(guess.unused) > 8 else ""

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from nightmill.lib.errors import ConfigError
 from nightmill.lib.ingest.exports import Export
+from nightmill.lib.ingest.first_rows import comma_signs
 from nightmill.lib.ingest.settings import DateOrder
 from nightmill.lib.ingest.sheet import Refusal, plain
 from nightmill.lib.ingest.tables import shape_of
@@ -139,10 +140,10 @@ def _check_spelling(guess: Guess) -> None:
     if "time" in roles and guess.columns[roles["time"]].dated:
         guess.date_order, date = date_order(guess.columns[roles["time"]].filled)
         if date:
-            why = f"'{date}' may have the day first (dmy) or the month (mdy)"
+            why = f"'{date}' may have the day first (dmy), the month (mdy) or the year (ymd)"
             guess.questions.append(Question("date_order", "dmy", why))
     numbers = [*guess.match.numbers, *(name for role, name in roles.items() if kinds[role] == "number")]
-    cells = [cell for name in numbers for cell in guess.columns[name].filled]
-    if guess.delimiter and (number := doubtful_number(cells, guess.delimiter)):
+    signs = comma_signs([values.filled for values in guess.columns.values()], guess.delimiter)
+    if guess.delimiter and (number := doubtful_number([guess.columns[name].filled for name in numbers], signs)):
         why = f'\'{number}\' may have decimals or thousands: the decimal mark is "." or ","'
         guess.questions.append(Question("decimal", '"."', why))

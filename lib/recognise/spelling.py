@@ -1,43 +1,56 @@
-"""The order of day and month and the decimal mark, by ingest's own tests."""
+"""The order of day, month and year and the decimal mark, by ingest's own tests."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import duckdb
 import pyarrow as pa
 
-from nightmill.lib.ingest.numbers import decimal_mark, define_numbers, mark_signs
+from nightmill.lib.ingest.date_order import check_order, shown_order
+from nightmill.lib.ingest.decimal_mark import decimal_mark, mark_signs
+from nightmill.lib.ingest.numbers import UNIT, define_numbers
 from nightmill.lib.ingest.settings import DateOrder
 from nightmill.lib.ingest.sheet import Refusal
-from nightmill.lib.ingest.times import define_times, shown_order, spell_times
+from nightmill.lib.ingest.times import define_times, spell_times
 from nightmill.lib.store import sql
 
 
 def date_order(cells: Sequence[str]) -> tuple[DateOrder | None, str | None]:
-    """The order that the dates show, or else a date that could be read either way."""
+    """The order that the dates show, or else a date that could be read in several."""
     with sql.connect() as db:
         define_times(db, "UTC")
-        _stage(db, "time", cells)
-        signs = spell_times(db, "cells").get(0)
-    if signs is None:
-        return None, None
-    order, example = shown_order([signs]), signs.doubtful or signs.dmy
-    return order, example[1] if example and not order else None
+        _stage(db, {"time": cells})
+        dates = spell_times(db, "cells").get(0, [])
+    if order := shown_order([dates]):
+        return order, None
+    try:
+        check_order(dates, None)
+    except Refusal:
+        return None, dates[0].text
+    return None, None
 
 
-def doubtful_number(cells: Sequence[str], delimiter: str | None) -> str | None:
-    """A number such as 1,200, if none of the others shows the decimal mark."""
+def doubtful_number(columns: Sequence[Sequence[str]], comma_signs: int) -> str | None:
+    """A number such as 1,200, if nothing else in the rows shows the decimal mark."""
+    if not columns:
+        return None
+    named = {f"number_{place}": cells for place, cells in enumerate(columns)}
     with sql.connect() as db:
         define_numbers(db)
-        _stage(db, "number", cells)
-        signs = mark_signs(db, "cells", ["number"]).get(0)
+        _stage(db, named)
+        signs = mark_signs(db, "cells", [f"regexp_replace({name}, {sql.literal(UNIT)}, '\\1')" for name in named]).get(
+            0
+        )
     if signs and signs.doubtful:
         try:
-            decimal_mark(signs, None, delimiter)
+            decimal_mark(signs, comma_signs, {})
         except Refusal:
             return signs.doubtful[1]
     return None
 
 
-def _stage(db: duckdb.DuckDBPyConnection, column: str, cells: Sequence[str]) -> None:
-    rows = pa.table({column: pa.array(cells, pa.string())})
+def _stage(db: duckdb.DuckDBPyConnection, columns: Mapping[str, Sequence[str]]) -> None:
+    length = max(map(len, columns.values()))
+    rows = pa.table(
+        {name: pa.array([*cells, *[None] * (length - len(cells))], pa.string()) for name, cells in columns.items()}
+    )
     db.from_arrow(rows).project("*, 0 as _delivery, row_number() over () as _line").create("cells")

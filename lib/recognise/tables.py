@@ -3,9 +3,8 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from nightmill.lib.ingest.sheet import Refusal, plain
+from nightmill.lib.ingest.sheet import NAMES_A_THING, Refusal, plain
 from nightmill.lib.ingest.tables import shape_of
-from nightmill.lib.ingest.typed import NAMES_A_THING
 from nightmill.lib.recognise.names import named
 from nightmill.lib.recognise.values import Values
 

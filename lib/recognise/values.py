@@ -8,13 +8,12 @@ from functools import cached_property
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nightmill.lib.ingest.numbers import CURRENCY, WITH_COMMA, WITH_POINT
+from nightmill.lib.ingest.numbers import BLANKS, CURRENCY, SPACE, UNITS, WITH_COMMA, WITH_POINT
 from nightmill.lib.ingest.times import WRITTEN
 
 MOST = 0.8
 """The share of values that decides, so that a few bad rows do not."""
-BLANKS = {"", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", r"\n", "-", "?"}
-NUMBER = f"^[-−(]?({CURRENCY})?({WITH_POINT}|{WITH_COMMA})({CURRENCY})?[-)]?$"
+NUMBER = f"^[-−(]?({CURRENCY})?({WITH_POINT}|{WITH_COMMA})({CURRENCY}|{SPACE}({UNITS}))?[-)]?$"
 CALENDAR = (
     r"(?i)\d{4}[-/.]\d\d?[-/.]\d|\b\d\d?[-/.] ?\d\d?[-/.] ?\d\d|\b((jan|febr?)(uary)?|mar(ch)?|apr(il)?|may|june?|july?"
     r"|aug(ust)?|(sept?|nov|dec)(ember)?|oct(ober)?)\b"
@@ -29,7 +28,7 @@ class Values:
 
     @cached_property
     def filled(self) -> list[str]:
-        return [cell for cell in self.cells if cell.lower() not in BLANKS]
+        return [cell for cell in self.cells if cell and cell.lower() not in BLANKS]
 
     @cached_property
     def distinct(self) -> int:

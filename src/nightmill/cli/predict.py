@@ -23,8 +23,7 @@ def show_predictions(file: Path | None, pairs: Path, *, raw: bool) -> None:
             "The model in service predicts no ratings. That takes a source for `ratings`, "
             "one of bayesian, cf, regression and two_tower in `recommend.models`, and a new train."
         )
-    own_names = next((source.columns for source in config.sources if source.table == "ratings"), {})
-    rows = read_pairs(pairs, own_names)
+    rows = read_pairs(pairs, [source for source in config.sources if source.table == "ratings"])
     predicted = RatingModel.from_arrays(load_arrays(release.model / RATINGS)).predict(rows.user_id, rows.item_id)
     rows["predicted_rating"] = [f"{rating:.4f}" for rating in predicted]
     write_csv(chain([rows.columns], rows.itertuples(index=False, name=None)), raw=raw)
