@@ -3,6 +3,7 @@
 Files with the same columns share a view and all later work. A query pays only for the columns that it reads.
 """
 
+import re
 from collections.abc import Collection, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
@@ -15,6 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import dataset, fs
 
+from nightmill.lib.ingest.first_rows import NUMBER
 from nightmill.lib.ingest.ledger import IngestedFile
 from nightmill.lib.ingest.missing import NO_ID, NO_TEXT, PADDING
 from nightmill.lib.ingest.plain_values import plain_numbers, plain_times
@@ -25,6 +27,7 @@ from nightmill.lib.store.lake import Lake
 from nightmill.lib.store.lake_writer import integers
 
 BUFFER_BYTES = 16 << 20
+TOTAL = re.compile(r"(?i)((grand )?totals?|sum|summe|gesamt):?")
 
 
 @dataclass
@@ -116,7 +119,7 @@ class Stage:
             if before:
                 yield before.result()
         if last:
-            yield last.result()
+            yield _with_total_marked(last.result(), sheet)
 
     def _define_view(self, batch: Batch) -> None:
         kept = integers(one.number for one in batch.deliveries)
@@ -175,6 +178,18 @@ def _with_plain_values(rows: pa.RecordBatch, shape: Shape) -> pa.RecordBatch:
                 rows = rows.append_column("_local", plain_times(rows[name], None))
                 rows = rows.append_column("_instant", plain_times(rows[name], "UTC"))
     return rows
+
+
+def _with_total_marked(rows: pa.Table, sheet: Sheet) -> pa.Table:
+    """A spreadsheet's last row of sums, which would pass for an item or a machine called Total, is a bad row."""
+    if "_problem" not in rows.column_names or len(rows) < 3:
+        return rows
+    cells = [rows[name][-1].as_py() for name in sorted(sheet.places, key=sheet.places.__getitem__)]
+    label, *sums = list(filter(None, cells)) or [""]
+    if not (sums and TOTAL.fullmatch(label) and all(map(NUMBER.fullmatch, sums))):
+        return rows
+    problems = pa.chunked_array([*rows["_problem"][:-1].chunks, ["a row of totals"]], pa.string())
+    return rows.set_column(rows.column_names.index("_problem"), "_problem", problems)
 
 
 def _tidy_rows(chunk: pa.Table, delivery: int, ids: Collection[str]) -> pa.Table:

@@ -202,6 +202,12 @@ def test_two_stray_quotes_cost_one_row(inbox, table, text):
     assert inbox.rows("select line, reason from rejects") == [(2, "a quote that is not closed")]
 
 
+@pytest.mark.parametrize(("last", "items"), [("Total,,3.5", 2), ("Total,Engine oil,3.5", 3)])
+def test_a_row_of_totals_is_no_item(inbox, last, items):
+    inbox.take({"a.csv": f"item_id,title,kg\na,Tea,1\nb,Jam,2.5\n{last}\n"}, table="items")
+    assert inbox.rows("select count(*), (select count(*) from rejects) from items") == [(items, 3 - items)]
+
+
 def test_titles_may_span_lines(inbox):
     titles = ["Tea\ngreen, loose", "Milk\n1,5 l", 'A "big" jar,\nred,\n\nround', "Jam\nsweet,red"]
     text = pd.DataFrame({"item_id": ["i1", "i2", "i3", "i4"], "title": titles}).to_csv(index=False)
