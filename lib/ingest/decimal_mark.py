@@ -39,17 +39,15 @@ def mark_signs(db: duckdb.DuckDBPyConnection, table: str, columns: Sequence[str]
         return {}
     found = db.execute(f"""
         with marked as (
-            -- Plain fractions are many, and all say the same.
-            select
-                _delivery, _line,
-                if(text not like '%.___' and try_cast(text as double) is not null, '0.5', text) as text
-            from ({scan(table, columns)}) where contains(text, '.') or contains(text, ',')
+            select _delivery, text, min(_line) as line, count(*) as n
+            from ({scan(table, columns)}) where contains(text, '.') or contains(text, ',') group by all
         ),
         judged as (
+            -- Patterns are slow, and a plain fraction needs none.
             select
-                _delivery, text, min(_line) as line, count(*) as n,
-                with_point(text) as point, with_comma(text) as comma
-            from marked group by _delivery, text
+                *, text not like '%.___' and try_cast(text as double) is not null as is_plain,
+                if(is_plain, true, with_point(text)) as point, if(is_plain, false, with_comma(text)) as comma
+            from marked
         )
         select
             _delivery,

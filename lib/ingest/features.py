@@ -70,8 +70,8 @@ def choose_columns(
             columns.append(Column(staged, staged, "id"))
         elif kind := _first_kind(db, batch, staged):
             columns.append(Column(staged, staged, kind))
-    written = [one for one in columns if one.kind == "number" and one.staged not in shape.columns]
-    for column, odd in _odd_values(db, batch, [one for one in written if batch.is_text(one.staged)]).items():
+    written = [one for one in columns if one.kind == "number" and one.staged in batch.odd]
+    for column, odd in _odd_values(db, batch, written).items():
         found = Counter[str]()
         for one in odd:
             if one.sort.startswith("in "):
@@ -88,6 +88,8 @@ def _first_kind(db: duckdb.DuckDBPyConnection, batch: Batch, column: str) -> Kin
     given = batch.schema.field(column).type
     if is_number(given) or pa.types.is_boolean(given):
         return "number"
+    if batch.delimiter and column not in batch.odd:
+        return "number" if db.execute(f"select count({sql.name(column)}) from {batch.table}").fetchall()[0][0] else None
     [(filled, numbers)] = db.execute(f"""
         select count(*), count(*) filter (
             with_point(bare) or with_comma(bare) or lower(bare) in ('true', 'false', 'inf')

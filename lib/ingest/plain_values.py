@@ -15,6 +15,14 @@ def plain_numbers(text: pa.Array) -> pa.Array:
     return numbers if pc.all(pc.is_finite(numbers)).as_py() else pa.nulls(len(text), numbers.type)
 
 
+def all_plain(text: pa.Array) -> bool:
+    """Whether each value is such a number, and none is padded with a zero as a code may be."""
+    if plain_numbers(text).null_count > text.null_count:
+        return False
+    from_zero = text.filter(pc.starts_with(text, "0"))
+    return not pc.any(pc.greater_equal(from_zero, "00")).as_py()
+
+
 def plain_times(text: pa.Array, zone: str | None) -> pa.Array:
     """All null unless each value is ISO: with an offset if there is a `zone`, and otherwise without."""
     kind = pa.timestamp("us", zone)

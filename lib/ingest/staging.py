@@ -19,7 +19,7 @@ from pyarrow import dataset, fs
 from nightmill.lib.ingest.first_rows import NUMBER
 from nightmill.lib.ingest.ledger import IngestedFile
 from nightmill.lib.ingest.missing import NO_ID, NO_TEXT, PADDING
-from nightmill.lib.ingest.plain_values import plain_numbers, plain_times
+from nightmill.lib.ingest.plain_values import all_plain, plain_numbers, plain_times
 from nightmill.lib.ingest.scratch import scratch_folder
 from nightmill.lib.ingest.sheet import Sheet, names_an_id
 from nightmill.lib.ingest.tables import Shape
@@ -39,6 +39,8 @@ class Batch:
     deliveries: list[IngestedFile] = field(default_factory=list)
     files: list[Path] = field(default_factory=list)
     rows: int = 0
+    odd: set[str] = field(default_factory=set)
+    """The features of text in which some value is not a plain number."""
 
     @property
     def columns(self) -> list[str]:
@@ -135,7 +137,9 @@ class Stage:
             self._wait()
             batch = self.batches[-1]
             batch.files.append(self.folder / f"{batch.table}_{len(batch.files)}.arrow")
-            self._writing = self.threads.submit(_write, pa.concat_tables(self._buffer), self.shape, batch.files[-1])
+            self._writing = self.threads.submit(
+                _write, pa.concat_tables(self._buffer), self.shape, batch, batch.files[-1]
+            )
         self._buffer, self._buffered = [], 0
 
     def _wait(self) -> None:
@@ -163,7 +167,9 @@ def open_stage(
         yield Stage(db, shape, ids, folder, threads)
 
 
-def _write(rows: pa.Table, shape: Shape, file: Path) -> None:
+def _write(rows: pa.Table, shape: Shape, batch: Batch, file: Path) -> None:
+    features = [name for name in batch.columns if name not in shape.columns and batch.is_text(name)]
+    batch.odd.update(name for name in features if name in batch.odd or not all(map(all_plain, rows[name].chunks)))
     parts = [_with_plain_values(part, shape) for part in rows.to_batches()]
     with pa.ipc.new_file(str(file), parts[0].schema) as writer:
         writer.write_table(pa.Table.from_batches(parts))
