@@ -139,7 +139,7 @@ class Reader:
             for file in list(batch.deliveries):
                 self._refuse(stage, file, Refusal(f"{cause}; check `table` and `delimiter`"))
             return
-        written = [column.text for column in columns if column.kind == "number" and batch.is_text(column.staged)]
+        written = [column.text for column in columns if column.kind == "number" and column.staged in batch.marked]
         signs = mark_signs(self.db, batch.table, written)
         commas, refusals = settle_marks(source.decimal, batch.deliveries, signs, others)
         self._refuse_all(stage, refusals)
@@ -166,7 +166,9 @@ class Reader:
 
     def _place_local_times(self, batch: Batch, columns: Sequence[Column]) -> None:
         local = local_times(batch)
-        numbers = {number for (number,) in self.db.execute(f"select distinct _delivery from ({local})").fetchall()}
+        numbers = {one.number for one in batch.deliveries}
+        if not batch.all_local:
+            numbers = {number for (number,) in self.db.execute(f"select distinct _delivery from ({local})").fetchall()}
         for file in batch.deliveries:
             if file.number in numbers:
                 file.dialect.needs["timezone"] = [self.timezone]

@@ -41,6 +41,10 @@ class Batch:
     rows: int = 0
     odd: set[str] = field(default_factory=set)
     """The features of text in which some value is not a plain number."""
+    marked: set[str] = field(default_factory=set)
+    """The columns of text that may have a point or a comma."""
+    all_local: bool = True
+    """Whether every time is plain and without an offset."""
 
     @property
     def columns(self) -> list[str]:
@@ -54,7 +58,7 @@ class Batch:
     @property
     def odd_times(self) -> str:
         """A query for the rows whose time is not plain."""
-        return f"from {self.table} where _local is null and _instant is null"
+        return f"from {self.table} where {'false' if self.all_local else '_local is null and _instant is null'}"
 
     def is_text(self, column: str) -> bool:
         return bool(self.schema.field(column).type == pa.string())
@@ -168,9 +172,14 @@ def open_stage(
 
 
 def _write(rows: pa.Table, shape: Shape, batch: Batch, file: Path) -> None:
-    features = [name for name in batch.columns if name not in shape.columns and batch.is_text(name)]
-    batch.odd.update(name for name in features if name in batch.odd or not all(map(all_plain, rows[name].chunks)))
+    """It also notes in `batch` what spares later scans."""
     parts = [_with_plain_values(part, shape) for part in rows.to_batches()]
+    batch.all_local &= all("_local" in part.column_names and not part["_local"].null_count for part in parts)
+    for name in filter(batch.is_text, batch.columns):
+        if name not in shape.columns and name not in batch.odd and not all(map(all_plain, rows[name].chunks)):
+            batch.odd.add(name)
+        if shape.columns.get(name, "number") == "number" and any(_has(part, b".,") for part in rows[name].chunks):
+            batch.marked.add(name)
     with pa.ipc.new_file(str(file), parts[0].schema) as writer:
         writer.write_table(pa.Table.from_batches(parts))
 
@@ -225,13 +234,17 @@ def _tidy(column: pa.ChunkedArray, missing: tuple[str, ...]) -> pa.ChunkedArray:
 
 def _emptied(text: pa.Array, missing: tuple[str, ...]) -> pa.Array:
     """Looking words up is slow, and each has an n or is a single sign, which most columns have nowhere."""
-    data = np.frombuffer(text.buffers()[2] or b"", np.uint8)
-    signs = [ord(word) for word in missing if len(word) == 1]
-    if ((data | 0x20) == ord("n")).any() or any((data == sign).any() for sign in signs):
+    if _has(text, b"nN" + "".join(word for word in missing if len(word) == 1).encode()):
         empty = pc.is_in(text, pa.array(["", *missing]))
     else:
         empty = pc.equal(pc.binary_length(text), pa.scalar(0, pa.int32()))
     return pc.if_else(empty, None, text) if pc.any(empty).as_py() else text
+
+
+def _has(text: pa.Array, signs: bytes) -> bool:
+    """False only if no value has any of these bytes."""
+    data = bytes(text.buffers()[2] or b"")
+    return any(sign in data for sign in signs)
 
 
 def _trimmed(text: pa.Array) -> pa.Array:
