@@ -3,7 +3,8 @@
 Files with the same columns share a view and all later work. A query pays only for the columns that it reads.
 """
 
-from collections.abc import Iterator
+import re
+from collections.abc import Collection, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -15,16 +16,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import dataset, fs
 
+from nightmill.lib.ingest.first_rows import NUMBER
 from nightmill.lib.ingest.ledger import IngestedFile
-from nightmill.lib.ingest.plain_values import plain_numbers, plain_times
+from nightmill.lib.ingest.missing import NO_ID, NO_TEXT, PADDING
+from nightmill.lib.ingest.plain_values import all_plain, plain_numbers, plain_times
 from nightmill.lib.ingest.scratch import scratch_folder
-from nightmill.lib.ingest.sheet import Sheet
+from nightmill.lib.ingest.sheet import Sheet, names_an_id
 from nightmill.lib.ingest.tables import Shape
 from nightmill.lib.store.lake import Lake
 from nightmill.lib.store.lake_writer import integers
 
 BUFFER_BYTES = 16 << 20
-PADDING = " \t\r\n\0\u00a0\u202f\u3000\u200b\ufeff"
+TOTAL = re.compile(r"(?i)((grand )?totals?|sum|summe|gesamt):?")
 
 
 @dataclass
@@ -36,6 +39,12 @@ class Batch:
     deliveries: list[IngestedFile] = field(default_factory=list)
     files: list[Path] = field(default_factory=list)
     rows: int = 0
+    odd: set[str] = field(default_factory=set)
+    """The features of text in which some value is not a plain number."""
+    marked: set[str] = field(default_factory=set)
+    """The columns of text that may have a point or a comma."""
+    all_local: bool = True
+    """Whether every time is plain and without an offset."""
 
     @property
     def columns(self) -> list[str]:
@@ -49,7 +58,7 @@ class Batch:
     @property
     def odd_times(self) -> str:
         """A query for the rows whose time is not plain."""
-        return f"from {self.table} where _local is null and _instant is null"
+        return f"from {self.table} where {'false' if self.all_local else '_local is null and _instant is null'}"
 
     def is_text(self, column: str) -> bool:
         return bool(self.schema.field(column).type == pa.string())
@@ -59,6 +68,7 @@ class Batch:
 class Stage:
     db: duckdb.DuckDBPyConnection
     shape: Shape
+    ids: Collection[str]
     folder: Path
     threads: ThreadPoolExecutor
     batches: list[Batch] = field(default_factory=list)
@@ -66,6 +76,10 @@ class Stage:
     _buffered: int = 0
     _writing: Future[None] | None = None
     _shown: bool = False
+
+    @property
+    def deliveries(self) -> list[IngestedFile]:
+        return [one for batch in self.batches for one in batch.deliveries]
 
     def add(self, sheet: Sheet, delivery: IngestedFile) -> bool:
         """Returns whether the sheet had rows."""
@@ -101,12 +115,17 @@ class Stage:
     def _tidied(self, sheet: Sheet, delivery: IngestedFile) -> Iterator[pa.Table]:
         """One chunk is tidied while the next is read."""
         last = None
+        ids = {
+            name
+            for name in sheet.places
+            if name == "country" or self.shape.columns.get(name) == "id" or names_an_id(name, self.ids)
+        }
         for chunk in filter(len, sheet.chunks):
-            before, last = last, self.threads.submit(_tidy_rows, chunk, delivery.number)
+            before, last = last, self.threads.submit(_tidy_rows, chunk, delivery.number, ids)
             if before:
                 yield before.result()
         if last:
-            yield last.result()
+            yield _with_total_marked(last.result(), sheet)
 
     def _define_view(self, batch: Batch) -> None:
         kept = integers(one.number for one in batch.deliveries)
@@ -122,7 +141,9 @@ class Stage:
             self._wait()
             batch = self.batches[-1]
             batch.files.append(self.folder / f"{batch.table}_{len(batch.files)}.arrow")
-            self._writing = self.threads.submit(_write, pa.concat_tables(self._buffer), self.shape, batch.files[-1])
+            self._writing = self.threads.submit(
+                _write, pa.concat_tables(self._buffer), self.shape, batch, batch.files[-1]
+            )
         self._buffer, self._buffered = [], 0
 
     def _wait(self) -> None:
@@ -138,18 +159,27 @@ class Stage:
 
 
 @contextmanager
-def open_stage(db: duckdb.DuckDBPyConnection, lake: Lake, shape: Shape, number: int) -> Iterator[Stage]:
+def open_stage(
+    db: duckdb.DuckDBPyConnection, lake: Lake, shape: Shape, ids: Collection[str], number: int
+) -> Iterator[Stage]:
     """`number` sets it apart from the other stages of `db`, which `scratch` has opened."""
     # DuckDB takes the views for one row and would hash them whole. So joins run as written: the small side goes right.
     db.execute("set disabled_optimizers = 'join_order,build_side_probe_side'")
     folder = scratch_folder(lake) / str(number)
     folder.mkdir()
     with ThreadPoolExecutor(2) as threads:
-        yield Stage(db, shape, folder, threads)
+        yield Stage(db, shape, ids, folder, threads)
 
 
-def _write(rows: pa.Table, shape: Shape, file: Path) -> None:
+def _write(rows: pa.Table, shape: Shape, batch: Batch, file: Path) -> None:
+    """It also notes in `batch` what spares later scans."""
     parts = [_with_plain_values(part, shape) for part in rows.to_batches()]
+    batch.all_local &= all("_local" in part.column_names and not part["_local"].null_count for part in parts)
+    for name in filter(batch.is_text, batch.columns):
+        if name not in shape.columns and name not in batch.odd and not all(map(all_plain, rows[name].chunks)):
+            batch.odd.add(name)
+        if shape.columns.get(name, "number") == "number" and any(_has(part, b".,") for part in rows[name].chunks):
+            batch.marked.add(name)
     with pa.ipc.new_file(str(file), parts[0].schema) as writer:
         writer.write_table(pa.Table.from_batches(parts))
 
@@ -165,24 +195,56 @@ def _with_plain_values(rows: pa.RecordBatch, shape: Shape) -> pa.RecordBatch:
     return rows
 
 
-def _tidy_rows(chunk: pa.Table, delivery: int) -> pa.Table:
-    rows = pa.table({name: chunk[name] if name[0] == "_" else _tidy(chunk[name]) for name in chunk.column_names})
+def _with_total_marked(rows: pa.Table, sheet: Sheet) -> pa.Table:
+    """A spreadsheet's last row of sums, which would pass for an item or a machine called Total, is a bad row."""
+    if "_problem" not in rows.column_names or len(rows) < 3:
+        return rows
+    cells = [rows[name][-1].as_py() for name in sorted(sheet.places, key=sheet.places.__getitem__)]
+    label, *sums = list(filter(None, cells)) or [""]
+    if not (sums and TOTAL.fullmatch(label) and all(map(NUMBER.fullmatch, sums))):
+        return rows
+    problems = pa.chunked_array([*rows["_problem"][:-1].chunks, ["a row of totals"]], pa.string())
+    return rows.set_column(rows.column_names.index("_problem"), "_problem", problems)
+
+
+def _tidy_rows(chunk: pa.Table, delivery: int, ids: Collection[str]) -> pa.Table:
+    rows = pa.table(
+        {
+            name: chunk[name] if name[0] == "_" else _tidy(chunk[name], NO_ID if name in ids else NO_TEXT)
+            for name in chunk.column_names
+        }
+    )
     return rows.append_column("_delivery", pa.repeat(pa.scalar(delivery, pa.int32()), len(rows)))
 
 
-def _tidy(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Text of any Arrow type as trimmed strings, and NaN and empty text as null."""
+def _tidy(column: pa.ChunkedArray, missing: tuple[str, ...]) -> pa.ChunkedArray:
+    """Text of any Arrow type as trimmed strings, and NaN, empty text and the words for `missing` as null."""
     kind = column.type
     if pa.types.is_dictionary(kind):
-        return _tidy(column.cast(kind.value_type))
+        return _tidy(column.cast(kind.value_type), missing)
     if pa.types.is_floating(kind):
         column = column.cast(pa.float64())
         return pc.if_else(pc.is_nan(column), None, column)
     if kind in (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary(), pa.null()):
-        column = pa.chunked_array(map(_trimmed, column.cast(pa.string()).chunks), pa.string())
-        empty = pc.equal(pc.binary_length(column), pa.scalar(0, pa.int32()))
-        return pc.if_else(empty, None, column) if pc.any(empty).as_py() else column
+        return pa.chunked_array(
+            [_emptied(_trimmed(part), missing) for part in column.cast(pa.string()).chunks], pa.string()
+        )
     return column
+
+
+def _emptied(text: pa.Array, missing: tuple[str, ...]) -> pa.Array:
+    """Looking words up is slow, and each has an n or is a single sign, which most columns have nowhere."""
+    if _has(text, b"nN" + "".join(word for word in missing if len(word) == 1).encode()):
+        empty = pc.is_in(text, pa.array(["", *missing]))
+    else:
+        empty = pc.equal(pc.binary_length(text), pa.scalar(0, pa.int32()))
+    return pc.if_else(empty, None, text) if pc.any(empty).as_py() else text
+
+
+def _has(text: pa.Array, signs: bytes) -> bool:
+    """False only if no value has any of these bytes."""
+    data = bytes(text.buffers()[2] or b"")
+    return any(sign in data for sign in signs)
 
 
 def _trimmed(text: pa.Array) -> pa.Array:
