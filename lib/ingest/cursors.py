@@ -33,7 +33,7 @@ def is_id(source: Source, highest: Sequence[Any]) -> bool:
         return False
     if NAMES_AN_ID.search(words):
         return True
-    if NAMES_A_TIME.search(words) or source.cursor.lower() == source.columns.get("time", "").lower():
+    if NAMES_A_TIME.search(words) or source.cursor.lower() in map(str.lower, filter(None, source.own_names("time"))):
         return False
     return not _looks_like_time(min((int(value) for value in numbers if value > 0), default=0))
 

@@ -13,7 +13,7 @@ from typing import Any, TextIO, cast
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from charset_normalizer import from_bytes
+from charset_normalizer import CharsetMatch, from_bytes
 from pyarrow import csv as arrow_csv
 
 from nightmill.lib.ingest.exports import Export
@@ -22,11 +22,10 @@ from nightmill.lib.ingest.settings import Source
 from nightmill.lib.ingest.sheet import FIRST_ROWS, Refusal, Sheet, alike_encodings, map_columns
 
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]
-"""In order of preference: short UTF-8 can look more plausible as Windows-1252, which it never is."""
-BEYOND_ASCII = re.compile(rb"[\x80-\xff]{2,}")
-WESTERN_RUN = 3
-"""Up to this many accents and signs in a row, as in Hääpäivä, say nothing against Windows-1252."""
-MOST_CHAOS = 0.3
+OTHER_SCRIPTS = ["cp1251", "gb2312"]
+"""A file that fits one of these better is in some other script. Which one, only the user can say."""
+MOST_CHAOS = 0.35
+"""The library's measure of garbled text, beyond which Windows-1252 is not believed."""
 UNDECODED = re.compile("[\udc80-\udcff]")
 CHUNK = 8 << 20
 LONGEST_LINE = 1_000_000
@@ -39,7 +38,7 @@ def read_delimited(stream: io.BufferedIOBase, source: Source, growing: Export | 
     csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
     # Once the user has named the encoding, a stray byte spoils only its own row.
     errors = "surrogateescape" if source.encoding else "strict"
-    text = io.TextIOWrapper(cast(Any, stream), source.encoding or _encoding(stream), errors)
+    text = io.TextIOWrapper(cast(Any, stream), _encoding(stream, source.encoding), errors)
     head = list(islice(_lines(text), FIRST_ROWS))
     alike = {"encoding": alike_encodings(text.encoding, is_ascii="".join(head).isascii())}
     if not "".join(head).strip("\ufeff \t\n"):
@@ -56,23 +55,23 @@ def read_delimited(stream: io.BufferedIOBase, source: Source, growing: Export | 
     )
 
 
-def _encoding(stream: io.BufferedIOBase) -> str:
-    start = stream.read(8 << 20) + stream.readline(LONGEST_LINE)
+def _encoding(stream: io.BufferedIOBase, named: str | None) -> str:
+    """Valid UTF-8 is never anything else, however plausible it looks as that."""
+    sample = stream.read(8 << 20) + stream.readline(LONGEST_LINE)
     stream.seek(0)
-    # The library judges a few hundred bytes, and an export is mostly ASCII. So it is shown the longest runs of other
-    # bytes, which a single stray one is not among. UTF-16, with its zeros, has no such runs.
-    found = () if start.isascii() or b"\0" in start else islice(BEYOND_ASCII.finditer(start), 2000)
-    runs = sorted(dict.fromkeys(run[0] for run in found), key=len, reverse=True)[:5]
     # The padding completes the last line break of a UTF-16 sample.
-    sample = b" ".join(runs) or start + b"\0" * (len(start) % 2)
-    fitting = from_bytes(sample, cp_isolation=ENCODINGS, threshold=10)
-    best = min(fitting, key=lambda match: ENCODINGS.index(match.encoding), default=None)
-    if best is None or (best.encoding == "cp1252" and runs and len(runs[0]) > WESTERN_RUN and best.chaos > MOST_CHAOS):
+    fitting = from_bytes(sample + b"\0" * (len(sample) % 2), cp_isolation=ENCODINGS + OTHER_SCRIPTS, threshold=10)
+    best = min(
+        fitting, key=lambda fit: (fit.encoding != "utf_8", fit.chaos, fit.encoding in OTHER_SCRIPTS), default=None
+    )
+    if best and best.encoding == "utf_8" and not (named and sample.isascii()):
+        return best.encoding
+    if not named and (best is None or best.encoding in OTHER_SCRIPTS or (best.chaos > MOST_CHAOS and not best.bom)):
         raise Refusal(
-            "it is not text in UTF-8, UTF-16 or Windows-1252; if it is text, set `encoding`, such as cp1251 for "
-            "Cyrillic, cp932 for Japanese or gbk for Chinese"
+            "its encoding is not clear; if it is text, set `encoding`, such as utf-8, cp1252 for Western Europe, "
+            "cp1251 for Cyrillic, cp932 for Japanese or gbk for Chinese"
         )
-    return best.encoding
+    return named or cast(CharsetMatch, best).encoding
 
 
 def _lines(text: TextIO) -> Iterator[str]:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import duckdb
 
-from nightmill.lib.ingest.tables import WHOLE_NUMBER
+from nightmill.lib.ingest.typed import as_text
 from nightmill.lib.store import sql
 
 
@@ -21,7 +21,7 @@ def conformed(db: duckdb.DuckDBPyConnection, rows: str, types: Mapping[str, str]
         if name.lower() not in given:
             values.append(f"null::{kind} as {column}")
         elif (given[name.lower()], kind) == ("DOUBLE", "VARCHAR"):
-            values.append(rf"regexp_replace({column}::varchar, '{WHOLE_NUMBER}', '\1') as {column}")
+            values.append(f"{as_text(column)} as {column}")
         else:
             values.append(f"{column if given[name.lower()] == kind else f'try_cast({column} as {kind})'} as {column}")
     return f"select {', '.join(values)} from ({rows})"

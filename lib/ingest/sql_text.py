@@ -56,7 +56,7 @@ class CsvFiles:
 
     def _holds_names(self, name: str) -> bool:
         lists = (column for column, kind in shape_of(self.source.table).columns.items() if kind == "list")
-        return any(plain(self.source.columns.get(column, column)) == plain(name) for column in lists)
+        return any(own and plain(own) == plain(name) for column in lists for own in self.source.own_names(column))
 
 
 def _lines(columns: list[pa.Array]) -> pa.Buffer:

@@ -10,7 +10,7 @@ from nightmill.lib.ingest.date_order import FUTURE_DAYS
 from nightmill.lib.ingest.features import Column
 from nightmill.lib.ingest.ledger import IngestedFile
 from nightmill.lib.ingest.numbers import is_number
-from nightmill.lib.ingest.rejects import too_many
+from nightmill.lib.ingest.rejects import TOLERATED_ROWS, too_many
 from nightmill.lib.ingest.settings import DateOrder
 from nightmill.lib.ingest.sheet import Refusal
 from nightmill.lib.ingest.staging import Batch
@@ -74,7 +74,8 @@ def too_faulty(db: duckdb.DuckDBPyConnection, batch: Batch) -> Iterator[tuple[In
     sizes = dict(db.execute(f"select _delivery, count(*) from {batch.table} group by all").fetchall())
     files = {one.number: one for one in batch.deliveries}
     for number, bad, (line, reason) in faults:
-        if too_many(bad, sizes[number]):
+        # A query's result comes in parts, and one that has only a stray row says nothing against the query.
+        if too_many(bad, sizes[number]) and not (files[number].queried and bad <= TOLERATED_ROWS):
             cause = f"{bad:,} of its {sizes[number]:,} rows are bad, the first in line {line}: {reason}"
             yield files[number], Refusal(cause)
 

@@ -287,7 +287,6 @@ def test_a_future_row_whose_time_comes_is_not_doubled_in_append_mode(shop, inbox
 
 
 @sqlite_only
-@pytest.mark.xfail(strict=True, reason="an interval whose only row is bad is refused as a file would be")
 def test_a_sale_dated_2099_is_rejected_and_fails_no_run(shop, inbox):
     shop.create("text")
     shop.source["cursor"] = "time"

@@ -15,7 +15,7 @@ PLAIN = HEAD + "a,x,2024-03-01T10:00:00Z,1,2.5\n"
 
 def dialects(inbox, files, **settings):
     assert inbox.take(files, **settings).refused == []
-    return [one.dialect for one in Ledger.load(inbox.workspace.lake.folder("events")).deliveries]
+    return [one.dialect for one in Ledger.load(inbox.workspace.lake, "events").files]
 
 
 def holds(dialect, timezone="UTC", **settings):

@@ -83,7 +83,7 @@ def test_a_bad_file_is_refused_and_its_neighbours_go_in(inbox, cause):
 
 def test_a_refused_file_leaves_no_lake_and_is_taken_once_the_setting_is_there(inbox):
     assert inbox.take({"a.csv": REFUSALS["date_order"]}).refused
-    assert not inbox.workspace.lake.root.exists()
+    assert inbox.workspace.lake.versions() == {}
     inbox.take(date_order="mdy")
     assert inbox.rows("select month(time), day(time) from events") == [(1, 2)]
 

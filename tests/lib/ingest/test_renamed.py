@@ -67,7 +67,7 @@ def test_the_advice_allows_for_files_without_the_column(inbox):
 
 def file(columns=(), header="", kinds=""):
     columns, header = (("user_id", "item_id", "time", *names) if names else () for names in (columns, header.split()))
-    return IngestedFile(1, 1, "in", "a.csv", "", 0, 0, "", columns, dialect=Dialect(header=header, kinds=kinds))
+    return IngestedFile(1, 1, "in", "a.csv", "", 0, 0, "", columns=columns, dialect=Dialect(header=header, kinds=kinds))
 
 
 def test_earlier_files_count_even_if_their_header_is_unknown():
