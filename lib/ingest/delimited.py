@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 import re
 import time
 from collections import deque
@@ -13,7 +14,7 @@ from typing import Any, TextIO, cast
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from charset_normalizer import CharsetMatch, from_bytes
+from charset_normalizer import from_bytes
 from pyarrow import csv as arrow_csv
 
 from nightmill.lib.ingest.exports import Export
@@ -22,7 +23,7 @@ from nightmill.lib.ingest.settings import Source
 from nightmill.lib.ingest.sheet import FIRST_ROWS, Refusal, Sheet, alike_encodings, map_columns
 
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]
-OTHER_SCRIPTS = ["cp1251", "gb2312"]
+OTHER_SCRIPTS = ["cp1251", "gb2312", "shift_jis"]
 """A file that fits one of these better is in some other script. Which one, only the user can say."""
 MOST_CHAOS = 0.35
 """The library's measure of garbled text, beyond which Windows-1252 is not believed."""
@@ -59,19 +60,18 @@ def _encoding(stream: io.BufferedIOBase, named: str | None) -> str:
     """Valid UTF-8 is never anything else, however plausible it looks as that."""
     sample = stream.read(8 << 20) + stream.readline(LONGEST_LINE)
     stream.seek(0)
-    # The padding completes the last line break of a UTF-16 sample.
-    fitting = from_bytes(sample + b"\0" * (len(sample) % 2), cp_isolation=ENCODINGS + OTHER_SCRIPTS, threshold=10)
-    best = min(
-        fitting, key=lambda fit: (fit.encoding != "utf_8", fit.chaos, fit.encoding in OTHER_SCRIPTS), default=None
-    )
-    if best and best.encoding == "utf_8" and not (named and sample.isascii()):
-        return best.encoding
-    if not named and (best is None or best.encoding in OTHER_SCRIPTS or (best.chaos > MOST_CHAOS and not best.bom)):
+    # The padding completes the last character of a UTF-16 sample.
+    fitting = from_bytes(sample + b" " * (len(sample) % 2), cp_isolation=ENCODINGS + OTHER_SCRIPTS, threshold=10)
+    chaos = {encoding: fit.chaos for fit in fitting for encoding in fit.could_be_from_charset}
+    if "utf_8" in chaos and not (named and sample.isascii()):
+        return "utf_8"
+    best = min(ENCODINGS + OTHER_SCRIPTS, key=lambda encoding: chaos.get(encoding, math.inf))
+    if not named and (best in OTHER_SCRIPTS or chaos.get(best, math.inf) > (MOST_CHAOS if best == "cp1252" else 10)):
         raise Refusal(
             "its encoding is not clear; if it is text, set `encoding`, such as utf-8, cp1252 for Western Europe, "
             "cp1251 for Cyrillic, cp932 for Japanese or gbk for Chinese"
         )
-    return named or cast(CharsetMatch, best).encoding
+    return named or best
 
 
 def _lines(text: TextIO) -> Iterator[str]:

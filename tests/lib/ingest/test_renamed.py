@@ -9,7 +9,6 @@ from nightmill.lib.ingest.dialect import Dialect
 from nightmill.lib.ingest.ledger import IngestedFile
 from nightmill.lib.ingest.renamed import renamed_columns
 from nightmill.lib.ingest.settings import Source
-from nightmill.lib.ingest.tables import EVENTS
 
 
 def events(names, values, user="a"):
@@ -77,8 +76,7 @@ def test_earlier_files_count_even_if_their_header_is_unknown():
     assert not list(renamed_columns(source, [file(header="price note", kinds="xxtnx")], earlier))
 
 
-def test_price_and_amount_stand_in_for_one_another(monkeypatch):
-    monkeypatch.setitem(EVENTS.columns, "amount", "number")
+def test_price_and_amount_stand_in_for_one_another():
     files = [file(header="price", kinds="xxtn"), file(header="tax amount", kinds="xxtnn")]
     assert not list(renamed_columns(Source(table="events", path="in"), files, []))
 

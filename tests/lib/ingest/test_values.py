@@ -234,10 +234,11 @@ def test_short_western_files_need_no_setting(inbox):
 
 
 def test_a_stray_byte_spoils_no_other_row(inbox):
-    content = b"item_id,title\na,A" + b"\xe9\n" + "b,Café crème\nc,Thé\n".encode()
+    titles = ["Café crème", "Größe L", "Pâté", "Jamón ibérico"] * 5
+    content = b"item_id,title\na,A\xe9\n" + "".join(f"{n:02},{title}\n" for n, title in enumerate(titles)).encode()
     assert "set `encoding`" in inbox.take({"a.csv": content}, table="items").refused[0]
     inbox.take(table="items", encoding="utf-8")
-    assert inbox.rows("select title from items order by item_id") == [("Café crème",), ("Thé",)]
+    assert inbox.rows("select title from items order by item_id") == [(title,) for title in titles]
     assert inbox.rows("select line, raw from rejects") == [(2, "a,A\ufffd")]
 
 
