@@ -69,11 +69,14 @@ class Arrivals:
         return " and ".join(f"`{name}`" for name in changed) or "a setting"
 
     def is_up_to_date(self, exports: Sequence[Export]) -> bool:
-        """Told without opening a file."""
-        latest = {one.name: one.stamp for one in self.known if not one.unfinished}
+        """A file of another size or time is not read through for its digest, since the whole run would do so again."""
+        latest = {one.name: (one.size, one.modified_ns) for one in self.known}
         alike = all((one.mode, one.outdated) == (self.source.mode, False) for one in self.known)
         settled = alike and self.ledger.readings.get(self.source.label) == self.reading
-        return settled and all(latest.get(export.name) == export.stamp for export in exports)
+        if not settled or any(latest.get(export.name) != (export.size, export.modified_ns) for export in exports):
+            return False
+        self.sort(exports, self.source)
+        return not self.unread
 
     def sort(self, exports: Sequence[Export], fetched: Source) -> None:
         """Fill `unread` and `replaced`. `fetched` is the source with the settings that its fetch has added."""

@@ -1,4 +1,4 @@
-"""Telling that no source has anything new, without opening a file. An idle night needs no more."""
+"""Telling that no source has anything new, without reading a row. An idle night needs no more."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -144,7 +144,7 @@ def test_a_newer_workspace_is_refused_by_name(project, small_shop, capsys):
     project.configure(sources=[project.source("events", small_shop.events)])
     project.run()
     file = project.workspace.root / "format.json"
-    assert json.loads(file.read_text())["version"] == 1
+    assert json.loads(file.read_text())["version"] == 2
     file.write_text('{"version": 99, "written_by": "7.0"}')
     for command in ("run", "status"):
         assert main([command, "-c", str(project.file)]) == 2

@@ -9,7 +9,7 @@ def test_nights_leave_the_last_releases_with_their_models_and_rows(project, smal
     lake, releases, events = project.workspace.lake, project.workspace.releases("segment"), small_shop.events
 
     def deliver(rows_short):
-        source = project.source("events", events[:-rows_short]) | {"mode": "snapshot"}
+        source = project.source("events", events[:-rows_short].assign(price=rows_short)) | {"mode": "snapshot"}
         project.configure(sources=[source], segment={"k": 3}, retention={"releases": 2})
         return project.run("ingest")["ingest"]
 
