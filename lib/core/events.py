@@ -33,7 +33,7 @@ def define_events(db: duckdb.DuckDBPyConnection, stored: str) -> None:
     kinds = kinds_of(sorted(text for (text,) in types.fetchall())) if types is not None else {}
     lines = _lines(stored, columns, kinds)
     if {Kind.CANCELLATION, Kind.RETURNED} & set(kinds.values()):
-        lines = _within_what_was_paid(lines)
+        lines = _within_what_was_paid(lines, statuses=Kind.PURCHASE not in kinds.values() and any(map(is_step, kinds)))
     db.execute(f"create schema _events; create view {LINES} as {lines}")
     shown = dict.fromkeys([*columns, "price", "amount"] if {"price", "amount"} & set(columns) else columns)
     db.execute(f"create view events as select {', '.join(shown)} from {LINES}")
@@ -113,12 +113,13 @@ def _repeated_steps(rows: str, kinds: dict[str, Kind]) -> str | None:
     """
 
 
-def _within_what_was_paid(lines: str) -> str:
+def _within_what_was_paid(lines: str, statuses: bool) -> str:
     """Where `type` is an order's status, a cancelled order is one row, and there is no payment for it to take back.
 
     So such a *claim* takes back no more than its customer paid for its item: on the same order, where the item was
     paid there or the claim is a plain cancellation of that order, and otherwise up to the claim's time. A credit note
-    has an order id of its own, but its numbers are negative.
+    has an order id of its own, but its numbers are negative. Where the log's sales have `statuses` such as `completed`,
+    `refunded` is one too.
     """
     status = "(order_id is not null and not _written_negative)"
     claim = f"(kind = '{Kind.CANCELLATION}' or (kind = '{Kind.RETURNED}' and {status}))"
@@ -126,7 +127,7 @@ def _within_what_was_paid(lines: str) -> str:
         select *, {claim} as _claim, max(time) filter ({claim}) over (partition by user_id, item_id) as _claimed,
             order_id is not null and (
                 bool_or(units > 0) over (partition by user_id, item_id, order_id)
-                or (kind = '{Kind.CANCELLATION}' and {status})
+                or ((kind = '{Kind.CANCELLATION}' or {statuses}) and {status})
             ) as _on_order
         from lines
         where kind not in {one_of(MONEYLESS)}

@@ -10,13 +10,12 @@ from functools import cached_property
 from pathlib import Path
 
 from nightmill.lib.ingest.exports import Export, find_exports
-from nightmill.lib.ingest.ledger import IngestedFile, Ledger, Reading
+from nightmill.lib.ingest.ledger import READING, IngestedFile, Ledger, Reading
 from nightmill.lib.ingest.packing import with_members
 from nightmill.lib.ingest.pulse import Pulse
 from nightmill.lib.ingest.settings import Source
 from nightmill.lib.ingest.tally import Tally
 
-READING = {"columns", "header", "sheet", "date_order", "decimal", "encoding"}
 SQL_WORD = re.compile(r"""'[^']*'|"[^"]*"|--.*|\w+|[^\s;]""")
 
 
@@ -29,6 +28,7 @@ class Arrivals:
     timezone: str
     tally: Tally
     unread: list[tuple[Export, IngestedFile]] = field(default_factory=list)
+    saved_again: list[IngestedFile] = field(default_factory=list)
     replaced: dict[int, IngestedFile] = field(default_factory=dict)
     """By the number of a file that is read again, its earlier reading."""
 
@@ -38,8 +38,7 @@ class Arrivals:
 
     @property
     def reading(self) -> Reading:
-        settings = self.source.model_dump(mode="json", include={*READING, "delimiter", "query", "cursor"})
-        return Reading(settings, self.timezone)
+        return Reading.of(self.source, self.timezone)
 
     @cached_property
     def fingerprint(self) -> str:
@@ -54,6 +53,11 @@ class Arrivals:
     def misread(self) -> dict[int, IngestedFile]:
         """The files in the lake that today's settings would read differently."""
         return {one.number: one for one in self.known if not one.retracted and self._reads_differently(one)}
+
+    @property
+    def undated(self) -> list[IngestedFile]:
+        """The files that are yet to get their place in the order of recency."""
+        return [*self.saved_again, *(one for _, one in self.unread if not one.saved_ns)]
 
     @property
     def starts_over(self) -> bool:
@@ -82,11 +86,16 @@ class Arrivals:
         """Fill `unread` and `replaced`. `fetched` is the source with the settings that its fetch has added."""
         latest = {one.name: one for one in self.known}
         origins = {mark: one.origin for one in self.known for mark in (one.name, one.digest)}
+        # A file that is saved again as it was becomes the newest, unless all were copied to a new place.
+        times = [(export.modified_ns, latest[export.name].modified_ns) for export in exports if export.name in latest]
+        copied = self.source.query or all(now != then for now, then in times)
         for export in exports:
             last = latest.get(export.name)
             try:
                 stamp = export.stamp
                 if last and (stamp == last.stamp or last.digest == export.digest):
+                    if export.modified_ns > last.modified_ns and not copied:
+                        self.saved_again.append(last)
                     last.size, last.modified_ns, last.changed_ns = stamp
                     if not self._must_be_read_again(last):
                         continue
@@ -98,7 +107,8 @@ class Arrivals:
             file.origin = origins.get(file.name) or (not file.queried and origins.get(file.digest)) or file.origin
             origins[file.digest] = file.origin
             if last and last.digest == file.digest:
-                file.saved_ns, self.replaced[file.number] = last.saved_ns, last
+                file.saved_ns = 0 if last in self.saved_again else last.saved_ns
+                self.replaced[file.number] = last
             self.unread.append((export, file))
 
     def describe(self, export: Export, fetched: Source) -> IngestedFile:
@@ -174,8 +184,9 @@ def stranded_sources(ledger: Ledger, sources: Sequence[Source], timezone: str, f
             reading.timezone = timezone
         else:
             faults.append(
-                f"{label}: its rows were read in the time zone {reading.timezone}, and it is no longer in `sources`. "
-                "Put it back, retract its files, or keep its rows as they are with `nightmill run ingest --force`"
+                f"{label}: its rows were read in the time zone {reading.timezone}, and it is no longer in `sources`, "
+                f"so {source.table} took nothing. Put it back, undo the change, retract its files, or keep its rows as "
+                "they are with `nightmill run ingest --force`"
             )
     return faults
 

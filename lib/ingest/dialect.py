@@ -22,6 +22,8 @@ class Dialect:
     """The mark that its own numbers show."""
     comma_signs: int | None = None
     """How many of the habits that go with a decimal comma it has."""
+    clock_parts: int = 3
+    """How many of hour, minute and second its first times are written with."""
     units: dict[str, str] = field(default_factory=dict)
     """By feature, the unit that its numbers were read in."""
     constants: dict[str, str] = field(default_factory=dict)
@@ -44,6 +46,7 @@ class Dialect:
         types = sheet.first_rows[sheet.places["type"]] if "type" in sheet.places and sheet.first_rows else ()
         return cls(
             comma_signs=first_rows.comma_signs(sheet.first_rows, sheet.delimiter),
+            clock_parts=first_rows.clock_parts(sheet),
             constants=first_rows.constants(sheet),
             header=tuple(map(plain, sheet.header)),
             kinds=first_rows.kinds(sheet),

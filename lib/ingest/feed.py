@@ -3,13 +3,12 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
-import duckdb
-
 from nightmill.lib.ingest.arrivals import Arrivals
 from nightmill.lib.ingest.fetching import Fetched
 from nightmill.lib.ingest.gone_files import Remnant, explain, find_remnants, gone_files
 from nightmill.lib.ingest.ledger import IngestedFile, Ledger
 from nightmill.lib.ingest.merge import Change
+from nightmill.lib.ingest.outdated_lines import without_misread_lines
 from nightmill.lib.ingest.reading import Reader, TypedRows
 from nightmill.lib.ingest.recency import standing
 from nightmill.lib.store.workspace import Workspace
@@ -42,26 +41,44 @@ class Feed:
 
     def check_gone_files(self, workspace: Workspace, force: bool) -> None:
         arrivals = self.arrivals
+        if (
+            not (self.stopped or force)
+            and arrivals.starts_over
+            and any(one.queried and one.retracted for one in arrivals.known)
+        ):
+            arrivals.tally.refused.append(
+                f"{arrivals.source.label}: it must be fetched again from the start, which may bring back the rows that "
+                "were retracted. Remove them from the database or the query, and go on with `nightmill run ingest --force`"
+            )
+            self.stopped = True
         self.remnants = [] if self.stopped else find_remnants(arrivals, self.found, workspace)
         if self.remnants and arrivals.misread and not force:
             arrivals.tally.refused.append(explain(arrivals, self.remnants))
             self.stopped = True
         elif self.remnants and arrivals.misread:
-            rows = sum(one.rows for one in self.remnants)
-            arrivals.tally.notes.append(f"{arrivals.source.label}: {rows:,} rows stay as earlier settings read them.")
+            arrivals.tally.notes.append(
+                f"{arrivals.source.label}: rows that are gone from the source stay as they were read."
+            )
 
     def read(self, reader: Reader) -> None:
         leaving = {one.number for one in self.leaving}
         earlier = [one for one in self.arrivals.known if one.number not in leaving and not one.retracted]
         self.taken = reader.read(self.found.source, self.arrivals.unread, earlier) if self.arrivals.unread else []
 
-    def kept_lines(self, db: duckdb.DuckDBPyConnection) -> Iterator[TypedRows]:
+    def kept_lines(self, reader: Reader) -> Iterator[TypedRows]:
         """What is left of a gone file comes in as its new reading."""
-        for remnant in [one for one in self.remnants if one.lines is not None]:
-            file = replace(remnant.file, number=self.arrivals.ledger.next_number(), rows=remnant.rows)
-            self.arrivals.replaced[file.number] = remnant.file
+        arrivals, leaving = self.arrivals, {one.number for one in self.leaving}
+        read_again = [arrivals.replaced[one.number] for one in self.taken if one.number in arrivals.replaced]
+        outdated = [one for one in arrivals.known if one.outdated and one.columns and not one.retracted]
+        gone = [one for one in outdated if one.number not in leaving]
+        mended = without_misread_lines(reader, arrivals.ledger, [one for one in read_again if one in outdated], gone)
+        for remnant in [one for one in self.remnants if one.lines is not None] + mended:
+            file = replace(remnant.file, number=arrivals.ledger.next_number(), rows=remnant.rows)
+            arrivals.replaced[file.number] = remnant.file
             self.taken.append(file)
-            lines = db.from_arrow(remnant.lines).project(f"*, {file.number} as _delivery, null::varchar as _reason")
+            lines = reader.db.from_arrow(remnant.lines).project(
+                f"*, {file.number} as _delivery, null::varchar as _reason"
+            )
             lines.create(f"kept_{file.number}")
             yield TypedRows(f"kept_{file.number}", [file], 0)
 
@@ -103,6 +120,9 @@ class Feed:
                 ledger.bookmarks.pop(label, None)
             arrivals.settle(own)
         arrivals.take_pulse(sum(change.written[one.number] for one in self.new))
+        for one in [one for one in self.taken if one.number in arrivals.replaced]:
+            if arrivals.replaced[one.number].retracted:
+                arrivals.tally.notes.append(f"{one.name} was retracted, and is taken again with the new settings.")
         in_force = {one.number for one in standing(own)}
         if older := [one.name for one in self.new if one.columns and one.number not in in_force]:
             more = f" and {len(older) - 1:,} more are" if older[1:] else " is"

@@ -31,6 +31,18 @@ def kinds(sheet: Sheet) -> str:
     return "".join(_kind([cell for cell in cells[:8] if cell] or [*filter(None, cells)]) for cells in sheet.first_rows)
 
 
+def clock_parts(sheet: Sheet) -> int:
+    """A time that is a number, other than the eight digits of a date, has all three."""
+    times = sheet.first_rows[sheet.places["time"]] if "time" in sheet.places and sheet.first_rows else ()
+    parts = (
+        3
+        if len(text) > 8 and NUMBER.fullmatch(text) and text.count(".") < 2
+        else min(text.count(":") + (":" in text), 3)
+        for text in times
+    )
+    return max(parts, default=3)
+
+
 def _kind(filled: Sequence[str]) -> str:
     if not (filled := [cell for cell in filled if read_id(cell) not in ("", "NA")]):
         return "-"

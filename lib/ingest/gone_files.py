@@ -1,6 +1,6 @@
 """Files that new settings would read differently, and that are no longer there to be read.
 
-Such a file can be let go if the source's present files have all its rows, as a grown export has those of the one that
+Such a file can be let go if the source's present files say all that it said, as a grown export has those of the one that
 it overwrote. To compare like with like, the new files are read with the old settings for this.
 """
 
@@ -20,7 +20,7 @@ from nightmill.lib.ingest.lines import open_views
 from nightmill.lib.ingest.precision import measure_precision
 from nightmill.lib.ingest.provenance import Provenance
 from nightmill.lib.ingest.reading import Reader
-from nightmill.lib.ingest.recency import by_recency
+from nightmill.lib.ingest.recency import by_recency, date_arrivals
 from nightmill.lib.ingest.resolving import Resolver
 from nightmill.lib.ingest.scratch import scratch
 from nightmill.lib.ingest.settings import Source
@@ -65,16 +65,17 @@ def find_remnants(arrivals: Arrivals, found: Fetched, workspace: Workspace) -> l
         # The old query may no longer run, if it was edited because the database had changed.
         found = found if earlier.failure else earlier
         unread = [(export, arrivals.describe(export, found.source)) for export in found.exports]
+        date_arrivals([one for _, one in unread])
         return _compare(arrivals, found.source, old.timezone, unread, gone, workspace)
 
 
 def explain(arrivals: Arrivals, remnants: Sequence[Remnant]) -> str:
-    rows, names = sum(one.rows for one in remnants), list(dict.fromkeys(one.file.name for one in remnants))
+    names = list(dict.fromkeys(one.file.name for one in remnants))
     if arrivals.source.query:
-        lost, remedy = f"the database no longer gives {rows:,} of its rows", "Undo the change"
+        lost, remedy = "the database no longer gives some of its rows", "Undo the change"
     else:
         listed = ", ".join(names[:3]) + (f" and {len(names) - 3:,} more" if len(names) > 3 else "")
-        lost = f"{rows:,} of its rows came only from files that are gone or overwritten ({listed})"
+        lost = f"some of its rows came only from files that are gone or overwritten ({listed})"
         remedy = "Put the files back, undo the change, take their rows out with `nightmill retract FILE`"
     return (
         f"{arrivals.source.label}: {arrivals.changes} changed, so it must be read again, but {lost}. Nothing of it was "
@@ -98,15 +99,20 @@ def _compare(
         if unread:
             reader.read(source, [(export, replace(one, dialect=Dialect())) for export, one in unread], known)
         for rows in reader.typed:
-            measure_precision(db, rows)
+            measure_precision(db, rows.good, rows.files)
         new = [one for rows in reader.typed for one in rows.files]
         types = open_views(db, lake, table, [*known, *new], reader.typed).types
         db.execute(f"""
             create table recalled as {Provenance(db, lake.folder(table), types).lines([*present, *gone])};
             create view lines as from incoming union all from recalled;
         """)
+        measure_precision(db, "from recalled", [one for one in known if one.outdated])
+        ordered = by_recency([*present, *gone, *new])
+        newer = {one.number: ordered[place + 1 :] for place, one in enumerate(ordered) if one.number in numbers}
         probes = [replace(one, mode="overlap") if one.queried else one for one in gone]
-        Resolver(db, shape_of(table), types, [*by_recency([*present, *new]), *probes]).run(probes=numbers)
+        Resolver(db, shape_of(table), types, [*(one for one in ordered if one.number not in numbers), *probes]).run(
+            newer
+        )
         db.execute("create view unmatched as from uncontested union all select * exclude (_id) from state")
         left, lines = (
             dict(db.execute(f"select _delivery, count(*) from {rows} group by all").fetchall())

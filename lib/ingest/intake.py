@@ -67,11 +67,13 @@ class _Intake:
         before = Ledger.load(lake, self.table)
         ledger, exports = before.model_copy(deep=True), local_exports(sources, self.folder, self.workspace.root)
         follow_config(ledger, sources, exports)
-        self.tally.refused += stranded_sources(ledger, sources, self.timezone, force)
+        if stranded := stranded_sources(ledger, sources, self.timezone, force):
+            self.tally.refused += stranded
+            return
         ledger.timezone = self.timezone
         with ExitStack() as stack:
             feeds = [self._find(source, ledger, exports.get(source.label), stack) for source in sources]
-            date_arrivals([one for feed in feeds for _, one in feed.arrivals.unread if not one.saved_ns])
+            date_arrivals([one for feed in feeds for one in feed.arrivals.undated])
             for feed in feeds:
                 feed.check_gone_files(self.workspace, force)
             work = any(feed.arrivals.unread or feed.leaving for feed in feeds if not feed.stopped)
@@ -102,9 +104,9 @@ class _Intake:
             feed.read(reader)
         faults: dict[int, str] = {}
         for rows in reader.typed:
-            measure_precision(reader.db, rows)
+            measure_precision(reader.db, rows.good, rows.files)
             faults |= find_clashes(reader.db, shape_of(self.table), rows.view, rows.files[0].columns)
-        typed = [*reader.typed, *(rows for feed in active for rows in feed.kept_lines(reader.db))]
+        typed = [*reader.typed, *(rows for feed in active for rows in feed.kept_lines(reader))]
         while True:
             self._uncount(reader, {one.number for feed in active for one in feed.refuse(faults)})
             after = _next_ledger(ledger, feeds)

@@ -46,9 +46,9 @@ def judge_numbering(
 ) -> dict[int, Numbering]:
     """For each log in which the file's ids occur, whether they stand for the same rows there.
 
-    It reads `same_key`, which has `_log` and the rows `new` and `old`. `names` are the file's text columns.
+    It reads `same_key`, which has `_log` and the rows `_new` and `_old`. `names` are the file's text columns.
     """
-    times = [" = ".join(truncated(f"{side}.time", "minute") for side in ("new", "old"))]
+    times = [" = ".join(truncated(f"{side}.time", "minute") for side in ("_new", "_old"))]
     described = [name for name in ("user_id", "item_id", "order_id") if name in names] if shape is EVENTS else names
     values = [name for name in file.columns if name not in shape.columns]
     found = db.execute(f"""
@@ -62,11 +62,15 @@ def judge_numbering(
         if all(one.source != file.source for one in logs[log]):
             share = next((share for share in (agreement, equal_values) if share is not None), 1)
             verdicts[log] = "same" if share >= 0.75 else "different"
-        elif file.queried or file.mode == "overlap" or agreement is None:
-            verdicts[log] = "same"
-        elif named_alike is not None and named_alike < 0.5:
+        elif named_alike is not None and (named_alike < 0.5 or (agreement < 0.4 and ids >= FEW_IDS)):
             verdicts[log] = "different"
-        elif agreement > 0.6 or (ids < FEW_IDS and agreement > 0):
+        elif (
+            file.queried
+            or file.mode == "overlap"
+            or agreement is None
+            or agreement > 0.6
+            or (ids < FEW_IDS and agreement > 0)
+        ):
             verdicts[log] = "same"
         else:
             verdicts[log] = "different" if agreement < 0.4 else "unclear"
@@ -75,5 +79,5 @@ def judge_numbering(
 
 def _equal(columns: Sequence[str], more: Sequence[str] = ()) -> str:
     """A list with 1 or 0 for each column, and null where either row lacks the value."""
-    tests = [*(f"new.{name} = old.{name}" for name in map(sql.name, columns)), *more]
+    tests = [*(f"_new.{name} = _old.{name}" for name in map(sql.name, columns)), *more]
     return f"[{', '.join(f'({test})::int' for test in tests)}]::int[]"

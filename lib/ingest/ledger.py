@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel, Field
 
@@ -17,11 +17,12 @@ from nightmill.lib.ingest.bookmark import Bookmark
 from nightmill.lib.ingest.dialect import Dialect
 from nightmill.lib.ingest.migration import from_format_1
 from nightmill.lib.ingest.pulse import Pulse
-from nightmill.lib.ingest.settings import Mode
+from nightmill.lib.ingest.settings import Mode, Source
 from nightmill.lib.store.lake import Lake
 from nightmill.lib.store.lake_writer import last_commit
 
 FILE = "_ledger.json"
+READING = {"columns", "header", "sheet", "date_order", "decimal", "encoding"}
 
 Precision = Literal["microsecond", "second", "minute", "day"]
 STEPS: dict[Precision, timedelta] = {
@@ -53,7 +54,7 @@ class IngestedFile:
     """Its place in the order of recency. Files that were saved in one go share it."""
     mode: Mode = "auto"
     queried: bool = False
-    """Whether it is the result of a query, whose keys and overlaps need no evidence."""
+    """Whether it is the result of a query, whose parts need no evidence to overlap."""
     columns: tuple[str, ...] = ()
     span: Span | None = None
     """Its first and last time, if all of its rows have one."""
@@ -77,9 +78,14 @@ class IngestedFile:
         return datetime.fromtimestamp(self.modified_ns / 1e9, UTC)
 
     @property
+    def step(self) -> timedelta:
+        """How long a time of the file lasts. Fractions of a second are often cut or rounded."""
+        return max(STEPS[self.precision], STEPS["second"])
+
+    @property
     def period(self) -> Span | None:
         """The time that it may cover, without its end. A date stands for a whole day."""
-        return self.span and (self.span[0], self.span[1] + STEPS[self.precision])
+        return self.span and (self.span[0], self.span[1] + self.step)
 
 
 @dataclass
@@ -88,6 +94,10 @@ class Reading:
 
     settings: dict[str, Any]
     timezone: str
+
+    @classmethod
+    def of(cls, source: Source, timezone: str) -> Self:
+        return cls(source.model_dump(mode="json", include={*READING, "delimiter", "query", "cursor"}), timezone)
 
 
 class Ledger(BaseModel):

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import duckdb
 
+from nightmill.lib.ingest.forgotten import user_column
 from nightmill.lib.ingest.ledger import IngestedFile
 from nightmill.lib.ingest.provenance import LINE_BITS
 from nightmill.lib.ingest.reading import TypedRows
@@ -38,7 +39,8 @@ def open_views(
     for rows in typed:
         known |= column_types(db, f"from {rows.view}")
     given = dict.fromkeys(name for one in files for name in one.columns) or before
-    stored = [name for name in dict.fromkeys([*before, *given]) if name in given]
+    # `forget` finds a table's people, and its old versions, by their column.
+    stored = [name for name in dict.fromkeys([*before, *given]) if name in given or name == user_column(before)]
     types = {name: known.get(name, "VARCHAR") for name in stored}
     types |= {name: SQL_TYPES[kind] for name, kind in shape.columns.items() if name not in known or name not in types}
     parts = [conformed(db, "select 0 as _row where false", types | PLACE)]

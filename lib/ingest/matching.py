@@ -1,7 +1,7 @@
 """Finding the rows of `state` that one file repeats or corrects: by key, and then by the evidence of an overlap."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import duckdb
@@ -10,12 +10,16 @@ import pyarrow as pa
 from nightmill.lib.ingest import overlap
 from nightmill.lib.ingest.keys import judge_numbering
 from nightmill.lib.ingest.ledger import STEPS, IngestedFile
-from nightmill.lib.ingest.pairing import Comparison, pair_rows
+from nightmill.lib.ingest.pairing import Comparison, Rule, pair_rows
 from nightmill.lib.ingest.related_files import ALWAYS, comparable_columns, overlap_is_declared
+from nightmill.lib.ingest.rewrites import judge_rewrite, rewrite_rules, rewritten_logs
 from nightmill.lib.ingest.row_order import pair_by_order
-from nightmill.lib.ingest.tables import Shape
+from nightmill.lib.ingest.tables import MEASUREMENTS, Shape
 from nightmill.lib.store import sql
 from nightmill.lib.store.lake_writer import integers
+
+CHOOSE_MODE = "set `mode: overlap` if they may have the same rows, or `mode: append` if they never do"
+OTHER_VALUES = f"have rows for the same times, with other values; {CHOOSE_MODE}"
 
 
 @dataclass
@@ -35,7 +39,7 @@ class Matching:
     overlapping: set[int] = field(default_factory=set)
     """The logs that the file turns out to belong to."""
     doubts: list[tuple[Sequence[IngestedFile], str]] = field(default_factory=list)
-    """The logs for which the evidence is unclear, each with what would settle it. They are taken to overlap."""
+    """The logs for which the evidence is unclear, each with what would settle it."""
     _renumbered: list[int] = field(default_factory=list)
     """The files in which the same ids stand for other rows."""
 
@@ -48,22 +52,23 @@ class Matching:
         if self.shape.has_key(self.file.columns):
             self._match_keys()
         groups = defaultdict(list)
-        for one in self.earlier if self.shape.has_loose_rows(self.file.columns) else ():
+        for one in self.earlier if self.shape.has_loose_rows else ():
             if shared := comparable_columns(self.file, one, self.shape, self.types):
-                groups[shared, overlap_is_declared(self.file, one)].append(one)
+                groups[shared, overlap_is_declared(self.file, one, self.shape)].append(one)
         for (columns, declared), files in sorted(groups.items(), key=lambda group: -len(group[0][0])):
             precisions = {one.precision for one in [self.file, *files]}
             comparison = Comparison(self.shape, columns, self._names(columns), precisions, self.sales)
             self._match_values(comparison, files, declared)
+            self._match_rewrites(comparison, files, declared)
 
     def _match_keys(self) -> None:
         keyed, key = self.shape.keyed, sql.names(self.shape.key)
         logs = self._show_owners(self.earlier)
         self.db.execute(f"""
             create or replace view same_key as
-            select new, old, old._log
-            from (from state join owners using (_delivery) where {keyed}) as old
-            join (from contested where _delivery = {self.file.number} and {keyed}) as new using ({key})
+            select _new, _old, _old._log
+            from (from state join owners using (_delivery) where {keyed}) as _old
+            join (from contested where _delivery = {self.file.number} and {keyed}) as _new using ({key})
         """)
         if self.shape.numbered:
             verdicts = judge_numbering(self.db, self.shape, self.file, logs, self._names(self.file.columns))
@@ -72,13 +77,13 @@ class Matching:
             cause = f"have the same {self.shape.key[0]} on rows that agree only in part; set {remedy}"
             self.doubts += [(logs[log], cause) for log, verdict in verdicts.items() if verdict == "unclear"]
         self.db.execute(f"""
-            insert into matches select new._id, arg_max(old._id, (old._rank, old._line)) from same_key
-            where not {self._among_renumbered("old._delivery")} group by all
+            insert into matches select _new._id, arg_max(_old._id, (_old._rank, _old._line)) from same_key
+            where not {self._among_renumbered("_old._delivery")} group by all
         """)
 
     def _match_values(self, comparison: Comparison, files: Sequence[IngestedFile], declared: bool) -> None:
         logs = self._show_owners(files, as_one=declared)
-        if not self._pair(comparison):
+        if not self._pair(comparison, comparison.rules()):
             return
         self.db.execute(f"create or replace table certain as select _new, _old from pairs where _exact and {declared}")
         verdicts = self._judge(comparison, logs, declared)
@@ -90,13 +95,17 @@ class Matching:
             self.db.execute(f"insert into certain {overlap.basket_pairs(comparison, integers(doubtful))}")
         for log in [log for log in same if verdicts[log] == "unclear"]:
             if self._any(f"from pairs anti join certain using (_old) where _log = {log} and not _weak"):
-                remedy = "set `mode: overlap` if they may repeat rows, or `mode: append` if they never do"
-                self.doubts.append((logs[log], f"have rows in common that may be repeats or chance; {remedy}"))
+                self.doubts.append((logs[log], f"have rows in common that may be repeats or chance; {CHOOSE_MODE}"))
+        # Without a column for the machine, two machines that mostly read 0 look like one with revised readings.
+        for log in same if comparison.shape is MEASUREMENTS and not comparison.names and not declared else ():
+            revised = self._any(f"from pairs where _log = {log} and _weak offset 1")
+            if revised and all(one.origin != self.file.origin for one in logs[log]):
+                self.doubts.append((logs[log], OTHER_VALUES))
         twice = f"select _new from pairs where _log in {integers(same)} group by all having count(*) > 1"
         if len(same) > 1 and self._any(twice):
             # A line can repeat only one row.
             same = list(self._show_owners([one for log in same for one in logs[log]], as_one=True))
-            self._pair(comparison)
+            self._pair(comparison, comparison.rules())
         self.db.execute(f"""
             insert into matches {overlap.restated_pairs(integers(same))};
             insert into matches
@@ -104,7 +113,20 @@ class Matching:
                 group by all;
         """)
 
-    def _pair(self, comparison: Comparison) -> bool:
+    def _match_rewrites(self, comparison: Comparison, files: Sequence[IngestedFile], declared: bool) -> None:
+        rules, logs = list(rewrite_rules(comparison)), self._show_owners(files, as_one=declared)
+        verdicts = {log: judge_rewrite(comparison, self.file, logs[log], declared) for log in logs}
+        if not rules or set(verdicts.values()) == {"separate"} or not self._pair(comparison, rules):
+            return
+        for log in rewritten_logs(self.db, comparison):
+            if verdicts[log] == "unclear":
+                self.doubts.append((logs[log], OTHER_VALUES))
+            elif verdicts[log] == "overlap":
+                self.overlapping |= set() if declared else {log}
+                own = f"select _new, _old from pairs anti join matches using (_new) where _log = {log}"
+                self.db.execute(f"insert into matches {own}")
+
+    def _pair(self, comparison: Comparison, rules: Iterable[Rule]) -> bool:
         """Make `old_rows` and `new_rows` for the logs of `owners`, and pair them. Returns whether any did."""
         start, end = (sql.moment(moment) for moment in self.file.period or ALWAYS)
         within, covered, allowed = "true", "true", "true"
@@ -125,7 +147,7 @@ class Matching:
                 from old_rows group by _log;
             create or replace view new_rows as select * from lines_left join windows on {covered};
         """)
-        pair_rows(self.db, comparison, allowed)
+        pair_rows(self.db, comparison, rules, allowed)
         return self._any("from pairs")
 
     def _judge(
@@ -165,5 +187,4 @@ class Matching:
 
 
 def _microseconds(file: IngestedFile) -> int:
-    """How long a time of the file lasts."""
-    return STEPS[file.precision] // STEPS["microsecond"]
+    return file.step // STEPS["microsecond"]

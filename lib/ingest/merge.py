@@ -12,6 +12,7 @@ import duckdb
 
 from nightmill.lib.ingest.ledger import Ledger
 from nightmill.lib.ingest.lines import open_views
+from nightmill.lib.ingest.precision import measure_precision
 from nightmill.lib.ingest.provenance import LINE_BITS, Provenance
 from nightmill.lib.ingest.reading import TypedRows
 from nightmill.lib.ingest.recency import standing
@@ -59,12 +60,13 @@ class Merge:
         self._again = _to_resolve_again(before, after, self._fresh, self._shape)
 
     def resolve(self, refusable: Collection[int] = ()) -> dict[int, str]:
-        """Returns why any of the `refusable` files must stay out. Other files in doubt are taken to overlap."""
+        """Returns why any of the `refusable` files must stay out. Doubts about other files are passed over."""
         files = [one for one in self._standing if one.number in (self._again or self._fresh)]
         lines = f"from incoming where _delivery in {integers(one.number for one in files)}"
         if earlier := [one for one in files if one.number not in self._fresh]:
             self._db.execute(f"create or replace table recalled as {self._provenance.lines(earlier)}")
             lines += " union all from recalled"
+            measure_precision(self._db, "from recalled", [] if self._before.merged else earlier)
         self._db.execute(f"create or replace view lines as {lines}")
         settled = [] if self._again is not None else [one for one in self._standing if one.number not in self._fresh]
         self._resolver = Resolver(self._db, self._shape, self._columns.types, files, settled)
@@ -121,7 +123,7 @@ class Merge:
         outside = [one.number for one in self._standing if one.number not in self._again]
         snapshots = [one.number for one in self._standing if one.mode == "snapshot"]
         content = f"hash({sql.names(self._columns.types)})"
-        numbered = f"{content} as content, row_number() over (partition by content order by _delivery, _line) as nth"
+        numbered = f"{content} as _content, row_number() over (partition by _content order by _delivery, _line) as _nth"
         key, unused = sql.names(self._shape.key), -(self._after.next_number() << LINE_BITS)
         # An unchanged row is not written again for each new snapshot, so it may carry the number of an earlier one.
         as_it_is = f"_held = _delivery or list_contains({snapshots}::int[], _delivery) and {self._was_snapshot()}"
@@ -133,7 +135,7 @@ class Merge:
                 _delivery, _line, _same is null as _new, coalesce({as_it_is}, false) as _stays,
                 coalesce(_same, _row, {unused} + row_number() over (order by _delivery, _line)) as _place
             from (select _delivery, _line, _row, {numbered} from resolved)
-            left join (select _delivery as _held, _row as _same, {numbered} from affected) using (content, nth);
+            left join (select _delivery as _held, _row as _same, {numbered} from affected) using (_content, _nth);
 
             create or replace view placed as
                 select * replace (_place as _row) from resolved join places using (_delivery, _line);
@@ -190,7 +192,7 @@ class Merge:
 
 
 def merge_order(ledger: Ledger) -> list[tuple[int, str, str]]:
-    """All that the table's rows depend on: the standing files in their order, each with its mode and source."""
+    """What decides which rows the table has: the standing files in their order, each with its mode and source."""
     return [(one.number, one.mode, one.source) for one in standing(ledger.files)]
 
 

@@ -13,7 +13,7 @@ GAP = r" '’\x{a0}\x{202f}\x{2009}"  # noqa: RUF001
 WITH_POINT = rf"[-+]?((\d+|[1-9]\d{{0,2}}(([,{GAP}]\d{{3}})+|(,\d\d)+,\d{{3}}))(\.\d*)?|\.\d+)([eE][-+]?\d+)?"
 WITH_COMMA = rf"[-+]?((\d+|[1-9]\d{{0,2}}([.{GAP}]\d{{3}})+)(,\d*)?|,\d+)([eE][-+]?\d+)?"
 SPACE = r"[\s\x{a0}\x{202f}]*"
-CURRENCY = rf"{SPACE}(?:[$€£¥]|EUR|USD|GBP|CHF|zł|Kč|kr\.?){SPACE}"
+CURRENCY = rf"{SPACE}(?:[A-Z]{{0,2}}\p{{Sc}}|EUR|USD|GBP|CHF|Rs\.?|Rp|zł|Kč|kr\.?){SPACE}"
 UNITS = (
     "%|‰|[nuµμm]?s|sec|min|h|[kKMGT]i?B(?:/s)?|[kKMG]?bps|[kMG]?Hz|rpm|°[CF]?|[mk]?V|mAh?|[mkM]?Wh?|[hkM]?Pa|m?bar|psi"
     "|dBm?|ppm|[mk]?g|[mck]?m|km/h|m/s|ml"
@@ -30,7 +30,9 @@ def define_numbers(db: duckdb.DuckDBPyConnection) -> None:
         create macro is_blank(text) as
             text is null or list_contains([{", ".join(map(sql.literal, sorted(BLANKS)))}], lower(text));
         create macro bare_number(text) as regexp_replace(
-            regexp_replace(replace(text, '−', '-'), '{CURRENCY}', ''), '^\((.*)\)$|^([^-]*)-$', '-\1\2'
+            -- 12,- is a price without cents, and 12- is negative.
+            regexp_replace(regexp_replace(replace(text, '−', '-'), '{CURRENCY}', ''), '(\d[.,])[-–]+$', '\100'),
+            '^\((.*)\)$|^([^-]*)-$', '-\1\2'
         );
         create macro with_point(text) as regexp_full_match(bare_number(text), {sql.literal(WITH_POINT)});
         create macro with_comma(text) as regexp_full_match(bare_number(text), {sql.literal(WITH_COMMA)});

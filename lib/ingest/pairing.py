@@ -4,7 +4,7 @@ It reads `new_rows` and `old_rows`, which have `_log`, `_id` and `_line`, and fi
 to one. Whether a log's pairs are more than chance is for `overlap` to say.
 """
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import duckdb
@@ -28,6 +28,8 @@ class Rule:
     """Where this holds, the pair may as well be two rows. It counts only if the files are known to overlap."""
     coarsest: Precision = "microsecond"
     """A precision to try even if both files have a finer one."""
+    moment: str | None = None
+    """SQL that stands for the time, in place of the files' precisions."""
 
 
 @dataclass(frozen=True)
@@ -60,8 +62,8 @@ class Comparison:
             return "null"
         if self.shape is MEASUREMENTS:
             return f"hash({sql.names(self.names)}, {self.time(self.precision)})"
-        order = f"when order_id is not null then hash(order_id, {moment}, {self._direction})"
-        visit = f"when user_id is not null then hash(user_id, {self.time(self.precision)}, {self._direction})"
+        order = f"when order_id is not null then hash(order_id, {moment}, {self.direction})"
+        visit = f"when user_id is not null then hash(user_id, {self.time(self.precision)}, {self.direction})"
         return f"case {order if 'order_id' in self.columns else ''} {visit} end"
 
     def time(self, precision: Precision, rows: str = "") -> str:
@@ -74,14 +76,18 @@ class Comparison:
         if not self.timed:
             return
         if self.shape is MEASUREMENTS:
-            yield Rule(list(map(sql.name, self.names)), nullable=True, weak="true")
+            names = list(map(sql.name, self.names))
+            equal = [f"new.{value} = old.{value}" for value in values if value not in names]
+            # Values that were empty have been filled in.
+            agree = f"list_bool_and([{', '.join(equal)}]::bool[]) is true"
+            yield Rule(names, nullable=True, weak=f"not ({agree})")
         elif self.shape is not EVENTS:
             yield Rule(["user_id", "item_id"])
         else:
             yield from self._corrections()
 
     def _corrections(self) -> Iterator[Rule]:
-        line, ordered = ["item_id", self._direction], "order_id" in self.columns
+        line, ordered = ["item_id", self.direction], "order_id" in self.columns
         one_order = "coalesce(new.order_id = old.order_id, true)" if ordered else "true"
         one_customer = f"{one_order} and coalesce(new.user_id = old.user_id, true)"
         if ordered:
@@ -89,7 +95,6 @@ class Comparison:
         if ordered and "type" in self.columns:
             # The order's status has become `cancelled`.
             yield Rule(["order_id", "item_id", self._negative], weak="true")
-        line += ["type"] if "type" in self.columns else []
         # A customer may well buy an item twice in a day, but hardly twice in a minute.
         differs = " or ".join(["false", *(f"new.{name} is distinct from old.{name}" for name in self._money)])
         yield Rule(["user_id", *line], given=one_order, weak=differs if self.precision == "day" else "false")
@@ -97,7 +102,7 @@ class Comparison:
         yield Rule(line, given=one_customer, weak="true")
 
     @property
-    def _direction(self) -> str:
+    def direction(self) -> str:
         """A return never corrects the sale that it undoes."""
         if "type" not in self.columns:
             return self._negative
@@ -121,7 +126,7 @@ def truncated(time: str, precision: Precision) -> str:
     return f"epoch_us({time})" if step == 1 else f"(epoch_us({time}) - (epoch_us({time}) % {step} + {step}) % {step})"
 
 
-def pair_rows(db: duckdb.DuckDBPyConnection, comparison: Comparison, allowed: str) -> None:
+def pair_rows(db: duckdb.DuckDBPyConnection, comparison: Comparison, rules: Iterable[Rule], allowed: str) -> None:
     """Make `pairs`. `allowed` is a condition on `new` and `old` that every pair must meet."""
     db.execute("""
         create or replace table pairs (_log int, _new bigint, _old bigint, _exact bool, _weak bool);
@@ -132,8 +137,9 @@ def pair_rows(db: duckdb.DuckDBPyConnection, comparison: Comparison, allowed: st
     [(left,)] = db.execute("select least((select count(*) from new_rows), (select count(*) from old_rows))").fetchall()
     # Where one file has lost the seconds, times are also compared without them.
     coarser = sorted(comparison.precisions, key=STEPS.__getitem__)[1:] if comparison.timed else []
-    for rule in comparison.rules():
-        for precision in sorted({"microsecond", rule.coarsest, *coarser}, key=STEPS.__getitem__):
+    for rule in rules:
+        precisions: set[Precision] = {"microsecond", rule.coarsest, *(() if rule.moment else coarser)}
+        for precision in sorted(precisions, key=STEPS.__getitem__):
             if left:
                 left -= _apply(db, comparison, rule, precision, allowed)
 
@@ -142,7 +148,7 @@ def _apply(
     db: duckdb.DuckDBPyConnection, comparison: Comparison, rule: Rule, precision: Precision, allowed: str
 ) -> int:
     """Among the unpaired rows with the same keys, the nth new one pairs with the nth old one."""
-    key = f"hash({', '.join([*rule.keys, comparison.time(precision)])})"
+    key = f"hash({', '.join([*rule.keys, rule.moment or comparison.time(precision)])})"
     filled = "true" if rule.nullable else f"{rule.keys[0]} is not null"
     exact = rule.exact and precision == "microsecond"
     coarse = " or ".join(f"epoch_us({side}time) = {comparison.time(precision, side)}" for side in ("new.", "old."))

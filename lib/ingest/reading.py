@@ -44,6 +44,11 @@ class TypedRows:
     """They all have the same columns."""
     rejected: int
 
+    @property
+    def good(self) -> str:
+        """A query for the rows that are not rejected."""
+        return f"from {self.view} where _reason is null"
+
 
 @dataclass
 class Reader:

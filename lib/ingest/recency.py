@@ -1,4 +1,4 @@
-"""Which files count, and which of them is the newer. Neither depends on the order in which they arrived."""
+"""Which files count, and which of them is the newer. The order of arrival only breaks ties."""
 
 import re
 import time
@@ -11,9 +11,13 @@ from nightmill.lib.ingest.ledger import IngestedFile
 
 YEAR, MONTH, DAY = r"(?P<year>(?:19|20)\d\d)", r"(?P<month>0[1-9]|1[0-2])", r"(?P<day>0[1-9]|[12]\d|3[01])"
 CLOCK = r"(?P<clock>(?:[-_T ]?(?:[01]\d|2[0-3])(?:[-_:.]?[0-5]\d){1,2})?)"
+MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+MONTH_NAME = rf"(?P<month>{'|'.join(MONTHS)})[a-z]*"
 DATES = (
     re.compile(rf"(?<!\d){YEAR}(?P<gap>[-_./]?){MONTH}(?:(?P=gap){DAY}{CLOCK})?(?!\d)"),
     re.compile(rf"(?<!\d){DAY}\.{MONTH}\.{YEAR}{CLOCK}(?!\d)"),
+    re.compile(rf"(?i)(?<![a-z\d])(?:(?P<day>\d\d?)[-_. ]*)?{MONTH_NAME}[-_. ]*{YEAR}{CLOCK}(?!\d)"),
+    re.compile(rf"(?i)(?<![a-z]){MONTH_NAME}[-_. ]*(?P<day>\d\d?)[-_., ]+{YEAR}{CLOCK}(?!\d)"),
 )
 
 
@@ -54,6 +58,7 @@ def _series_and_date(name: str) -> tuple[str, str] | None:
     """The name without its dates, and the last of them in sortable form."""
     for pattern in DATES:
         if found := list(pattern.finditer(name)):
-            parts = found[-1].group("year", "month", "day", "clock")
-            return pattern.sub("", name), re.sub(r"\D", "", "".join(filter(None, parts)))
+            year, month, day, clock = (part or "" for part in found[-1].group("year", "month", "day", "clock"))
+            month = month if month.isdigit() else str(MONTHS.index(month.lower()) + 1)
+            return pattern.sub("", name), year + month.zfill(2) + day.zfill(2) + re.sub(r"\D", "", clock)
     return None

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from nightmill.lib.ingest.exports import Export
-from nightmill.lib.ingest.ledger import IngestedFile, Ledger
+from nightmill.lib.ingest.ledger import IngestedFile, Ledger, Reading
 from nightmill.lib.ingest.settings import Source
 
 
@@ -17,12 +17,13 @@ def follow_config(ledger: Ledger, sources: Sequence[Source], exports: Mapping[st
         files = [one for one in ledger.files if one.source == label]
         if label in heirs:
             _hand_over(ledger, label, heirs[label].most_common(1)[0][0], files)
-        elif heir := _successor(files[-1], sources, known):
+        elif heir := _successor(files[-1], ledger.readings.get(label), sources, known):
             known.add(heir.label)
             _hand_over(ledger, label, heir.label, files)
-            if heir.mode == "snapshot":
-                for one in files:
-                    one.saved_ns = 0  # Whatever its date, the file that the config now names is the one that counts.
+            for one in files:
+                # Whatever its date, the snapshot that the config now names is the one that counts.
+                one.saved_ns = 0 if heir.mode == "snapshot" else one.saved_ns
+                one.reading = "" if one.outdated else one.reading
     for label in heirs.keys() - labels:
         _hand_over(ledger, label, heirs[label].most_common(1)[0][0], [])
     modes = {source.label: source.mode for source in sources if source.query is None or source.mode != "auto"}
@@ -54,12 +55,17 @@ def _follow_files(ledger: Ledger, exports: Mapping[str, Sequence[Export]]) -> di
     return heirs
 
 
-def _successor(last: IngestedFile, sources: Sequence[Source], known: set[str]) -> Source | None:
-    """An edited query follows a query, and a snapshot from a new path follows a snapshot."""
+def _successor(
+    last: IngestedFile, reading: Reading | None, sources: Sequence[Source], known: set[str]
+) -> Source | None:
+    """A query follows a query, a snapshot follows a snapshot, and a new path follows one that was read alike."""
     if last.mode == "snapshot":
         alike = [source for source in sources if source.mode == "snapshot"]
+    elif last.queried:
+        alike = [source for source in sources if source.query]
     else:
-        alike = [source for source in sources if last.queried and source.query]
+        paths = [source for source in sources if source.query is None and source.mode != "snapshot"]
+        alike = [source for source in paths if reading is None or Reading.of(source, reading.timezone) == reading]
     new = [source for source in alike if source.label not in known]
     # Format 1 counted the files of any label that had left the config as its other sources' own.
     return next(iter(new or (alike if last.outdated else ())), None)

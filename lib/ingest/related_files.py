@@ -5,10 +5,11 @@ from collections.abc import Collection, Mapping, Sequence
 from datetime import UTC, datetime
 from itertools import pairwise
 
-from nightmill.lib.ingest.ledger import STEPS, IngestedFile, Span
-from nightmill.lib.ingest.tables import MEASUREMENTS, Shape
+from nightmill.lib.ingest.ledger import IngestedFile, Span
+from nightmill.lib.ingest.tables import MEASUREMENTS, RATINGS, Shape
 
 ALWAYS: Span = datetime(1000, 1, 1, tzinfo=UTC), datetime(9000, 1, 1, tzinfo=UTC)
+MONEY = {"quantity", "price", "amount"}
 
 
 def comparable_columns(
@@ -16,22 +17,31 @@ def comparable_columns(
 ) -> tuple[str, ...]:
     """Those on which the rows of the two files are compared. Empty if only a key can link their rows."""
     (start, end), (other_start, other_end) = file.period or ALWAYS, other.period or ALWAYS
-    apart = file.mode == "append" or (other.mode == "append" and other.source != file.source)
-    if end <= other_start or other_end <= start or (apart and other.origin != file.origin):
+    if end <= other_start or other_end <= start or _are_kept_apart(file, other):
+        return ()
+    if not shape.numbered and shape.has_key(file.columns) and shape.has_key(other.columns):
         return ()
     own, theirs = (set(one.columns) - set(shape.key if shape.numbered else ()) for one in (file, other))
     # Views and orders come from different sources with different columns, and so do different metrics.
-    if own != theirs and other.source != file.source:
+    alike = own == theirs if shape is MEASUREMENTS else len({bool(one & MONEY) for one in (own, theirs)}) == 1
+    if not alike and other.source != file.source:
         return ()
     shared = tuple(name for name in file.columns if name in own & theirs)
-    measured = shape is not MEASUREMENTS or any(types[name] == "DOUBLE" for name in shared)
-    return shared if measured and shape.has_loose_rows(other.columns) else ()
+    return shared if shape is not MEASUREMENTS or any(types[name] == "DOUBLE" for name in shared) else ()
 
 
-def overlap_is_declared(file: IngestedFile, other: IngestedFile) -> bool:
+def _are_kept_apart(file: IngestedFile, other: IngestedFile) -> bool:
+    """That the parts of a query do not overlap one another says nothing about other sources."""
+    if other.source == file.source:
+        return file.mode == "append" and other.origin != file.origin
+    return any(one.mode == "append" and not one.queried for one in (file, other))
+
+
+def overlap_is_declared(file: IngestedFile, other: IngestedFile, shape: Shape) -> bool:
     """Whether the config or the database says that the two may overlap, so that equal rows are repeats."""
     if other.source == file.source:
-        return file.mode == "overlap" or file.queried
+        # A user rates an item once, whether or not an export says when.
+        return file.mode == "overlap" or file.queried or shape is RATINGS
     return any(one.mode == "overlap" and not one.queried for one in (file, other))
 
 
@@ -54,16 +64,18 @@ def shared_periods(files: Sequence[IngestedFile], settled: Sequence[IngestedFile
 
     Two are enough for the usual file, which meets one neighbour at its start and another at its end.
     """
-    groups, overlapping = defaultdict(list), {one.source for one in [*files, *settled] if one.mode != "append"}
-    for one in [*files, *settled]:
+    everything, groups = [*files, *settled], defaultdict(list)
+    several = len({one.source for one in everything}) > 1
+    overlapping = {one.source for one in everything if one.mode != "append" or (one.queried and several)}
+    for one in everything:
         groups[None if one.source in overlapping else one.origin].append(one)
     numbers, found = {one.number for one in files}, {}
     for group in groups.values():
         crowded = _crowded(group, numbers)
         for one in group if crowded else ():
             start, end = one.period or ALWAYS
-            step = STEPS[one.precision]  # A row of 10:00 may be the other file's row of 10:00:31.
-            own = [(first - step, last) for first, last in crowded if first < end and start < last]
+            # A row of 10:00 may be the other file's row of 10:00:31.
+            own = [(first - one.step, last) for first, last in crowded if first < end and start < last]
             if own:
                 gap = max(range(len(own)), key=lambda place: own[place][0] - own[place - 1][1])
                 found[one.number] = (own[0][0], own[gap - 1][1]), (own[gap][0], own[-1][1])

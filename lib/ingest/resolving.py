@@ -16,12 +16,10 @@ from nightmill.lib.ingest.matching import Matching
 from nightmill.lib.ingest.pairing import truncated
 from nightmill.lib.ingest.provenance import LINE_BITS
 from nightmill.lib.ingest.related_files import shared_periods
-from nightmill.lib.ingest.tables import EVENTS, MEASUREMENTS, Shape
+from nightmill.lib.ingest.rewrites import BARE_ITEM
+from nightmill.lib.ingest.tables import EVENTS, RATINGS, Shape
 from nightmill.lib.store import sql
 from nightmill.lib.store.lake_writer import integers
-
-MONEY = ("price", "amount")
-"""Each follows from the other, so a correction of one outdates both."""
 
 
 @dataclass(frozen=True)
@@ -51,8 +49,12 @@ class Resolver:
     matched: bool = False
     """Whether any line may have met another."""
 
-    def run(self, probes: Collection[int] = ()) -> None:
-        """Files in `probes` change no row. Their lines that match none are added, but meet no later file."""
+    def run(self, probes: Mapping[int, Sequence[IngestedFile]] | None = None) -> None:
+        """`probes` are files that change no row, each with the files that are in truth newer.
+
+        Their lines are added to `state` if they say what no row does, and meet no later file.
+        """
+        probes = probes or {}
         self.logs = {one.number: one.log for one in self.settled} | {one.number: one.number for one in self.files}
         self._select_contested()
         meeting = self._meeting_earlier()
@@ -63,15 +65,15 @@ class Resolver:
         earlier = list(self.settled)
         for file in self.files:
             if file.number in meeting:
-                self._apply(file, earlier, update=file.number not in probes)
+                self._apply(file, earlier, probes.get(file.number))
             earlier += [file] if file.number not in probes else []
         self.matched = bool(meeting)
 
     def _select_contested(self) -> None:
         shape, everything = self.shape, [*self.settled, *self.files]
         tests, joined = [], ""
-        loose = [[one for one in files if shape.has_loose_rows(one.columns)] for files in (self.files, self.settled)]
-        periods = shared_periods(*loose)
+        by_key_alone = not shape.numbered and all(shape.has_key(one.columns) for one in everything)
+        periods = {} if by_key_alone else shared_periods(self.files, self.settled)
         held = f"from held where _delivery in {integers(periods)}"
         if periods:
             edges = ("_from", "_to", "_from_again", "_to_again")
@@ -114,8 +116,8 @@ class Resolver:
         if len(files) < 2:
             return set()
         likenesses = [f"if({self.shape.keyed}, hash({sql.names(self.shape.key)}), null)"]
-        if loose := [one for one in files if self.shape.has_loose_rows(one.columns)]:
-            likenesses.append(self._likeness(loose))
+        if self.shape.has_loose_rows:
+            likenesses.append(self._likeness(files))
         ranks = {"_delivery": [one.number for one in files], "_rank": range(len(files))}
         self.db.register("ranks", pa.table(ranks))
         found = self.db.execute(f"""
@@ -134,12 +136,14 @@ class Resolver:
     def _likeness(self, files: Sequence[IngestedFile]) -> str:
         common = [name for name in self.types if all(name in one.columns for one in files)]
         precisions = {one.precision for one in files}
-        if self.shape is not MEASUREMENTS:
-            return f"hash(item_id, {truncated('time', max({*precisions, 'minute'}, key=STEPS.__getitem__))})"
+        if self.shape is RATINGS:
+            return "hash(user_id, item_id)"
+        if self.shape is EVENTS:
+            return f"hash({BARE_ITEM}, {truncated('time', max({*precisions, 'minute'}, key=STEPS.__getitem__))})"
         if "time" not in common:
             return f"hash({', '.join(['0', *(sql.name(name) for name in common if name not in self.shape.key)])})"
         names = [sql.name(name) for name in common if self.types[name] == "VARCHAR" and name not in self.shape.key]
-        return f"hash({', '.join([truncated('time', max(precisions, key=STEPS.__getitem__)), *names])})"
+        return f"hash({', '.join([truncated('time', max({*precisions, 'second'}, key=STEPS.__getitem__)), *names])})"
 
     @cached_property
     def _sales(self) -> list[str]:
@@ -149,26 +153,38 @@ class Resolver:
         kinds = kinds_of(text for (text,) in types)
         return [text for text, kind in kinds.items() if kind == Kind.PURCHASE or (kind == Kind.OTHER and is_step(text))]
 
-    def _apply(self, file: IngestedFile, earlier: Sequence[IngestedFile], update: bool) -> None:
+    def _apply(self, file: IngestedFile, earlier: Sequence[IngestedFile], newer: Sequence[IngestedFile] | None) -> None:
         matching = Matching(self.db, self.shape, self.types, file, earlier, self.logs, self._sales)
         matching.run()
         self.doubts += [Doubt(file, others, cause) for others, cause in matching.doubts]
-        if update:
+        if newer is None:
             joined = {*matching.overlapping, file.number}
             self.logs |= {number: min(joined) for number, log in self.logs.items() if log in joined}
             self._update(file)
+        else:
+            self._unmatch_corrections(file, newer)
         self.db.execute("insert into state from lines_left")
 
+    def _unmatch_corrections(self, file: IngestedFile, newer: Sequence[IngestedFile]) -> None:
+        """A line has more to say if it differs from its row, in a column that no newer file has given the row."""
+        givers = {sql.name(name): [one.number for one in newer if name in one.columns] for name in file.columns}
+        says_more = [
+            f"new.{column} is distinct from old.{column} and not list_contains({own}::int[], old._delivery)"
+            for column, own in givers.items()
+        ]
+        self.db.execute(f"""
+            delete from matches where _new in (
+                select _new from state as old join matches on _old = old._id join contested as new on _new = new._id
+                where {" or ".join(says_more)}
+            )
+        """)
+
     def _update(self, file: IngestedFile) -> None:
-        """Columns that the file lacks keep their values, and a row keeps its id where the line has none."""
+        """Columns that the file lacks keep their values."""
         values = {sql.name(name): f"new.{sql.name(name)}" for name in file.columns}
-        for key in map(sql.name, set(self.shape.key) & set(file.columns)):
-            values[key] = f"coalesce(new.{key}, old.{key})"
         differs = " or ".join(f"{value} is distinct from old.{name}" for name, value in values.items())
-        given = [name for name in MONEY if name in file.columns and name in self.shape.columns]
-        if len(given) == 1:
-            [other] = set(MONEY) - set(given)
-            values[other] = f"if(new.{given[0]} is not distinct from old.{given[0]}, old.{other}, null)"
+        if self.shape is EVENTS:
+            values |= _outdated_money(file.columns)
         values |= {name: f"new.{name}" for name in ("_delivery", "_line", "_row")}
         self.db.execute(f"""
             create or replace table changed as
@@ -179,3 +195,18 @@ class Resolver:
             delete from state where _id in (select _id from changed);
             insert into state from changed;
         """)
+
+
+def _outdated_money(given: Collection[str]) -> dict[str, str]:
+    """SQL for the `price` and `amount` of a corrected line whose file lacks them. Each follows from the other."""
+
+    def changed(name: str) -> str:
+        return f"new.{name} is distinct from old.{name}" if name in given else "false"
+
+    values = {}
+    if "amount" not in given:
+        scaled = f"if({changed('quantity')}, old.amount * new.quantity / nullif(old.quantity, 0), old.amount)"
+        values["amount"] = f"if({changed('price')}, null, {scaled})"
+    elif "price" not in given:
+        values["price"] = f"if({changed('amount')} or {changed('quantity')}, null, old.price)"
+    return values

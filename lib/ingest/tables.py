@@ -32,9 +32,10 @@ class Shape:
         """Whether a file with these columns may have rows that `key` identifies."""
         return set(self.key) <= set(columns) and not (self is RATINGS and "time" in columns)
 
-    def has_loose_rows(self, columns: Collection[str]) -> bool:
-        """Whether it may have rows that only their values identify."""
-        return self.numbered or not self.has_key(columns)
+    @property
+    def has_loose_rows(self) -> bool:
+        """Whether the table may have rows that only their values identify."""
+        return self.keyed != "true"
 
 
 EVENTS = Shape(

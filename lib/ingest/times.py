@@ -11,7 +11,7 @@ from nightmill.lib.ingest.date_order import WrittenDate
 WRITTEN = (
     r"(?i)^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
     r"(\d{1,4}|[a-z]{3,9})[-/. ]+(\d{1,2}|[a-z]{3,9})(?:st|nd|rd|th)?[-/., ]+(\d{1,4})"
-    r"(?:[T, ]+(\d{1,2}):(\d\d)(?::(\d\d(?:[.,]\d+)?))?[ \x{202f}]*([ap]m)?"
+    r"(?:[T, ]+(\d{1,2})[:.](\d\d)(?:[:.](\d\d(?:[.,]\d+)?))?[ \x{202f}]*(?:([ap])\.?m\.?)?"
     r" *(z|utc|gmt|(?:utc|gmt)?[-+]\d\d(?::?\d\d)?)?)?$"
 )
 MONTHS = "['jan', 'feb', 'mar', 'apr', 'may', 'jun', 'jul', 'aug', 'sep', 'oct', 'nov', 'dec']"
@@ -34,6 +34,7 @@ def define_times(db: duckdb.DuckDBPyConnection, timezone: str) -> None:
             when n between 20000 and 80000
                 then local_time(make_timestamp((round((n - 25569) * 86400) * 1e6)::bigint))
             when n between 19000101 and 21001231 then local_time(try_strptime(n::bigint::varchar, '%Y%m%d'))
+            when n between 19000101e4 and 21001231e4 then local_time(try_strptime(n::bigint::varchar, '%Y%m%d%H%M'))
             when n between 19000101e6 and 21001231e6
                 then local_time(try_strptime(n::bigint::varchar, '%Y%m%d%H%M%S'))
             when n between 1e8 and 1e11 then make_timestamptz((n * 1e6)::bigint)
@@ -42,7 +43,8 @@ def define_times(db: duckdb.DuckDBPyConnection, timezone: str) -> None:
             when n between 1e17 and 9e18 then make_timestamptz(n::bigint // 1000)
         end;
         create macro counts_local_time(n) as
-            n between 20000 and 80000 or n between 19000101 and 21001231 or n between 19000101e6 and 21001231e6;
+            n between 20000 and 80000 or n between 19000101 and 21001231
+            or n between 19000101e4 and 21001231e4 or n between 19000101e6 and 21001231e6;
         create macro month_number(text) as coalesce(try_cast(text as int), list_position({MONTHS}, lower(text[:3])));
         create macro full_year(text) as case strlen(text)
             when 4 then text when 2 then if(text < '70', '20', '19') || text
@@ -71,7 +73,7 @@ def spell_times(db: duckdb.DuckDBPyConnection, table: str) -> dict[int, list[Wri
         clocks as (
             select *, case
                 when hour = '' then '00:00:00'
-                else if(half = '', hour::int, hour::int % 12 + if(lower(half) = 'pm', 12, 0))
+                else if(half = '', hour::int, hour::int % 12 + if(lower(half) = 'p', 12, 0))
                     || ':' || minute || ':' || if(second = '', '00', replace(second, ',', '.'))
                     || if(zone = '', '', coalesce(nullif(regexp_extract(zone, '[-+].*'), ''), 'Z'))
             end as clock

@@ -12,7 +12,7 @@ from nightmill.lib.ingest.ledger import IngestedFile
 from nightmill.lib.ingest.numbers import is_number
 from nightmill.lib.ingest.rejects import TOLERATED_ROWS, too_many
 from nightmill.lib.ingest.settings import DateOrder
-from nightmill.lib.ingest.sheet import Refusal
+from nightmill.lib.ingest.sheet import Refusal, plain
 from nightmill.lib.ingest.staging import Batch
 from nightmill.lib.ingest.tables import SQL_TYPES, WHOLE_NUMBER, Kind, Shape
 from nightmill.lib.store import sql
@@ -52,7 +52,7 @@ def type_rows(
             select {named}, _delivery, _line, _reason, if(_reason is null, null, {raw}) as _raw from {checked};
             create or replace view {batch.typed} as from {batch.table}_stored;
             create or replace table {batch.table}_faults as
-            select _delivery, _line, _reason from {batch.typed} where _reason is not null;
+            select _delivery, _line, _reason, _raw from {batch.typed} where _reason is not null;
         """)
     else:
         db.execute(f"""
@@ -73,7 +73,15 @@ def too_faulty(db: duckdb.DuckDBPyConnection, batch: Batch) -> Iterator[tuple[In
         return
     sizes = dict(db.execute(f"select _delivery, count(*) from {batch.table} group by all").fetchall())
     files = {one.number: one for one in batch.deliveries}
-    for number, bad, (line, reason) in faults:
+    headers = db.execute(f"""
+        select _delivery, min((_line, _raw)) from {batch.table}_faults
+        where regexp_full_match(_raw, '\\D*') group by all
+    """).fetchall()
+    for number, (line, raw) in headers if batch.delimiter else ():
+        names, header = {plain(name.strip('" ')) for name in raw.split(batch.delimiter)}, files[number].dialect.header
+        if 2 * len(names.intersection(header)) > len(header):
+            yield files.pop(number), Refusal(f"line {line} is a second header with other columns; split the file there")
+    for number, bad, (line, reason) in [fault for fault in faults if fault[0] in files]:
         # A query's result comes in parts, and one that has only a stray row says nothing against the query.
         if too_many(bad, sizes[number]) and not (files[number].queried and bad <= TOLERATED_ROWS):
             cause = f"{bad:,} of its {sizes[number]:,} rows are bad, the first in line {line}: {reason}"

@@ -53,7 +53,7 @@ def test_a_change_that_needs_a_gone_file_stops_the_source_until_the_user_chooses
     inbox.take({"a.csv": HEAD + A + B, "b.csv": HEAD + B})
     (inbox.folder / "in/a.csv").unlink()
     [refusal] = inbox.take({"c.csv": HEAD + C}, timezone=BERLIN).refused
-    assert all(word in refusal for word in ("`timezone`", "1 of its rows", "in/a.csv", "retract", "--force"))
+    assert all(word in refusal for word in ("`timezone`", "in/a.csv", "retract", "--force"))
     assert hours(inbox) == {"ann": [10], "bob": [10]}
     if way_on == "retract":
         inbox.retract("a.csv")
@@ -111,7 +111,7 @@ def test_an_edited_query_is_read_again_unless_the_database_has_lost_rows(inbox, 
     assert take(query.format(" cents "), sale(3, 300)) == ([], [100, 200, 300])
     assert take(query.format("cents / 100"), sale(4, 400)) == ([], [1, 2, 3, 4])
     [refusal], prices = take(query.format("cents / 10"), "delete from sales where id = 1")
-    assert "no longer gives 1 of its rows" in refusal
+    assert "no longer gives some of its rows" in refusal
     assert prices == [1, 2, 3, 4]
     assert take(query.format("cents / 10"), force=True) == ([], [1, 20, 30, 40])
     assert take(query.format("cents / 10"), sale(5, 500)) == ([], [1, 20, 30, 40, 50])
