@@ -38,7 +38,7 @@ class Export:
         with self.path.open("rb") as stream, ThreadPoolExecutor(4) as pool:
 
             def piece(start: int) -> bytes:
-                return hashlib.sha256(os.pread(stream.fileno(), PIECE, start)).digest()
+                return hashlib.sha256(os.pread(stream.fileno(), min(PIECE, self.size - start), start)).digest()
 
             return hashlib.sha256(b"".join(pool.map(piece, range(0, self.size, PIECE)))).hexdigest()
 

@@ -48,7 +48,8 @@ class Feed:
         ):
             arrivals.tally.refused.append(
                 f"{arrivals.source.label}: it must be fetched again from the start, which may bring back the rows that "
-                "were retracted. Remove them from the database or the query, and go on with `nightmill run ingest --force`"
+                "were retracted. Remove them from the database or the query, and go on with "
+                "`nightmill run ingest --force`"
             )
             self.stopped = True
         self.remnants = [] if self.stopped else find_remnants(arrivals, self.found, workspace)
@@ -76,10 +77,10 @@ class Feed:
             file = replace(remnant.file, number=arrivals.ledger.next_number(), rows=remnant.rows)
             arrivals.replaced[file.number] = remnant.file
             self.taken.append(file)
-            lines = reader.db.from_arrow(remnant.lines).project(
-                f"*, {file.number} as _delivery, null::varchar as _reason"
+            lines = (
+                reader.db.sql(remnant.lines) if isinstance(remnant.lines, str) else reader.db.from_arrow(remnant.lines)
             )
-            lines.create(f"kept_{file.number}")
+            lines.project(f"*, {file.number} as _delivery, null::varchar as _reason").create(f"kept_{file.number}")
             yield TypedRows(f"kept_{file.number}", [file], 0)
 
     def refuse(self, faults: Mapping[int, str]) -> list[IngestedFile]:

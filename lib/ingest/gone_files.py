@@ -1,6 +1,6 @@
 """Files that new settings would read differently, and that are no longer there to be read.
 
-Such a file can be let go if the source's present files say all that it said, as a grown export has those of the one that
+Such a file can be let go if the source's present files say all that it said, as a grown export does for the one that
 it overwrote. To compare like with like, the new files are read with the old settings for this.
 """
 
@@ -36,8 +36,8 @@ class Remnant:
 
     file: IngestedFile
     rows: int
-    lines: pa.Table | None
-    """None where they are all of its lines."""
+    lines: pa.Table | str | None
+    """A table, or a query on the run's database. None where they are all of its lines."""
 
 
 def gone_files(arrivals: Arrivals) -> list[IngestedFile]:
@@ -58,7 +58,10 @@ def find_remnants(arrivals: Arrivals, found: Fetched, workspace: Workspace) -> l
     source = Source.model_validate(arrivals.source.model_dump(exclude_unset=True) | old.settings)
     if source.query is None:
         unread = [(export, one) for export, one in arrivals.unread if one.number not in arrivals.replaced]
-        return _compare(arrivals, source, old.timezone, unread, gone, workspace)
+        remnants = _compare(arrivals, source, old.timezone, unread, gone, workspace)
+        # The old settings may refuse a grown file, which is why they were changed.
+        grown = {export.name: export for export, _ in unread}
+        return [one for one in remnants if not _is_start_of(one.file, grown.get(one.file.name))]
     if old == arrivals.reading:
         return _compare(arrivals, found.source, old.timezone, arrivals.unread, gone, workspace)
     with fetched(source, Bookmark(), workspace.root) as earlier:
@@ -81,6 +84,10 @@ def explain(arrivals: Arrivals, remnants: Sequence[Remnant]) -> str:
         f"{arrivals.source.label}: {arrivals.changes} changed, so it must be read again, but {lost}. Nothing of it was "
         f"taken. {remedy}, or keep those rows as they were read with `nightmill run ingest --force`"
     )
+
+
+def _is_start_of(file: IngestedFile, export: Export | None) -> bool:
+    return bool(export and export.size > file.size and replace(export, size=file.size).digest == file.digest)
 
 
 def _compare(

@@ -29,17 +29,15 @@ def without_misread_lines(
     """)
     if not db.execute("from misread limit 1").fetchall():
         return []
+    table = f"mended_{gone[0].number}"
     db.execute(f"""
-        create or replace table left_over as
-        from (select *, {content} in (from misread) as _misread from ({provenance.lines(gone)}))
-        qualify bool_or(_misread) over (partition by _delivery)
+        create table {table} as select *, {content} in (from misread) as _misread from ({provenance.lines(gone)})
     """)
-    concerned, remnants = (
-        {number for (number,) in db.execute("select distinct _delivery from left_over").fetchall()},
-        [],
-    )
-    for file in [one for one in gone if one.number in concerned]:
-        own = f"from left_over where _delivery = {file.number} and not _misread"
-        lines = db.sql(f"select {sql.names([*file.columns, '_line'])} {own}").to_arrow_table()
-        remnants.append(Remnant(file, len(lines), lines))
-    return remnants
+    counts = f"select _delivery, count_if(not _misread) from {table} group by all having bool_or(_misread)"
+    left = dict(db.execute(counts).fetchall())
+
+    def lines(file: IngestedFile) -> str:
+        columns = sql.names([*file.columns, "_line"])
+        return f"select {columns} from {table} where _delivery = {file.number} and not _misread"
+
+    return [Remnant(one, left[one.number], lines(one)) for one in gone if one.number in left]

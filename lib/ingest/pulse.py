@@ -36,7 +36,7 @@ class Pulse:
         return f"brought {rows:,} new rows, where {self.usual_rows():,.0f} are usual"
 
     def _silence(self, now: datetime) -> str | None:
-        if len(self.arrivals) < FEWEST:
+        if len(self.arrivals) < FEWEST or now - self.arrivals[-1][0] < timedelta(minutes=1):
             return None
         times = [time for time, _ in self.arrivals]
         pauses, silent = [later - earlier for earlier, later in pairwise(times)], now - times[-1]

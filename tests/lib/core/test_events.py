@@ -11,7 +11,8 @@ SPELLINGS = {
     Kind.RETURN: "return,Refund,chargeback,charge-back,credit note,purchase_return",
     Kind.CART: "Add To Cart,addtocart,addToBasket,wishlist,begin_checkout,checkout,add_payment_info",
     Kind.VIEW: "view,pageview,view_item,view cart,view_return_policy,Product Clicked,search",
-    Kind.PASS: "remove_from_cart,cart-remove,impression,skip,dislike,payment_failed,refund rejected",
+    Kind.PASS: "remove_from_cart,cart-remove,impression,skip,dislike,payment_failed,refund rejected,"
+    "unpaid,subscription_cancelled",
     Kind.REACTION: "like,share,review",
     Kind.OTHER: "renewal,play,shipped,Not Returned,non-refundable,click_and_collect,it's,購入",
 }
@@ -55,6 +56,10 @@ def test_an_order_that_is_logged_at_each_step_brings_its_money_once():
     statuses = [("shipped", "o2", 20), ("delivered", "o3", 30), ("paid", "o4", 40), ("shipped", "o4", 40)]
     found = lines("type order_id price", *logged, *statuses, ("renewal", "o1", 5))
     assert found.amount.tolist() == [0, 10, 10, 0, 0, 20, 30, 40, 0, 5]
+
+
+def test_a_refunded_order_takes_nothing_from_a_completed_one():
+    assert lines("type order_id price", ("completed", "o1", 10), ("refunded", "o2", 10)).amount.tolist() == [10, 0]
 
 
 PAID = ("purchase", "o1", "tea", 1, 100)

@@ -1,11 +1,15 @@
 import itertools
 import os
+from contextlib import contextmanager
 
 import pytest
 
 from nightmill.lib.ingest.intake import take_sources
+from nightmill.lib.ingest.ledger import Ledger
 from nightmill.lib.ingest.retraction import retract
 from nightmill.lib.ingest.settings import Source
+from nightmill.lib.store import lake_writer
+from nightmill.lib.store.folder import DiskFolder
 from nightmill.lib.store.workspace import Workspace
 
 
@@ -45,6 +49,31 @@ class Inbox:
     def rows(self, sql):
         lake = self.workspace.lake
         return lake.connect(lake.versions()).sql(sql).fetchall()
+
+
+@pytest.fixture
+def dying(monkeypatch):
+    """A block in which ingest is interrupted once it has made so many writes."""
+
+    @contextmanager
+    def after(writes):
+        left = iter(range(writes))
+
+        def counted(write):
+            def wrapped(*arguments, **options):
+                if next(left, None) is None:
+                    raise KeyboardInterrupt
+                return write(*arguments, **options)
+
+            return wrapped
+
+        with monkeypatch.context() as patch:
+            patch.setattr(Ledger, "save", counted(Ledger.save))
+            patch.setattr(DiskFolder, "replacing", counted(DiskFolder.replacing))
+            patch.setattr(lake_writer, "write_rows", counted(lake_writer.write_rows))
+            yield
+
+    return after
 
 
 @pytest.fixture

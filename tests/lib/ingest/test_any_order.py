@@ -13,8 +13,6 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from nightmill.lib.ingest import ledger, merge, provenance
-
 SEEDS = range(int(os.environ.get("NIGHTMILL_TEST_SEEDS", "4")))
 DAYS = 6
 
@@ -94,23 +92,9 @@ def model(files, zone, column):
     return Counter(rows.values())
 
 
-def crashing(monkeypatch, rng, step):
+def crashing(dying, rng, step):
     """Now and then, the step first dies at one of its writes."""
-    left = rng.randrange(12)
-
-    def dying(write):
-        def wrapped(*arguments):
-            nonlocal left
-            if (left := left - 1) < 0:
-                raise KeyboardInterrupt
-            return write(*arguments)
-
-        return wrapped
-
-    writes = [(ledger.Ledger, "save"), (provenance.Provenance, "_keep")]
-    with monkeypatch.context() as patch, suppress(KeyboardInterrupt):
-        for owner, name in [*writes, (merge, "append_rows"), (merge, "replace_deliveries")]:
-            patch.setattr(owner, name, dying(getattr(owner, name)))
+    with dying(rng.randrange(12)), suppress(KeyboardInterrupt):
         return step()
     return step()
 
@@ -121,7 +105,7 @@ def put(inbox, name, text, saved):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_events_are_what_the_standing_files_say_under_todays_settings(inbox, monkeypatch, seed):
+def test_events_are_what_the_standing_files_say_under_todays_settings(inbox, dying, seed):
     rng = random.Random(seed)
     waiting, standing, zone, column = [*shop_exports(rng), *kiosk_exports(rng)], [], "UTC", "price"
     rng.shuffle(waiting)
@@ -131,17 +115,17 @@ def test_events_are_what_the_standing_files_say_under_todays_settings(inbox, mon
             put(inbox, file.name, file.text(), file.saved)
         if rng.random() < 0.3 and len(standing) > 4:
             zone, column = rng.choice(["UTC", "Asia/Kolkata", "America/Denver"]), rng.choice(["price", "cost"])
-        tally = crashing(monkeypatch, rng, lambda: inbox.take(timezone=zone, columns={"price": column}))  # noqa: B023
+        tally = crashing(dying, rng, lambda: inbox.take(timezone=zone, columns={"price": column}))  # noqa: B023
         assert tally.refused == []
         if rng.random() < 0.4 and len(standing) > 2:
             wrong = standing.pop(rng.randrange(len(standing)))
-            crashing(monkeypatch, rng, lambda: inbox.retract(wrong.name))  # noqa: B023
+            crashing(dying, rng, lambda: inbox.retract(wrong.name))  # noqa: B023
         found = inbox.rows("select user_id, item_id, epoch(time), quantity, price, order_id from events")
         assert Counter(found) == model(standing, zone, column)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_keyed_rows_and_snapshots_are_what_the_newest_files_say(inbox, monkeypatch, seed):
+def test_keyed_rows_and_snapshots_are_what_the_newest_files_say(inbox, dying, seed):
     rng = random.Random(seed)
     times, standing, mode = rng.sample(range(100), 8), {}, "snapshot"
     for saved in times:
@@ -154,10 +138,10 @@ def test_keyed_rows_and_snapshots_are_what_the_newest_files_say(inbox, monkeypat
         put(inbox, name, "".join(",".join(row) + "\n" for row in [rows[0], *(row.values() for row in rows)]), saved)
         mode = rng.choice([mode, mode, "auto", "snapshot"])
         sources = [{"table": "items", "path": "in/full", "mode": mode}, {"table": "items", "path": "in/part"}]
-        crashing(monkeypatch, rng, lambda: inbox.take_sources(None, sources))  # noqa: B023
+        crashing(dying, rng, lambda: inbox.take_sources(None, sources))  # noqa: B023
         if rng.random() < 0.4:
             wrong, _ = standing.pop(rng.choice(list(standing)))
-            crashing(monkeypatch, rng, lambda: inbox.retract(wrong))  # noqa: B023
+            crashing(dying, rng, lambda: inbox.retract(wrong))  # noqa: B023
 
         files = [file for _, file in sorted(standing.items())]
         outdated = [name for name, _ in files if name.startswith("full") and mode == "snapshot"][:-1]

@@ -15,7 +15,10 @@ def hours(inbox):
 
 
 @pytest.mark.parametrize("mode", ["auto", "snapshot"])
-@pytest.mark.parametrize("names", [("items-2024-03-02.csv", "items-2024-03-01.csv"), ("new.csv", "old.csv")])
+@pytest.mark.parametrize(
+    "names",
+    [("items-2024-03-02.csv", "items-2024-03-01.csv"), ("1 Mar 2024.csv", "28 Feb 2024.csv"), ("new.csv", "old.csv")],
+)
 def test_an_older_export_that_comes_late_changes_nothing(inbox, mode, names):
     inbox.take({names[0]: "item_id,available\ntea,false\n"}, "items", mode=mode)
     inbox.put({names[1]: "item_id,available\ntea,true\n"})
@@ -115,3 +118,51 @@ def test_an_edited_query_is_read_again_unless_the_database_has_lost_rows(inbox, 
     assert prices == [1, 2, 3, 4]
     assert take(query.format("cents / 10"), force=True) == ([], [1, 20, 30, 40])
     assert take(query.format("cents / 10"), sale(5, 500)) == ([], [1, 20, 30, 40, 50])
+
+
+def test_a_gone_correction_is_not_undone_by_reading_the_others_again(inbox):
+    head = "user_id,item_id,time,price\n"
+    inbox.take({"a.csv": head + "ann,tea,2024-03-01 10:00,100\n", "b.csv": head + "ann,tea,2024-03-01 10:00,80\n"})
+    (inbox.folder / "in/b.csv").unlink()
+    assert "in/b.csv" in inbox.take(timezone=BERLIN).refused[0]
+    assert inbox.rows("select price from events") == [(80,)]
+
+
+def test_a_new_setting_reaches_the_rows_of_an_earlier_path(inbox):
+    inbox.take({"old/a.csv": HEAD + A}, path="in/old")
+    inbox.take({"new/b.csv": HEAD + A + B}, path="in/new")
+    assert inbox.take(path="in/new", timezone=BERLIN).refused == []
+    assert hours(inbox) == {"ann": [9], "bob": [9]}
+
+
+def test_a_removed_source_holds_up_a_new_time_zone(inbox):
+    sources = [{"table": "events", "path": f"in/{name}.csv"} for name in "ab"]
+    inbox.take_sources({"a.csv": HEAD + A, "b.csv": HEAD + A + B}, sources)
+    assert "no longer in `sources`" in inbox.take_sources(None, sources[1:], BERLIN).refused[0]
+    assert hours(inbox) == {"ann": [10], "bob": [10]}
+
+
+def test_a_snapshot_that_is_saved_again_as_it_was_becomes_the_newest(inbox):
+    for name, item in (("mon", "tea"), ("tue", "jam"), ("mon", "tea")):
+        inbox.take({f"{name}.csv": f"item_id\n{item}\n"}, "items", mode="snapshot")
+        assert inbox.rows("from items") == [(item,)]
+
+
+def test_a_feature_that_turns_out_to_be_text_keeps_its_earlier_values(inbox):
+    inbox.take({"a.csv": "user_id,postcode\nann,12001\nbob,12002\n"}, "users")
+    inbox.take({"b.csv": "user_id,postcode\nbob,WA1 1DP\n"}, "users")
+    assert inbox.rows("from users order by 1") == [("ann", "12001"), ("bob", "WA1 1DP")]
+    inbox.retract("b.csv")
+    assert inbox.rows("from users order by 1") == [("ann", "12001"), ("bob", "12002")]
+
+
+def test_a_database_whose_ids_start_again_keeps_its_earlier_rows(inbox, tmp_path):
+    source = {"table": "events", "url": f"sqlite:///{tmp_path}/shop.db", "query": "select * from sales"}
+    for day, user in enumerate(("ann", "bob"), 1):
+        with sqlite3.connect(tmp_path / "shop.db") as db:
+            db.executescript("drop table if exists sales; create table sales (event_id, user_id, item_id, time)")
+            db.executemany(
+                f"insert into sales values (?, '{user}', ?, '2024-03-0{day}')", [(n, day + n) for n in range(5)]
+            )
+        inbox.take_sources(None, [source])
+    assert inbox.rows("select count(*) from events") == [(10,)]

@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from nightmill.lib.ingest import ledger, merge, reading, rejects
+from nightmill.lib.ingest import reading
 
 HEAD = "user_id,item_id,time\n"
 A, B, C = "ann,tea,2024-03-01\n", "bob,jam,2024-03-02\n", "cy,rye,2024-03-03\n"
@@ -124,23 +124,10 @@ def test_a_snapshot_of_events(inbox):
 
 @pytest.mark.parametrize("mode", ["auto", "append"])
 @pytest.mark.parametrize("writes", [1, 2, 3])
-def test_a_run_that_dies_between_two_writes_is_made_good(inbox, monkeypatch, mode, writes):
+def test_a_run_that_dies_between_two_writes_is_made_good(inbox, dying, mode, writes):
     inbox.take({"a.csv": HEAD + A}, mode=mode)
-    done = []
-
-    def dying(write):
-        def wrapped(*arguments):
-            if len(done) == writes:
-                raise KeyboardInterrupt
-            done.append(write(*arguments))
-
-        return wrapped
-
-    with monkeypatch.context() as patch:
-        for module, name in ((ledger.Ledger, "save"), (rejects, "append_rows"), (merge, "append_rows")):
-            patch.setattr(module, name, dying(getattr(module, name)))
-        with pytest.raises(KeyboardInterrupt):
-            inbox.take({"b.csv": HEAD + B + B + "x,y,soon\n"}, mode=mode)
+    with dying(writes), pytest.raises(KeyboardInterrupt):
+        inbox.take({"b.csv": HEAD + B + B + "x,y,soon\n"}, mode=mode)
     inbox.take({"b.csv": HEAD + B + B + "x,y,soon\n" + C}, mode=mode)
     assert users(inbox) == ["ann", "bob", "bob", "cy"]
     assert inbox.rows("select line from rejects") == [(4,)]

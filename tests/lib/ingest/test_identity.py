@@ -174,3 +174,67 @@ def test_an_id_that_names_the_order_is_refused(inbox):
     tally = inbox.take({"a.csv": WITH_IDS + "o1,ann,tea,2024-03-01\no1,ann,jam,2024-03-01\n"})
     assert "lines 2 and 3 are different rows with the same event_id" in tally.refused[0]
     assert (tally.tables["events"].read, inbox.workspace.lake.versions()) == (0, {})
+
+
+def orders(count=12):
+    times = pd.Timestamp("2024-03-01 10:00:07.654321") + pd.to_timedelta(range(0, 100 * count, 100), unit="s")
+    ids = [f"00{n % 5}" for n in range(count)]
+    return pd.DataFrame({"user_id": "", "item_id": ids, "time": times, "price": 2, "order_id": range(count)})
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"time": lambda rows: rows.time.dt.floor("ms")},
+        {"time": lambda rows: rows.time.dt.round("s")},
+        {"item_id": lambda rows: rows.item_id.astype(int)},
+        {"order_id": lambda rows: "#" + rows.order_id.astype(str)},
+    ],
+)
+def test_an_export_that_is_written_differently_replaces_its_version_and_is_refused_beside_it(inbox, change):
+    inbox.take({"a.csv": csv(orders())})
+    assert "`mode: overlap`" in inbox.take({"b.csv": csv(orders().assign(**change))}).refused[0]
+    (inbox.folder / "in/b.csv").rename(inbox.folder / "in/a.csv")
+    assert (inbox.take().refused, count(inbox)) == ([], 12)
+
+
+def readings(**columns):
+    return csv(pd.DataFrame({"time": pd.date_range("2024-03-01", periods=24, freq="h"), **columns}))
+
+
+def test_readings_that_are_labelled_or_rounded_later(inbox):
+    inbox.take({"a.csv": readings(host="web", cpu=1.26, label=None)}, "load")
+    inbox.take({"b.csv": readings(host="web", cpu=1.26, label=0)}, "load")
+    inbox.take({"b.csv": readings(host="web", cpu=1.3, label=0)}, "load")
+    assert inbox.rows("select count(*), min(cpu), count(label) from load") == [(24, 1.3, 24)]
+
+
+def test_two_quiet_machines_without_a_column_for_the_host_do_not_overwrite_one_another(inbox):
+    files = {f"web{n}.csv": readings(errors=[9 * (hour % 12 == n) for hour in range(24)]) for n in (1, 2)}
+    assert "other values" in inbox.take(files, "load").refused[0]
+    inbox.take(table="load", mode="append")
+    assert inbox.rows("select count(*), sum(errors) from load") == [(48, 36)]
+
+
+def test_a_file_for_each_scrape_may_have_a_round_time(inbox):
+    times = ("00:00:00", "00:00:30", "00:01:00", "00:01:30")
+    inbox.take({f"{n}.csv": f"time,host,up\n2024-03-01 {time},web,1\n" for n, time in enumerate(times)}, "load")
+    assert count(inbox, "load") == 4
+
+
+def test_ratings_that_gain_their_times(inbox):
+    inbox.take({"a.csv": "user_id,item_id,rating\nann,tea,4\n"}, "ratings")
+    inbox.take({"b.csv": "user_id,item_id,rating,time\nann,tea,4,2024-03-01\n"}, "ratings")
+    assert inbox.rows("select rating, day(time) from ratings") == [(4, 1)]
+
+
+def test_a_corrected_quantity_scales_the_amount(inbox):
+    inbox.take({"a.csv": LINES.replace("price", "price,amount") + "ann,tea,2024-03-01 10:00,1,5,4,o1\n"})
+    inbox.take({"b.csv": LINES + "ann,tea,2024-03-01 10:00,10,5,o1\n"})
+    assert inbox.rows("select amount from events") == [(40,)]
+
+
+def test_features_may_have_the_names_that_the_merge_uses(inbox):
+    head = "row_id,new,old,content,nth,day\n"
+    inbox.take({"a.csv": head + "1,1,1,1,1,1\n2,1,1,1,1,1\n"}, "load", mode="snapshot")
+    assert inbox.take({"b.csv": head + "1,1,1,1,1,1\n2,2,1,1,1,1\n"}, "load").tables["load"].updated == 1

@@ -9,15 +9,15 @@ from pathlib import Path
 
 import pytest
 
-from nightmill.lib.ingest import ledger, merge
 from nightmill.lib.ingest.forgotten import forgotten
 
 HEAD = "user_id,item_id,time,price,order_id\n"
 A, B, C, D = (f"{user},tea,2024-03-0{n} 10:00,{n},o{n}\n" for n, user in enumerate(("ann", "bob", "cy", "dee"), 1))
+NOBODY = "NULL,jam,2024-03-03 12:00,1,o8\n"
 NIGHTS = [
-    {"events/gone.csv": HEAD + A + B, "events/all.csv": HEAD + B, "items/1.csv": "item_id\ntea\njam\n"},
+    {"events/gone.csv": HEAD + A + B, "events/all.csv": HEAD + B + NOBODY, "items/1.csv": "item_id\ntea\njam\n"},
     {
-        "events/all.csv": HEAD + B + C + "zed,tea,2024-03-03 11:00,1,o9\nNULL,jam,2024-03-03 12:00,1,o8\n",
+        "events/all.csv": HEAD + B + C + NOBODY + "zed,tea,2024-03-03 11:00,1,o9\n",
         "events/mended.csv": HEAD + A.replace(",1,", ",9,"),
         "events/wrong.csv": HEAD + D,
         "items/2.csv": "item_id\ntea\nrye\n",
@@ -104,23 +104,10 @@ def test_a_retraction_may_come_before_the_first_run(old):
     assert old.rows(EVENTS) == [("NULL", 1), *MIGRATED[:3]]
 
 
-@pytest.mark.parametrize("writes", range(4))
-def test_a_migration_that_dies_is_finished_by_the_next_run(old, monkeypatch, writes):
-    done = []
-
-    def dying(write):
-        def wrapped(*arguments):
-            if len(done) == writes:
-                raise KeyboardInterrupt
-            done.append(write(*arguments))
-
-        return wrapped
-
-    with monkeypatch.context() as patch:
-        for owner, name in ((ledger.Ledger, "save"), (merge, "replace_deliveries")):
-            patch.setattr(owner, name, dying(getattr(owner, name)))
-        with pytest.raises(KeyboardInterrupt):
-            old.take_sources(None, SOURCES)
+@pytest.mark.parametrize("writes", range(7))
+def test_a_migration_that_dies_is_finished_by_the_next_run(old, dying, writes):
+    with dying(writes), pytest.raises(KeyboardInterrupt):
+        old.take_sources(None, SOURCES)
     assert old.take_sources(None, SOURCES).refused == []
     assert old.rows(EVENTS) == MIGRATED
     old.retract("mended.csv")

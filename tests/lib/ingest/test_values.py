@@ -246,3 +246,16 @@ def test_an_encoding_that_is_set_for_one_file_leaves_utf8_files_as_they_are(inbo
     inbox.take({"a.csv": "item_id,title\na,Сыр\n"}, table="items")
     inbox.take({"b.csv": "item_id,title\nb,Чай\n".encode("cp1251")}, table="items", encoding="cp1251")
     assert inbox.rows("select title from items order by item_id") == [("Сыр",), ("Чай",)]
+
+
+def test_prices_without_cents_and_times_without_separators(inbox):
+    inbox.take({"a.csv": "user_id;item_id;time;price\na;x;202403131015;12,-\nb;x;13.03.2024 10.15;R$ 1.200,-\n"})
+    assert inbox.rows("select strftime(time, '%Y-%m-%d %H:%M'), price from events order by 2") == [
+        ("2024-03-13 10:15", 12),
+        ("2024-03-13 10:15", 1200),
+    ]
+
+
+def test_a_second_header_in_another_order_is_refused(inbox):
+    text = "user_id,item_id,time\nann,tea,2024-03-01\nitem_id,user_id,time\njam,bob,2024-03-02\n"
+    assert "line 3 is a second header" in inbox.take({"a.csv": text}).refused[0]
