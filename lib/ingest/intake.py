@@ -16,7 +16,7 @@ from nightmill.lib.ingest.ledger import Ledger
 from nightmill.lib.ingest.merge import Change, Merge, merge_order
 from nightmill.lib.ingest.precision import measure_precision
 from nightmill.lib.ingest.reading import Reader
-from nightmill.lib.ingest.recency import date_arrivals
+from nightmill.lib.ingest.recency import date_arrivals, standing
 from nightmill.lib.ingest.relabelling import follow_config
 from nightmill.lib.ingest.scratch import scratch
 from nightmill.lib.ingest.settings import Source
@@ -77,7 +77,7 @@ class _Intake:
             for feed in feeds:
                 feed.check_gone_files(self.workspace, force)
             work = any(feed.arrivals.unread or feed.leaving for feed in feeds if not feed.stopped)
-            if work or not before.merged or merge_order(before) != merge_order(ledger):
+            if work or not before.merged or merge_order(standing(before.files)) != merge_order(standing(ledger.files)):
                 db = stack.enter_context(scratch(lake))
                 self._merge(Reader(db, lake, self.table, self.timezone, ids, self.tally, stack), feeds, before, ledger)
                 return

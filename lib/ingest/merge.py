@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 
 import duckdb
 
-from nightmill.lib.ingest.ledger import Ledger
+from nightmill.lib.ingest.ledger import IngestedFile, Ledger
 from nightmill.lib.ingest.lines import open_views
 from nightmill.lib.ingest.precision import measure_precision
 from nightmill.lib.ingest.provenance import LINE_BITS, Provenance
@@ -191,9 +191,10 @@ class Merge:
         return int(self._db.execute(f"select count(*) from ({rows})").fetchall()[0][0])
 
 
-def merge_order(ledger: Ledger) -> list[tuple[int, str, str]]:
-    """What decides which rows the table has: the standing files in their order, each with its mode and source."""
-    return [(one.number, one.mode, one.source) for one in standing(ledger.files)]
+def merge_order(files: Sequence[IngestedFile]) -> list[tuple[int, str, int]]:
+    """What decides a table's rows: its standing files in order, each with its mode and the first file of its source."""
+    firsts: dict[str, int] = {}
+    return [(one.number, one.mode, firsts.setdefault(one.source, one.number)) for one in files]
 
 
 def _to_resolve_again(before: Ledger, after: Ledger, fresh: Collection[int], shape: Shape) -> set[int] | None:
@@ -204,7 +205,7 @@ def _to_resolve_again(before: Ledger, after: Ledger, fresh: Collection[int], sha
         return {one.number for one in everything}
     numbers = {one.number for one in stood} & {one.number for one in files}
     changed = {one.number for one in everything} - numbers - set(fresh)
-    then, now = ([one for one in merge_order(ledger) if one[0] in numbers] for ledger in (before, after))
+    then, now = (merge_order([one for one in own if one.number in numbers]) for own in (stood, files))
     changed |= {one[0] for old, new in zip(then, now, strict=True) if old != new for one in (old, new)}
     snapshots = {one.number for one in everything if one.mode == "snapshot"}
     first = next((place for place, one in enumerate(files) if one.number in fresh), len(files))

@@ -5,6 +5,8 @@ import sqlite3
 
 import pytest
 
+from nightmill.lib.ingest import intake
+
 HEAD = "user_id,item_id,time\n"
 A, B, C = "ann,tea,2024-03-01 10:00\n", "bob,jam,2024-03-02 10:00\n", "cy,rye,2024-03-03 10:00\n"
 BERLIN = "Europe/Berlin"
@@ -83,9 +85,11 @@ def test_a_retracted_file_stays_out_when_all_files_are_read_again(inbox):
     assert hours(inbox) == {"bob": [9]}
 
 
-def test_an_edited_path_keeps_its_files_and_a_new_mode_reaches_them(inbox):
+def test_an_edited_path_keeps_its_files_and_a_new_mode_reaches_them(inbox, monkeypatch):
     inbox.take({"a.csv": HEAD + A + B, "b.csv": HEAD + B})
-    assert inbox.take(path="in/*.csv").tables["events"].read == 0
+    with monkeypatch.context() as patch:
+        patch.setattr(intake, "Merge", None)
+        assert inbox.take(path="in/*.csv").tables["events"].read == 0
     for mode, rows in (("append", 3), ("snapshot", 1), ("auto", 2)):
         inbox.take(path="in/*", mode=mode)
         assert inbox.rows("select count(*) from events") == [(rows,)]
