@@ -39,7 +39,9 @@ def split(lines: Iterable[str], delimiter: str) -> Iterator[list[str]]:
 
 
 def find_layout(lines: Sequence[str], source: Source) -> Layout:
-    delimiters = [source.delimiter] if source.delimiter else DELIMITERS
+    # The first stands for all that do not occur, as in a file of one column.
+    occurring = [DELIMITERS[0], *filter("".join(lines).__contains__, DELIMITERS[1:])]
+    delimiters = [source.delimiter] if source.delimiter else occurring
     # Each line is split alone, so that a stray quote in a title cannot swallow the header.
     splits = {delimiter: [next(split([line], delimiter)) for line in lines] for delimiter in delimiters}
     return _choose(splits, source)

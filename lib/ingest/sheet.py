@@ -40,7 +40,7 @@ class Sheet:
 
 def plain(name: str) -> str:
     """A column's name without the differences that do not count: `User ID` is `user_id`."""
-    return re.sub(r"[\s_-]+", "_", name.strip().casefold()).strip("_")
+    return "_".join(name.casefold().replace("_", " ").replace("-", " ").split())
 
 
 def names_an_id(feature: str, ids: Collection[str]) -> bool:
