@@ -32,8 +32,10 @@ def define_events(db: duckdb.DuckDBPyConnection, stored: str) -> None:
     types = db.sql(f"select distinct type from ({stored}) where type is not null") if "type" in columns else None
     kinds = kinds_of(sorted(text for (text,) in types.fetchall())) if types is not None else {}
     lines = _lines(stored, columns, kinds)
-    if {Kind.CANCELLATION, Kind.RETURNED} & set(kinds.values()):
-        lines = _within_what_was_paid(lines, statuses=Kind.PURCHASE not in kinds.values() and any(map(is_step, kinds)))
+    several = sum(kind == Kind.RETURN for kind in kinds.values()) > 1
+    if several or {Kind.CANCELLATION, Kind.RETURNED} & set(kinds.values()):
+        statuses = Kind.PURCHASE not in kinds.values() and any(map(is_step, kinds))
+        lines = _within_what_was_paid(lines, statuses, several)
     db.execute(f"create schema _events; create view {LINES} as {lines}")
     shown = dict.fromkeys([*columns, "price", "amount"] if {"price", "amount"} & set(columns) else columns)
     db.execute(f"create view events as select {', '.join(shown)} from {LINES}")
@@ -113,16 +115,21 @@ def _repeated_steps(rows: str, kinds: dict[str, Kind]) -> str | None:
     """
 
 
-def _within_what_was_paid(lines: str, statuses: bool) -> str:
+def _within_what_was_paid(lines: str, statuses: bool, several: bool) -> str:
     """Where `type` is an order's status, a cancelled order is one row, and there is no payment for it to take back.
 
     So such a *claim* takes back no more than its customer paid for its item: on the same order, where the item was
     paid there or the claim is a plain cancellation of that order, and otherwise up to the claim's time. A credit note
     has an order id of its own, but its numbers are negative. Where the log's sales have `statuses` such as `completed`,
-    `refunded` is one too.
+    `refunded` is one too. Where it has `several` types of return, a `return` and its `refund` are claims as well.
     """
     status = "(order_id is not null and not _written_negative)"
-    claim = f"(kind = '{Kind.CANCELLATION}' or (kind = '{Kind.RETURNED}' and {status}))"
+    twice = f"""hash(user_id, order_id, item_id) in (
+        select hash(user_id, order_id, item_id) as line from lines
+        where order_id is not null and kind = '{Kind.RETURN}' group by line having min(type) <> max(type)
+    )"""
+    told_twice = f" or (kind = '{Kind.RETURN}' and {twice})" if several else ""
+    claim = f"(kind = '{Kind.CANCELLATION}' or (kind = '{Kind.RETURNED}' and {status}){told_twice})"
     concerned = f"""
         select *, {claim} as _claim, max(time) filter ({claim}) over (partition by user_id, item_id) as _claimed,
             order_id is not null and (

@@ -5,6 +5,7 @@ from typing import Literal
 
 import duckdb
 
+from nightmill.lib.core.event_types import GOES_BACK, kinds_of
 from nightmill.lib.ingest.ledger import IngestedFile
 from nightmill.lib.ingest.pairing import truncated
 from nightmill.lib.ingest.tables import EVENTS, Shape
@@ -16,11 +17,11 @@ FEW_IDS = 3
 
 def find_clashes(db: duckdb.DuckDBPyConnection, shape: Shape, view: str, columns: Sequence[str]) -> dict[int, str]:
     """By file, why it is refused, where it gives one id to rows that cannot be versions of one another."""
-    telling = [name for name in ("item_id", "user_id", "quantity") if name in columns] if shape is EVENTS else ["time"]
-    if not shape.numbered or not shape.has_key(columns) or not set(telling) <= set(columns):
+    if not shape.numbered or not shape.has_key(columns) or "time" not in columns:
         return {}
-    [key] = shape.key
-    values = ["quantity < 0" if name == "quantity" else name for name in telling]
+    [key], values = shape.key, ["time"]
+    if shape is EVENTS:
+        values = ["item_id", "user_id", _goes_back("", columns, _back_types(db, view, columns))]
     found = db.execute(f"""
         select _delivery, min((first, last)) from (
             select _delivery, min(_line) as first, max(_line) as last
@@ -69,12 +70,35 @@ def judge_numbering(
             or file.mode == "overlap"
             or agreement is None
             or agreement > 0.6
-            or (ids < FEW_IDS and agreement > 0)
+            or (ids < FEW_IDS and agreement >= 0.5)
         ):
             verdicts[log] = "same"
         else:
             verdicts[log] = "different" if agreement < 0.4 else "unclear"
     return verdicts
+
+
+def other_event(db: duckdb.DuckDBPyConnection, file: IngestedFile) -> str:
+    """A condition on `same_key`: at another time, a return or another item on another order is an event of its own."""
+    types = _back_types(db, "contested", file.columns)
+    turned = " <> ".join(_goes_back(side, file.columns, types) for side in ("_new.", "_old."))
+    # A database may have changed a row's item, and its time with it.
+    tied = ["order_id", "user_id"] if file.queried else ["order_id"]
+    replaced = f"_new.item_id <> _old.item_id and list_max({_equal(tied)}) is distinct from 1"
+    return f"(_new.time <> _old.time and ({turned} or {replaced}))"
+
+
+def _back_types(db: duckdb.DuckDBPyConnection, rows: str, columns: Sequence[str]) -> list[str]:
+    found = (
+        db.execute(f"select distinct type from {rows} where type is not null").fetchall() if "type" in columns else []
+    )
+    return [text for text, kind in kinds_of(text for (text,) in found).items() if kind in GOES_BACK]
+
+
+def _goes_back(row: str, columns: Sequence[str], types: Sequence[str]) -> str:
+    tests = [f"{row}quantity < 0"] if "quantity" in columns else []
+    tests += [f"{row}type in ({', '.join(map(sql.literal, types))})"] if types else []
+    return f"coalesce({' or '.join(tests) or 'null'}, false)"
 
 
 def _equal(columns: Sequence[str], more: Sequence[str] = ()) -> str:

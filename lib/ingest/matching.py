@@ -8,13 +8,13 @@ import duckdb
 import pyarrow as pa
 
 from nightmill.lib.ingest import overlap
-from nightmill.lib.ingest.keys import judge_numbering
+from nightmill.lib.ingest.keys import judge_numbering, other_event
 from nightmill.lib.ingest.ledger import STEPS, IngestedFile
 from nightmill.lib.ingest.pairing import Comparison, Rule, pair_rows
-from nightmill.lib.ingest.related_files import ALWAYS, comparable_columns, overlap_is_declared
+from nightmill.lib.ingest.related_files import ALWAYS, comparable_columns, is_export_stamp, overlap_is_declared
 from nightmill.lib.ingest.rewrites import judge_rewrite, rewrite_rules, rewritten_logs
 from nightmill.lib.ingest.row_order import pair_by_order
-from nightmill.lib.ingest.tables import MEASUREMENTS, Shape
+from nightmill.lib.ingest.tables import EVENTS, MEASUREMENTS, Shape
 from nightmill.lib.store import sql
 from nightmill.lib.store.lake_writer import integers
 
@@ -76,9 +76,10 @@ class Matching:
             remedy = f"`mode: overlap` if they are the same rows, or `columns: {{{self.shape.key[0]}: null}}` if not"
             cause = f"have the same {self.shape.key[0]} on rows that agree only in part; set {remedy}"
             self.doubts += [(logs[log], cause) for log, verdict in verdicts.items() if verdict == "unclear"]
+        apart = other_event(self.db, self.file) if self.shape is EVENTS else "false"
         self.db.execute(f"""
             insert into matches select _new._id, arg_max(_old._id, (_old._rank, _old._line)) from same_key
-            where not {self._among_renumbered("_old._delivery")} group by all
+            where not {self._among_renumbered("_old._delivery")} and not {apart} group by all
         """)
 
     def _match_values(self, comparison: Comparison, files: Sequence[IngestedFile], declared: bool) -> None:
@@ -180,7 +181,11 @@ class Matching:
         return f"list_contains({self._renumbered}::int[], {file})"
 
     def _names(self, columns: Sequence[str]) -> list[str]:
-        return [name for name in columns if self.types[name] == "VARCHAR" and name not in self.shape.key]
+        return [
+            name
+            for name in columns
+            if self.types[name] == "VARCHAR" and name not in self.shape.key and not is_export_stamp(name)
+        ]
 
     def _any(self, rows: str) -> bool:
         return bool(self.db.execute(f"select 1 from ({rows}) limit 1").fetchall())

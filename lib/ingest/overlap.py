@@ -61,7 +61,8 @@ class Evidence:
         contained, dates = self.paired == self.possible, comparison.timed and comparison.precision == "day"
         if share >= 0.5 and few and not dates and not self.twins:
             return "overlap"
-        if share >= 0.5 and contained and (same_file or self.agreeing > 2 or self.old == self.new or not dates):
+        telling = same_file or self.agreeing > 2 or self.old == self.new or (comparison.timed and not dates)
+        if share >= 0.5 and contained and telling:
             return "overlap"
         if self.common == self.possible and comparison.timed:
             return "overlap" if same_file else "unclear"

@@ -55,7 +55,8 @@ def by_recency(files: Sequence[IngestedFile]) -> list[IngestedFile]:
 
 
 def _series_and_date(name: str) -> tuple[str, str] | None:
-    """The name without its dates, and the last of them in sortable form."""
+    """The name without its dates, format and mark of a copy, and the last date in sortable form."""
+    name = re.sub(r"(?i)( ?\(\d+\)|[ _-]+copy)?(\.[a-z]+)*$", "", name, count=1)
     for pattern in DATES:
         if found := list(pattern.finditer(name)):
             year, month, day, clock = (part or "" for part in found[-1].group("year", "month", "day", "clock"))

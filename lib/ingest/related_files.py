@@ -1,14 +1,20 @@
 """Which files can have rows in common, told from the ledger alone."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from datetime import UTC, datetime
 from itertools import pairwise
 
 from nightmill.lib.ingest.ledger import IngestedFile, Span
+from nightmill.lib.ingest.sheet import plain
 from nightmill.lib.ingest.tables import MEASUREMENTS, RATINGS, Shape
 
 ALWAYS: Span = datetime(1000, 1, 1, tzinfo=UTC), datetime(9000, 1, 1, tzinfo=UTC)
+EXPORT_STAMP = re.compile(
+    r"(export|extract|ingest|download|dump|sync|etl|batch)(ed|ion)?(at|on|date|time|datetime|timestamp|ts|id)$"
+    r"|(loaded|generated|retrieved|fetched|emitted)(at|on|date|ts)$|(exported|extracted|synced)$"
+)
 MONEY = {"quantity", "price", "amount"}
 
 
@@ -21,13 +27,21 @@ def comparable_columns(
         return ()
     if not shape.numbered and shape.has_key(file.columns) and shape.has_key(other.columns):
         return ()
-    own, theirs = (set(one.columns) - set(shape.key if shape.numbered else ()) for one in (file, other))
+    keys = shape.key if shape.numbered else ()
+    own, theirs = (
+        {name for name in one.columns if name not in keys and not is_export_stamp(name)} for one in (file, other)
+    )
     # Views and orders come from different sources with different columns, and so do different metrics.
     alike = own == theirs if shape is MEASUREMENTS else len({bool(one & MONEY) for one in (own, theirs)}) == 1
     if not alike and other.source != file.source:
         return ()
     shared = tuple(name for name in file.columns if name in own & theirs)
     return shared if shape is not MEASUREMENTS or any(types[name] == "DOUBLE" for name in shared) else ()
+
+
+def is_export_stamp(column: str) -> bool:
+    """Whether a feature says when a row was exported, and nothing about the row."""
+    return bool(EXPORT_STAMP.search(plain(column).replace("_", "")))
 
 
 def _are_kept_apart(file: IngestedFile, other: IngestedFile) -> bool:

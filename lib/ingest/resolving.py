@@ -15,7 +15,7 @@ from nightmill.lib.ingest.ledger import STEPS, IngestedFile
 from nightmill.lib.ingest.matching import Matching
 from nightmill.lib.ingest.pairing import truncated
 from nightmill.lib.ingest.provenance import LINE_BITS
-from nightmill.lib.ingest.related_files import shared_periods
+from nightmill.lib.ingest.related_files import is_export_stamp, shared_periods
 from nightmill.lib.ingest.rewrites import BARE_ITEM
 from nightmill.lib.ingest.tables import EVENTS, RATINGS, Shape
 from nightmill.lib.store import sql
@@ -134,7 +134,9 @@ class Resolver:
         return {number for (number,) in found} & {one.number for one in self.files}
 
     def _likeness(self, files: Sequence[IngestedFile]) -> str:
-        common = [name for name in self.types if all(name in one.columns for one in files)]
+        common = [
+            name for name in self.types if all(name in one.columns for one in files) and not is_export_stamp(name)
+        ]
         precisions = {one.precision for one in files}
         if self.shape is RATINGS:
             return "hash(user_id, item_id)"

@@ -62,6 +62,11 @@ def test_a_refunded_order_takes_nothing_from_a_completed_one():
     assert lines("type order_id price", ("completed", "o1", 10), ("refunded", "o2", 10)).amount.tolist() == [10, 0]
 
 
+def test_a_return_and_its_refund_take_the_money_back_once():
+    rows = [("purchase", "o1", 10), ("return", "o1", 10), ("refund", "o1", -10), ("refund", "o0", 7)]
+    assert lines("type order_id price", *rows).amount.sum() == -7
+
+
 PAID = ("purchase", "o1", "tea", 1, 100)
 
 

@@ -238,3 +238,24 @@ def test_features_may_have_the_names_that_the_merge_uses(inbox):
     head = "row_id,new,old,content,nth,day\n"
     inbox.take({"a.csv": head + "1,1,1,1,1,1\n2,1,1,1,1,1\n"}, "load", mode="snapshot")
     assert inbox.take({"b.csv": head + "1,1,1,1,1,1\n2,2,1,1,1,1\n"}, "load").tables["load"].updated == 1
+
+
+@pytest.mark.parametrize("stamps", [("2024-03-02", "2024-03-03"), (1709337600, 1709424000)])
+def test_measurements_that_are_exported_again_with_a_new_stamp(inbox, stamps):
+    for night, stamp in enumerate(stamps):
+        inbox.take({f"{night}.csv": readings(cpu=range(24), exported_at=stamp)}, "load")
+    assert count(inbox, "load") == 24
+
+
+def test_small_files_that_each_number_from_one(inbox):
+    inbox.take({"a.csv": WITH_IDS + "1,ann,tea,2024-03-01\n2,bob,jam,2024-03-01\n"})
+    inbox.take({"b.csv": WITH_IDS + "1,ann,tea,2024-03-01\n2,cy,rye,2024-03-02\n"})
+    inbox.take({"c.csv": WITH_IDS + "1,ann,oat,2024-03-03\n"})
+    assert count(inbox) == 4
+
+
+def test_a_refund_with_its_sales_id_does_not_erase_the_sale(inbox):
+    head, sale, refund = "event_id,user_id,item_id,time,type\n", "1,a,x,2024-03-01,sale\n", "1,a,x,2024-03-05,refund\n"
+    assert "is no key" in inbox.take({"a.csv": head + sale + refund}).refused[0]
+    inbox.take({"a.csv": head + sale, "b.csv": head + refund})
+    assert count(inbox) == 2
