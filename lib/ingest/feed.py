@@ -41,11 +41,8 @@ class Feed:
 
     def check_gone_files(self, workspace: Workspace, force: bool) -> None:
         arrivals = self.arrivals
-        if (
-            not (self.stopped or force)
-            and arrivals.starts_over
-            and any(one.queried and one.retracted for one in arrivals.known)
-        ):
+        retracted = any(one.queried and one.retracted for one in arrivals.known)
+        if retracted and arrivals.starts_over and not (self.stopped or force):
             arrivals.tally.refused.append(
                 f"{arrivals.source.label}: it must be fetched again from the start, which may bring back the rows that "
                 "were retracted. Remove them from the database or the query, and go on with "
@@ -72,7 +69,9 @@ class Feed:
         read_again = [arrivals.replaced[one.number] for one in self.taken if one.number in arrivals.replaced]
         outdated = [one for one in arrivals.known if one.outdated and one.columns and not one.retracted]
         gone = [one for one in outdated if one.number not in leaving]
-        mended = without_misread_lines(reader, arrivals.ledger, [one for one in read_again if one in outdated], gone)
+        mended = without_misread_lines(
+            reader, arrivals.ledger, [one for one in read_again if one.outdated and not one.retracted], gone
+        )
         for remnant in [one for one in self.remnants if one.lines is not None] + mended:
             file = replace(remnant.file, number=arrivals.ledger.next_number(), rows=remnant.rows)
             arrivals.replaced[file.number] = remnant.file

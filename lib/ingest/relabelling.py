@@ -13,11 +13,13 @@ def follow_config(ledger: Ledger, sources: Sequence[Source], exports: Mapping[st
     """`sources` feed the ledger's table, and `exports` are the local ones' files by label."""
     heirs = _follow_files(ledger, exports)
     labels, known = {source.label for source in sources}, ledger.labels
+    # A path that finds no file may be mistyped.
+    working = [source for source in sources if exports.get(source.label, True)]
     for label in dict.fromkeys(one.source for one in ledger.files if one.source not in labels):
         files = [one for one in ledger.files if one.source == label]
         if label in heirs:
             _hand_over(ledger, label, heirs[label].most_common(1)[0][0], files)
-        elif heir := _successor(files[-1], ledger.readings.get(label), sources, known):
+        elif heir := _successor(files[-1], ledger.readings.get(label), working, known):
             known.add(heir.label)
             _hand_over(ledger, label, heir.label, files)
             for one in files:

@@ -1,6 +1,7 @@
 """Which files can have rows in common, told from the ledger alone."""
 
 import re
+from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from datetime import UTC, datetime
@@ -86,10 +87,14 @@ def shared_periods(files: Sequence[IngestedFile], settled: Sequence[IngestedFile
     numbers, found = {one.number for one in files}, {}
     for group in groups.values():
         crowded = _crowded(group, numbers)
-        for one in group if crowded else ():
+        firsts, lasts = ([period[side] for period in crowded] for side in (0, 1))
+        for one in group:
             start, end = one.period or ALWAYS
             # A row of 10:00 may be the other file's row of 10:00:31.
-            own = [(first - one.step, last) for first, last in crowded if first < end and start < last]
+            own = [
+                (first - one.step, last)
+                for first, last in crowded[bisect_right(lasts, start) : bisect_left(firsts, end)]
+            ]
             if own:
                 gap = max(range(len(own)), key=lambda place: own[place][0] - own[place - 1][1])
                 found[one.number] = (own[0][0], own[gap - 1][1]), (own[gap][0], own[-1][1])

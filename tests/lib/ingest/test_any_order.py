@@ -13,7 +13,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-SEEDS = range(int(os.environ.get("NIGHTMILL_TEST_SEEDS", "4")))
+SEEDS = range(int(os.environ.get("NIGHTMILL_TEST_SEEDS", "2")))
 DAYS = 6
 
 

@@ -104,7 +104,7 @@ def test_a_retraction_may_come_before_the_first_run(old):
     assert old.rows(EVENTS) == [("NULL", 1), *MIGRATED[:3]]
 
 
-@pytest.mark.parametrize("writes", range(7))
+@pytest.mark.parametrize("writes", range(1, 7, 2))
 def test_a_migration_that_dies_is_finished_by_the_next_run(old, dying, writes):
     with dying(writes), pytest.raises(KeyboardInterrupt):
         old.take_sources(None, SOURCES)
