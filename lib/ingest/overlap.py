@@ -14,6 +14,7 @@ import duckdb
 
 from nightmill.lib.ingest.ledger import IngestedFile
 from nightmill.lib.ingest.pairing import Comparison
+from nightmill.lib.ingest.tables import EVENTS
 from nightmill.lib.store import sql
 
 Verdict = Literal["overlap", "separate", "unclear"]
@@ -120,7 +121,11 @@ def basket_pairs(comparison: Comparison, logs: str) -> str:
     """A query for the pairs in baskets that the new file repeats, and does not just go on with.
 
     A basket with a time of day is judged by itself. Those with only a date meet by chance, and are judged together.
+    Without order ids a customer may just have bought the same again that day, so they must also be more than a few.
     """
+    sizes = (f"(select count(*) from {side} where {side}._log = baskets._log)" for side in ("new", "old"))
+    habit = comparison.precision == "day" and comparison.shape is EVENTS and "order_id" not in comparison.columns
+    enough = f"qualify 5 * sum(paired) over (partition by _log) >= least({', '.join(sizes)})" if habit else ""
     by_itself = "true" if comparison.precision != "day" else "false"
     return f"""
         with new as (select _log, _id as _new, {comparison.basket} as basket from new_rows where _log in {logs}),
@@ -135,5 +140,5 @@ def basket_pairs(comparison: Comparison, logs: str) -> str:
             qualify 2 * paired >= lines
                 and ({by_itself} or 2 * sum(paired) over (partition by _log) >= sum(lines) over (partition by _log))
         )
-        select _new, _old from sure semi join baskets using (_log, basket)
+        select _new, _old from sure semi join (from baskets {enough}) using (_log, basket)
     """

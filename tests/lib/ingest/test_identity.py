@@ -259,3 +259,10 @@ def test_a_refund_with_its_sales_id_does_not_erase_the_sale(inbox):
     assert "is no key" in inbox.take({"a.csv": head + sale + refund}).refused[0]
     inbox.take({"a.csv": head + sale, "b.csv": head + refund})
     assert count(inbox) == 2
+
+
+def test_a_customer_who_buys_the_same_in_two_stores_on_one_day(inbox):
+    for store in "ab":
+        rows = "".join(f"{store}{n},tea,2024-03-01\n" for n in range(20))
+        inbox.take({f"{store}.csv": f"user_id,item_id,time\n{rows[:18]}ann,jam,2024-03-01\n{rows[18:]}"})
+    assert count(inbox) == 42
