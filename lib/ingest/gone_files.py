@@ -120,14 +120,13 @@ def _compare(
         Resolver(db, shape_of(table), types, [*(one for one in ordered if one.number not in numbers), *probes]).run(
             newer
         )
-        db.execute("create view unmatched as from uncontested union all select * exclude (_id) from state")
         left, lines = (
             dict(db.execute(f"select _delivery, count(*) from {rows} group by all").fetchall())
-            for rows in ("unmatched", "recalled")
+            for rows in ("resolved", "recalled")
         )
 
         def part(file: IngestedFile) -> pa.Table:
-            own = f"select {sql.names([*file.columns, '_line'])} from unmatched where _delivery = {file.number}"
+            own = f"select {sql.names([*file.columns, '_line'])} from resolved where _delivery = {file.number}"
             return db.sql(own).to_arrow_table()
 
         return [

@@ -95,15 +95,15 @@ class Matching:
         if doubtful:
             self.db.execute(f"insert into certain {overlap.basket_pairs(comparison, integers(doubtful))}")
         for log in [log for log in same if verdicts[log] == "unclear"]:
-            if self._any(f"from pairs anti join certain using (_old) where _log = {log} and not _weak"):
+            if sql.has_rows(self.db, f"from pairs anti join certain using (_old) where _log = {log} and not _weak"):
                 self.doubts.append((logs[log], f"have rows in common that may be repeats or chance; {CHOOSE_MODE}"))
         # Without a column for the machine, two machines that mostly read 0 look like one with revised readings.
         for log in same if comparison.shape is MEASUREMENTS and not comparison.names and not declared else ():
-            revised = self._any(f"from pairs where _log = {log} and _weak offset 1")
+            revised = sql.has_rows(self.db, f"from pairs where _log = {log} and _weak offset 1")
             if revised and all(one.origin != self.file.origin for one in logs[log]):
                 self.doubts.append((logs[log], OTHER_VALUES))
         twice = f"select _new from pairs where _log in {integers(same)} group by all having count(*) > 1"
-        if len(same) > 1 and self._any(twice):
+        if len(same) > 1 and sql.has_rows(self.db, twice):
             # A line can repeat only one row.
             same = list(self._show_owners([one for log in same for one in logs[log]], as_one=True))
             self._pair(comparison, comparison.rules())
@@ -138,7 +138,7 @@ class Matching:
             [key] = self.shape.key
             # Within one numbering, rows with different ids are different rows, however alike.
             allowed = f"(new.{key} is null or old.{key} is null or {self._among_renumbered('old._delivery')})"
-            if not self._any(f"from lines_left where {key} is null"):
+            if not sql.has_rows(self.db, f"from lines_left where {key} is null"):
                 within += f" and ({key} is null or {self._among_renumbered('_delivery')})"
         self.db.execute(f"""
             create or replace view old_rows as
@@ -149,7 +149,7 @@ class Matching:
             create or replace view new_rows as select * from lines_left join windows on {covered};
         """)
         pair_rows(self.db, comparison, rules, allowed)
-        return self._any("from pairs")
+        return sql.has_rows(self.db, "from pairs")
 
     def _judge(
         self, comparison: Comparison, logs: Mapping[int, Sequence[IngestedFile]], declared: bool
@@ -186,9 +186,6 @@ class Matching:
             for name in columns
             if self.types[name] == "VARCHAR" and name not in self.shape.key and not is_export_stamp(name)
         ]
-
-    def _any(self, rows: str) -> bool:
-        return bool(self.db.execute(f"select 1 from ({rows}) limit 1").fetchall())
 
 
 def _microseconds(file: IngestedFile) -> int:

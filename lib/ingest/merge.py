@@ -128,7 +128,6 @@ class Merge:
         # An unchanged row is not written again for each new snapshot, so it may carry the number of an earlier one.
         as_it_is = f"_held = _delivery or list_contains({snapshots}::int[], _delivery) and {self._was_snapshot()}"
         self._db.execute(f"""
-            create or replace view resolved as from uncontested union all select * exclude (_id) from state;
             create or replace view affected as from held where not list_contains({outside}::int[], _delivery);
             create or replace table places as
             select
@@ -157,7 +156,7 @@ class Merge:
     def _keep_provenance(self) -> None:
         passed_over = self._fresh - {one.number for one in self._standing}
         if self._again is not None or passed_over:
-            rows = "from result" if self._again is not None else "from uncontested union all from result"
+            rows = "from result" if self._again is not None else "from resolved"
             self._provenance.keep_lines(f"from incoming anti join ({rows}) using (_row)", self._arriving, rows)
         elif self._resolver.matched:
             self._provenance.keep_lines("from contested anti join state using (_row)", self._arriving, "from result")

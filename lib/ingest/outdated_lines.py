@@ -27,7 +27,7 @@ def without_misread_lines(
         create or replace table misread as
         select {content} as _content from ({provenance.lines(read_again)}) except select {content} from incoming
     """)
-    if not db.execute("from misread limit 1").fetchall():
+    if not sql.has_rows(db, "from misread"):
         return []
     table = f"mended_{gone[0].number}"
     db.execute(f"""

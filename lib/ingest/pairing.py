@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import duckdb
 
 from nightmill.lib.ingest.ledger import STEPS, Precision
-from nightmill.lib.ingest.tables import EVENTS, MEASUREMENTS, Shape
+from nightmill.lib.ingest.tables import EVENTS, MEASUREMENTS, MONEY, Shape
 from nightmill.lib.store import sql
 
 
@@ -115,7 +115,7 @@ class Comparison:
 
     @property
     def _money(self) -> list[str]:
-        return [name for name in ("quantity", "price", "amount") if name in self.columns]
+        return [name for name in MONEY if name in self.columns]
 
 
 def truncated(time: str, precision: Precision) -> str:

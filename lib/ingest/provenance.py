@@ -89,7 +89,7 @@ class Provenance:
         self._keep(FORMER, f"select {sql.names([*self.types, '_row'])} from ({rows})")
 
     def _keep(self, name: str, rows: str) -> None:
-        if self.db.execute(f"from ({rows}) limit 1").fetchall():
+        if sql.has_rows(self.db, rows):
             with (self.folder / name).replacing(f"{uuid.uuid4().hex}.parquet") as draft:
                 self.db.sql(rows).write_parquet(str(draft), compression="zstd")
 

@@ -8,10 +8,10 @@ from itertools import pairwise
 
 from nightmill.lib.ingest.exports import save_times
 from nightmill.lib.ingest.ledger import IngestedFile
+from nightmill.lib.ingest.times import MONTHS
 
 YEAR, MONTH, DAY = r"(?P<year>(?:19|20)\d\d)", r"(?P<month>0[1-9]|1[0-2])", r"(?P<day>0[1-9]|[12]\d|3[01])"
 CLOCK = r"(?P<clock>(?:[-_T ]?(?:[01]\d|2[0-3])(?:[-_:.]?[0-5]\d){1,2})?)"
-MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 MONTH_NAME = rf"(?P<month>{'|'.join(MONTHS)})[a-z]*"
 DATES = (
     re.compile(rf"(?<!\d){YEAR}(?P<gap>[-_./]?){MONTH}(?:(?P=gap){DAY}{CLOCK})?(?!\d)"),

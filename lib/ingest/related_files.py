@@ -9,14 +9,13 @@ from itertools import pairwise
 
 from nightmill.lib.ingest.ledger import IngestedFile, Span
 from nightmill.lib.ingest.sheet import plain
-from nightmill.lib.ingest.tables import MEASUREMENTS, RATINGS, Shape
+from nightmill.lib.ingest.tables import MEASUREMENTS, MONEY, RATINGS, Shape
 
 ALWAYS: Span = datetime(1000, 1, 1, tzinfo=UTC), datetime(9000, 1, 1, tzinfo=UTC)
 EXPORT_STAMP = re.compile(
     r"(export|extract|ingest|download|dump|sync|etl|batch)(ed|ion)?(at|on|date|time|datetime|timestamp|ts|id)$"
     r"|(loaded|generated|retrieved|fetched|emitted)(at|on|date|ts)$|(exported|extracted|synced)$"
 )
-MONEY = {"quantity", "price", "amount"}
 
 
 def comparable_columns(
@@ -33,7 +32,7 @@ def comparable_columns(
         {name for name in one.columns if name not in keys and not is_export_stamp(name)} for one in (file, other)
     )
     # Views and orders come from different sources with different columns, and so do different metrics.
-    alike = own == theirs if shape is MEASUREMENTS else len({bool(one & MONEY) for one in (own, theirs)}) == 1
+    alike = own == theirs if shape is MEASUREMENTS else len({one.isdisjoint(MONEY) for one in (own, theirs)}) == 1
     if not alike and other.source != file.source:
         return ()
     shared = tuple(name for name in file.columns if name in own & theirs)

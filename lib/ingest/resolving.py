@@ -34,7 +34,8 @@ class Doubt:
 class Resolver:
     """Reads `lines` and `held`, which have the table's columns, `_delivery`, `_line` and `_row`.
 
-    The result is `state` and `uncontested` together. A row has the last three of the line that changed it last.
+    The result is `resolved`: `state` and `uncontested` together.
+    A row has the last three of the line that changed it last.
     """
 
     db: duckdb.DuckDBPyConnection
@@ -60,7 +61,8 @@ class Resolver:
         meeting = self._meeting_earlier()
         self.db.execute(f"""
             create or replace table state as
-            from contested where not list_contains({sorted(meeting)}::int[], _delivery)
+            from contested where not list_contains({sorted(meeting)}::int[], _delivery);
+            create or replace view resolved as from uncontested union all select * exclude (_id) from state;
         """)
         earlier = list(self.settled)
         for file in self.files:

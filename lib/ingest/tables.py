@@ -57,6 +57,8 @@ EVENTS = Shape(
     keyed="event_id is not null",
     features=False,
 )
+MONEY = ("quantity", "price", "amount")
+"""The columns of `events` that say what a line is worth."""
 RATINGS = Shape(
     columns={"user_id": "id", "item_id": "id", "rating": "number", "time": "time"},
     required=("user_id", "item_id", "rating"),

@@ -14,7 +14,7 @@ WRITTEN = (
     r"(?:[T, ]+(\d{1,2})[:.](\d\d)(?:[:.](\d\d(?:[.,]\d+)?))?[ \x{202f}]*(?:([ap])\.?m\.?)?"
     r" *(z|utc|gmt|(?:utc|gmt)?[-+]\d\d(?::?\d\d)?)?)?$"
 )
-MONTHS = "['jan', 'feb', 'mar', 'apr', 'may', 'jun', 'jul', 'aug', 'sep', 'oct', 'nov', 'dec']"
+MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 
 
 def define_times(db: duckdb.DuckDBPyConnection, timezone: str) -> None:

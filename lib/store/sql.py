@@ -13,6 +13,10 @@ def connect() -> duckdb.DuckDBPyConnection:
     return db
 
 
+def has_rows(db: duckdb.DuckDBPyConnection, query: str) -> bool:
+    return bool(db.execute(f"select 1 from ({query}) limit 1").fetchall())
+
+
 def name(identifier: str) -> str:
     return '"' + identifier.replace('"', '""') + '"'
 
