@@ -11,8 +11,8 @@ from prefect.client.schemas.sorting import FlowRunSort
 from prefect.states import Crashed
 
 from nightmill.flows.schedules import own_tag
+from nightmill.lib.config.cron import last_slots
 from nightmill.lib.config.model import Config
-from nightmill.lib.config.slots import last_slots
 from nightmill.tasks.tracking import SCHEDULED
 
 
@@ -28,7 +28,7 @@ def catch_up(config: Config, deployed: Mapping[str, UUID], stopped: datetime | N
         for run in _scheduled_runs(config, now, "SCHEDULED"):
             lost.add(run.deployment_id)
             client.delete_flow_run(run.id)
-        slots = last_slots(config, now)
+        slots = last_slots(config.schedules, config.timezone, now)
         behind = [flow for flow, slot in slots.items() if (stopped and slot > stopped) or deployed[flow] in lost]
         for flow in behind:
             client.create_flow_run_from_deployment(deployed[flow], tags=[SCHEDULED, "catch-up"])

@@ -10,6 +10,7 @@ from prefect.schedules import Cron
 from prefect.types.entrypoint import EntrypointType
 
 from nightmill.flows.nightly import BY_NAME, nightly
+from nightmill.lib.config.cron import explicit_cron
 from nightmill.lib.config.model import Config
 from nightmill.lib.errors import ConfigError
 from nightmill.lib.store.workspace import Workspace
@@ -35,12 +36,12 @@ def refuse_taken_name(config: Config) -> None:
 def deployments(config: Config) -> list[RunnerDeployment]:
     """One deployment per flow, named `<flow>/<config's name>`. Each run reads the config file afresh."""
     flows: list[Flow[..., Any]] = [nightly, *BY_NAME.values()]
-    lines = {str(name): line for name, line in config.schedules.items()}
+    lines = {str(name): explicit_cron(line) for name, line in config.schedules.items()}
     return [
         RunnerDeployment.from_flow(
             flow,
             name=config.name,
-            schedules=[Cron(lines[flow.name], timezone=config.timezone)] if flow.name in lines else [],
+            schedules=[Cron(cron.line, config.timezone, cron.day_or)] if (cron := lines.get(flow.name)) else [],
             tags=[own_tag(config)],
             parameters={"config": str(config.file)},
             entrypoint_type=EntrypointType.MODULE_PATH,

@@ -10,12 +10,14 @@ from typing import ParamSpec
 
 import httpx
 
+from nightmill.lib.config.model import Config
 from nightmill.lib.config.plan import chosen_flows
 from nightmill.lib.errors import ConfigError, PassingError, UserError, one_line
 from nightmill.lib.progress import console
 from nightmill.lib.report.page import write_report
 from nightmill.lib.store.releases import Outcome
 from nightmill.lib.store.workspace import Workspace
+from nightmill.tasks.deadline import deadline, time_limit
 from nightmill.tasks.deliver import send_alerts
 from nightmill.tasks.liveness import alive
 from nightmill.tasks.request import Request, Unsuccessful
@@ -61,8 +63,8 @@ def attempted(body: Callable[P, Outcome]) -> Callable[P, Outcome]:
         config = request.load()
         workspace = Workspace.of(config)
         chosen_flows(config, [body.__name__])
-        with alive(workspace):
-            outcome, cause = _until_settled(partial(body, *args, **kwargs), body.__name__, workspace)
+        with deadline(config), alive(workspace):
+            outcome, cause = _until_settled(partial(body, *args, **kwargs), body.__name__, config)
         if not request.trial:
             if not is_nested():
                 with suppress(OSError, UserError):  # A full disk must not keep the alert from going out.
@@ -76,13 +78,15 @@ def attempted(body: Callable[P, Outcome]) -> Callable[P, Outcome]:
     return attempts
 
 
-def _until_settled(run: Callable[[], Outcome], flow: str, workspace: Workspace) -> tuple[Outcome, Exception | None]:
+def _until_settled(run: Callable[[], Outcome], flow: str, config: Config) -> tuple[Outcome, Exception | None]:
+    workspace = Workspace.of(config)
     pauses = list(PAUSES)
     while True:
         try:
-            return run(), None
+            with time_limit(config, flow):
+                return run(), None
         except Exception as error:
-            outcome = error.outcomes[0] if isinstance(error, Unsuccessful) else _unrecorded(flow, workspace, error)
+            outcome = error.outcomes[0] if isinstance(error, Unsuccessful) else record(workspace, failure(flow, error))
             # Whoever starts a flow by hand hears at once that a server is down from the start.
             down = isinstance(error, PassingError) and len(pauses) == len(PAUSES) and not is_scheduled()
             if down or not outcome.passing or not pauses:
@@ -91,11 +95,12 @@ def _until_settled(run: Callable[[], Outcome], flow: str, workspace: Workspace) 
         time.sleep(pauses.pop(0))
 
 
-def _unrecorded(flow: str, workspace: Workspace, error: Exception) -> Outcome:
-    """The outcome of a run whose own record failed, as it does when MLflow goes away or the disk is full."""
-    outcome = failure(flow, error)
-    with suppress(OSError, UserError), workspace.lock(f"flow-{flow}"):
-        pointer = workspace.releases(flow).pointer()
+def record(workspace: Workspace, outcome: Outcome) -> Outcome:
+    """For a run that could not record its own outcome. A run of the flow that is under way will record a newer one."""
+    with suppress(OSError, UserError):
+        releases = workspace.releases(outcome.flow)
+        pointer = releases.pointer()
         outcome = outcome.model_copy(update={"release": pointer.release if pointer else None})
-        workspace.releases(flow).record(outcome)
+        with workspace.lock(f"flow-{outcome.flow}").acquire(timeout=1):
+            releases.record(outcome)
     return outcome

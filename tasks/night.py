@@ -12,13 +12,13 @@ from nightmill.lib.report.page import write_report
 from nightmill.lib.store.fingerprint import code_version
 from nightmill.lib.store.releases import Outcome
 from nightmill.lib.store.workspace import Workspace
+from nightmill.lib.tracking.database import store_uri
 from nightmill.lib.tracking.experiment import Experiment, open_experiment
-from nightmill.lib.tracking.location import store_uri
 from nightmill.tasks import attempts
+from nightmill.tasks.deadline import deadline
 from nightmill.tasks.deliver import send_alerts
 from nightmill.tasks.liveness import alive
 from nightmill.tasks.request import Request, Unsuccessful
-from nightmill.tasks.service import sole_writer
 from nightmill.tasks.tracking import describe, is_scheduled, night_name, outcome_lines, tracked
 
 
@@ -35,12 +35,7 @@ class Night:
             if reason is None:
                 yield flow
                 continue
-            releases = self.workspace.releases(flow)
-            with sole_writer(self.workspace, flow):
-                pointer = releases.pointer()
-                outcome = Outcome(flow=flow, status="not run", headline=reason, release=pointer and pointer.release)
-                releases.record(outcome)
-            self.outcomes.append(outcome)
+            self.outcomes.append(attempts.record(self.workspace, Outcome(flow=flow, status="not run", headline=reason)))
 
     def _obstacle(self, flow: Flow) -> str | None:
         # After a refused file or a held model, what is in service is sound, and the later flows go on from that.
@@ -73,7 +68,7 @@ def night(request: Request, names: list[Flow]) -> Iterator[Night]:
 def _tracked_night(config: Config, request: Request, tonight: Night) -> Iterator[None]:
     name = night_name(config)
     experiment = _experiment(tonight.workspace, config.name)
-    with alive(tonight.workspace), tracked(experiment, config, "nightly") as run:
+    with deadline(config), alive(tonight.workspace), tracked(experiment, config, "nightly") as run:
         run.log_params(
             {"flows": ", ".join(tonight.flows), "as_of": request.cutoff(config), "code_version": code_version()}
         )

@@ -42,7 +42,7 @@ def is_nested() -> bool:
 def tracked(experiment: "Experiment", config: Config, flow: str) -> Iterator["TrackedRun"]:
     """Start the current flow run's MLflow run. A flow that is called inside the block gets a child run."""
     # The addresses are those of existing servers or of `up`, so the links also work for runs made while it was down.
-    prefect_link = f"{config.servers.url('prefect')}/runs/flow-run/{flow_run.id}"
+    prefect_link = f"{config.servers.link('prefect')}/runs/flow-run/{flow_run.id}"
     tags = {
         "nightmill.flow": flow,
         "nightmill.code_version": code_version(),
@@ -56,7 +56,7 @@ def tracked(experiment: "Experiment", config: Config, flow: str) -> Iterator["Tr
         tags["mlflow.parentRunId"] = parent.run_id
     experiment.close_dead_runs()
     with experiment.start_run(flow, tags) as run:
-        link = f"{config.servers.url('mlflow')}/#/experiments/{experiment.experiment_id}/runs/{run.run_id}"
+        link = f"{config.servers.link('mlflow')}/#/experiments/{experiment.experiment_id}/runs/{run.run_id}"
         link += "?workflowType=machine_learning"
         run.set_tags({LINK_TAG: link})
         _attach(f"[MLflow run]({link})", "Metrics, plots and the model", key=f"{flow}-mlflow-run")

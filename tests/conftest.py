@@ -27,7 +27,8 @@ from nightmill.lib.store.outputs import follow_outputs
 from nightmill.lib.store.query import connect_read_only
 from nightmill.lib.store.releases import Manifest
 from nightmill.lib.store.workspace import Workspace
-from nightmill.lib.tracking.location import database, tracking_uri
+from nightmill.lib.tracking.database import database, prepare_database
+from nightmill.lib.tracking.location import tracking_uri
 
 # Prefect reads its settings when it is imported, which test modules do as they are collected.
 SHARED = Workspace(Path(tempfile.mkdtemp(prefix="nightmill-tests-")))
@@ -47,9 +48,7 @@ def blank_store():
     from prefect.events.worker import EventsWorker
     from prefect.logging.handlers import APILogWorker
 
-    from nightmill.lib.tracking.experiment import create_store
-
-    SERVER.enter_context(prefect_server(SHARED, PORTS, temporary=True, meanwhile=lambda: create_store(SHARED)))
+    SERVER.enter_context(prefect_server(SHARED, PORTS, temporary=True, meanwhile=lambda: prepare_database(SHARED)))
     yield database(SHARED)
     EventsWorker.drain_all()
     APILogWorker.drain_all()
@@ -60,7 +59,8 @@ class Project:
         self.folder = folder
         self.file = folder / "nightmill.yaml"
         self.workspace = Workspace(folder / "workspace")
-        self.workspace.mlflow.mkdir(parents=True)
+        self.workspace.root.mkdir(mode=0o700)
+        self.workspace.mlflow.mkdir()
         shutil.copy(blank_store, database(self.workspace))
 
     def configure(self, **config):

@@ -1,14 +1,13 @@
 """The whole of `nightmill.yaml`. Each subject's section is defined in that subject's package."""
 
-from datetime import UTC, datetime
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-from cronsim import CronSim, CronSimError
-from pydantic import AfterValidator, Field, PrivateAttr, ValidationInfo, field_validator
+from pydantic import Field, PrivateAttr, ValidationInfo, field_validator
 
 from nightmill.lib.config.cluster import Scheduler
+from nightmill.lib.config.cron import CronLine
 from nightmill.lib.config.section import Section
 from nightmill.lib.config.servers import Servers
 from nightmill.lib.deliver.settings import Destination
@@ -21,19 +20,6 @@ from nightmill.lib.segment.settings import SegmentSettings
 from nightmill.lib.store.settings import Storage
 
 Flow = Literal["ingest", "segment", "detect", "train", "refresh", "policy"]
-
-
-def _checked_cron(line: str) -> str:
-    try:
-        if len(line.split()) != 5:
-            raise CronSimError("five fields are needed")
-        CronSim(line, datetime.now(UTC))
-    except CronSimError as error:
-        raise ValueError(f"'{line}' is not a cron line ({str(error).lower()}); '0 2 * * *' is 02:00 daily") from None
-    return line
-
-
-CronLine = Annotated[str, AfterValidator(_checked_cron)]
 
 
 class Config(Section):
@@ -64,6 +50,8 @@ class Config(Section):
     """Turns `policy` on, even when empty."""
     schedules: dict[Literal[Flow, "nightly"], CronLine] = Field({"nightly": "0 2 * * *"})
     """A cron line for each flow that `up` should start by itself."""
+    timeout_hours: float = Field(12, gt=0, le=1000)
+    """A night, or a flow that runs by itself, is stopped after this time and counts as failed."""
     servers: Servers = Servers()
     """The servers that `up` starts, or existing ones to use."""
     deliver: tuple[Destination, ...] = ()

@@ -2,6 +2,7 @@
 
 import os
 import re
+import socket
 from ipaddress import IPv4Address
 from typing import Annotated, Literal, Self
 
@@ -40,6 +41,10 @@ class Servers(Section):
     """An existing Prefect server in place of the workspace's own, such as `http://prefect:4200`, or `${NAME}`."""
     mlflow_url: Url | None = None
     """An existing MLflow server in place of the workspace's own, such as `http://mlflow:5000`, or `${NAME}`."""
+    prefect_ui_url: Url | None = None
+    """Where a browser reaches Prefect, for links, if not where nightmill does."""
+    mlflow_ui_url: Url | None = None
+    """Where a browser reaches MLflow, for links, if not where nightmill does."""
 
     @property
     def own_host(self) -> str:
@@ -56,10 +61,15 @@ class Servers(Section):
         """The base URL of the existing server, or else of the one that `up` starts."""
         if (given := self._given(server)) is None:
             return f"http://{self.own_host}:{self.own_ports[server]}"
-        url = expand_setting(f"servers.{server}_url", given)
-        if not BASE_URL.fullmatch(url):
-            raise ConfigError(f"servers.{server}_url: {given} must hold {URL_ADVICE}.")
-        return url.rstrip("/").removesuffix("/api")
+        return _base_url(f"servers.{server}_url", given)
+
+    def link(self, server: Server) -> str:
+        """The base URL for a browser, which may be on another machine."""
+        if given := self.prefect_ui_url if server == "prefect" else self.mlflow_ui_url:
+            return _base_url(f"servers.{server}_ui_url", given)
+        if self.host.is_unspecified and server in self.own_ports:
+            return f"http://{socket.gethostname()}:{self.own_ports[server]}"
+        return self.url(server)
 
     def credentials(self) -> str | None:
         """`user:password`, if there is a login."""
@@ -82,6 +92,13 @@ class Servers(Section):
         if self.login is not None and not VARIABLE.fullmatch(self.login):
             raise ValueError("write `login` as ${NAME}, and put user:password in that environment variable")
         return self
+
+
+def _base_url(setting: str, given: str) -> str:
+    url = expand_setting(setting, given)
+    if not BASE_URL.fullmatch(url):
+        raise ConfigError(f"{setting}: {given} must hold {URL_ADVICE}.")
+    return url.rstrip("/").removesuffix("/api")
 
 
 def prefect_api(url: str) -> str:

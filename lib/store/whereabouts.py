@@ -10,15 +10,18 @@ from nightmill.lib.store.folder import DiskFolder, Folder
 
 RECORD = "storage.txt"
 """In the workspace: where on S3 its lake was last seen."""
+FORMAT = "format.json"
 CACHE = "cache"
 LASTING = "lake/, releases/, id, format.json and incident_labels.json"
 GUIDE = "docs/storage.md has the commands"
 
 
-def open_store(root: Path, storage: str | None, lock: Path) -> Folder:
-    """`root` is the workspace. `lock` guards its cache."""
-    own = DiskFolder(root)
+def open_store(root: Path, storage: str | None) -> Folder:
+    """`root` is the workspace."""
+    own, lock = DiskFolder(root), root / "locks" / "cache.lock"
     before = (own.read(RECORD) or b"").decode().strip() or None
+    if storage and not before and own.read(FORMAT) and not own.find("releases/*/outcome.json"):
+        before = str(root)  # Flows ran with the lake on this disk, and what they left has been moved away.
     if storage is None and before is None:
         return own
     store: Folder = own
@@ -38,7 +41,7 @@ def open_store(root: Path, storage: str | None, lock: Path) -> Folder:
         mend = "Check AWS_ENDPOINT_URL" if before == storage else f"Set it back, or copy {LASTING} from there ({GUIDE})"
         raise ConfigError(
             f"{now}, and {store.uri} holds no lake, but this workspace had one at {before}. {mend}. "
-            f"To start afresh, delete {root / RECORD}."
+            f"To start afresh, delete {' and '.join(name for name in (RECORD, FORMAT) if own.read(name))} in {root}."
         )
     if used and before != storage:
         with FileLock(lock):

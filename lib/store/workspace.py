@@ -1,5 +1,7 @@
 """Where things are in a workspace. No file in it needs the workspace's own path, so it can be moved."""
 
+import os
+import stat
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -11,17 +13,16 @@ from pydantic import BaseModel
 from nightmill import __version__
 from nightmill.lib.config.servers import Servers
 from nightmill.lib.errors import ConfigError
+from nightmill.lib.progress import console
 from nightmill.lib.store.atomic import write_text
 from nightmill.lib.store.folder import DiskFolder, Folder
 from nightmill.lib.store.lake import Lake
 from nightmill.lib.store.releases import FORMAT_VERSION, Releases
 from nightmill.lib.store.settings import storage_address
-from nightmill.lib.store.whereabouts import open_store
+from nightmill.lib.store.whereabouts import FORMAT, open_store
 
 if TYPE_CHECKING:
     from nightmill.lib.config.model import Config
-
-FORMAT = "format.json"
 
 
 class Addresses(BaseModel, frozen=True):
@@ -64,14 +65,31 @@ class Workspace:
     @cached_property
     def store(self) -> Folder:
         """What must last: the lake, the releases, the labels and the format version."""
-        store = open_store(self.root, self.storage, self.locks / "cache.lock")
+        store = open_store(self._private_root if self.storage else self.root, self.storage)
         if self.storage:
             _check_format(store)
         return store
 
+    @cached_property
+    def _private_root(self) -> Path:
+        """`root`, closed to other accounts before anything is written. Access that was given to a group alone stays."""
+        self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
+        found = self.root.stat()
+        if found.st_mode & stat.S_IRWXO:
+            if found.st_mode & stat.S_ISVTX or os.geteuid() not in (0, found.st_uid):
+                raise ConfigError(
+                    f"Every account can enter the workspace {self.root}, and it is not yours to close. "
+                    "Run `chmod o-rwx` on it as its owner, or set `workspace` to a folder of your own."
+                )
+            self.root.chmod(stat.S_IMODE(found.st_mode) & ~(stat.S_IRWXG | stat.S_IRWXO))
+            console.print(f"The workspace {self.root} is now closed to other accounts", style="dim")
+        return self.root
+
     def record_format(self) -> None:
         """Before anything is written, so that an earlier release no longer opens the workspace."""
         if (text := self.store.read(FORMAT)) is None or _Format.model_validate_json(text).version < FORMAT_VERSION:
+            if self.storage and text is None:
+                console.print(f"Starting a new lake at {self.storage}")
             with self.lock("format"):
                 self.store.write(FORMAT, _Format().model_dump_json())
 
@@ -82,7 +100,7 @@ class Workspace:
 
     @property
     def locks(self) -> Path:
-        return self.root / "locks"
+        return self._private_root / "locks"
 
     @property
     def lake(self) -> Lake:
@@ -102,7 +120,7 @@ class Workspace:
 
     @property
     def logs(self) -> Path:
-        return self.root / "logs"
+        return self._private_root / "logs"
 
     def releases(self, flow: str) -> Releases:
         return Releases(self.root / "releases" / flow, self.store / "releases" / flow)

@@ -9,7 +9,8 @@ import httpx
 
 from nightmill.lib.store.workspace import Workspace
 from nightmill.lib.tracking.answers import PATIENCE_SECONDS
-from nightmill.lib.tracking.location import ALIAS, database, log_in_to_mlflow, model_name, tracking_uri
+from nightmill.lib.tracking.database import database
+from nightmill.lib.tracking.location import ALIAS, log_in_to_mlflow, model_name, tracking_uri
 
 
 def champion_runs(workspace: Workspace, project: str, flows: Iterable[str]) -> dict[str, str]:

@@ -15,13 +15,12 @@ from mlflow.entities import Dataset, DatasetInput, InputTag, LoggedModel, Run, V
 from mlflow.store.artifact.artifact_repo import ArtifactRepository
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 from mlflow.store.entities import PagedList
-from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
-from nightmill.lib.store.atomic import replacing
 from nightmill.lib.store.fingerprint import fingerprint
 from nightmill.lib.store.workspace import Workspace
+from nightmill.lib.tracking.database import artifact_root, prepare_database
 from nightmill.lib.tracking.existing import reach_mlflow
-from nightmill.lib.tracking.location import artifact_root, database, tracking_uri
+from nightmill.lib.tracking.location import tracking_uri
 from nightmill.lib.tracking.ownership import RUN_LOCK, WORKSPACE_TAG, lake_id, run_locks
 from nightmill.lib.tracking.run import FILES_TAG, OWNER_TAG, TrackedRun
 
@@ -116,7 +115,7 @@ def open_experiment(workspace: Workspace, name: str) -> Experiment:
     if existing := workspace.existing.mlflow_url:
         reach_mlflow(workspace.existing)
     else:
-        create_store(workspace)
+        prepare_database(workspace)
     uri = tracking_uri(workspace)
     with workspace.lock("mlflow"):
         client = MlflowClient(uri, uri)
@@ -129,15 +128,6 @@ def open_experiment(workspace: Workspace, name: str) -> Experiment:
         if found.lifecycle_stage == "deleted":
             client.restore_experiment(found.experiment_id)
     return Experiment(workspace, uri, found.experiment_id)
-
-
-def create_store(workspace: Workspace) -> None:
-    """Build the database aside, because one that was killed halfway through its migrations never opens again."""
-    with workspace.lock("mlflow"):
-        if not database(workspace).exists():
-            with replacing(database(workspace)) as draft:
-                draft.unlink(missing_ok=True)
-                SqlAlchemyStore(f"sqlite:///{draft}", artifact_root(workspace)).engine.dispose()
 
 
 def _all_pages(search: Callable[..., PagedList[T]]) -> list[T]:

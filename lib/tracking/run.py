@@ -3,6 +3,7 @@
 import math
 import re
 import time
+import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -31,7 +32,7 @@ class TrackedRun:
 
     def log_params(self, params: Mapping[str, Any]) -> None:
         """Nested mappings become dotted names."""
-        entries = [Param(_key(name), str(value)[:LONGEST_PARAM]) for name, value in _flatten(params)]
+        entries = [Param(_key(name), str(value)[:LONGEST_PARAM]) for name, value in dict(_flatten(params)).items()]
         self.client.log_batch(self.run_id, params=entries)
 
     def log_metrics(self, metrics: Mapping[str, float], step: int = 0) -> None:
@@ -73,8 +74,9 @@ class TrackedRun:
 
 
 def _key(name: str) -> str:
-    """Names may come from users' columns and detectors, and MLflow allows few signs in them."""
-    return re.sub(r"[^\w.\- ]", "_", name)[:250]
+    """Names come from users' columns, and MLflow allows few signs. A digest keeps `cpu %` and `cpu #` apart."""
+    allowed = re.sub(r"^\.|[^\w.\- ]", "_", name)[:250]
+    return name if allowed == name else f"{allowed[:240]}-{zlib.crc32(name.encode()):08x}"
 
 
 def _flatten(params: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

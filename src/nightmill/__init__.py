@@ -7,7 +7,7 @@ from nightmill.lib.threads import size_thread_pools
 __version__ = "0.1.0"
 
 # Prefect and MLflow read these when they are imported, so they are set before anything else in the package loads.
-for _name, _value in {
+LIBRARY_DEFAULTS = {
     "DO_NOT_TRACK": "1",
     "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
     "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
@@ -16,7 +16,8 @@ for _name, _value in {
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
     # By default a server that is gone is retried for four minutes. A flow starts again without it sooner.
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",
-}.items():
+}
+for _name, _value in LIBRARY_DEFAULTS.items():
     os.environ.setdefault(_name, _value)
 
 size_thread_pools()

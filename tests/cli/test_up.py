@@ -40,7 +40,22 @@ def migrated_prefect(project):
         shared.backup(own)
 
 
+@pytest.fixture(autouse=True)
+def foreign_settings(project, shell, tmp_path_factory):
+    """The user has a Prefect and an MLflow of their own, named in every place where the two look for settings."""
+    theirs = tmp_path_factory.mktemp("theirs")
+    prefect, mlflow = f"sqlite+aiosqlite:///{theirs}/prefect.db", f"sqlite:///{theirs}/mlflow.db"
+    shell["env"] |= dict.fromkeys(["MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI", "MLFLOW_REGISTRY_STORE_URI"], mlflow)
+    shell["env"] |= {"PREFECT_API_DATABASE_CONNECTION_URL": prefect, "MLFLOW_STATIC_PREFIX": "/theirs"}
+    shell["env"] |= {"PREFECT_RESULTS_PERSIST_BY_DEFAULT": "true", "PREFECT_LOCAL_STORAGE_PATH": str(theirs)}
+    (project.folder / ".env").write_text(f"PREFECT_SERVER_DATABASE_CONNECTION_URL={prefect}\n")
+    (project.folder / "prefect.toml").write_text('[server.api]\nbase_path = "/theirs"\n')
+    yield
+    assert list(theirs.iterdir()) == []
+
+
 def test_run_needs_no_server_and_prints_no_library_logs(segmented, shell):
+    before = set(segmented.folder.iterdir())
     done = subprocess.run(["nightmill", "run"], **shell, timeout=PATIENCE)
     assert done.stderr.splitlines() == ["Starting a temporary Prefect server", "Running ingest", "Running segment"]
     assert done.returncode == 0
@@ -48,7 +63,7 @@ def test_run_needs_no_server_and_prints_no_library_logs(segmented, shell):
         ["ingest", "released"],
         ["segment", "released"],
     ]
-    assert {file.name for file in segmented.folder.iterdir()} == {"events.parquet", "nightmill.yaml", "workspace"}
+    assert set(segmented.folder.iterdir()) == before
 
 
 def test_up_names_a_taken_port(project, shell):
@@ -145,6 +160,9 @@ def test_a_guarded_up_catches_up_once_and_outlives_its_children(project, small_s
                 for url in (f"{prefect}/api/admin/version", f"{mlflow}/version"):
                     assert web.get(url).status_code == 200
                     assert web.get(url, auth=("owner", "wrong")).status_code == 401
+                search = f"{mlflow}/ajax-api/2.0/mlflow/experiments/search"
+                for page, status in ((mlflow, 200), ("http://elsewhere.invalid", 403)):
+                    assert web.post(search, json={"max_results": 1}, headers={"Origin": page}).status_code == status
                 until(project.workspace.releases("ingest").pointer)
                 assert states() == ["RUNNING"]
                 kill("nightmill.cli.runner")

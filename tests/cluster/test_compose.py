@@ -1,4 +1,9 @@
+from pathlib import Path
+
 import pytest
+import yaml
+
+from nightmill.lib.config.servers import Servers
 
 
 @pytest.fixture(scope="module")
@@ -23,6 +28,13 @@ def test_odd_characters_reach_the_servers_and_no_command_line(compose):
 def test_only_the_two_uis_are_published_and_on_loopback(services):
     published = {name: port["host_ip"] for name, service in services.items() for port in service.get("ports", ())}
     assert published == {"prefect": "127.0.0.1", "mlflow": "127.0.0.1"}
+
+
+def test_links_name_the_published_ports(compose, monkeypatch):
+    for name, value in compose(MLFLOW_PORT="5999")["services"]["runner"]["environment"].items():
+        monkeypatch.setenv(name, value)
+    servers = Servers(**yaml.safe_load((Path(__file__).parents[2] / "docker/nightmill.yaml").read_text())["servers"])
+    assert (servers.url("mlflow"), servers.link("mlflow")) == ("http://mlflow:5000", "http://127.0.0.1:5999")
 
 
 def test_every_service_has_a_health_check(services):

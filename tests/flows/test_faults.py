@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
 
 import pytest
 from prefect import get_client
@@ -15,7 +16,7 @@ from prefect import get_client
 from nightmill.cli.app import main
 from nightmill.lib.errors import UserError
 from nightmill.lib.store.workspace import Addresses
-from nightmill.tasks import attempts, segment
+from nightmill.tasks import attempts, deadline, segment
 
 # Imports take longer than a run, so one process forks a child for each line of input: a K, a number of renames after
 # which the child kills itself, and the size beyond which no file may grow.
@@ -125,6 +126,44 @@ def test_passing_faults_are_retried_and_bad_input_is_not(segmented, monkeypatch,
     monkeypatch.setattr(attempts, "send_alerts", lambda config, outcome: told.append(outcome.status) or [])
     assert segmented.run()["segment"].status == "failed"
     assert (len(made), told) == (calls, ["released", "failed"])
+
+
+@pytest.mark.parametrize("deaf", [False, True])
+def test_a_night_that_hangs_is_stopped_and_alerts(segmented, monkeypatch, deaf):
+    """A deaf step goes on after it is told to stop, as native code does."""
+    told, alerted = [], threading.Event()
+
+    def hang(job):
+        signal.setitimer(signal.ITIMER_REAL, 0.01)  # The deadline comes now, however slow the machine is.
+        try:
+            threading.Event().wait(300)
+        finally:
+            assert not deaf or alerted.wait(60)
+
+    def tell(config, outcome):
+        told.append(outcome.headline)
+        return []
+
+    def early_timer(seconds, function, arguments):
+        return timer(0.5 if deaf and arguments[1].flow == "segment" else seconds, function, arguments)
+
+    timer = threading.Timer
+    monkeypatch.setattr(segment, "fit_segments", hang)
+    monkeypatch.setattr(attempts, "send_alerts", tell)
+    monkeypatch.setattr(deadline, "send_alerts", lambda *given: (tell(*given), alerted.set()))
+    monkeypatch.setattr(deadline, "threading", SimpleNamespace(Timer=early_timer))
+    outcome = segmented.run()["segment"]
+    assert outcome.headline == told[-1] == "The run reached its limit of 12 hours (timeout_hours) and was stopped."
+    assert segmented.workspace.releases("segment").last_outcome().status == "failed"
+    assert len(told) == 2 + deaf
+    assert ("does not stop" in told[1]) == deaf
+
+
+def test_a_run_that_waits_for_a_hung_one_gives_up(segmented):
+    with segmented.workspace.lock("flow-ingest"):
+        outcomes = segmented.run(overrides=["timeout_hours=0.0003"])
+    assert [outcome.status for outcome in outcomes.values()] == ["failed", "not run"]
+    assert "timeout_hours" in outcomes["ingest"].headline
 
 
 def test_status_tells_a_monitor_of_stale_and_failed_flows(project, small_shop, capsys):

@@ -19,8 +19,12 @@ def guarded_mlflow() -> ASGIApp:
     refusal = Response(status_code=401, headers={"WWW-Authenticate": 'Basic realm="nightmill"'})
 
     async def guard(scope: Scope, receive: Receive, send: Send) -> None:
+        headers = dict(scope.get("headers", ()))
         public = scope["type"] == "lifespan" or scope["path"] == "/health"
-        allowed = public or compare_digest(dict(scope["headers"]).get(b"authorization", b""), expected)
+        allowed = public or compare_digest(headers.get(b"authorization", b""), expected)
+        # MLflow takes every page that is not on localhost for a foreign one, even its own UI.
+        if headers.get(b"origin", b"").partition(b"://")[2] == headers.get(b"host"):
+            scope["headers"] = [header for header in scope["headers"] if header[0] != b"origin"]
         await (app if allowed else refusal)(scope, receive, send)
 
     return guard

@@ -18,7 +18,7 @@ from nightmill.lib.errors import ConfigError
 from nightmill.lib.progress import console
 from nightmill.lib.store.releases import Outcome
 from nightmill.lib.store.workspace import Workspace
-from nightmill.lib.tracking.location import database
+from nightmill.lib.tracking.database import prepare_database
 
 if TYPE_CHECKING:
     from nightmill.tasks.request import Request
@@ -101,6 +101,7 @@ def _prefect(workspace: Workspace) -> Iterator[None]:
             from prefect.logging.handlers import APILogWorker
 
             # Task states and logs are sent in the background, and must arrive before the server stops.
+            # Prefect has no public call that waits for them, so pyproject.toml bounds its version.
             EventsWorker.drain_all(timeout=30)
             APILogWorker.drain_all(timeout=30)
 
@@ -118,7 +119,5 @@ def _import_flows() -> None:
 
 def _warm_up(workspace: Workspace) -> None:
     _import_flows()
-    if not workspace.existing.mlflow_url and not database(workspace).exists():
-        from nightmill.lib.tracking.experiment import create_store
-
-        create_store(workspace)
+    if not workspace.existing.mlflow_url:
+        prepare_database(workspace)

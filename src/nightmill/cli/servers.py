@@ -7,16 +7,17 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from nightmill import LIBRARY_DEFAULTS
 from nightmill.lib.config.servers import Servers, prefect_api
 from nightmill.lib.errors import UserError
 from nightmill.lib.store.workspace import Workspace
 from nightmill.lib.tracking.answers import listens
-from nightmill.lib.tracking.location import artifact_root, store_uri
+from nightmill.lib.tracking.database import artifact_root, store_uri
 
 HOST = "127.0.0.1"
 START_SECONDS = 300
@@ -67,6 +68,9 @@ def use_prefect(workspace: Workspace, url: str) -> None:
         PREFECT_CLIENT_SERVER_VERSION_CHECK_ENABLED="false",
         no_proxy=",".join(filter(None, [bypass, HOST, own])),
     )
+    if not workspace.existing.prefect_url:
+        # The user's settings may name a place for results, or a block that only their own server has.
+        os.environ.update(PREFECT_RESULTS_PERSIST_BY_DEFAULT="false", PREFECT_TASKS_DEFAULT_PERSIST_RESULT="false")
     # The libraries' logs go to Prefect's UI, and the terminal gets a summary.
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
     os.environ.setdefault("MLFLOW_LOGGING_LEVEL", "ERROR")
@@ -82,7 +86,9 @@ def log_in(servers: Servers) -> None:
 
 
 @contextmanager
-def child(name: str, workspace: Workspace, words: list[str], env: Mapping[str, str]) -> Iterator[Child]:
+def child(
+    name: str, workspace: Workspace, words: list[str], env: Mapping[str, str] | None = None, cwd: Path | None = None
+) -> Iterator[Child]:
     """Run `python -m WORDS...` for the length of the block, in a process group of its own."""
     workspace.logs.mkdir(parents=True, exist_ok=True)
     log = workspace.logs / f"{name.lower()}.log"
@@ -90,7 +96,8 @@ def child(name: str, workspace: Workspace, words: list[str], env: Mapping[str, s
         log.open("ab") as output,
         subprocess.Popen(
             [sys.executable, "-P", "-m", "nightmill.cli.tether", *words],
-            env={**os.environ, **env},
+            env=env,
+            cwd=cwd,
             stdin=subprocess.PIPE,
             stdout=output,
             stderr=output,
@@ -105,6 +112,21 @@ def child(name: str, workspace: Workspace, words: list[str], env: Mapping[str, s
                 process.wait(STOP_SECONDS)
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(process.pid, signal.SIGKILL)
+
+
+def _private(
+    name: str, workspace: Workspace, words: list[str], env: Mapping[str, str]
+) -> AbstractContextManager[Child]:
+    """A server that sees none of the user's Prefect and MLflow settings, which may name their own databases.
+
+    Prefect also reads `.env`, `prefect.toml` and `pyproject.toml` in the current folder, so it starts in its own.
+    """
+    inherited = {
+        variable: value
+        for variable, value in os.environ.items()
+        if variable in LIBRARY_DEFAULTS or not variable.upper().lstrip("_").startswith(("PREFECT_", "MLFLOW_"))
+    }
+    return child(name, workspace, words, inherited | dict(env), cwd=workspace.root / name.lower())
 
 
 @contextmanager
@@ -124,13 +146,12 @@ def prefect_server(
         "PREFECT_SERVER_API_CORS_ALLOWED_ORIGINS": servers.url("prefect"),
         "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": str(not temporary),
         "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "WARNING",
-        "PREFECT__SERVER_EPHEMERAL": "1" if temporary else "",
         "PREFECT_SERVER_SERVICES_DB_VACUUM_ENABLED": "events,flow_runs",
-        "PREFECT__SERVER_FINAL": "1",
     }
     if login := servers.credentials():
         env["PREFECT_SERVER_API_AUTH_STRING"] = login
-    words = ["uvicorn", "--factory", "prefect.server.api.server:create_app", "--log-level", "warning"]
+    app = f"nightmill.cli.prefect_app:{'temporary' if temporary else 'lasting'}"
+    words = ["uvicorn", "--factory", app, "--log-level", "warning"]
     words += ["--host", str(servers.host), "--port", str(servers.prefect_port), "--timeout-graceful-shutdown", "5"]
     with ExitStack() as stack:
         with workspace.lock("prefect-start"):
@@ -141,7 +162,7 @@ def prefect_server(
                 for file in workspace.prefect.glob("prefect.db*"):
                     file.unlink()
                 (workspace.prefect / "memo_store.toml").unlink(missing_ok=True)
-            server = stack.enter_context(child("Prefect", workspace, words, env))
+            server = stack.enter_context(_private("Prefect", workspace, words, env))
             meanwhile()
             server.wait_for(servers.prefect_port, servers.own_host)
             unfinished.unlink(missing_ok=True)
@@ -155,6 +176,7 @@ def mlflow_server(workspace: Workspace, servers: Servers) -> Iterator[Child]:
     words += ["--workers", "1", "--no-serve-artifacts"]
     words += ["--app-name", "nightmill", "--allowed-hosts", "*"] if servers.login else []
     words += ["--backend-store-uri", store_uri(workspace), "--default-artifact-root", artifact_root(workspace)]
-    env = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", LOGIN_VARIABLE: servers.credentials() or ""}
-    with child("MLflow", workspace, words, env) as server:
+    env = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "MLFLOW_LOGGING_LEVEL": "ERROR"}
+    env[LOGIN_VARIABLE] = servers.credentials() or ""
+    with _private("MLflow", workspace, words, env) as server:
         yield server

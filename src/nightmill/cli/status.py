@@ -7,11 +7,11 @@ from typing import Any
 
 from nightmill.cli.summary import existing_links, outcome_label
 from nightmill.cli.terminal import output, table, text
+from nightmill.lib.config.cron import last_slots
 from nightmill.lib.config.load import load_config
 from nightmill.lib.config.model import Config
 from nightmill.lib.config.plan import FLOWS, plans
 from nightmill.lib.config.servers import prefect_api
-from nightmill.lib.config.slots import last_slots
 from nightmill.lib.store.workspace import Workspace
 from nightmill.lib.tracking.location import ALIAS, model_name, tracking_uri
 
@@ -59,7 +59,7 @@ def check_health(file: Path | None, grace_hours: float) -> int:
     """For monitors: a line for each flow that failed, or has not ended a run since a slot that is `grace_hours` old."""
     config = load_config(file)
     workspace, troubles = Workspace.of(config), []
-    slots = last_slots(config, datetime.now(UTC) - timedelta(hours=grace_hours))
+    slots = last_slots(config.schedules, config.timezone, datetime.now(UTC) - timedelta(hours=grace_hours))
     for flow in plans(config):
         last = workspace.releases(flow).last_outcome()
         due = max((slots[name] for name in (flow, "nightly") if name in slots), default=None)

@@ -43,4 +43,4 @@ def print_summary(config: Config, outcomes: Sequence[Outcome]) -> None:
 
 def existing_links(config: Config) -> str:
     servers = config.servers
-    return "  ".join(f"{name}: {servers.url(one)}" for one, name in NAMES.items() if one not in servers.own_ports)
+    return "  ".join(f"{name}: {servers.link(one)}" for one, name in NAMES.items() if one not in servers.own_ports)

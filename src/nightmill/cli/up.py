@@ -77,13 +77,13 @@ def _start(config: Config, workspace: Workspace, stack: ExitStack) -> list[Super
     )
     if mlflow:
         mlflow.child.wait_for(ports.mlflow_port, ports.own_host)
-    runs = f"{servers.mlflow}/#/experiments/{experiment.experiment_id}/runs?workflowType=machine_learning"
+    runs = f"{ports.link('mlflow')}/#/experiments/{experiment.experiment_id}/runs?workflowType=machine_learning"
     workspace.announce(servers.model_copy(update={"runs": runs}))
     stack.callback(workspace.withdraw)
     runner = Supervised(partial(_runner, config, workspace), stack)
 
     out = output()
-    out.print(f"Prefect  {servers.prefect}")
+    out.print(f"Prefect  {ports.link('prefect')}")
     out.print(f"MLflow   {runs}", soft_wrap=True)
     for flow, line in config.schedules.items():
         out.print(text(f"{flow} runs at '{line}' ({config.timezone})"))
@@ -111,7 +111,7 @@ def _runner(config: Config, workspace: Workspace) -> AbstractContextManager[Chil
     for flow in catch_up(config, deployed, stopped):
         console.print(f"{flow} missed its schedule, and runs once now")
     beat.touch()
-    return child("Runner", workspace, ["nightmill.cli.runner", str(config.file)], {})
+    return child("Runner", workspace, ["nightmill.cli.runner", str(config.file)])
 
 
 def _watch(config: Config, workspace: Workspace, children: list[Supervised]) -> None:

@@ -177,11 +177,14 @@ def test_a_newer_format_on_s3_is_refused(workspace, tmp_path):
 def test_moving_to_s3_and_back_takes_a_copy(bucket, tmp_path, publish):
     root, disk = tmp_path / "workspace", fs.LocalFileSystem()
     fill(Workspace(root), publish)
+    Workspace(root).record_format()
     for name in ("lake", "releases"):
         with pytest.raises(ConfigError, match="holds a lake or releases of its own"):
             rows(Workspace(root, STORAGE))
         fs.copy_files(str(root / name), f"shop/project/{name}", disk, client())
         shutil.rmtree(root / name)
+    with pytest.raises(ConfigError, match=f"s3://shop/mistyped holds no lake, but this workspace had one at {root}"):
+        rows(Workspace(root, "s3://shop/mistyped"))
     assert rows(Workspace(root, STORAGE)) == ([1], 1)
     fill(Workspace(root, STORAGE), publish)
     for elsewhere in ("s3://shop/another", None):
