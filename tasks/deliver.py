@@ -84,14 +84,14 @@ def _alert(config: Config, destination: Destination, outcome: Outcome | None) ->
     except OSError:
         # A full disk takes no alert, and is what the owner most needs to hear of.
         if alert:
-            post(destination.address(), alert)
+            post(destination.address(), destination.format, alert)
         raise
     try:
         if "incident" in destination.notify:
             with editing(file) as outbox:
                 outbox.add_incidents(config.name, Workspace.of(config).releases("detect").in_service())
     finally:
-        drain(file, destination.address())
+        drain(file, destination.address(), destination.format)
 
 
 def _records(config: Config) -> Path:
@@ -105,6 +105,6 @@ def _noting(problems: list[str], config: Config, place: int) -> Iterator[None]:
         yield
     except Exception as error:
         destination = config.deliver[place]
-        cause = scrubbed(str(getattr(error, "orig", None) or error), [destination.to, AMBIENT_SECRETS])
+        cause = scrubbed(str(error), [destination.to, AMBIENT_SECRETS])
         subject = "Alerts wait for the webhook" if destination.notify else f"Could not deliver to {destination.to}"
         problems.append(f"{subject} (deliver.{place}): {cause.rstrip('.') or type(error).__name__}.")

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
@@ -196,6 +196,31 @@ def serving(command, folder, is_ready):
             yield
         finally:
             server.kill()
+
+
+@pytest.fixture(scope="session")
+def mariadb(tmp_path_factory):
+    """The URL of a real MariaDB server on loopback, with a password, and with Latin-1 as its default."""
+    program = shutil.which("mariadbd", path=f"{os.environ['PATH']}:/usr/sbin")
+    if program is None:
+        pytest.skip("MariaDB is not installed")
+    pymysql = pytest.importorskip("pymysql")
+    folder, port = tmp_path_factory.mktemp("mariadb"), free_port()
+    (folder / "data" / "mysql").mkdir(parents=True)
+    options = ["--no-defaults", f"--datadir={folder}/data", "--innodb-log-file-size=8M"]
+    options += ["--innodb-flush-log-at-trx-commit=0", *(["--user=root"] if os.geteuid() == 0 else [])]
+    subprocess.run(["mariadb-install-db", *options, "--skip-test-db"], check=True, capture_output=True)
+    (folder / "init.sql").write_text(
+        "create database shop character set latin1;\ngrant all on *.* to shop@'127.0.0.1' identified by 'hunter2';\n"
+    )
+    options += ["--bind-address=127.0.0.1", f"--port={port}", "--socket=socket", f"--init-file={folder}/init.sql"]
+
+    def lets_in():
+        with suppress(pymysql.Error), pymysql.connect(host="127.0.0.1", port=port, user="shop", password="hunter2"):
+            return True
+
+    with serving([program, *options, "--skip-name-resolve"], folder, lets_in):
+        yield f"mariadb+pymysql://shop:hunter2@127.0.0.1:{port}/shop"
 
 
 @pytest.fixture(scope="session")

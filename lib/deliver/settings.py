@@ -12,13 +12,14 @@ from nightmill.lib.config.section import Section
 from nightmill.lib.deliver.tables import OUTPUTS
 
 Event = Literal["incident", "failure", "held"]
+Format = Literal["auto", "slack", "teams"]
 Kind = Literal["folder", "s3", "sql", "redis", "webhook"]
 
 SCHEMES: dict[str, Kind] = {
     "s3": "s3",
     **dict.fromkeys(("redis", "rediss"), "redis"),
     **dict.fromkeys(("http", "https"), "webhook"),
-    **dict.fromkeys(("postgresql", "postgres", "sqlite", "mysql", "mariadb", "mssql", "oracle"), "sql"),
+    **dict.fromkeys(("postgresql", "postgres", "sqlite", "mysql", "mariadb"), "sql"),
 }
 SCHEME = re.compile(r"(\w+)(\+\w+)?://")
 LOOPBACK = re.compile(r"https?://(localhost|127\.0\.0\.1|\[::1\])(:\d+)?(/|$)")
@@ -30,6 +31,10 @@ def kind_of(address: str) -> Kind:
     scheme = SCHEME.match(address)
     if scheme is None and not re.search(r"://|:.*@|(password|pwd)\s*=", address, re.IGNORECASE):
         return "folder"
+    if scheme and scheme[1] in ("mssql", "oracle"):
+        raise ValueError(
+            "tables cannot go to SQL Server or Oracle; deliver to a folder or S3, and load them from there"
+        )
     if scheme is None or scheme[1] not in SCHEMES:
         raise ValueError(f"`to` is neither a folder nor a URL that starts with one of {', '.join(SCHEMES)} and ://")
     return SCHEMES[scheme[1]]
@@ -43,6 +48,9 @@ class Destination(Section):
     """The output tables to send."""
     notify: tuple[Event, ...] = ()
     """For a webhook, what to be told of."""
+    format: Format = "auto"
+    """For a webhook, `slack` sends plain JSON and `teams` adds an Adaptive Card. `auto` tells a Teams workflow by its
+    URL's host, so set it for one behind a proxy."""
     prefix: str | None = Field(None, pattern=r"^[\w:.{}-]*$", max_length=40)
     """Goes before each table's name at the destination. By default none, and `<name>:` in Redis."""
 

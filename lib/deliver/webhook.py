@@ -1,7 +1,8 @@
-"""Posting alerts in the form of Slack's incoming webhooks."""
+"""Posting alerts in the form of Slack's incoming webhooks, and for Teams with an Adaptive Card."""
 
 import html
 import logging
+import re
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ from filelock import FileLock
 
 from nightmill.lib.deliver.alerts import Alert
 from nightmill.lib.deliver.outbox import editing
+from nightmill.lib.deliver.settings import Format
 from nightmill.lib.errors import UserError
 
 TIMEOUT_SECONDS = 5
@@ -16,15 +18,18 @@ LONGEST_TEXT = 3000
 MOST_IDS = 100
 MOST_AT_ONCE = 20
 """What is left of a backlog goes with the next call."""
+MOST_CARD_LINES = 50
+"""Teams drops a card of more than 28 kB."""
+TEAMS_HOST = re.compile(r"\.(logic\.azure|api(\.\w+)?\.powerplatform(\.\w+)?)\.(com|us|cn)\.?$")
 
 
 class Rejected(UserError):
     """The receiver is up and objects to this one message, so it may take the next."""
 
 
-def payload(alert: Alert) -> dict[str, Any]:
+def payload(alert: Alert, host: str, form: Format) -> dict[str, Any]:
     text = alert.text if len(alert.text) <= LONGEST_TEXT else alert.text[:LONGEST_TEXT] + "…"
-    return alert.model_dump() | {
+    message = alert.model_dump() | {
         # Slack reads &, < and > as mentions and links even where its markup is off.
         "text": html.escape(text, quote=False),
         "mrkdwn": False,
@@ -32,9 +37,23 @@ def payload(alert: Alert) -> dict[str, Any]:
         "unfurl_media": False,
         "incident_ids": alert.incident_ids[:MOST_IDS],
     }
+    return message | _card(text) if form == "teams" or (form == "auto" and TEAMS_HOST.search(host)) else message
 
 
-def post(url: str, alert: Alert) -> None:
+def _card(text: str) -> dict[str, Any]:
+    """A TextRun reads no Markdown, unlike a TextBlock. It does read {{DATE(…)}}, which an invisible joiner prevents."""
+    lines = re.sub(r"\{(?=\{)", "{\u2060", text).split("\n", MOST_CARD_LINES)
+    card = {
+        "$schema": "http://adaptivecards.io/schemas/adaptive-card.json",
+        "type": "AdaptiveCard",
+        "version": "1.2",
+        "body": [{"type": "RichTextBlock", "inlines": [{"type": "TextRun", "text": line}]} for line in lines if line],
+    }
+    attachment = {"contentType": "application/vnd.microsoft.card.adaptive", "contentUrl": None, "content": card}
+    return {"type": "message", "attachments": [attachment]}
+
+
+def post(url: str, form: Format, alert: Alert) -> None:
     import httpx
 
     def omits_url(record: logging.LogRecord) -> bool:
@@ -43,7 +62,8 @@ def post(url: str, alert: Alert) -> None:
     # httpx logs the URL of every request.
     (log := logging.getLogger("httpx")).addFilter(omits_url)
     try:
-        with httpx.stream("POST", url, json=payload(alert), timeout=TIMEOUT_SECONDS) as response:
+        message = payload(alert, httpx.URL(url).host, form)
+        with httpx.stream("POST", url, json=message, timeout=TIMEOUT_SECONDS) as response:
             if not response.is_success:
                 fault = Rejected if response.status_code in (400, 413, 422) else UserError
                 raise fault(f"it answered with status {response.status_code}")
@@ -55,7 +75,7 @@ def post(url: str, alert: Alert) -> None:
         log.removeFilter(omits_url)
 
 
-def drain(file: Path, url: str) -> None:
+def drain(file: Path, url: str, form: Format) -> None:
     """Send what waits in an outbox, oldest first. One process sends at a time, while others can still add."""
     with FileLock(file.with_suffix(".sending")):
         with editing(file) as outbox:
@@ -63,7 +83,7 @@ def drain(file: Path, url: str) -> None:
         for alert in waiting:
             last = []
             try:
-                post(url, alert)
+                post(url, form, alert)
             except Rejected as error:
                 rejection, last = error, [alert]
             with editing(file) as outbox:

@@ -18,6 +18,7 @@ TABLES = {"tables": ["user_segments"]}
         ({"to": "out", "notify": ["held"]}, "needs a webhook"),
         ({"to": "https://${HOOK}", **TABLES}, "takes `notify`"),
         ({"to": "ftp://127.0.0.1/out", **TABLES}, "neither a folder nor"),
+        ({"to": "mssql+pyodbc://127.0.0.1/shop", **TABLES}, "cannot go to SQL Server or Oracle"),
         ({"to": "redis://127.0.0.1", "tables": ["anomaly_scores"]}, "has no key"),
         ({"to": "postgresql://shop:hunter2@127.0.0.1/shop", **TABLES}, "environment variable"),
         ({"to": "redis://:hunter2@127.0.0.1", **TABLES}, "environment variable"),

@@ -1,3 +1,4 @@
+import json
 import logging
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
@@ -7,6 +8,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from nightmill.cli.servers import free_port
+from nightmill.lib.deliver.alerts import outcome_alert
+from nightmill.lib.deliver.webhook import payload
 from nightmill.lib.detect.tables import INCIDENTS
 from nightmill.lib.store.releases import Outcome
 from nightmill.tasks.deliver import deliver_tables, send_alerts
@@ -111,3 +114,30 @@ def test_an_incident_that_is_erased_leaves_the_outbox(shop, config, receiver):
     assert b"host a" not in shop.written()
     send_alerts(config)
     assert ids(receiver.took) == ["b"]
+
+
+def test_teams_gets_an_adaptive_card_in_which_text_stays_text(shop, receiver):
+    config = shop.config({"to": "${HOOK}", "notify": ["failure"], "format": "teams"})
+    marked_up = "[a](b) **c** <at>d</at> & {{DATE(2026-01-02T03:00:00Z)}}"
+    assert send_alerts(config, outcome("failed", f"it broke\n{marked_up}" + "\né" * 5000)) == []
+    [message] = receiver.took
+    [attachment] = message["attachments"]
+    card = attachment.pop("content")
+    assert attachment == {"contentType": "application/vnd.microsoft.card.adaptive", "contentUrl": None}
+    assert (message["type"], card["type"], card["version"]) == ("message", "AdaptiveCard", "1.2")
+    runs = [(block["type"], run["type"], run["text"]) for block in card["body"] for run in block["inlines"]]
+    assert runs[1] == ("RichTextBlock", "TextRun", marked_up.replace("{{", "{\u2060{"))
+    assert len(json.dumps(card)) < 28_000
+
+
+@pytest.mark.parametrize(
+    ("host", "form", "has_card"),
+    [
+        ("prod-00.westus.logic.azure.com", "auto", True),
+        ("default0.00.environment.api.powerplatform.com", "auto", True),
+        ("prod-00.westus.logic.azure.com", "slack", False),
+        ("hooks.slack.com", "auto", False),
+    ],
+)
+def test_a_teams_workflow_is_told_by_its_host(host, form, has_card):
+    assert ("attachments" in payload(outcome_alert("shop", outcome("failed")), host, form)) is has_card
