@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import date, datetime
 from decimal import Decimal
+from hashlib import blake2b
 from typing import Any, Self
 from uuid import UUID
 
@@ -53,12 +54,18 @@ class Interval:
     """When it last gained rows, in seconds since 1970. None once it has been fetched well after that."""
     moved_in: tuple[str, ...] = ()
     """Digests of the rows that its export leaves out, because they were delivered while their cursor was null."""
+    checksum: int = 0
+    """Of its rows as last fetched, in any order."""
+    fetched_at: float = 0
 
     @property
     def name(self) -> str:
+        """It appears in messages, so it quotes the start of a block but never a row's value."""
         if self.start is None:
             return "from the start"
-        return f"{'from' if self.start.inclusive else 'after'} {self.start.text}"
+        if self.start.inclusive:
+            return f"from {self.start.text}"
+        return f"part {blake2b(self.start.text.encode(), digest_size=6).hexdigest()}"
 
 
 @dataclass(frozen=True)

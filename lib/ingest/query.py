@@ -1,20 +1,22 @@
 """A source's query on an open connection: its rows, and their number, in parts of the cursor's range."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import sqlalchemy as sa
 
 from nightmill.lib.config.secrets import expand, scrubbed
-from nightmill.lib.errors import PassingError, UserError
+from nightmill.lib.errors import UserError
 from nightmill.lib.ingest.bookmark import Bound
 from nightmill.lib.ingest.settings import Source
+from nightmill.lib.store.databases import ANSWER_SECONDS, keep_alive, with_database
 
 Rows = Sequence[Sequence[Any]]
+T = TypeVar("T")
 
+LOCK_SECONDS = 30
 BATCH_ROWS = 10_000
 COUNTED_AT_ONCE = 500
 """Intervals in one statement, which keeps it within every database's limits on bound values and nesting."""
@@ -30,7 +32,7 @@ class Query:
     def everything(self) -> tuple[list[str], Iterator[Rows]]:
         """The column names and the rows. The query runs as written, so it need not be fit for a subquery."""
         result = self.connection.execute(self._text, execution_options={"yield_per": BATCH_ROWS})
-        return list(result.keys()), result.partitions(BATCH_ROWS)
+        return list(result.keys()), self._partitions(result)
 
     @cached_property
     def names(self) -> list[str]:
@@ -90,7 +92,12 @@ class Query:
 
     def _batches(self, statement: sa.Select[Any]) -> Iterator[Rows]:
         with self.connection.execute(statement, execution_options={"yield_per": BATCH_ROWS}) as result:
-            yield from result.partitions(BATCH_ROWS)
+            yield from self._partitions(result)
+
+    def _partitions(self, result: sa.Result[Any]) -> Iterator[Rows]:
+        for rows in result.partitions(BATCH_ROWS):
+            keep_alive(self.connection)
+            yield rows
 
     def _select(self, columns: Any) -> sa.Select[Any]:
         return sa.select(columns).select_from(self._text.columns().subquery("rows_"))
@@ -105,22 +112,22 @@ class Query:
         return sa.text(self.source.query.strip().removesuffix(";").replace(":", r"\:") + "\n")
 
 
-@contextmanager
-def open_query(source: Source) -> Iterator[Query]:
+def with_query(source: Source, work: Callable[[Query], T]) -> T:
     """The transaction is never committed."""
+
+    def run(connection: sa.Connection) -> T:
+        if connection.dialect.driver == "psycopg":
+            # All statements see one state of the database, so no row is met twice as it moves.
+            connection.exec_driver_sql("set transaction isolation level repeatable read")
+            _load_wild_times(connection.connection.driver_connection)
+        return work(Query(connection, source))
+
     assert source.url
+    address, lock, answer = expand(source.url), source.timeout or LOCK_SECONDS, source.timeout or ANSWER_SECONDS
     try:
-        engine = sa.create_engine(expand(source.url), poolclass=sa.NullPool, hide_parameters=True)
-        with engine.connect() as connection:
-            if engine.dialect.driver == "psycopg":
-                # All statements see one state of the database, so no row is met twice as it moves.
-                connection.execution_options(isolation_level="REPEATABLE READ")
-                _load_wild_times(connection.connection.driver_connection)
-            yield Query(connection, source)
-    except (sa.exc.SQLAlchemyError, ImportError, ValueError) as error:
-        cause = scrubbed(str(getattr(error, "orig", error)), [source.url])
-        away = isinstance(error, sa.exc.OperationalError) and "connect" in cause and "authentication" not in cause
-        raise (PassingError if away else UserError)(f"the query failed ({cause})") from None
+        return with_database(address, run, lock_seconds=lock, answer_seconds=answer)
+    except UserError as error:
+        raise type(error)(f"the query failed ({scrubbed(str(error), [source.url])})") from None
 
 
 def _load_wild_times(connection: Any) -> None:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import date, datetime, timedelta
@@ -30,14 +30,20 @@ class CsvFiles:
     paths: dict[str, Path] = field(default_factory=dict)
     """By name, in the order in which they were started."""
 
-    def write(self, name: str, batches: Iterable[Sequence[Sequence[Any]]]) -> None:
-        """Start the file of this name, with its header, or add to it."""
+    def write(self, name: str, rows: Sequence[Sequence[Any]]) -> bytes:
+        """Start the file of this name, with its header, or add to it. Returns the rows' lines."""
         path = self.paths.setdefault(name, self.folder / f"{len(self.paths)}.csv")
+        lines = _lines(list(map(self._cells, self.header, zip(*rows, strict=True)))) if rows else b""
         with path.open("ab") as stream:
             if not stream.tell():
                 stream.write(_lines([pa.array([column]) for column in self.header]))
-            for rows in batches:
-                stream.write(_lines(list(map(self._cells, self.header, zip(*rows, strict=True)))))
+            stream.write(lines)
+        return lines
+
+    def discard(self, name: str) -> None:
+        """For the file that was started last."""
+        if name in self.paths:
+            self.paths.pop(name).unlink()
 
     def _cells(self, name: str, values: Sequence[Any]) -> pa.Array:
         types, comma = set(map(type, values)) - {NoneType}, self.source.decimal == ","
@@ -59,14 +65,14 @@ class CsvFiles:
         return any(own and plain(own) == plain(name) for column in lists for own in self.source.own_names(column))
 
 
-def _lines(columns: list[pa.Array]) -> pa.Buffer:
+def _lines(columns: list[pa.Array]) -> bytes:
     """Without quotes if no value needs them, since that is faster to read."""
     table = pa.table(columns, names=list(map(str, range(len(columns)))))
 
-    def written(quoting: str) -> pa.Buffer:
+    def written(quoting: str) -> bytes:
         sink = pa.BufferOutputStream()
         csv.write_csv(table, sink, csv.WriteOptions(include_header=False, quoting_style=quoting))
-        return sink.getvalue()
+        return bytes(sink.getvalue())
 
     try:
         return written("none")

@@ -1,5 +1,7 @@
 import json
 import random
+import socket
+import sys
 import time
 from datetime import UTC, datetime, timedelta
 
@@ -111,6 +113,10 @@ class Shop:
     def take(self):
         return self.inbox.take_sources(None, [self.source])
 
+    def failure(self, **settings):
+        with fetched(Source(**self.source | settings), Bookmark(), self.inbox.workspace.root) as found:
+            return found.failure, found.passing
+
     def fetch(self):
         """The number of rows that leave the database."""
         with fetched(Source(**self.source), self.bookmark, self.inbox.workspace.root) as found:
@@ -120,10 +126,13 @@ class Shop:
 
 @pytest.fixture(params=["sqlite", "postgres"])
 def shop(request, inbox, tmp_path, monkeypatch):
-    url = f"sqlite:///{tmp_path}/shop.db" if request.param == "sqlite" else request.getfixturevalue("postgres")
+    url = f"sqlite:///{tmp_path}/shop.db" if request.param == "sqlite" else request.getfixturevalue(request.param)
     monkeypatch.setenv("SHOP_URL", url)
     with sa.create_engine(url, isolation_level="AUTOCOMMIT", poolclass=sa.NullPool).connect() as db:
         yield Shop(db, inbox)
+
+
+every_database = pytest.mark.parametrize("shop", ["sqlite", "postgres", "mariadb"], indirect=True)
 
 
 @pytest.fixture
@@ -373,3 +382,123 @@ def test_open_fetches_keep_their_own_files_and_clear_those_of_a_killed_run(shop,
         assert one.exports[0].path.read_text() == "item_id\n1\n"
         assert one.exports[0].modified_ns >= start
     assert not spool.exists()
+
+
+@pytest.mark.parametrize(
+    ("shop", "kind"), [("sqlite", "id"), ("postgres", "date"), ("mariadb", "date")], indirect=["shop"]
+)
+def test_a_late_row_that_hides_behind_a_deleted_one_arrives_within_two_weeks(shop, inbox, wait, kind):
+    column, mark = CURSORS[kind]
+    shop.create(column)
+    for step, user in ((1, "ann"), (3, "cy"), (4, "di")):
+        shop.add(mark(step), user)
+    for _ in range(2):
+        shop.take()
+        wait(24)
+    # The same rows in another order are no news.
+    shop.run("delete from sales where user_id = 'ann'")
+    shop.add(mark(1), "ann")
+    wait(14 * 24)
+    assert shop.take().tables["events"].read == 0
+    shop.run("delete from sales where user_id = 'ann'")
+    shop.add(mark(2), "bob")
+    wait(14 * 24)
+    shop.take()
+    assert users(inbox) == ["ann", "bob", "cy", "di"]
+
+
+@sqlite_only
+def test_settled_intervals_take_turns(shop, wait, monkeypatch):
+    monkeypatch.setattr(database, "UNSETTLED_ROWS", 0)
+    shop.create("int")
+    for n in range(28):
+        shop.add(n * 100_000, "ann")
+    shop.fetch()
+    nights = []
+    for _ in range(14):
+        wait(24)
+        assert shop.fetch() == 0
+        nights.append(sum(interval.fetched_at == wait.now for interval in shop.bookmark.intervals))
+    assert sum(nights) == 28
+    assert max(nights) < 10
+
+
+@every_database
+def test_a_locked_table_is_a_passing_fault_and_timeout_fetches_nothing_anew(shop, inbox):
+    shop.create("int")
+    shop.add(1, "ann")
+    shop.take()
+    shop.source["timeout"] = 1
+    lock, unlock = {
+        "sqlite": (["begin exclusive"], "rollback"),
+        "postgresql": (["begin", "lock table sales"], "rollback"),
+        "mariadb": (["lock table sales write"], "unlock tables"),
+    }[shop.db.dialect.name]
+    for statement in lock:
+        shop.run(statement)
+    tally = shop.take()
+    shop.run(unlock)
+    assert tally.passing
+    assert "held a lock" in tally.refused[0]
+    assert shop.take().tables["events"].read == 0
+
+
+@pytest.mark.parametrize(
+    ("shop", "endless"),
+    [
+        ("sqlite", "with recursive n(i) as (select 1 union all select i from n) select count(*) from n"),
+        ("postgres", "select pg_sleep(60)"),
+        ("mariadb", "select sleep(5)"),
+    ],
+    indirect=["shop"],
+)
+def test_a_query_that_gives_no_answer_is_a_passing_fault(shop, endless):
+    failure, passing = shop.failure(query=endless, cursor=None, timeout=0.3)
+    assert passing
+    assert "no answer" in failure or "timeout" in failure
+
+
+@pytest.mark.parametrize("scheme", ["postgres", "mysql"])
+@sqlite_only
+def test_a_silent_server_is_a_passing_fault(shop, scheme):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        failure, passing = shop.failure(url=f"{scheme}://127.0.0.1:{silent.getsockname()[1]}/shop", timeout=0.1)
+    assert passing
+    assert "no answer" in failure
+
+
+@postgres_only
+def test_a_fetch_may_outlast_its_timeout_while_rows_keep_coming(shop, postgres, monkeypatch):
+    monkeypatch.setattr(query, "BATCH_ROWS", 1)
+    monkeypatch.setenv("SHOP_URL", postgres.replace("postgresql:", "postgres:"))
+    shop.source |= {"query": "select n, pg_sleep(0.05) from generate_series(1, 45) n", "cursor": None, "timeout": 1}
+    assert shop.fetch() == 45
+
+
+@sqlite_only
+def test_a_missing_driver_is_named(shop, monkeypatch):
+    for module in ("MySQLdb", "pymysql", "mysql", "mariadb", "pyodbc"):
+        monkeypatch.setitem(sys.modules, module, None)
+    assert "the package pymysql" in shop.failure(url="mariadb://127.0.0.1:1/shop")[0]
+    assert "the package pyodbc" in shop.failure(url="mssql://127.0.0.1:1/shop")[0]
+
+
+@pytest.mark.parametrize(
+    ("shop", "faulty"),
+    [
+        ("sqlite", "cast(user_id || x'ff' as text)"),
+        ("postgres", "user_id::int"),
+        ("mariadb", "extractvalue('<a/>', concat('~', user_id))"),
+    ],
+    indirect=["shop"],
+)
+def test_no_message_quotes_a_row(shop, faulty):
+    shop.create("text")
+    for user in ("ann@shop", "bob@shop"):
+        shop.add(user, user)
+        shop.fetch()
+    assert "@shop" not in str([interval.name for interval in shop.bookmark.intervals])
+    failure, passing = shop.failure(query=f"select {faulty} as user_id from sales", cursor=None)
+    assert "query failed" in failure
+    assert ("@shop" in failure, passing) == (False, False)
+    assert "nothing" in shop.failure(query="select * from nothing")[0]
