@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: install demo test cluster lint packaging constraints
+.PHONY: install demo test cluster lint packaging portable lowest constraints
 
 install: $(INSTALLED)
 
@@ -19,7 +19,7 @@ demo: $(INSTALLED)
 # Two workers with one thread each, since the tests' arrays are too small to gain from more. In order, the files
 # with few, slow tests come first, and neither worker is left with one at the end.
 test: $(INSTALLED)
-	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --ignore tests/cluster --numprocesses 2 --dist loadfile --no-loadscope-reorder
+	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --ignore tests/cluster --ignore tests/portable --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 # The compose file's services as real processes. It needs PostgreSQL, SeaweedFS's `weed` and `docker-compose`.
 cluster: $(INSTALLED)
@@ -33,6 +33,14 @@ lint: $(INSTALLED)
 
 packaging: $(INSTALLED)
 	bash .ci/packaging
+
+# Serves each registered model from an environment that has only its requirements.
+portable: $(INSTALLED)
+	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest tests/portable
+
+# The tests on the lowest versions that pyproject.toml allows.
+lowest: $(INSTALLED)
+	bash .ci/lowest
 
 # Pin what is installed now. A local label such as torch's +cpu names a build that other machines do not have.
 constraints:

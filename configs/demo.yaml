@@ -17,7 +17,7 @@ detect:
 
 recommend: {n: 10, horizon_days: 14}
 
-# Half of the default's steps, to keep the demo short.
+# Half of the default's steps, to keep the demo short. Where Box2D is missing, the demo balances a pole.
 policy: {env: LunarLander-v3, steps: 150000, compare_textbook: false}
 
 schedules: {nightly: "0 2 * * *"}

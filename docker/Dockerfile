@@ -22,5 +22,5 @@ COPY --from=build /opt/nightmill /opt/nightmill
 ENV PATH=/opt/nightmill/bin:$PATH PYTHONUNBUFFERED=1
 USER 1000
 WORKDIR /project
-RUN python -c "import nightmill.flows, Box2D, implicit, torch; assert torch.version.cuda is None"
+RUN python -c "import nightmill.flows, implicit, pygame, torch; assert torch.version.cuda is None"
 CMD ["nightmill", "up"]

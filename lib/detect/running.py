@@ -1,9 +1,9 @@
 """Running sums by owner, in one pass over lines in time order. Owners are numbered from 0."""
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
+from nightmill.lib.core.jit import compiled
 from nightmill.lib.detect.scaling import Floats
 
 Codes = NDArray[np.int32]
@@ -11,7 +11,7 @@ PRIOR_LINES = 2.0
 """The shop's past counts as this many lines of a customer's or an item's own, which gives newcomers a past."""
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def usual(values: Floats, owner: Codes, owners: int, seconds: Floats) -> Floats:
     """The mean of the owner's strictly earlier values, drawn toward the shop's. NaN before the shop's first."""
     found, sums, counts = np.empty(len(values)), np.zeros(owners), np.zeros(owners)
@@ -29,7 +29,7 @@ def usual(values: Floats, owner: Codes, owners: int, seconds: Floats) -> Floats:
     return found
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def sums_within(values: Floats, owner: Codes, owners: int, seconds: Floats, span: float) -> Floats:
     """The sum of the owner's values in the `span` seconds up to each line, those of its own moment included."""
     found, sums, added, dropped = np.empty(len(values)), np.zeros(owners), 0, 0

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
+from nightmill.lib.core.imports import unpacked
 from nightmill.lib.errors import ConfigError
 from nightmill.lib.policy.checkpoints import Checkpoint, checkpoints_from_arrays, checkpoints_to_arrays
 from nightmill.lib.policy.environment import open_environment
 from nightmill.lib.policy.episodes import Seeds, play
-from nightmill.lib.policy.factory import unpacked
 from nightmill.lib.policy.network import Arrays
 from nightmill.lib.policy.recipe import choose_recipe
 from nightmill.lib.policy.settings import PolicySettings

@@ -149,6 +149,11 @@ def _make(
         faults = (": ".join([*map(str, e["loc"]), e["msg"].removeprefix("Value error, ")]) for e in error.errors())
         raise ConfigError(f"policy.env_args: {'; '.join(faults)}") from error
     except Exception as error:  # An environment's constructor may raise anything about its arguments.
+        if isinstance(error, gym.error.DependencyNotInstalled) and "Box2D" in str(error):
+            raise ConfigError(
+                f"policy.env: {settings.env} needs Box2D, which has no wheel for ARM Linux or Python 3.14. Choose "
+                "another environment, such as CartPole-v1, or build it: pip install swig && pip install box2d-py"
+            ) from error
         given = f" with env_args {settings.env_args}" if settings.env_args else ""
         raise ConfigError(f"policy.env: cannot make '{settings.env}'{given}: {error}") from error
     if not isinstance(env, gym.Env):

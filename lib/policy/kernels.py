@@ -1,19 +1,19 @@
 """The element-wise parts of an update, compiled. Each makes one pass in place, where NumPy needs up to a dozen."""
 
 import numpy as np
-from numba import njit
 
+from nightmill.lib.core.jit import compiled
 from nightmill.lib.policy.network import NORM_FLOOR, Floats
 
 # Adam's constants, as Kingma and Ba (2015) give them.
 BETA_1, BETA_2, EPSILON = 0.9, 0.999, 1e-8
 
 # Sums may be reordered so that they vectorise, but NaN must survive for training to notice that Q diverged.
-compiled = njit(cache=True, error_model="numpy", fastmath={"reassoc", "contract", "arcp", "nsz"})
+kernel = compiled(nogil=False, error_model="numpy", fastmath={"reassoc", "contract", "arcp", "nsz"})
 ZERO, ONE = np.float32(0), np.float32(1)
 
 
-@compiled
+@kernel
 def activate(hidden: Floats, bias: Floats, normalise: bool, output: Floats, factors: Floats) -> None:
     """Add the bias to `hidden` and normalise its rows by `factors`, and write their ReLU to `output`."""
     rows, width = hidden.shape
@@ -30,7 +30,7 @@ def activate(hidden: Floats, bias: Floats, normalise: bool, output: Floats, fact
             output[row, n] = ZERO if hidden[row, n] < ZERO else hidden[row, n]
 
 
-@compiled
+@kernel
 def activate_backward(slope: Floats, hidden: Floats, normalise: bool, factors: Floats, bias_gradient: Floats) -> None:
     """Turn the slope with respect to `activate`'s output into that with respect to its input."""
     rows, width = hidden.shape
@@ -47,7 +47,7 @@ def activate_backward(slope: Floats, hidden: Floats, normalise: bool, factors: F
             bias_gradient[n] += slope[row, n]
 
 
-@compiled
+@kernel
 def adam(weights: Floats, gradient: Floats, mean: Floats, square: Floats, learning_rate: float, count: int) -> None:
     """Take Adam's step number `count`, from 1."""
     correction = (1 - BETA_2**count) ** 0.5
@@ -60,7 +60,7 @@ def adam(weights: Floats, gradient: Floats, mean: Floats, square: Floats, learni
         weights[n] -= rate * mean[n] / (np.sqrt(square[n]) + floor)
 
 
-@compiled
+@kernel
 def follow(following: Floats, leading: Floats, share: float) -> None:
     for n in range(len(following)):
         following[n] += np.float32(share) * (leading[n] - following[n])

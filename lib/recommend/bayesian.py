@@ -8,11 +8,11 @@ Every penalty is sampled along with the vectors, which leaves nothing to tune. P
 from dataclasses import dataclass
 
 import numpy as np
-from numba import njit
 from scipy import sparse
 from scipy.stats import wishart
 from threadpoolctl import threadpool_limits
 
+from nightmill.lib.core.jit import compiled
 from nightmill.lib.recommend import top_k
 from nightmill.lib.recommend.arrays import Floats, Ints
 from nightmill.lib.recommend.history import History
@@ -134,7 +134,7 @@ def _squeezed(left: Floats, right: Floats) -> tuple[Floats, Floats]:
     return basis @ leading, right @ leading
 
 
-@njit(cache=True, nogil=True, fastmath=True)
+@compiled(fastmath=True)
 def _draw(
     ratings: top_k.Csr,
     other: Floats,

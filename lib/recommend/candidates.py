@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 import numpy as np
-from numba import njit
 
+from nightmill.lib.core.jit import compiled
 from nightmill.lib.recommend.arrays import Floats, Ints, rank_within
 from nightmill.lib.recommend.retrieval import RULE_DEPTHS
 from nightmill.lib.recommend.scorers import Pairs
@@ -32,7 +32,7 @@ def gather(sources: Retrievers, users: Ints, depth: int) -> Candidates:
     return Candidates(Pairs(users, starts, items), dict(zip(sources.by_name, ranks, strict=True)))
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def _unite(keys: Ints, origins: Ints, places: Ints, sources: int) -> tuple[Ints, Ints, Floats]:
     starts, items = np.zeros(len(keys) + 1, np.int64), np.empty(keys.size, np.int32)
     ranks, count = np.full((sources, keys.size), np.nan, np.float32), 0

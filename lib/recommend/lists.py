@@ -3,8 +3,8 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-from numba import njit
 
+from nightmill.lib.core.jit import compiled
 from nightmill.lib.recommend import top_k
 from nightmill.lib.recommend.arrays import Floats, Ints
 from nightmill.lib.recommend.scorers import Pairs
@@ -41,7 +41,7 @@ def most_popular(order: Ints, sources: Retrievers, users: Ints, n: int) -> Ints:
     return assemble(ordered, nothing, np.empty(0), n).items
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def _assemble(
     scored: top_k.Csr, popular: Ints, excluded: top_k.Csr, categories: top_k.Csr, counts: Ints, n: int, cap: int
 ) -> tuple[Ints, Ints]:

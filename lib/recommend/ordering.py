@@ -1,12 +1,12 @@
 """Sorting within users or rows. Each short run stays in the cache, which a sort of the whole log does not."""
 
 import numpy as np
-from numba import njit
 
+from nightmill.lib.core.jit import compiled
 from nightmill.lib.recommend.arrays import Floats, Ints
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def order_by(owners: Ints, count: int, values: Ints | Floats) -> Ints:
     """`np.lexsort((values, owners))`, for owners from 0 to below `count` and values that are not NaN."""
     ends = np.zeros(count + 1, np.int64)
@@ -24,7 +24,7 @@ def order_by(owners: Ints, count: int, values: Ints | Floats) -> Ints:
     return order
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def among_largest(starts: Ints, values: Floats, k: int) -> Ints:
     """The positions of each run's k largest positive values. Of equal ones, the first are kept."""
     kept, count = np.empty(np.minimum(np.diff(starts), k).sum(), np.int64), 0

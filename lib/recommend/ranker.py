@@ -3,8 +3,8 @@
 from dataclasses import dataclass, fields
 
 import numpy as np
-from numba import njit
 
+from nightmill.lib.core.jit import compiled
 from nightmill.lib.recommend.arrays import Columns, Floats, Ints, Named, Texts
 
 CLIP = 6
@@ -53,7 +53,7 @@ def standardised(values: Floats, mean: Floats, spread: Floats) -> Floats:
     return np.clip((values - mean) / spread, -CLIP, CLIP)
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _fill(row: Floats, values: Floats, mean: float, spread: float) -> None:
     """`standardised`, in one pass."""
     for place in range(len(row)):
@@ -61,7 +61,7 @@ def _fill(row: Floats, values: Floats, mean: float, spread: float) -> None:
         row[place] = np.float32(CLIP) if value > CLIP else np.float32(-CLIP) if value < -CLIP else value
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def _forward(inputs: Floats, starts: Ints, first: Floats, second: Floats, second_bias: Floats, last: Floats) -> Floats:
     """The networks' summed scores, from features × candidates. A NaN among them comes through, by the shortcut."""
     networks, width, units = second.shape

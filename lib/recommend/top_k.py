@@ -3,9 +3,10 @@
 from typing import Any
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 from scipy import sparse
+
+from nightmill.lib.core.jit import compiled
 
 Array = NDArray[Any]
 Csr = tuple[Array, Array, Array]
@@ -20,19 +21,19 @@ def csr(matrix: sparse.csr_array) -> Csr:
     )
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def _row(matrix: Csr, row: int) -> tuple[Array, Array]:
     start, end = matrix[0][row], matrix[0][row + 1]
     return matrix[1][start:end], matrix[2][start:end]
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def empty_lists(users: int, k: int, bar: float) -> tuple[Array, Array]:
     """Items and scores for `insert`, with each user's worst first."""
     return np.full((users, k), -1, np.int32), np.full((users, k), bar, np.float32)
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def insert(items: Array, scores: Array, item: int, score: float) -> None:
     """The worst, which `score` beats, drops out. As three plain loops, this compiles to vector instructions."""
     beaten = 0
@@ -45,7 +46,7 @@ def insert(items: Array, scores: Array, item: int, score: float) -> None:
     items[beaten - 1], scores[beaten - 1] = item, score
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def best_of_product(weights: Csr, table: Csr, allowed: Array, excluded: Csr, k: int) -> Array:
     """Users × k among the positive entries of `weights @ table`."""
     users, items = len(weights[0]) - 1, len(allowed)
@@ -73,7 +74,7 @@ def best_of_product(weights: Csr, table: Csr, allowed: Array, excluded: Csr, k: 
     return best[:, ::-1]
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def entries_of_product(weights: Csr, table: Csr, width: int, starts: Array, items: Array) -> Array:
     """`weights @ table` at each user's `items[starts[user] : starts[user + 1]]`."""
     totals, scores = np.zeros(width, np.float32), np.empty(len(items), np.float32)
@@ -90,7 +91,7 @@ def entries_of_product(weights: Csr, table: Csr, width: int, starts: Array, item
     return scores
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def largest_terms(weights: Csr, table: Csr, width: int, starts: Array, items: Array) -> Array:
     """For the same pairs, the key that adds the most to the product, or -1."""
     slot, keys, most = np.full(width, -1, np.int64), np.full(len(items), -1, np.int32), np.zeros(len(items), np.float32)
@@ -108,7 +109,7 @@ def largest_terms(weights: Csr, table: Csr, width: int, starts: Array, items: Ar
     return keys
 
 
-@njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
+@compiled(fastmath={"reassoc", "contract"})
 def dot(left: Array, right: Array) -> float:
     """The order of its sum is fixed when it is compiled, so the same two vectors always give the same bits."""
     total = np.float32(0)
@@ -117,7 +118,7 @@ def dot(left: Array, right: Array) -> float:
     return total  # type: ignore[return-value]
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def dot_products(user_vectors: Array, item_vectors: Array, starts: Array, items: Array) -> Array:
     scores = np.empty(len(items), np.float32)
     for user in range(len(starts) - 1):
@@ -126,7 +127,7 @@ def dot_products(user_vectors: Array, item_vectors: Array, starts: Array, items:
     return scores
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def sparse_products(user_rows: Csr, item_rows: Csr, width: int, starts: Array, items: Array) -> Array:
     """`dot_products` for sparse vectors."""
     scores, spread = np.zeros(len(items), np.float32), np.zeros(width, np.float32)

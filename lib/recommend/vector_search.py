@@ -4,9 +4,8 @@ How BLAS rounds a score depends on the user's place in the tile. So its scores o
 """
 
 import numpy as np
-from numba import njit
-from numba.cpython.unsafe.numbers import trailing_zeros
 
+from nightmill.lib.core.jit import compiled
 from nightmill.lib.recommend.top_k import Array, Csr, dot, empty_lists, insert
 
 TILE_USERS, TILE_ITEMS = 256, 512
@@ -14,9 +13,11 @@ SLACK = 1.001
 """Covers the rounding of a single-precision product, which the bound on it does not know."""
 ROUNDING = 2.0**-22
 """Times the number of terms and both lengths, twice the most by which two orders of summing a product can differ."""
+BYTE_PLACES = 0x0001020304050607
+"""Times 256 to the power of n, its top byte is n."""
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def best_of_vectors(
     users: Array, catalogue: tuple[Array, Array, Array], allowed: Array, excluded: Csr, k: int
 ) -> Array:
@@ -48,7 +49,7 @@ def best_of_vectors(
     return best[:, ::-1]
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def _take_better(
     scores: Array,
     margins: Array,
@@ -74,7 +75,7 @@ def _take_better(
         for word in range(len(words)):
             bits = words[word]
             while bits:
-                column = 8 * word + (trailing_zeros(bits) >> 3)  # type: ignore[call-arg]
+                column = 8 * word + ((bits & -bits) * BYTE_PLACES >> 56)
                 bits &= bits - 1
                 item = items[column]
                 if own[column] > own_kept[0] - margin and allowed[item] and not _holds(barred, item):
@@ -83,7 +84,7 @@ def _take_better(
                         insert(own_best, own_kept, item, score)
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def _holds(ascending: Array, item: int) -> bool:
     low, size = 0, len(ascending)
     while size > 1:

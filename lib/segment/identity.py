@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 from scipy.optimize import linear_sum_assignment
 
-from nightmill.lib.segment.kmeans import Labels, Points
 from nightmill.lib.segment.model import SegmentModel
 from nightmill.lib.segment.names import name_segments
+from nightmill.lib.segment.points import Labels, Points
 from nightmill.lib.segment.scaling import Scaler
 from nightmill.lib.segment.stability import overlap
 

@@ -1,27 +1,18 @@
-"""K-means on scikit-learn's Lloyd iteration. Points are (users, dimensions), and centroids (k, dimensions)."""
+"""K-means on scikit-learn's Lloyd iteration."""
 
 import warnings
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy.cluster.vq import vq
 from scipy.spatial.distance import cdist
 from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
 
-Points = NDArray[np.float64]
-Labels = NDArray[np.int64]
+from nightmill.lib.segment.points import Points, assign
 
 SAMPLE = 20_000
 """The search for good centroids runs on this many points. Only the last descent sees them all."""
 DEEPEST_BREATH = 5
-
-
-def assign(points: Points, centroids: Points) -> tuple[Labels, Points]:
-    """Each point's nearest centroid, and its distance from it."""
-    labels, distances = vq(points, centroids)
-    return labels.astype(np.int64), distances
 
 
 def distortion(points: Points, centroids: Points) -> float:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from nightmill.lib.segment.kmeans import Labels, Points, assign
+from nightmill.lib.segment.points import Labels, Points, assign
 from nightmill.lib.segment.scaling import Scaler
 
 MODEL_FILE = "segments.npz"

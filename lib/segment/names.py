@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtr
 
-from nightmill.lib.segment.kmeans import Labels, Points
+from nightmill.lib.segment.points import Labels, Points
 from nightmill.lib.segment.scaling import Scaler
 
 # From the lowest values to the highest.

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from pandas.api.types import is_numeric_dtype
 
 from nightmill.lib.errors import UserError
-from nightmill.lib.segment.kmeans import Points
+from nightmill.lib.segment.points import Points
 
 MOST_LEVELS = 20
 TOLERABLE_SKEW = 0.75

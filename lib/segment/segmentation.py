@@ -10,9 +10,9 @@ from nightmill.lib.errors import UserError
 from nightmill.lib.segment import choice, kmeans
 from nightmill.lib.segment.behaviour import Hindsight
 from nightmill.lib.segment.identity import Previous, identify
-from nightmill.lib.segment.kmeans import Labels, Points
 from nightmill.lib.segment.model import SegmentModel
 from nightmill.lib.segment.names import standings
+from nightmill.lib.segment.points import Labels, Points, assign
 from nightmill.lib.segment.scaling import fit_scaler
 from nightmill.lib.segment.settings import SegmentSettings
 from nightmill.lib.segment.stability import stability
@@ -68,7 +68,7 @@ def segment_users(
         centroids = kmeans.without_empty(points, centroids)
         steadiness = stability(kmeans.sample(points, choice.SAMPLE, rng), centroids, RESAMPLES, rng)
 
-    labels = kmeans.assign(points, centroids)[0]
+    labels = assign(points, centroids)[0]
     values = scaler.values(features)
     standing = standings(values, points, labels, scaler)
     model = identify(scaler, centroids, standing, pd.Series(labels, features.index), previous, settings.names)

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from nightmill.lib.segment.kmeans import Labels, Points, assign, quick
+from nightmill.lib.segment.kmeans import quick
+from nightmill.lib.segment.points import Labels, Points, assign
 
 
 def overlap(first: Labels, second: Labels, shape: tuple[int, int]) -> Points:

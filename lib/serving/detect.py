@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import tzdata  # noqa: F401  Makes it a requirement of the model, for systems without time zones of their own.
 from mlflow.models import ModelSignature
 from mlflow.types import ColSpec, Schema
 from mlflow.types.schema import AnyType
@@ -19,18 +20,6 @@ from nightmill.lib.detect.settings import DetectorSettings
 from nightmill.lib.errors import UserError
 from nightmill.lib.serving.detect_files import load_detector, save_detector
 
-REQUIREMENTS = (
-    "duckdb",
-    "numba",
-    "numpy",
-    "pandas",
-    "pyarrow",
-    "pydantic",
-    "rich",
-    "scikit-learn",
-    "scipy",
-    "threadpoolctl",
-)
 OUTPUTS = {
     "log_density": "double",
     "log_epsilon": "double",

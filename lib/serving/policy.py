@@ -11,7 +11,6 @@ from mlflow.types import Schema, TensorSpec
 from nightmill.lib.policy.network import Integers, QNetwork
 from nightmill.lib.store.arrays import load_arrays, save_arrays
 
-REQUIREMENTS = ("numpy",)
 NETWORK_FILE = "network.npz"
 
 

@@ -11,8 +11,6 @@ from mlflow.types.schema import AnyType, ColSpec, Schema
 from nightmill.lib.segment.model import MODEL_FILE, SegmentModel
 from nightmill.lib.store.arrays import load_arrays
 
-REQUIREMENTS = ("numpy", "pandas", "scikit-learn", "scipy")
-
 
 @dataclass(frozen=True)
 class Assigner:

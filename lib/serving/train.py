@@ -10,8 +10,6 @@ from mlflow.types.schema import Array, ColSpec, DataType, Schema
 from nightmill.lib.store.arrays import load_arrays
 from nightmill.lib.store.recommender_files import LISTS
 
-REQUIREMENTS = ("numpy", "pandas")
-
 
 class ServedLists:
     def __init__(self, folder: Path) -> None:

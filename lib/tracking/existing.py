@@ -1,10 +1,12 @@
 """Seeing that an existing MLflow server answers, and takes the login."""
 
+from mlflow.environment_variables import MLFLOW_TRACKING_AWS_SIGV4
 from mlflow.exceptions import MlflowException
 from mlflow.utils.credentials import get_default_host_creds
 from mlflow.utils.rest_utils import http_request
 
 from nightmill.lib.config.servers import Servers
+from nightmill.lib.errors import ConfigError
 from nightmill.lib.tracking.answers import PATIENCE_SECONDS, server_fault
 from nightmill.lib.tracking.location import log_in_to_mlflow
 
@@ -23,5 +25,9 @@ def reach_mlflow(servers: Servers) -> None:
         )
     except MlflowException as error:
         raise server_fault(servers, "mlflow", None) from error
+    except (AttributeError, KeyError) as error:  # How the signing library meets missing credentials, or no region.
+        if not MLFLOW_TRACKING_AWS_SIGV4.get():
+            raise
+        raise ConfigError("MLFLOW_TRACKING_AWS_SIGV4 needs AWS credentials and AWS_DEFAULT_REGION.") from error
     if not reply.ok or "json" not in reply.headers.get("Content-Type", ""):
         raise server_fault(servers, "mlflow", reply.status_code)

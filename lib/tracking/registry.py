@@ -1,38 +1,22 @@
 """Models in MLflow: logged with their run, registered when released, and named by the alias while in service."""
 
 from importlib import import_module
-from importlib.metadata import version
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
-import mlflow.pyfunc
 from mlflow.entities import LoggedModelOutput
 from mlflow.exceptions import MlflowException
 
 from nightmill.lib.store.releases import Manifest
 from nightmill.lib.tracking.experiment import Experiment
 from nightmill.lib.tracking.location import ALIAS, model_name
+from nightmill.lib.tracking.portable import portable_model
 from nightmill.lib.tracking.run import TrackedRun
 
 
 def log_model(experiment: Experiment, run: TrackedRun, flow: str, files: Path) -> str:
     """Log a flow's model files as a pyfunc model, and return its id. It must load and answer its own example."""
-    loader = import_module(f"nightmill.lib.serving.{flow}")
-    signature, example = loader.describe(files)
-    # Local labels such as torch's "+cpu" name builds that another machine cannot install.
-    requirements = [f"{name}=={version(name).partition('+')[0]}" for name in ("mlflow", *loader.REQUIREMENTS)]
     client = experiment.client
-    with TemporaryDirectory(dir=files.parent) as folder:
-        saved = Path(folder) / "model"
-        mlflow.pyfunc.save_model(
-            saved,
-            loader_module=loader.__name__,
-            data_path=str(files),
-            signature=signature,
-            input_example=example,
-            pip_requirements=requirements,
-        )
-        mlflow.pyfunc.load_model(str(saved)).predict(example)
+    with portable_model(import_module(f"nightmill.lib.serving.{flow}"), files) as saved:
         model_id: str = client.create_logged_model(experiment.experiment_id, flow, run.run_id, experiment.mark).model_id
         client.log_model_artifacts(model_id, str(saved))
     client.finalize_logged_model(model_id, "READY")

@@ -1,3 +1,4 @@
+import sys
 from importlib.resources import files
 
 import pytest
@@ -6,6 +7,7 @@ from nightmill.cli.demo import VIEWS, write_config, write_exports
 from nightmill.lib.config.load import load_config
 from nightmill.lib.config.plan import FLOWS, plans
 from nightmill.lib.errors import ConfigError
+from nightmill.lib.policy.environment import open_environment
 from nightmill.lib.recommend.effort import Effort
 
 
@@ -21,6 +23,12 @@ def test_the_demo_runs_every_flow_and_has_something_to_show(project, tmp_path_fa
 
     project.file.write_text(edited := project.file.read_text() + "seed: 1\n")
     assert write_config(project.file.parent).read_text() == edited
+
+
+def test_without_box2d_the_demo_has_another_environment_to_show(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "Box2D", None)
+    environment = open_environment(load_config(write_config(tmp_path)).policy)
+    assert (environment.name, environment.renders) == ("CartPole-v1", True)
 
 
 def test_a_folder_of_the_users_own_is_left_alone(tmp_path):

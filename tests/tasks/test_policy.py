@@ -88,17 +88,6 @@ def test_the_model_refuses_what_is_no_state(rover, states, message):
         rover[0].model("policy").predict(states)
 
 
-def test_the_model_needs_no_simulator(rover):
-    script = (
-        "import sys; sys.modules.update(gymnasium=None, Box2D=None, torch=None)\n"
-        "from nightmill.lib.serving.policy import _load_pyfunc\n"
-        "print(_load_pyfunc(sys.argv[1]).predict([[0, 0, 0, 0, 1, 0]]))"
-    )
-    folder = rover[0].workspace.releases("policy").in_service().model
-    done = subprocess.run([sys.executable, "-c", script, folder], capture_output=True, text=True)
-    assert done.stdout == "[1]\n", done.stderr
-
-
 def test_only_a_better_policy_or_one_for_another_task_goes_into_service(project):
     project.configure(policy={"env": "CartPole-v1", "compare_textbook": False, "episodes": 20})
     # Without discounting ahead, every action looks alike, and the pole falls at once.

@@ -3,6 +3,7 @@
 import shlex
 from datetime import timedelta
 from importlib.resources import files
+from importlib.util import find_spec
 from pathlib import Path
 
 from nightmill.cli.query import show_query
@@ -66,7 +67,8 @@ def write_config(folder: Path) -> Path:
     if folder.exists() and any(folder.iterdir()):
         raise ConfigError(f"{folder} holds other files. Give `nightmill demo` a new or empty folder.")
     (folder / "exports").mkdir(parents=True)
-    config.write_bytes(files("nightmill").joinpath("configs", "demo.yaml").read_bytes())
+    demo = files("nightmill").joinpath("configs", "demo.yaml").read_bytes()
+    config.write_bytes(demo if find_spec("Box2D") else demo.replace(b"LunarLander-v3", b"CartPole-v1"))
     return config
 
 

@@ -1,4 +1,5 @@
 import math
+import sys
 
 import pytest
 
@@ -50,3 +51,11 @@ def test_observations_of_several_parts_are_flattened():
         state = simulator.reset(0)
     assert len(state) == environment.state_size == 32 + 11 + 2
     assert [part.sum() for part in (state[:32], state[32:43], state[43:])] == [1, 1, 1]
+
+
+def test_the_lander_without_box2d_says_what_to_do(monkeypatch):
+    monkeypatch.setitem(sys.modules, "Box2D", None)
+    for name in [name for name in sys.modules if name.startswith("gymnasium.envs.box2d")]:
+        monkeypatch.delitem(sys.modules, name)
+    with pytest.raises(ConfigError, match=r"LunarLander-v3 needs Box2D.*CartPole-v1"):
+        open_environment(PolicySettings())

@@ -58,6 +58,7 @@ def test_one_seed_gives_one_result():
 
 
 def test_a_resumed_training_equals_one_that_was_never_interrupted():
+    pytest.importorskip("Box2D")
     settings = PolicySettings(env="LunarLander-v3", steps=1000, max_episode_steps=20)
     recipe = replace(choose_recipe(settings), memory=300, check_every=250)
     start = partial(train, open_environment(settings), recipe, draw_seeds(0, 10))
