@@ -11,6 +11,7 @@ from filelock import Timeout
 from nightmill.lib.config.model import Config
 from nightmill.lib.config.plan import FLOWS, plans
 from nightmill.lib.errors import ConfigError
+from nightmill.lib.housekeeping.erase_messages import erase_from_messages
 from nightmill.lib.housekeeping.erase_models import erase_from_model
 from nightmill.lib.housekeeping.erase_on_server import erase_on_server, names_person
 from nightmill.lib.housekeeping.erase_rows import erase_from_folder, erase_from_lake, erase_from_logged_table
@@ -57,9 +58,10 @@ def forget(config: Config, user_id: str) -> Erased:
         for unfinished in {*workspace.root.glob(".ingest-*"), *workspace.store.local.glob(".ingest-*")}:
             shutil.rmtree(unfinished, ignore_errors=True)
         logged_rows, copies = _erase_from_mlflow(workspace, person)
+        faults = erase_from_messages(workspace, user_id)
         if (workspace.out / REPORT).exists():
             write_report(config)
-        faults = [
+        faults += [
             fault for flow in plans(config) if flow in PERSONAL for fault in deliver_tables(config, flow, force=True)
         ]
         server = erase_on_server(workspace, config.name, person, PERSONAL)

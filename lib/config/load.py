@@ -9,6 +9,7 @@ from pydantic import ValidationError
 
 from nightmill.lib.config.model import Config
 from nightmill.lib.config.plan import check_plans
+from nightmill.lib.config.secrets import HIDDEN, bare_url, is_url
 from nightmill.lib.config.syntax import parse_document, parse_setting
 from nightmill.lib.errors import ConfigError
 
@@ -34,10 +35,17 @@ def load_config(path: str | Path | None = None, overrides: Sequence[str] = ()) -
     return config
 
 
+def recorded_override(override: str) -> str:
+    """As Prefect may keep it. A source or a destination can hold a secret at any depth."""
+    dotted, _, text = override.partition("=")
+    private = dotted.strip().startswith(("sources", "deliver")) or "://" in text
+    return f"{dotted}={HIDDEN}" if private else override
+
+
 def _apply(given: dict[str, Any], override: str) -> None:
     dotted, equals, text = override.partition("=")
     if not equals or not dotted.strip():
-        raise ConfigError(f"--set takes dotted.key=value, such as segment.k=6, not '{override}'.")
+        raise ConfigError(f"--set takes dotted.key=value, such as segment.k=6, not '{bare_url(override)}'.")
     *parents, last = dotted.strip().split(".")
     value, place = parse_setting(dotted.strip(), text), given
     try:
@@ -73,7 +81,8 @@ def _explain(error: ValidationError, given: Any) -> list[str]:
         if fault["type"] == "model_type":
             reason = "should hold `key: value` settings"
         reasons.setdefault(setting, []).append("is required" if fault["type"] == "missing" else reason)
-        if fault["type"] not in ("missing", "value_error"):
+        private = isinstance(fault["input"], dict | list) or "headers" in keys or is_url(str(fault["input"]))
+        if fault["type"] not in ("missing", "value_error") and not private:
             found[setting] = f" (found {fault['input']!r:.80})"
     return [
         f"  {setting}{': ' if setting else ''}{', or '.join(dict.fromkeys(texts))}{found.get(setting, '')}"

@@ -41,8 +41,7 @@ def plans(config: Config) -> dict[Flow, Plan]:
     """The configured flows, in dependency order."""
     found: dict[Flow, Plan] = {}
     if config.sources:
-        sources = {str(n): source.model_dump(mode="json", exclude_none=True) for n, source in enumerate(config.sources)}
-        found["ingest"] = Plan({"sources": sources})
+        found["ingest"] = Plan({"sources": {str(n): source.recorded for n, source in enumerate(config.sources)}})
     if config.segment is not None:
         found["segment"] = Plan(config.segment.model_dump(mode="json"), tuple(config.segment.tables(config.tables)))
     if config.detect is not None:

@@ -1,20 +1,39 @@
-"""Secrets come from the environment as `${NAME}`. The config keeps that form, so it is all that is ever recorded."""
+"""Secrets come from the environment as `${NAME}`. Of a URL, no login, query or fragment is ever recorded."""
 
+import hashlib
 import os
 import re
 from collections.abc import Iterable
-from urllib.parse import unquote
+from urllib.parse import unquote, unquote_plus
 
 from nightmill.lib.errors import ConfigError, UserError
 
 VARIABLE = re.compile(r"\$\{(\w+)\}")
-SECRET_NAME = r"[\w-]*(?:password|pwd|secret|token|key|sig|signature|auth|authorization|cookie)"
-IN_ADDRESS = re.compile(rf"://[^/@:]*:([^/]*)@|[?&;]{SECRET_NAME}=([^&;]*)", re.IGNORECASE)
+IN_ADDRESS = re.compile(r"://[^/@:]*:([^/]*)@|(?:\b|%3B)(?:password|passwd|pwd)(?:=|%3D)([^&;]*)", re.IGNORECASE)
+"""A password, where the syntax of a URL or of a connection string says that it is one."""
+QUERY = re.compile(r"[?#;](.*)", re.DOTALL)
+LOGIN = re.compile(r"(?<=://)(.*)@", re.DOTALL)
+HIDDEN = "***"
 
 
 def holds_secret(address: str) -> bool:
-    """Whether a password or token is written out."""
+    """Whether a password is written out. Unlike a token, it could be guessed from the digest in `public_name`."""
     return any(value and not VARIABLE.search(value) for found in IN_ADDRESS.findall(address) for value in found)
+
+
+def is_url(text: str) -> bool:
+    return "://" in text or bool(VARIABLE.match(text))
+
+
+def bare_url(text: str) -> str:
+    """Without login, query and fragment. What is no URL, such as a glob, stays as it is."""
+    return LOGIN.sub("", QUERY.sub("", text)) if is_url(text) else text
+
+
+def public_name(text: str) -> str:
+    """`bare_url`, with a digest that tells URLs apart which differ only in what that leaves out."""
+    bare = bare_url(text)
+    return text if bare == text else f"{bare}#{hashlib.sha256(text.encode()).hexdigest()[:8]}"
 
 
 def expand(text: str) -> str:
@@ -32,9 +51,23 @@ def expand_setting(name: str, text: str) -> str:
 
 
 def scrubbed(message: str, templates: Iterable[str]) -> str:
-    """A library's message without the variables that `templates` name, whole or as the password in an address."""
-    for name in {name for template in templates for name in VARIABLE.findall(template)}:
-        value = os.environ.get(name, "")
-        for secret in filter(None, [value, *(part for found in IN_ADDRESS.findall(value) for part in found)]):
-            message = message.replace(secret, f"${{{name}}}").replace(unquote(secret), f"${{{name}}}")
+    """A library's message without the variables that `templates` name, and without any part of a login or query."""
+    shown: dict[str, str] = {}
+    for template in templates:
+        address = VARIABLE.sub(lambda found: os.environ.get(found[1], ""), template)
+        shown |= dict.fromkeys(_private_parts(address), HIDDEN)
+        shown |= {os.environ.get(name, ""): f"${{{name}}}" for name in VARIABLE.findall(template)}
+    for secret in sorted(filter(None, shown), key=len, reverse=True):
+        # A short value, such as the 1 of `?ssl=1`, is also a part of other words and numbers.
+        pattern = re.escape(secret) if len(secret) > 5 else rf"(?<![\w.]){re.escape(secret)}(?!\w)"
+        message = re.sub(pattern, shown[secret], message)
     return " ".join(message.split())[:400]
+
+
+def _private_parts(address: str) -> set[str]:
+    """As written and decoded. A query's value may have settings of its own, as that of `odbc_connect` has."""
+    login, query = ("".join(part.findall(text)) for part, text in ((LOGIN, QUERY.sub("", address)), (QUERY, address)))
+    written = {login, *login.split(":", 1), query, *(part for found in IN_ADDRESS.findall(address) for part in found)}
+    for text in (query, unquote_plus(query)):
+        written |= {pair.split("=", 1)[-1].strip("{}") for pair in re.split("[&;#]", text)}
+    return {spelling for part in written for spelling in (part, unquote(part), unquote_plus(part))}

@@ -194,4 +194,4 @@ def stranded_sources(ledger: Ledger, sources: Sequence[Source], timezone: str, f
 def local_exports(sources: Sequence[Source], folder: Path, workspace: Path) -> dict[str, list[Export]]:
     """By label."""
     local = [source for source in sources if source.is_local]
-    return {source.label: with_members(find_exports(source.label, folder, workspace), source) for source in local}
+    return {source.label: with_members(find_exports(str(source.path), folder, workspace), source) for source in local}

@@ -35,10 +35,10 @@ def define_availability(db: duckdb.DuckDBPyConnection) -> None:
     """)
 
 
-def unknown_words(db: duckdb.DuckDBPyConnection, batch: Batch) -> list[tuple[int, int, int, str]]:
-    """For each file that has any: its number, its rows, those with an unknown word, and the first of them."""
+def unknown_words(db: duckdb.DuckDBPyConnection, batch: Batch) -> list[tuple[int, int, int, int]]:
+    """For each file that has any: its number, its rows, those with an unknown word, and the line of the first."""
     return db.execute(f"""
-        select _delivery, sum(n), sum(n) filter (unknown), arg_min(text, line) filter (unknown)
+        select _delivery, sum(n), sum(n) filter (unknown), min(line) filter (unknown)
         from (
             select
                 _delivery, available::varchar as text, count(*) as n, min(_line) as line,

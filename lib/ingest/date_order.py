@@ -9,6 +9,7 @@ from typing import get_args
 from nightmill.lib.ingest.ledger import IngestedFile
 from nightmill.lib.ingest.settings import DateOrder
 from nightmill.lib.ingest.sheet import Refusal
+from nightmill.lib.masking import masked
 
 FUTURE_DAYS = 30
 YEAR_LAST: tuple[DateOrder, ...] = ("dmy", "mdy")
@@ -28,7 +29,7 @@ class WrittenDate:
     """Whether it has dots or a month's name, which rarely go with a short year in front."""
 
     def __str__(self) -> str:
-        return f"'{self.text}' in line {self.line}"
+        return f"'{masked(self.text)}' in line {self.line}"
 
 
 def settle_order(

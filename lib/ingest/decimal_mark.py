@@ -9,6 +9,7 @@ from nightmill.lib.ingest.ledger import IngestedFile
 from nightmill.lib.ingest.numbers import scan
 from nightmill.lib.ingest.settings import DecimalMark
 from nightmill.lib.ingest.sheet import Refusal
+from nightmill.lib.masking import masked
 from nightmill.lib.store.lake_writer import integers
 
 CLEAR_MAJORITY = 0.9
@@ -121,4 +122,4 @@ def decimal_mark(signs: MarkSigns, comma_signs: int, usual: Mapping[bool | None,
             return ","
         if "," not in value and not comma_signs + signs.grouped and "," not in usual.values():
             return "."
-    raise Refusal(f'\'{value}\' in line {line} may have decimals or thousands; set `decimal` to "." or ","')
+    raise Refusal(f'{masked(value)!r} in line {line} may have decimals or thousands; set `decimal` to "." or ","')

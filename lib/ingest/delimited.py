@@ -132,8 +132,7 @@ class _Reader:
                 return whole + newline
         if short:
             raise Refusal(
-                f"it is truncated: it ends in line {number} ({last[:60]!r}), "
-                f"after {fields} of {len(self.layout.header)} fields"
+                f"it is truncated: it ends in line {number}, after {fields} of {len(self.layout.header)} fields"
             )
         return chunk + "\n"
 

@@ -8,6 +8,7 @@ from nightmill.lib.config.secrets import expand, scrubbed
 from nightmill.lib.errors import PassingError, UserError
 from nightmill.lib.ingest.bookmark import Bookmark
 from nightmill.lib.ingest.settings import Source
+from nightmill.lib.masking import mask_quoted
 
 MOST_BYTES = 50 * 2**30
 TIMEOUT_SECONDS = 60
@@ -15,24 +16,28 @@ TIMEOUT_SECONDS = 60
 
 def download(source: Source, last: Bookmark, file: Path) -> Bookmark | None:
     """None where the server says that nothing has changed since `last`."""
+    assert source.path
     headers = {name: expand(value) for name, value in source.headers.items()}
     headers |= {"If-None-Match": last.value} if last.value else {}
     try:
         with httpx.stream(
-            "GET", expand(source.label), headers=headers, timeout=TIMEOUT_SECONDS, follow_redirects=not source.headers
+            "GET", expand(source.path), headers=headers, timeout=TIMEOUT_SECONDS, follow_redirects=not source.headers
         ) as response:
             if response.status_code == httpx.codes.NOT_MODIFIED:
                 return None
             if response.status_code != httpx.codes.OK:
                 kind = PassingError if response.is_server_error or response.status_code == 429 else UserError
-                raise kind(f"the server answered {response.status_code} {response.reason_phrase}")
+                phrase = httpx.codes.get_reason_phrase(response.status_code)  # The server's own may repeat the URL.
+                raise kind(f"the server answered {response.status_code} {phrase}")
             with file.open("wb") as copy:
                 for chunk in response.iter_bytes():
                     if max(copy.tell(), int(response.headers.get("Content-Length", 0))) > MOST_BYTES:
                         raise UserError(f"it has more than {MOST_BYTES >> 30} GiB, which is the limit of a download")
                     copy.write(chunk)
             return Bookmark(response.headers.get("ETag"))
-    except (httpx.HTTPError, httpx.InvalidURL, ValueError) as error:
-        cause = scrubbed(str(error) or type(error).__name__, [source.label, *source.headers.values()])
+    except (httpx.InvalidURL, httpx.LocalProtocolError, httpx.UnsupportedProtocol, ValueError) as error:
+        raise UserError(f"its `path` or one of its `headers` is malformed ({type(error).__name__})") from None
+    except httpx.HTTPError as error:
+        cause = scrubbed(mask_quoted(str(error)) or type(error).__name__, [source.path])
         kind = PassingError if isinstance(error, httpx.TransportError) else UserError
         raise kind(f"it cannot be fetched ({cause})") from None

@@ -32,9 +32,9 @@ def user_column(columns: Iterable[str]) -> str | None:
     return next((name for name in columns if plain(name) == "user_id"), None)
 
 
-def fields(raw: str, delimiters: Iterable[str | None]) -> str:
+def fields(raw: str, delimiters: Iterable[str] = ()) -> str:
     """SQL for all that may be a whole field of a row's text, each read as an id would be."""
-    splits = ", ".join(f"split({raw}, {sql.literal(sign)})" for sign in {*SEPARATORS, *filter(None, delimiters)})
+    splits = ", ".join(f"split({raw}, {sql.literal(sign)})" for sign in {*SEPARATORS, *delimiters})
     bare = rf"regexp_replace(trim(field, {sql.literal(PADDING)}), '{WHOLE_NUMBER}', '\1')"
     return f"list_transform(flatten([{splits}]), lambda field: {bare})"
 
@@ -44,7 +44,6 @@ def leave_out(
     typed: str,
     digests: Collection[str],
     column: str,
-    delimiter: str | None,
     deliveries: Sequence[IngestedFile],
 ) -> tuple[int, int]:
     """Take forgotten people out of the view `typed` and the files' counts. Returns the good and bad rows that went."""
@@ -55,7 +54,7 @@ def leave_out(
         from (
             select _delivery, _line, _reason, {sql.name(column)}::varchar as id from {typed}
             union all
-            select _delivery, _line, _reason, unnest({fields("_raw", [delimiter])})
+            select _delivery, _line, _reason, unnest({fields("_raw")})
             from {typed} where _reason is not null
         )
         where sha256(id) in (from forgotten) and _delivery in {integers(one.number for one in deliveries)};

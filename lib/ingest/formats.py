@@ -21,6 +21,7 @@ from nightmill.lib.ingest.packing import DAMAGE, Member, is_workbook, members, o
 from nightmill.lib.ingest.settings import Source
 from nightmill.lib.ingest.sheet import FIRST_ROWS, Refusal, Sheet, map_columns
 from nightmill.lib.ingest.workbook import read_workbook
+from nightmill.lib.masking import mask_quoted
 
 GZIP, ZIP, PARQUET = b"\x1f\x8b", (b"PK\x03\x04", b"PK\x05\x06"), b"PAR1"
 MOST_LAYERS = 3
@@ -43,9 +44,9 @@ def open_sheet(export: Export, source: Source) -> Iterator[Sheet]:
         found = getattr(error, "encoding", "readable").replace("charmap", source.encoding or "cp1252")
         raise Refusal(f"it is not {found} text throughout; set `encoding`, even if that is the right one") from None
     except (*DAMAGE, pa.ArrowException, CalamineError) as error:
-        raise Refusal(f"it is truncated or damaged ({error})") from None
+        raise Refusal(f"it is truncated or damaged ({mask_quoted(str(error))})") from None
     except OSError as error:
-        raise Refusal(f"it cannot be read ({error.strerror or error})") from None
+        raise Refusal(f"it cannot be read ({error.strerror or mask_quoted(str(error))})") from None
 
 
 def _open(export: Export, source: Source, stack: ExitStack) -> Sheet:

@@ -22,6 +22,7 @@ from nightmill.lib.ingest.scratch import scratch
 from nightmill.lib.ingest.settings import Source
 from nightmill.lib.ingest.tables import shape_of
 from nightmill.lib.ingest.tally import Counts, Tally
+from nightmill.lib.masking import masking_errors
 from nightmill.lib.store.compaction import compact
 from nightmill.lib.store.lake_writer import integers
 from nightmill.lib.store.workspace import Workspace
@@ -41,7 +42,7 @@ def take_sources(
     """
     tally = Tally({source.table: Counts() for source in sources})
     workspace.record_format()
-    with workspace.lock("lake"):
+    with workspace.lock("lake"), masking_errors():
         for table, counts in tally.tables.items():
             intake = _Intake(workspace, folder, table, timezone, tally)
             intake.take([source for source in sources if source.table == table], (ids or {}).get(table, ()), force)

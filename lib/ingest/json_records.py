@@ -4,6 +4,7 @@ import io
 import json
 import re
 import time
+from collections import Counter
 from collections.abc import Iterator
 from itertools import count, islice
 from typing import IO, Any, TextIO
@@ -18,10 +19,13 @@ from nightmill.lib.ingest.sheet import (
     Refusal,
     Sheet,
     alike_encodings,
+    hidden_name,
     known_names,
     map_columns,
     plain,
 )
+from nightmill.lib.ingest.tables import shape_of
+from nightmill.lib.recognise.names import usual_names
 
 LONGEST_RECORD = 1_000_000
 DECODER = json.JSONDecoder(
@@ -47,20 +51,20 @@ def read_json(stream: IO[bytes], source: Source, growing: Export | None) -> Shee
     text = io.TextIOWrapper(stream, source.encoding or json.detect_encoding(start))
     parse = _document if DOCUMENT.match(_rewound(text).read(4096)) else _lines
     known = known_names(source)
-    keys: dict[str, None] = {}
+    keys = Counter[str]()
     records, last, waiting, first, is_ascii = 0, None, [], list[dict[str, Any]](), start.isascii()
     for last in parse(_rewound(text)):
         records += 1
         is_ascii &= last[1].isascii()
         if isinstance(last[2], dict):
-            keys.update(dict.fromkeys(flat := _flat(last[2], known)))
+            keys.update((flat := _flat(last[2], known)).keys())
             if len(first) < FIRST_ROWS:
                 first.append(flat)
         if len(keys) > MOST_COLUMNS:
             raise Refusal(f"it has more than {MOST_COLUMNS:,} different keys, which is the limit of columns")
     if last and isinstance(last[2], Exception) and not last[1].endswith("\n"):
         if not growing or time.time() - growing.modified_ns / 1e9 > delimited.ABANDONED_SECONDS:
-            raise Refusal(f"it is truncated: it ends inside the JSON of line {last[0]} ({last[1][:60]!r})")
+            raise Refusal(f"it is truncated: it ends inside the JSON of line {last[0]}")
         records, waiting = records - 1, [last[0]]
     if not last or not records:
         return Sheet(iter(()), waiting=waiting)
@@ -68,9 +72,14 @@ def read_json(stream: IO[bytes], source: Source, growing: Export | None) -> Shee
         raise Refusal('it holds no JSON objects; write each row as one, such as {"item_id": "tea"}')
     if records == 1 and isinstance(last[2], dict) and not known.intersection(map(plain, keys)):
         _check_unwrapped(last[2])
-    header = list(keys)
+    # The ledger keeps the header. A key that few records have, as in {"friends": {"ann": 1}}, may be somebody's id.
+    rare = {key for key, times in keys.items() if 2 * times <= records or (times == 1 and "." in key)}
+    rare -= usual_names([key for key in rare if "." not in key])
+    left_out = set() if shape_of(source.table).features else {key for key in rare if plain(key) not in known}
+    header = [hidden_name(key) if key in left_out else key for key in keys]
     places = map_columns(header, source)
-    kept = {column: header[place] for column, place in places.items()}
+    names = list(keys)
+    kept = {column: names[place] for column, place in places.items()}
 
     def rows() -> Iterator[Record]:
         for line, raw, value in islice(parse(_rewound(text)), records):
@@ -80,7 +89,7 @@ def read_json(stream: IO[bytes], source: Source, growing: Export | None) -> Shee
                 fault = f"not valid JSON ({value})" if isinstance(value, Exception) else "not a JSON object"
                 yield Record(line, raw.rstrip(), [None] * len(kept), fault)
 
-    first_rows = [["" if row.get(key) is None else str(row[key]).strip() for row in first] for key in header]
+    first_rows = [["" if row.get(key) is None else str(row[key]).strip() for row in first] for key in keys]
     alike = {"encoding": alike_encodings(text.encoding, is_ascii=is_ascii)}
     return Sheet(text_chunks(rows(), list(kept), source), DELIMITER, waiting, header, places, first_rows, alike)
 
@@ -106,9 +115,9 @@ def _flat(record: dict[str, Any], known: set[str]) -> dict[str, Any]:
 
 
 def _check_unwrapped(record: dict[str, Any]) -> None:
-    for key, value in _flat(record, set()).items():
+    for value in _flat(record, set()).values():
         if isinstance(value, list) and value and isinstance(value[0], dict | list):
-            raise Refusal(f"it is one JSON object with rows under {key!r}; export that array alone, or JSON Lines")
+            raise Refusal("it is one JSON object with rows under a key; export that array alone, or JSON Lines")
 
 
 def _lines(text: TextIO) -> Iterator[Parsed]:
@@ -145,7 +154,7 @@ def _document(text: TextIO) -> Iterator[Parsed]:
                 value, at = DECODER.raw_decode(buffer, at)
             except (json.JSONDecodeError, RecursionError) as error:
                 raise Refusal(
-                    f"it is truncated or damaged: the record that starts in line {line} ({buffer[at : at + 60]!r}) is "
+                    f"it is truncated or damaged: the record that starts in line {line} is "
                     f"not valid JSON ({getattr(error, 'msg', 'nested too deeply')}), or longer than the limit of "
                     f"{LONGEST_RECORD:,} characters"
                 ) from None

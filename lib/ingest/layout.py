@@ -7,7 +7,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from nightmill.lib.ingest.settings import Source
-from nightmill.lib.ingest.sheet import Refusal, known_names, plain
+from nightmill.lib.ingest.sheet import NO_NAME, Refusal, known_names, plain
+from nightmill.lib.masking import masked
 
 DELIMITERS = ("\t", "::", ";", ",", "|")
 STAND_IN = "\x1f"
@@ -62,9 +63,12 @@ def _choose(splits: dict[str, list[list[str]]], source: Source) -> Layout:
     names = [name.strip() for name in layout.header if name.strip()]
     numbers = [name for name in names if re.fullmatch(r"[-+]?[\d.,:/ TZ+-]*\d[\d.,Z]*(e[-+]?\d+)?", name)]
     counted = numbers == [str(place) for place in range(len(numbers))]
-    if 2 * len(numbers) >= len(names) and not counted and not known.intersection(map(plain, names)):
-        line = layout.delimiter.join(layout.header).strip()[:80]
-        raise Refusal(f"it seems to have no header line (it starts {line!r}); name its columns with `header`")
+    like_a_row = (2 * len(numbers) >= len(names) and not counted) or any(map(NO_NAME.fullmatch, names))
+    if like_a_row and not known.intersection(map(plain, names)):
+        line = masked(layout.delimiter.join(layout.header).strip()[:80])
+        raise Refusal(
+            f"it seems to have no header line (line {layout.skip} is like {line!r}); name its columns with `header`"
+        )
     return layout
 
 

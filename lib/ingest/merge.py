@@ -16,7 +16,7 @@ from nightmill.lib.ingest.precision import measure_precision
 from nightmill.lib.ingest.provenance import LINE_BITS, Provenance
 from nightmill.lib.ingest.reading import TypedRows
 from nightmill.lib.ingest.recency import standing
-from nightmill.lib.ingest.rejects import drop_rejects, keep_rejects
+from nightmill.lib.ingest.rejects import drop_rejects, keep_rejects, strip_rejects
 from nightmill.lib.ingest.related_files import connected
 from nightmill.lib.ingest.resolving import Resolver
 from nightmill.lib.ingest.tables import Shape, shape_of
@@ -94,6 +94,8 @@ class Merge:
 
     def _keep_rejects(self) -> None:
         """A file's rejects go once none of the readings that it had is left."""
+        if not self._before.merged:
+            strip_rejects(self._db, self._lake, self._table, {one.name for one in self._arriving})
         left = {one.name for one in self._live if one.number not in self._fresh}
         had = {one.name for one in self._before.files if not (one.retracted and self._before.merged)}
         drop_rejects(self._lake, self._table, had - left)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from nightmill.lib.config.secrets import public_name
 from nightmill.lib.ingest.exports import save_times
 
 
@@ -16,6 +17,8 @@ def from_format_1(old: dict[str, Any], table_version: int) -> dict[str, Any]:
         by_id = old["bookmarks"].get(source, {}).get("kind") == "int"
         last_saved[one["name"]] = max(saved[one["modified_ns"]], last_saved.get(one["name"], 0))
         new = {
+            "source": public_name(source),
+            "name": one["name"].replace(source, public_name(source), 1),
             "reading": "" if queried else one["reading"] if one["retracted"] else readings[source],
             "saved_ns": last_saved[one["name"]],
             "mode": "snapshot" if one["snapshot"] else "append" if by_id else "overlap" if queried else "auto",
@@ -29,4 +32,5 @@ def from_format_1(old: dict[str, Any], table_version: int) -> dict[str, Any]:
         files.append(one | new)
     # Format 1 numbered some rows after the table's versions, and new rows must not meet those.
     counter = max([table_version + 2, *(one["number"] for one in files)])
-    return {"counter": counter, "files": files, "pulses": old["pulses"], "merged": False}
+    pulses = {public_name(source): pulse for source, pulse in old["pulses"].items()}
+    return {"counter": counter, "files": files, "pulses": pulses, "merged": False}

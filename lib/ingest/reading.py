@@ -123,8 +123,8 @@ class Reader:
 
     def _check_availability(self, stage: Stage, batch: Batch) -> None:
         files = {one.number: one for one in batch.deliveries}
-        for number, rows, unknown, word in unknown_words(self.db, batch):
-            found = f"{unknown:,} of its {rows:,} items have an unknown word under available, such as {word[:60]!r}"
+        for number, rows, unknown, line in unknown_words(self.db, batch):
+            found = f"{unknown:,} of its {rows:,} items have an unknown word under available, first in line {line}"
             if unknown > max(TOLERATED_ROWS, rows / 2):
                 cause = f"{found}; export true and false, or leave the column out with `columns: {{available: null}}`"
                 self._refuse(stage, files[number], Refusal(cause))
@@ -218,7 +218,7 @@ class Reader:
 
     def _leave_out_forgotten(self, batch: Batch, source: Source, columns: tuple[str, ...]) -> None:
         if (column := user_column(columns)) and (digests := forgotten(self.lake)):
-            good, bad = leave_out(self.db, batch.typed, digests, column, batch.delimiter, batch.deliveries)
+            good, bad = leave_out(self.db, batch.typed, digests, column, batch.deliveries)
             self.tally.tables[self.table].read -= good + bad
             self.tally.tables[self.table].rejected -= bad
             if good + bad:

@@ -5,10 +5,12 @@ from collections.abc import Collection, Sequence
 import duckdb
 import pyarrow as pa
 
+from nightmill.lib.config.secrets import is_url
 from nightmill.lib.ingest.ledger import IngestedFile
+from nightmill.lib.masking import mask_quoted
 from nightmill.lib.store import sql
 from nightmill.lib.store.lake import Lake
-from nightmill.lib.store.lake_writer import append_rows
+from nightmill.lib.store.lake_writer import append_rows, write_rows
 
 TABLE = "rejects"
 SCHEMA = pa.schema(
@@ -34,6 +36,21 @@ def drop_rejects(lake: Lake, table: str, names: Collection[str]) -> None:
     if names and lake.version(TABLE):
         with lake.opened(TABLE) as delta:
             delta.delete(f"table_name = {sql.literal(table)} and file in ({', '.join(map(sql.literal, names))})")
+
+
+def strip_rejects(db: duckdb.DuckDBPyConnection, lake: Lake, table: str, read_again: Collection[str]) -> None:
+    """Format 1 kept whole lines, and URLs as written. Files that are `read_again`, as URLs are, get new rejects."""
+    if not (version := lake.version(TABLE)):
+        return
+    own = f"table_name = {sql.literal(table)}"
+    rows = db.sql(lake.rows(db, TABLE, version)).filter(own).to_arrow_table().to_pylist()
+    stripped = [
+        row | {"reason": mask_quoted(row["reason"]), "raw": ""}
+        for row in rows
+        if row["file"] not in read_again and not is_url(row["file"])
+    ]
+    if rows:
+        write_rows(lake, TABLE, pa.Table.from_pylist(stripped, SCHEMA), mode="overwrite", predicate=own)
 
 
 def keep_rejects(

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
+from nightmill.lib.config.secrets import bare_url
 from nightmill.lib.ingest.exports import Export
 from nightmill.lib.ingest.ledger import IngestedFile, Ledger, Reading
 from nightmill.lib.ingest.settings import Source
@@ -61,6 +62,9 @@ def _successor(
     last: IngestedFile, reading: Reading | None, sources: Sequence[Source], known: set[str]
 ) -> Source | None:
     """A query follows a query, a snapshot follows a snapshot, and a new path follows one that was read alike."""
+    for source in sources:
+        if source.label not in known and bare_url(source.label) == bare_url(last.source):
+            return source
     if last.mode == "snapshot":
         alike = [source for source in sources if source.mode == "snapshot"]
     elif last.queried:
@@ -74,9 +78,11 @@ def _successor(
 
 
 def _hand_over(ledger: Ledger, old: str, new: str, files: Sequence[IngestedFile]) -> None:
+    """A URL with another login or query, such as a rotated token, gives a new version of the same file."""
     for one in files:
         one.source = new
-        one.name = new + one.name.removeprefix(old) if one.queried else one.name
+        if one.queried or (bare_url(old) == bare_url(new) and one.name.startswith(old)):
+            one.name = new + one.name.removeprefix(old)
     if reading := ledger.readings.pop(old, None):
         ledger.readings.setdefault(new, reading)
     if pulse := ledger.pulses.pop(old, None):

@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
+from nightmill.lib.config.secrets import public_name
 from nightmill.lib.errors import ConfigError
 from nightmill.lib.ingest.arrivals import local_exports
 from nightmill.lib.ingest.ledger import IngestedFile, Ledger
@@ -44,7 +45,7 @@ def retract(
 def _named(names: Collection[str], folder: Path, file: str) -> str:
     """The file as the user's shell or the config leads to it, or else by the end of its path. It may be gone."""
     places = {Path(file).expanduser().resolve(), (folder / file).resolve()}
-    found = [name for name in names if name == file or (folder / name).resolve() in places]
+    found = [name for name in names if name in (file, public_name(file)) or (folder / name).resolve() in places]
     found = sorted(found or (name for name in names if name.endswith(f"/{file}")))
     if not found:
         raise ConfigError(f"The lake has taken no file {file}. Give its path as the config's `sources` lead to it.")

@@ -3,11 +3,11 @@
 import hashlib
 import re
 from difflib import get_close_matches
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from nightmill.lib.config.secrets import holds_secret
+from nightmill.lib.config.secrets import HIDDEN, holds_secret, public_name
 from nightmill.lib.config.section import Section
 from nightmill.lib.ingest.tables import OWN_TABLES, shape_of
 
@@ -55,7 +55,19 @@ class Source(Section):
     @property
     def label(self) -> str:
         """What names the source in the ledger and in messages. It holds no secret."""
-        return self.path or f"query {hashlib.sha256(f'{self.url} {self.query} {self.cursor}'.encode()).hexdigest()[:8]}"
+        if self.path:
+            return public_name(self.path)
+        return f"query {hashlib.sha256(f'{self.url} {self.query} {self.cursor}'.encode()).hexdigest()[:8]}"
+
+    @property
+    def recorded(self) -> dict[str, Any]:
+        """The settings as MLflow and the manifest get them."""
+        public = {
+            "path": self.path and self.label,
+            "url": self.url and public_name(self.url),
+            "headers": dict.fromkeys(self.headers, HIDDEN),
+        }
+        return self.model_copy(update=public).model_dump(mode="json", exclude_none=True)
 
     @property
     def is_local(self) -> bool:
@@ -72,9 +84,8 @@ class Source(Section):
             raise ValueError("give either `path`, for files or a URL, or `url` and `query`, for a database")
         if self.cursor and (self.query is None or self.mode == "snapshot"):
             raise ValueError("`cursor` goes with a `query`, and not with `mode: snapshot`")
-        written = [f"?{name}={value}" for name, value in self.headers.items()]
-        if not self.is_local and any(map(holds_secret, [self.url or self.label, *written])):
-            raise ValueError("it holds a password or token; put that in an environment variable, and write ${NAME}")
+        if not self.is_local and holds_secret(self.url or self.path or ""):
+            raise ValueError("it holds a password; put that in an environment variable, and write ${NAME}")
         return self
 
     @field_validator("table")

@@ -15,6 +15,7 @@ from nightmill.lib.ingest.settings import DateOrder
 from nightmill.lib.ingest.sheet import Refusal, plain
 from nightmill.lib.ingest.staging import Batch
 from nightmill.lib.ingest.tables import SQL_TYPES, WHOLE_NUMBER, Kind, Shape
+from nightmill.lib.masking import mask_quoted
 from nightmill.lib.store import sql
 from nightmill.lib.store.lake_writer import integers
 
@@ -39,10 +40,8 @@ def type_rows(
         values.append(f"({_value(batch, shape, column, comma, order)})::{SQL_TYPES[column.kind]} as {value}")
         checks += _checks(column, given, value, column.name in shape.filled)
     spelled = _spelled(batch) if "time" in batch.columns and batch.is_text("time") and "time" in shape.columns else ""
-    if batch.delimiter:
-        raw, checks = "_raw", ["when _problem is not null then _problem", *checks]
-    else:
-        raw = f"concat_ws(',', {', '.join(f'''coalesce({sql.name(name)}::varchar, '')''' for name in batch.columns)})"
+    checks = ["when _problem is not null then _problem", *checks] if batch.delimiter else checks
+    raw = _kept_text(batch.columns)
     converted = f"(select staged.*, {', '.join(values)} from {batch.table} as staged {spelled})"
     checked = f"(select *, case when false then '' {' '.join(checks)} end as _reason from {converted})"
     named = ", ".join(f"_{place} as {sql.name(column.name)}" for place, column in enumerate(columns))
@@ -73,18 +72,18 @@ def too_faulty(db: duckdb.DuckDBPyConnection, batch: Batch) -> Iterator[tuple[In
         return
     sizes = dict(db.execute(f"select _delivery, count(*) from {batch.table} group by all").fetchall())
     files = {one.number: one for one in batch.deliveries}
-    headers = db.execute(f"""
-        select _delivery, min((_line, _raw)) from {batch.table}_faults
+    headers = f"""
+        select _delivery, min((_line, _raw)) from {batch.table} semi join {batch.table}_faults using (_delivery, _line)
         where regexp_full_match(_raw, '\\D*') group by all
-    """).fetchall()
-    for number, (line, raw) in headers if batch.delimiter else ():
+    """
+    for number, (line, raw) in db.execute(headers).fetchall() if batch.delimiter else ():
         names, header = {plain(name.strip('" ')) for name in raw.split(batch.delimiter)}, files[number].dialect.header
         if 2 * len(names.intersection(header)) > len(header):
             yield files.pop(number), Refusal(f"line {line} is a second header with other columns; split the file there")
     for number, bad, (line, reason) in [fault for fault in faults if fault[0] in files]:
         # A query's result comes in parts, and one that has only a stray row says nothing against the query.
         if too_many(bad, sizes[number]) and not (files[number].queried and bad <= TOLERATED_ROWS):
-            cause = f"{bad:,} of its {sizes[number]:,} rows are bad, the first in line {line}: {reason}"
+            cause = f"{bad:,} of its {sizes[number]:,} rows are bad, the first in line {line}: {mask_quoted(reason)}"
             yield files[number], Refusal(cause)
 
 
@@ -107,6 +106,13 @@ def local_times(batch: Batch) -> str:
 def as_text(number: str) -> str:
     """SQL for a number of the SQL `number` in a column of text: 12001, not 12001.0."""
     return f"coalesce(if({number} = trunc({number}), try_cast({number} as hugeint)::varchar, null), {number}::varchar)"
+
+
+def _kept_text(columns: list[str]) -> str:
+    """SQL for a bad row's `raw`: the columns that the table takes. A line that could not be split has none."""
+    cells = [f"coalesce({sql.name(name)}::varchar, '')" for name in columns]
+    quoted = """if(contains(cell, ','), '"' || replace(cell, '"', '""') || '"', cell)"""
+    return f"rtrim(array_to_string(list_transform([{', '.join(cells)}], lambda cell: {quoted}), ','), ',')"
 
 
 def _spelled(batch: Batch) -> str:

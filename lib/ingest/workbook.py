@@ -146,5 +146,5 @@ def _value(cell: Any, text: str, kind: Kind | None) -> str | Unfit:
     if kind == "id" and isinstance(cell, CellError):
         return Unfit(f"is the error {text}")
     if kind == "id" and isinstance(cell, float | int) and abs(cell) >= EXACT_BELOW:
-        return Unfit(f"{text} is a number of more than 15 digits, which a spreadsheet rounds; store such ids as text")
+        return Unfit("is a number of more than 15 digits, which a spreadsheet rounds; store such ids as text")
     return text

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 USER = (
@@ -70,6 +70,11 @@ def named(role: str, names: Iterable[str]) -> list[str]:
     spelled = {name: words(name) for name in names}
     patterns = (role.replace("_", " "), *SYNONYMS[role])
     return list(dict.fromkeys(name for sign in patterns for name in spelled if re.fullmatch(sign, spelled[name])))
+
+
+def usual_names(names: Collection[str]) -> set[str]:
+    """Those that could stand for any role."""
+    return {name for role in SYNONYMS for name in named(role, names)}
 
 
 def mentions(file: Path, pattern: str) -> bool:

@@ -11,6 +11,7 @@ import pandas as pd
 from nightmill.lib.core.event_types import GOES_BACK, Kind, spelling
 from nightmill.lib.core.events import lines_of
 from nightmill.lib.errors import UserError
+from nightmill.lib.masking import masked
 from nightmill.lib.recommend.arrays import Flags, Floats, Ints, Texts, positions
 from nightmill.lib.recommend.tags import Tags, categories_of, describe
 from nightmill.lib.side_by_side import side_by_side
@@ -154,9 +155,9 @@ def _in_catalogue(item_ids: Texts, logged: int, catalogue: pd.Index) -> Flags:
     """The first `logged` of `item_ids` are those with a row."""
     found: Flags = catalogue.get_indexer(item_ids) >= 0
     if not found[:logged].any():
-        has = f"has ids such as '{catalogue[0]}'" if len(catalogue) else "is empty"
+        has = f"has ids such as '{masked(catalogue[0])}'" if len(catalogue) else "is empty"
         raise UserError(
-            f"No item of the events or ratings, such as '{item_ids[0]}', is in the table items, which {has}. "
+            f"No item of the events or ratings, such as '{masked(item_ids[0])}', is in the table items, which {has}. "
             "With `mode: snapshot`, only its items are recommended. Check the export and its `item_id` column."
         )
     return found

@@ -80,7 +80,7 @@ def _levels(column: pd.Series) -> list[str]:
     counts = column[column != ""].value_counts().sort_index().sort_values(ascending=False, kind="stable")
     if counts.iloc[:MOST_LEVELS].sum() < counts.sum() / 2:
         raise UserError(
-            f"The feature '{column.name}' is text with {len(counts):,} different values, such as '{counts.index[0]}'. "
+            f"The feature '{column.name}' is text with {len(counts):,} different values. "
             "Segments need numbers or a few categories; take it out of segment.features."
         )
     return sorted(counts.index[:MOST_LEVELS]) or [""]

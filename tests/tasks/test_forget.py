@@ -29,7 +29,11 @@ def export(project, night):
     tables = {"events": pd.concat([events, splurge]), "ratings": ratings, "users": SHOP.users.assign(visits=night)}
     for table, rows in tables.items():
         text = rows.replace({"user_id": {REGULAR: PERSON}}).to_csv(index=False)
-        bad = f"{PERSON},broken\n{PERSON[:-1]},broken\n" if table == "events" else ""
+        bad = (
+            "".join(f"{user}{',' * (rows.shape[1] - 1)}\n" for user in (PERSON, PERSON[:-1]))
+            if table == "events"
+            else ""
+        )
         (project.folder / f"{table}.csv").write_text(text + bad)
     project.configure(
         sources=[{"table": table, "path": f"{table}.csv"} for table in tables],
@@ -91,7 +95,7 @@ def test_no_trace_stays_although_the_first_attempt_is_cut_short(shop, monkeypatc
     others = lists[lists.user_id != PERSON].reset_index(drop=True)
     pd.testing.assert_frame_equal(shop.output("recommendations"), others)
     assert len(shop.query("from events")) == (rows.user_id != PERSON).sum()
-    assert set(shop.query("from rejects").raw) == {f"{PERSON[:-1]},broken"}
+    assert set(shop.query("from rejects").raw) == {PERSON[:-1]}
     detector = shop.model("detect")
     assert len(detector.predict(detector.input_example)) == 1
 

@@ -2,6 +2,7 @@ import itertools
 import os
 from contextlib import contextmanager
 
+import pyarrow.parquet as pq
 import pytest
 
 from nightmill.lib.ingest.intake import take_sources
@@ -45,6 +46,12 @@ class Inbox:
 
     def retract(self, name, version=None):
         return retract(self.workspace, self.sources, self.folder, name, version)
+
+    def holding(self, text):
+        """The workspace's files that have `text`, Parquet once it is unpacked."""
+        files = [file for file in self.workspace.root.rglob("*") if file.is_file()]
+        tables = [file for file in files if file.suffix == ".parquet" and text in str(pq.read_table(file).to_pylist())]
+        return tables + [file for file in files if text.encode() in file.read_bytes()]
 
     def rows(self, sql):
         lake = self.workspace.lake

@@ -1,10 +1,15 @@
 import gzip
+import json
+import os
+import subprocess
+import sys
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 from pydantic import ValidationError
 
+from nightmill.lib.housekeeping.old_versions import remove_versions
 from nightmill.lib.ingest.settings import Source
 
 HEAD, A, B = b"user_id,item_id,time\n", b"ann,tea,2024-03-01\n", b"bob,jam,2024-03-02\n"
@@ -13,7 +18,7 @@ HEAD, A, B = b"user_id,item_id,time\n", b"ann,tea,2024-03-01\n", b"bob,jam,2024-
 class Exports(BaseHTTPRequestHandler):
     def do_GET(self):
         body, tag = self.server.body, f'"{len(self.server.body)}"'
-        allowed = self.headers["Authorization"] == "Bearer hunter2" or self.path.endswith("token=hunter2")
+        allowed = self.headers["Authorization"] == "Bearer hunter2" or "=hunter" in self.path
         status = 403 if not allowed else 304 if self.headers["If-None-Match"] == tag else 200
         self.server.answers.append(status)
         self.send_response(status)
@@ -58,14 +63,71 @@ def test_a_refusal_or_a_broken_transfer_takes_nothing_and_shows_no_secret(inbox,
     assert inbox.take(path=server.url + "?token=${TOKEN}").tables["events"].new == 1
 
 
+@pytest.mark.parametrize("url", ["postgresql://shop:hunter2@db/shop", "mssql:///?odbc_connect=UID%3Da%3BPWD%3Dhunter2"])
+def test_a_password_cannot_be_written_into_the_config(url):
+    with pytest.raises(ValidationError, match="environment variable"):
+        Source(table="events", url=url, query="select 1")
+
+
 @pytest.mark.parametrize(
-    "settings",
+    ("path", "header"),
     [
-        {"url": "postgresql://shop:hunter2@db.invalid/shop", "query": "select 1"},
-        {"path": "https://shop.invalid/a.csv?api_key=hunter2"},
-        {"path": "https://shop.invalid/a.csv", "headers": {"Authorization": "Bearer hunter2"}},
+        ("http://hunter2@HOST/orders", "hunter2"),
+        ("http://HOST/orders?code=hunter2", "a"),
+        ("http://HOST/orders?hunter2==#hunter2", "a"),
+        ("http://HOST/orders;session=hunter2", "a"),
+        ("http://HOST/orders", "hunter2\n"),
+        ("http://HOST:x/orders?code=hunter2", "a"),
+        ("htp://hunter2@HOST/orders?code=hunter2", "a"),
     ],
 )
-def test_a_secret_cannot_be_written_into_the_config(settings):
-    with pytest.raises(ValidationError, match="environment variable"):
-        Source(table="events", **settings)
+def test_no_login_query_or_header_is_recorded(inbox, server, path, header):
+    server.body += B + b"cy,tea,soon\n"
+    tally = inbox.take(path=path.replace("HOST", f"127.0.0.1:{server.server_port}"), headers={"X-Pass": header})
+    assert tally.refused or tally.tables["events"].rejected
+    assert "hunter2" not in f"{tally} {inbox.sources[0].recorded}"
+    assert inbox.holding("hunter2") == []
+
+
+@pytest.mark.parametrize("mode", ["auto", "append", "snapshot"])
+def test_a_rotated_token_doubles_no_row(inbox, server, mode):
+    for token, body in (("hunter2", A), ("hunter3", A), ("hunter4", A + B)):
+        server.body = HEAD + body
+        assert inbox.take(path=f"{server.url}?code={token}", mode=mode).refused == []
+    assert inbox.rows("select user_id from events order by 1") == [("ann",), ("bob",)]
+    inbox.retract(f"{server.url}?code=hunter4")
+    assert inbox.rows("select user_id from events") == [("ann",)]
+
+
+def test_urls_that_differ_in_a_query_value_are_different_sources(inbox, server):
+    sources = [{"table": "events", "path": f"{server.url}?shop=hunter{n}", "mode": "append"} for n in (1, 2)]
+    assert inbox.take_sources(None, sources).tables["events"].new == 2
+    assert inbox.sources[0].recorded != inbox.sources[1].recorded
+
+
+RELEASED = """
+import json, sys
+from pathlib import Path
+from nightmill.lib.ingest.intake import take_sources
+from nightmill.lib.ingest.settings import Source
+from nightmill.lib.store.workspace import Workspace
+
+take_sources([Source(**source) for source in json.load(sys.stdin)], Workspace(Path("workspace").absolute()), Path.cwd())
+"""
+
+
+def test_the_urls_and_whole_lines_that_format_1_recorded_go(inbox, server, released_code):
+    server.body += B + b"cy,tea,soon\n"
+    inbox.put({"gone.csv": "user_id,item_id,time,card\ndee,tea,2024-04-01,1\ned,tea,2024-04-01,1\nfay,tea,soon,40\n"})
+    sources = [{"table": "events", "path": path, "mode": "append"} for path in (f"{server.url}?code=hunter2", "in")]
+    given = {"input": json.dumps(sources), "cwd": inbox.folder, "env": os.environ | {"PYTHONPATH": str(released_code)}}
+    subprocess.run([sys.executable, "-c", RELEASED], text=True, check=True, **given)
+    (inbox.folder / "in/gone.csv").unlink()
+    assert inbox.take_sources(None, sources).refused == []
+    assert inbox.rows("select count(*) from events") == [(4,)]
+    assert inbox.rows("select file, line, reason, raw from rejects order by 1") == [
+        (inbox.sources[0].label, 4, "time 'soon' is not a time", "cy,tea,soon"),
+        ("in/gone.csv", 4, "time 'xxxx' is not a time", ""),
+    ]
+    remove_versions(inbox.workspace.lake, "rejects", ())
+    assert inbox.holding("hunter2") == []

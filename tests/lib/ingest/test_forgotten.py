@@ -16,7 +16,7 @@ def forget_17(inbox):
 
 
 def test_their_rows_and_rejects_stay_out_and_look_alikes_and_guests_do_not(inbox):
-    bad = "17.0,a,never\n17,a\n170,a,never\n"
+    bad = "17.0,a,never\n17,a,soon\n170,a,never\n"
     tally = inbox.take({"1.csv": HEADER + lines("17", " 17.0", "017", "170", "") + bad})
     assert inbox.rows("select user_id from events order by 1") == [("017",), ("170",), (None,)]
     assert inbox.rows("select raw from rejects") == [("170,a,never",)]

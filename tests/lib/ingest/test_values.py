@@ -138,7 +138,7 @@ def test_availability_in_a_shops_words(inbox):
     read = [flag for (flag,) in inbox.rows("select available from items order by item_id")]
     assert read == [True] * len(on) + [False] * len(off) + [None] * 2
     assert tally.notes == [
-        "in/b.csv: 1 of its 21 items have an unknown word under available, such as 'gone'. They are not on sale."
+        "in/b.csv: 1 of its 21 items have an unknown word under available, first in line 20. They are not on sale."
     ]
     tally = inbox.take({"c.csv": column("available", ["kyllä"] * 21, "item_id")}, table="items")
     assert "`columns: {available: null}`" in tally.refused[0]
@@ -239,7 +239,7 @@ def test_a_stray_byte_spoils_no_other_row(inbox):
     assert "set `encoding`" in inbox.take({"a.csv": content}, table="items").refused[0]
     inbox.take(table="items", encoding="utf-8")
     assert inbox.rows("select title from items order by item_id") == [(title,) for title in titles]
-    assert inbox.rows("select line, raw from rejects") == [(2, "a,A\ufffd")]
+    assert inbox.rows("select line, raw from rejects") == [(2, "")]
 
 
 def test_an_encoding_that_is_set_for_one_file_leaves_utf8_files_as_they_are(inbox):

@@ -140,7 +140,7 @@ def test_an_item_that_is_not_on_sale_is_in_no_table(history_of, shop, whole_cata
         assert {unlisted, sold_out} & set(offered.to_pylist()) == (set() if whole_catalogue else {unlisted})
 
 
-@pytest.mark.parametrize(("ids", "said"), [(["SKU-1"], "has ids such as 'SKU-1'"), ([], "is empty")])
+@pytest.mark.parametrize(("ids", "said"), [(["SKU-1"], "has ids such as 'xxx-9'"), ([], "is empty")])
 def test_a_whole_catalogue_that_has_nothing_of_the_log_is_refused(shop, ids, said):
     with pytest.raises(UserError, match=said):
         build_dataset({"events": shop.events, "items": pd.DataFrame({"item_id": ids})}, {}, None, whole_catalogue=True)
