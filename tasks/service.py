@@ -27,7 +27,7 @@ def follow(experiment: Experiment, config: Config, flow: str) -> None:
     """Bring `out/` and the MLflow alias in line with the flow's pointer."""
     follow_outputs(experiment.workspace, flow)
     if release := experiment.workspace.releases(flow).in_service():
-        follow_alias(experiment, config.name, release.manifest())
+        follow_alias(experiment, config.name, release)
 
 
 def rollback(config: Config, flow: str, to: int | None) -> Manifest:

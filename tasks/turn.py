@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
+from mlflow.entities import LoggedModelOutput
 from prefect import task
 from prefect.cache_policies import NO_CACHE
 
@@ -207,7 +208,9 @@ def _track(experiment: Experiment, job: Job, result: Result) -> str | None:
         job.run.client.log_artifacts(job.run.run_id, str(job.draft.plots), "plots")
     if not any(job.draft.model.iterdir()) or (result.problems and not job.force):
         return None
-    return log_model(experiment, job.run, job.flow, job.draft.model)
+    model_id = log_model(experiment, job.run.run_id, job.flow, job.draft.model)
+    job.run.client.log_outputs(job.run.run_id, [LoggedModelOutput(model_id, step=0)])
+    return model_id
 
 
 @task(name="Release", cache_policy=NO_CACHE)

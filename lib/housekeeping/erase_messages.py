@@ -10,8 +10,9 @@ from typing import Any
 from nightmill.lib.config.plan import FLOWS
 from nightmill.lib.masking import QUOTED, masked
 from nightmill.lib.store.workspace import Workspace
-from nightmill.lib.tracking.location import database
+from nightmill.lib.tracking.database import BACKUP, database
 
+MLFLOW_TEXTS: tuple[str, ...] = ("value",)
 PREFECT_TEXTS = ("message", "data", "payload", "resource")
 """The columns in which Prefect keeps logs, states, artifacts and events."""
 
@@ -26,7 +27,8 @@ def erase_from_messages(workspace: Workspace, user_id: str) -> list[str]:
         if (erased := _without(text, user_id)) != text:
             file.write_text(erased, "utf-8")  # In place, since a server may have its log open.
     faults = []
-    for file, columns in ((database(workspace), ("value",)), (workspace.prefect / "prefect.db", PREFECT_TEXTS)):
+    stores = dict.fromkeys([database(workspace), workspace.mlflow / BACKUP], MLFLOW_TEXTS)
+    for file, columns in (stores | {workspace.prefect / "prefect.db": PREFECT_TEXTS}).items():
         try:
             if file.exists():
                 _erase_from_database(file, columns, user_id)

@@ -12,9 +12,9 @@ from nightmill.lib.tracking.run import FILES_TAG
 
 def remove_models(experiment: Experiment, project: str, flow: str, kept: Collection[Manifest]) -> None:
     """The caller holds the flow's lock. A model's record goes last, so that the next call finds it after a kill."""
-    client, needed, name = experiment.client, {release.model_id for release in kept}, model_name(project, flow)
+    client, needed, name = experiment.client, {release.run_id for release in kept}, model_name(project, flow)
     for model in experiment.own_models(f"name = '{flow}'"):
-        if model.model_id not in needed:
+        if model.source_run_id not in needed:
             for version in client.search_model_versions(f"name = '{name}' and run_id = '{model.source_run_id}'"):
                 client.delete_model_version(name, version.version)
             _remove(experiment, model.artifact_location, f"models/{model.model_id}")

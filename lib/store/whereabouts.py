@@ -35,7 +35,7 @@ def open_store(root: Path, storage: str | None) -> Folder:
                 f"Copy its {LASTING} there, then delete them in the workspace ({GUIDE}). Or remove `storage`."
             )
         store = S3Folder(storage, root / CACHE, lock)
-    used = _is_used(store)
+    used = _is_used(store) or (before == storage and store.read(FORMAT) is not None)
     if before and not used:
         now = f"storage is {storage}" if storage else "storage is not set"
         mend = "Check AWS_ENDPOINT_URL" if before == storage else f"Set it back, or copy {LASTING} from there ({GUIDE})"

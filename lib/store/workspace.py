@@ -19,7 +19,7 @@ from nightmill.lib.store.folder import DiskFolder, Folder
 from nightmill.lib.store.lake import Lake
 from nightmill.lib.store.releases import FORMAT_VERSION, Releases
 from nightmill.lib.store.settings import storage_address
-from nightmill.lib.store.whereabouts import FORMAT, open_store
+from nightmill.lib.store.whereabouts import FORMAT, RECORD, open_store
 
 if TYPE_CHECKING:
     from nightmill.lib.config.model import Config
@@ -88,10 +88,11 @@ class Workspace:
     def record_format(self) -> None:
         """Before anything is written, so that an earlier release no longer opens the workspace."""
         if (text := self.store.read(FORMAT)) is None or _Format.model_validate_json(text).version < FORMAT_VERSION:
-            if self.storage and text is None:
-                console.print(f"Starting a new lake at {self.storage}")
             with self.lock("format"):
                 self.store.write(FORMAT, _Format().model_dump_json())
+                if self.storage and not (self.root / RECORD).exists():
+                    console.print(f"Starting a new lake at {self.storage}")
+                    write_text(self.root / RECORD, f"{self.storage}\n")
 
     def prune(self) -> None:
         """Drop local copies of what is no longer on S3."""

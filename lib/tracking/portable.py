@@ -20,11 +20,11 @@ _distributions = cache(packages_distributions)
 
 
 @contextmanager
-def portable_model(loader: ModuleType, files: Path) -> Iterator[Path]:
+def portable_model(loader: ModuleType, files: Path, scratch: Path) -> Iterator[Path]:
     """A temporary pyfunc model that has answered its own example. `loader` has `_load_pyfunc` and `describe`."""
     signature, example = loader.describe(files)
     package, code, requirements = _bundle(loader.__name__)
-    with unpacked(code, inside=files.parent) as folder:
+    with unpacked(code, inside=scratch) as folder:
         saved = folder / "model"
         mlflow.pyfunc.save_model(
             saved,

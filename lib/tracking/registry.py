@@ -3,55 +3,55 @@
 from importlib import import_module
 from pathlib import Path
 
-from mlflow.entities import LoggedModelOutput
-from mlflow.exceptions import MlflowException
+from mlflow.entities import LoggedModelStatus
 
-from nightmill.lib.store.releases import Manifest
+from nightmill.lib.store.releases import ReleaseFolder
 from nightmill.lib.tracking.experiment import Experiment
 from nightmill.lib.tracking.location import ALIAS, model_name
 from nightmill.lib.tracking.portable import portable_model
-from nightmill.lib.tracking.run import TrackedRun
 
 
-def log_model(experiment: Experiment, run: TrackedRun, flow: str, files: Path) -> str:
+def log_model(experiment: Experiment, run_id: str, flow: str, files: Path) -> str:
     """Log a flow's model files as a pyfunc model, and return its id. It must load and answer its own example."""
-    client = experiment.client
-    with portable_model(import_module(f"nightmill.lib.serving.{flow}"), files) as saved:
-        model_id: str = client.create_logged_model(experiment.experiment_id, flow, run.run_id, experiment.mark).model_id
+    client, scratch = experiment.client, experiment.workspace.releases(flow).root / "draft"
+    scratch.mkdir(parents=True, exist_ok=True)  # What a kill leaves there goes with the next run, or with `forget`.
+    with portable_model(import_module(f"nightmill.lib.serving.{flow}"), files, scratch) as saved:
+        model_id: str = client.create_logged_model(experiment.experiment_id, flow, run_id, experiment.mark).model_id
         client.log_model_artifacts(model_id, str(saved))
     client.finalize_logged_model(model_id, "READY")
-    client.log_outputs(run.run_id, [LoggedModelOutput(model_id, step=0)])
     return model_id
 
 
-def follow_alias(experiment: Experiment, project: str, release: Manifest) -> None:
+def follow_alias(experiment: Experiment, project: str, release: ReleaseFolder) -> None:
     """Point the alias at a release's model, and register that first if need be. Safe to repeat after a crash."""
-    if release.model_id is None:
-        return
-    client, name = experiment.client, model_name(project, release.flow)
+    manifest = release.manifest()
+    client, name = experiment.client, model_name(project, manifest.flow)
     registered = client.search_registered_models(f"name = '{name}'")
-    try:
-        client.get_run(release.run_id)
-    except MlflowException as error:
-        if error.error_code != "RESOURCE_DOES_NOT_EXIST":
-            raise
-        # The release is older than MLflow's store. After a rollback, the alias would name the model that was withdrawn.
-        if registered and ALIAS in registered[0].aliases:
+    champion = registered[0].aliases.get(ALIAS) if registered else None
+    if manifest.model_id is None:
+        if champion:
             client.delete_registered_model_alias(name, ALIAS)
         return
     if not registered:
-        client.create_registered_model(name, description=f"The {release.flow} model. @{ALIAS} is the one in service.")
-    versions = client.search_model_versions(f"name = '{name}' and run_id = '{release.run_id}'")
-    if versions:
-        number = str(versions[0].version)
-    else:
-        number = client.create_model_version(
-            name,
-            client.get_logged_model(release.model_id).artifact_location,
-            release.run_id,
-            tags={"release": release.number},
-            description=release.headline,
-            model_id=release.model_id,
-        ).version
-    if not registered or str(registered[0].aliases.get(ALIAS)) != number:
-        client.set_registered_model_alias(name, ALIAS, str(number))
+        client.create_registered_model(name, description=f"The {manifest.flow} model. @{ALIAS} is the one in service.")
+    versions = client.search_model_versions(f"name = '{name}' and run_id = '{manifest.run_id}'")
+    number = str(versions[0].version) if versions else _register(experiment, name, release)
+    if str(champion) != number:
+        client.set_registered_model_alias(name, ALIAS, number)
+
+
+def _register(experiment: Experiment, name: str, release: ReleaseFolder) -> str:
+    """If this MLflow never saw the model, or has lost it, it is logged again from the release's own files."""
+    manifest, client = release.manifest(), experiment.client
+    logged = experiment.own_models(f"source_run_id = '{manifest.run_id}'")
+    model_id = next((model.model_id for model in logged if model.status == LoggedModelStatus.READY), None)
+    model_id = model_id or log_model(experiment, manifest.run_id, manifest.flow, release.model)
+    version = client.create_model_version(
+        name,
+        client.get_logged_model(model_id).artifact_location,
+        manifest.run_id,
+        tags={"release": manifest.number},
+        description=manifest.headline,
+        model_id=model_id,
+    )
+    return str(version.version)

@@ -2,10 +2,12 @@
 
 import json
 import os
+import shutil
+import sqlite3
 import threading
+from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, HTTPServer
-from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -25,9 +27,10 @@ from nightmill.lib.housekeeping.old_models import remove_models, remove_run_file
 from nightmill.lib.housekeeping.person import Person
 from nightmill.lib.store.recommender_files import LISTS
 from nightmill.lib.store.workspace import Workspace
+from nightmill.lib.tracking.database import database
 from nightmill.lib.tracking.experiment import Experiment, open_experiment
-from nightmill.lib.tracking.registry import follow_alias
 from nightmill.lib.tracking.run import OWNER_TAG
+from nightmill.tasks.service import rollback
 from nightmill.tasks.tracking import SCHEDULED
 
 PERSON = Person("ann", other_detectors=set(), other_tables=set(), delimiters=set())
@@ -139,13 +142,14 @@ def test_catch_up_leaves_another_workspaces_runs_alone(project):
     assert states == {"theirs": "Running", "ours": "Crashed"}
 
 
-def test_a_rollback_to_a_release_that_mlflow_never_saw_takes_the_alias_off_the_withdrawn_model(project):
-    experiment = open_experiment(project.workspace, "test")
-    client = experiment.client
-    client.create_registered_model("test-segment")
-    client.set_registered_model_alias(
-        "test-segment", "champion", client.create_model_version("test-segment", "x").version
-    )
-    for _ in range(2):
-        follow_alias(experiment, "test", SimpleNamespace(flow="segment", run_id="0" * 32, model_id="m-0"))
-        assert client.get_registered_model("test-segment").aliases == {}
+@pytest.mark.usefixtures("without_plots")
+def test_a_rollback_to_a_release_that_mlflow_never_saw_registers_its_model(segmented, blank_store):
+    segmented.run()
+    with closing(sqlite3.connect(blank_store)) as blank, closing(sqlite3.connect(database(segmented.workspace))) as own:
+        blank.backup(own)
+    shutil.rmtree(segmented.workspace.mlflow / "artifacts")
+    segmented.run("segment", overrides=["segment.k=4"])
+    first = rollback(load_config(segmented.file), "segment", 1)
+    assert segmented.mlflow.get_model_version_by_alias("test-segment", "champion").run_id == first.run_id
+    model = segmented.model("segment")
+    assert set(model.predict(model.input_example).segment_id) <= set(segmented.output("segments").segment_id)

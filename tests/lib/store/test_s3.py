@@ -195,6 +195,13 @@ def test_moving_to_s3_and_back_takes_a_copy(bucket, tmp_path, publish):
     assert not (root / "cache").exists()
 
 
+def test_a_mistyped_prefix_is_noticed_from_the_first_write(bucket, tmp_path):
+    Workspace(tmp_path, STORAGE).record_format()
+    with pytest.raises(ConfigError, match=f"had one at {STORAGE}"):
+        Workspace(tmp_path, "s3://shop/mistyped").record_format()
+    assert Workspace(tmp_path, STORAGE).lake.versions() == {}
+
+
 def test_a_new_workspace_owns_the_runs_and_models_of_the_lost_one(workspace, tmp_path):
     first, heir = workspace_id(workspace), Workspace(tmp_path / "heir", STORAGE)
     marks = [Experiment(one, "", "").mark for one in (workspace, heir)]

@@ -30,7 +30,7 @@ def test_a_model_on_s3_answers_forgets_and_is_removed(project, bucket, tmp_path,
     lists = {"user_ids": np.array(["ann"]), "item_ids": np.array(["tea", "jam"]), "lists": np.array([[0], [1]])}
     save_arrays(tmp_path / "model" / LISTS, lists)
     with experiment.start_run("train", {}) as run:
-        model_id = log_model(experiment, run, "train", tmp_path / "model")
+        model_id = log_model(experiment, run.run_id, "train", tmp_path / "model")
     location = store.client.get_logged_model(model_id).artifact_location
 
     def anns_list():

@@ -61,7 +61,7 @@ def test_two_versions_of_a_users_loader_answer_in_one_process_without_their_sour
         code = {"scaling/__init__.py": b"", "scaling/loader.py": PLUG_IN, "beside.py": b"FACTOR = %d" % factor}
         with unpacked(code | {"scaling/factor.py": b"from beside import FACTOR"}) as folder:
             sys.path.append(str(folder))
-            with portable_model(import_module("scaling.loader"), tmp_path / "files") as saved:
+            with portable_model(import_module("scaling.loader"), tmp_path / "files", tmp_path) as saved:
                 shutil.copytree(saved, tmp_path / str(factor))
     assert sys.path == before
     assert [*tmp_path.glob("2/uv.lock"), *tmp_path.rglob("__pycache__"), *tmp_path.glob("nightmill*")] == []
