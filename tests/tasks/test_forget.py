@@ -29,11 +29,8 @@ def export(project, night):
     tables = {"events": pd.concat([events, splurge]), "ratings": ratings, "users": SHOP.users.assign(visits=night)}
     for table, rows in tables.items():
         text = rows.replace({"user_id": {REGULAR: PERSON}}).to_csv(index=False)
-        bad = (
-            "".join(f"{user}{',' * (rows.shape[1] - 1)}\n" for user in (PERSON, PERSON[:-1]))
-            if table == "events"
-            else ""
-        )
+        empty = "," * (rows.shape[1] - 1)
+        bad = f"{PERSON}{empty}\n{PERSON[:-1]}{empty}\n" if table == "events" else ""
         (project.folder / f"{table}.csv").write_text(text + bad)
     project.configure(
         sources=[{"table": table, "path": f"{table}.csv"} for table in tables],
