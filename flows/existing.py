@@ -10,7 +10,7 @@ from prefect import Flow, get_client
 from prefect.context import FlowRunContext, TaskRunContext
 from prefect.settings import get_current_settings, temporary_settings
 
-from nightmill.lib.config.load import load_config
+from nightmill.lib.config.load import load_config, recorded_override
 from nightmill.lib.config.servers import Servers, prefect_api
 from nightmill.lib.tracking.answers import PATIENCE_SECONDS, server_fault
 
@@ -28,6 +28,13 @@ class ProjectFlow(Flow[P, R]):
         given = signature(self.fn).bind(*args, **own).arguments
         with on_existing_prefect(load_config(given.get("config"), given.get("overrides") or ()).servers):
             return super().__call__(*args, **kwargs)
+
+    def serialize_parameters(self, parameters: dict[str, Any] | Any) -> dict[str, Any]:
+        """What Prefect records. The run itself gets the parameters as they were given."""
+        shown = super().serialize_parameters(parameters)
+        if overrides := shown.get("overrides"):
+            shown["overrides"] = list(map(recorded_override, overrides))
+        return shown
 
 
 def project_flow(body: Callable[P, R]) -> Flow[P, R]:

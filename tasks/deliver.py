@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from nightmill.lib.config.model import Config
-from nightmill.lib.config.secrets import scrubbed
+from nightmill.lib.config.secrets import bare_url, scrubbed
 from nightmill.lib.deliver.alerts import outcome_alert
 from nightmill.lib.deliver.outbox import editing
 from nightmill.lib.deliver.parcel import Parcel
@@ -106,5 +106,6 @@ def _noting(problems: list[str], config: Config, place: int) -> Iterator[None]:
     except Exception as error:
         destination = config.deliver[place]
         cause = scrubbed(str(error), [destination.to, AMBIENT_SECRETS])
-        subject = "Alerts wait for the webhook" if destination.notify else f"Could not deliver to {destination.to}"
+        to = bare_url(destination.to)
+        subject = "Alerts wait for the webhook" if destination.notify else f"Could not deliver to {to}"
         problems.append(f"{subject} (deliver.{place}): {cause.rstrip('.') or type(error).__name__}.")

@@ -84,7 +84,7 @@ class Destination(Section):
     @model_validator(mode="after")
     def _usable(self) -> Self:
         if holds_secret(self.to):
-            raise ValueError("it holds a password or token; put that in an environment variable, and write ${NAME}")
+            raise ValueError("it holds a password; put that in an environment variable, and write ${NAME}")
         if bool(self.tables) == bool(self.notify):
             raise ValueError("give either `tables`, or `notify` for a webhook")
         if not VARIABLE.search(self.to.partition("://")[0]):

@@ -19,9 +19,10 @@ def download(source: Source, last: Bookmark, file: Path) -> Bookmark | None:
     assert source.path
     headers = {name: expand(value) for name, value in source.headers.items()}
     headers |= {"If-None-Match": last.value} if last.value else {}
+    url, timeout = expand(source.path), source.timeout or TIMEOUT_SECONDS
     try:
         with httpx.stream(
-            "GET", expand(source.path), headers=headers, timeout=TIMEOUT_SECONDS, follow_redirects=not source.headers
+            "GET", url, headers=headers, timeout=timeout, follow_redirects=not source.headers
         ) as response:
             if response.status_code == httpx.codes.NOT_MODIFIED:
                 return None

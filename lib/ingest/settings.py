@@ -32,8 +32,8 @@ class Source(Section):
     """A rising column of `query`, such as an id or a time of change. Each run then fetches only the parts of its
     range that have gained rows."""
     timeout: float | None = Field(default=None, gt=0, le=86_400)
-    """The seconds to wait for the database of `url`. By default 30 for a login or a lock, and 1,800 for the next rows.
-    A fetch that keeps getting rows may take any time."""
+    """The seconds to wait for a server. By default 60 for a URL; for a database, 30 for a login or a lock, and 1,800
+    for the next rows. A fetch that keeps getting rows may take any time."""
     columns: dict[str, str | tuple[str | None, ...] | None] = Field(default_factory=dict)
     """The table's column names, each with the file's own. Columns that carry the table's names need no entry. A list
     gives alternatives, where `null` means that a file may lack the column. `null` alone leaves the column out."""

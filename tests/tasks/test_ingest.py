@@ -1,3 +1,8 @@
+from prefect import get_client
+
+from nightmill.flows.ingest import ingest
+
+
 def test_ingest_releases_when_the_lake_changes_and_names_what_it_refuses(project):
     inbox = project.folder / "in"
     inbox.mkdir()
@@ -15,3 +20,12 @@ def test_ingest_releases_when_the_lake_changes_and_names_what_it_refuses(project
     assert third.status == "refused"
     assert any("in/b.csv" in note and "date_order" in note for note in third.notes)
     assert len(project.query("from load")) == 3
+
+
+def test_prefect_records_no_value_of_a_source_that_is_set_on_the_command_line(project):
+    project.configure(sources=[{"table": "events", "path": "in"}])
+    state = ingest(str(project.file), ["sources.0.path=elsewhere", "seed=1"], return_state=True)
+    assert "elsewhere: no file matches" in state.message
+    with get_client(sync_client=True) as client:
+        recorded = client.read_flow_run(state.state_details.flow_run_id).parameters
+    assert recorded["overrides"] == ["sources.0.path=***", "seed=1"]

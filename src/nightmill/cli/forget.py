@@ -10,7 +10,7 @@ OUT_OF_REACH = """\
 Not reached:
   - your own exports, and backups or copies of the workspace and of delivered tables
   - on S3, old versions in a versioned bucket, and what other machines have cached
-  - alerts that were sent, messages in logs, and the pixels of plots
+  - alerts, messages on existing Prefect and MLflow servers, and the pixels of plots
   - their share in totals and in what models learned from everybody, until the next `nightmill run` replaces those"""
 
 
