@@ -14,7 +14,7 @@ from multiprocessing import get_context
 from pathlib import Path
 from typing import Generic, TypeVar
 
-from nightmill.lib.threads import usable_cpus
+from nightmill.lib.core.threads import usable_cpus
 
 T = TypeVar("T")
 

@@ -46,8 +46,8 @@ def replay(folder: Path, nights: int) -> pd.DataFrame:
     from prefect.events.worker import EventsWorker
     from prefect.logging.handlers import APILogWorker
 
-    from nightmill.flows.nightly import run_flows
-    from nightmill.tasks.request import Request
+    from nightmill.flows.engine.context import RunOptions
+    from nightmill.flows.engine.night import run_flows
 
     events = simulate_shop(users=300, items=60, days=PAST_DAYS + nights, seed=1).events
     ends = pd.date_range(end=events.time.max().ceil("D"), periods=nights)
@@ -57,7 +57,7 @@ def replay(folder: Path, nights: int) -> pd.DataFrame:
     for night, end in enumerate(ends, 1):
         new = events[(events.time <= end) & ((night == 1) | (events.time > end - pd.Timedelta(days=1)))]
         new.to_csv(folder / "exports" / f"{end:%Y-%m-%d}.csv", index=False)
-        request = Request(str(config), None, end.to_pydatetime(), force=False, trial=False)
+        request = RunOptions(str(config), None, end.to_pydatetime(), force=False, trial=False)
         wall, cpu = time.perf_counter(), time.process_time()
         outcomes = run_flows(["ingest", "segment", "detect", "train", "refresh"], request)
         rows[night] = {

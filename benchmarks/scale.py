@@ -14,7 +14,6 @@ import psutil
 
 from benchmarks.measure import hardware, measure
 from benchmarks.shop import LATER, write_shop
-from nightmill.lib.config.plan import FLOWS
 from nightmill.lib.store.workspace import Workspace
 
 WARM_UP_EVENTS = 20_000

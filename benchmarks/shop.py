@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from nightmill.lib.core import sql
 from nightmill.lib.simulate.shop import simulate_shop
-from nightmill.lib.store import sql
 
 EVENTS_PER_USER, EVENTS_PER_ITEM, DAYS = 40, 200, 365
 LATER = "later.csv"

@@ -12,15 +12,15 @@ from scipy import sparse
 from threadpoolctl import threadpool_limits
 
 from benchmarks.measure import hardware, measure
+from nightmill.lib.core.parallel import thread_pool
+from nightmill.lib.core.threads import usable_cpus
 from nightmill.lib.recommend.als import als_source, fit_als
 from nightmill.lib.recommend.dataset import build_dataset
 from nightmill.lib.recommend.history import Goal, History
 from nightmill.lib.recommend.recipe import AlsRecipe
 from nightmill.lib.recommend.scorers import Eligible, Pairs, VectorSource
 from nightmill.lib.recommend.shards import split
-from nightmill.lib.side_by_side import side_by_side
 from nightmill.lib.simulate.shop import simulate_shop
-from nightmill.lib.threads import usable_cpus
 
 K, CHECKED_EVERY, TRIAL_USERS = 100, 50, 10_000
 KINDS = {"als": "ALS, fitted to a simulated shop", "random": "Random normal"}
@@ -51,7 +51,7 @@ def ours(folder: Path, kind: str) -> tuple[float, np.ndarray]:
     eligible = Eligible(np.ones(seen.shape[1], bool), seen)
     source.retrieve(np.arange(1), eligible, K)
     started = time.perf_counter()
-    with side_by_side() as threads:
+    with thread_pool() as threads:
         parts = threads.map(lambda users: source.retrieve(np.array(users), eligible, K), split(seen.shape[0]))
         best = np.concatenate(list(parts))
     return checked(source, best, time.perf_counter() - started)

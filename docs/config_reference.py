@@ -8,8 +8,8 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
-from nightmill.lib.config.model import Config
-from nightmill.lib.config.section import Section
+from nightmill.flows.engine.project import config_model
+from nightmill.lib.core.settings import Section
 
 PAGE = Path(__file__).with_name("config.md")
 INTRODUCTION = """\
@@ -40,7 +40,7 @@ BOUNDS = {"ge": "≥", "gt": ">", "le": "≤", "lt": "<"}
 
 
 def reference() -> str:
-    return "\n".join([INTRODUCTION, *_tables("Top level", Config)])
+    return "\n".join([INTRODUCTION, *_tables("Top level", config_model())])
 
 
 def _tables(title: str, model: type[Section]) -> list[str]:

@@ -1,14 +1,28 @@
-"""The Prefect flows. Each takes the path of a config and the options of `nightmill run`.
+"""The built-in flows. This package is loaded like a plug-in, and its specs stand in the order of a night.
 
-A flow imports its tasks only once it runs, so that an idle night loads neither MLflow nor a model library.
+`from nightmill.flows import segment` gives the Prefect flow of that name. It is built on first use, so that commands
+which only read the specs do not load Prefect.
 """
 
-from nightmill.flows.detect import detect
-from nightmill.flows.ingest import ingest
-from nightmill.flows.nightly import nightly
-from nightmill.flows.policy import policy
-from nightmill.flows.refresh import refresh
-from nightmill.flows.segment import segment
-from nightmill.flows.train import train
+import sys
+from typing import Any
 
-__all__ = ["detect", "ingest", "nightly", "policy", "refresh", "segment", "train"]
+from nightmill.flows.ingest import INGEST  # isort: skip
+from nightmill.flows.segment import SEGMENT  # isort: skip
+from nightmill.flows.detect import DETECT  # isort: skip
+from nightmill.flows.train import TRAIN  # isort: skip
+from nightmill.flows.refresh import REFRESH  # isort: skip
+from nightmill.flows.policy import POLICY  # isort: skip
+
+# Each flow's name stands for its Prefect flow, and not for its module.
+for _spec in (INGEST, SEGMENT, DETECT, TRAIN, REFRESH, POLICY):
+    delattr(sys.modules[__name__], _spec.name)
+
+
+def __getattr__(name: str) -> Any:
+    """Any name may be a plug-in's flow, which only the config can tell."""
+    if name.startswith("_"):
+        raise AttributeError(name)
+    from nightmill.flows.engine import night, prefect_flow
+
+    return night.nightly if name == "nightly" else prefect_flow.prefect_flow(name)

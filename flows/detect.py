@@ -1,31 +1,34 @@
 """lake → Gaussian densities → scores → incidents"""
 
-from datetime import datetime
+from nightmill import tasks
+from nightmill.flows.engine.context import Result, RunContext, RunInputs
+from nightmill.flows.engine.spec import FlowSpec, ReportSection, repeat_headline
+from nightmill.lib.detect.settings import HISTORY, DetectSettings
+from nightmill.lib.housekeeping.person import detector_users
+from nightmill.lib.report import queries
+from nightmill.lib.store.outputs import Output
+from nightmill.lib.store.verdicts import read_verdicts
+from nightmill.lib.store.watches import silence_to_report
 
-from nightmill.flows.existing import project_flow
-from nightmill.flows.ingest import ingest_if_scheduled
-from nightmill.lib.store.releases import Outcome
-from nightmill.tasks.attempts import attempted
-from nightmill.tasks.detect_watch import silence_to_report
-from nightmill.tasks.request import Request
 
-
-@project_flow
-@attempted
-def detect(
-    config: str | None = None,
-    overrides: list[str] | None = None,
-    as_of: datetime | None = None,
-    force: bool = False,
-    trial: bool = False,
-) -> Outcome:
+def detect(context: RunContext[DetectSettings]) -> Result:
     """Flag anomalous machines and transactions, and group them into incidents."""
-    ingest_if_scheduled(config, overrides)
-    from nightmill.tasks.turn import opened
+    return tasks.detect.score_rows(context)
 
-    with opened("detect", Request(config, overrides, as_of, force, trial)) as turn:
-        if turn.unchanged and not silence_to_report(turn.job.previous, turn.job.scheduled, turn.job.as_of):
-            return turn.skip()
-        from nightmill.tasks.detect import score_rows
 
-        return turn.release(score_rows(turn.job))
+def _skip_unless_a_machine_is_overdue(run: RunInputs[DetectSettings]) -> Result | None:
+    return None if silence_to_report(run.previous, run.scheduled, run.as_of) else repeat_headline(run)
+
+
+DETECT = FlowSpec(
+    detect,
+    DetectSettings,
+    tables=lambda detectors, _: sorted({table for detector in detectors.values() for table in detector.tables()}),
+    extra_inputs=read_verdicts,
+    skip=_skip_unless_a_machine_is_overdue,
+    outputs={"anomaly_scores": Output(history=HISTORY), "incidents": Output(key=("incident_id",))},
+    user_columns=detector_users,
+    model="nightmill.lib.serving.detect",
+    erase_from_model="nightmill.lib.housekeeping.erase_models:erase_from_detectors",
+    report=ReportSection("Incidents", "detect.html", queries.incidents),
+)

@@ -1,35 +1,31 @@
 """exports → lake"""
 
-from contextlib import suppress
-from datetime import datetime
+from nightmill import tasks
+from nightmill.flows.engine.context import Result, RunContext, RunInputs
+from nightmill.flows.engine.spec import FlowSpec, ReportSection
+from nightmill.lib.ingest.quiet import quiet_sources
+from nightmill.lib.ingest.settings import Source
+from nightmill.lib.ingest.tally import NO_NEW_ROWS
+from nightmill.lib.report import queries
 
-from nightmill.flows.existing import project_flow
-from nightmill.lib.store.releases import Outcome
-from nightmill.tasks.attempts import attempted
-from nightmill.tasks.request import Request, Unsuccessful
-from nightmill.tasks.tracking import is_nested, is_scheduled
+Sources = tuple[Source, ...]
 
 
-@project_flow
-@attempted
-def ingest(
-    config: str | None = None,
-    overrides: list[str] | None = None,
-    as_of: datetime | None = None,
-    force: bool = False,
-    trial: bool = False,
-) -> Outcome:
+def ingest(context: RunContext[Sources]) -> Result:
     """Take the new rows of every export into the lake."""
-    from nightmill.tasks.turn import opened
-
-    with opened("ingest", Request(config, overrides, as_of, force, trial)) as turn:
-        from nightmill.tasks.ingest import take_exports
-
-        return turn.release(take_exports(turn.job))
+    return tasks.ingest.take_exports(context)
 
 
-def ingest_if_scheduled(config: str | None, overrides: list[str] | None) -> None:
-    """A flow with a schedule of its own starts from fresh rows. If they cannot be had, it goes on with the lake's."""
-    if is_scheduled() and not is_nested():
-        with suppress(Unsuccessful):
-            ingest(config, overrides)
+def _skip_without_new_files(run: RunInputs[Sources]) -> Result | None:
+    notes = quiet_sources(run.settings, run.workspace, run.config.folder, run.config.timezone)
+    return None if notes is None else Result(NO_NEW_ROWS, notes=tuple(notes))
+
+
+INGEST = FlowSpec(
+    ingest,
+    section="sources",
+    writes_lake=True,
+    params=lambda sources, _: {"sources": {str(number): source.recorded for number, source in enumerate(sources)}},
+    skip=_skip_without_new_files,
+    report=ReportSection("Data", "ingest.html", queries.rejects, notes_need_attention=True),
+)

@@ -1,31 +1,24 @@
 """simulator → DQN → unseen episodes → policy"""
 
-from datetime import datetime
+from nightmill import tasks
+from nightmill.flows.engine.context import Result, RunContext
+from nightmill.flows.engine.spec import FlowSpec, ReportSection, holds_no_users
+from nightmill.lib.policy.settings import PolicySettings
+from nightmill.lib.store.outputs import Output
 
-from nightmill.flows.existing import project_flow
-from nightmill.lib.store.releases import Outcome
-from nightmill.tasks.attempts import attempted
-from nightmill.tasks.request import Request
 
-
-@project_flow
-@attempted
-def policy(
-    config: str | None = None,
-    overrides: list[str] | None = None,
-    as_of: datetime | None = None,
-    force: bool = False,
-    trial: bool = False,
-) -> Outcome:
+def policy(context: RunContext[PolicySettings]) -> Result:
     """Train a DQN in simulation, and release it if it beats the policy in service."""
-    from nightmill.tasks.turn import opened
+    tasks.policy.train_policy(context)
+    return tasks.policy.evaluate_policy(context)
 
-    with opened("policy", Request(config, overrides, as_of, force, trial)) as turn:
-        if turn.unchanged:
-            return turn.skip()
-        from nightmill.tasks.policy import discard_checkpoints, evaluate_policy, train_policy
 
-        train_policy(turn.job)
-        outcome = turn.release(evaluate_policy(turn.job))
-        discard_checkpoints(turn.job)
-        return outcome
+POLICY = FlowSpec(
+    policy,
+    PolicySettings,
+    params=lambda settings, config: settings.params(config.folder),
+    outputs={"policy_episodes": Output(), "policy_values": Output()},
+    model="nightmill.lib.serving.policy",
+    erase_from_model=holds_no_users,
+    report=ReportSection("Policy", "policy.html", None),
+)

@@ -1,30 +1,31 @@
 """lake and the model in service → candidates → ranking → lists"""
 
-from datetime import datetime
+from nightmill import tasks
+from nightmill.flows.engine.context import Result, RunContext
+from nightmill.flows.engine.spec import FlowSpec, ReportSection
+from nightmill.lib.recommend.settings import RecommendSettings
+from nightmill.lib.report import queries
+from nightmill.lib.store.outputs import Output
 
-from nightmill.flows.existing import project_flow
-from nightmill.flows.ingest import ingest_if_scheduled
-from nightmill.lib.store.releases import Outcome
-from nightmill.tasks.attempts import attempted
-from nightmill.tasks.request import Request
 
-
-@project_flow
-@attempted
-def refresh(
-    config: str | None = None,
-    overrides: list[str] | None = None,
-    as_of: datetime | None = None,
-    force: bool = False,
-    trial: bool = False,
-) -> Outcome:
+def refresh(context: RunContext[RecommendSettings]) -> Result:
     """Refresh candidates, rankings, similar items and popular lists from the model in service."""
-    ingest_if_scheduled(config, overrides)
-    from nightmill.tasks.turn import opened
+    return tasks.refresh.refresh_lists(context)
 
-    with opened("refresh", Request(config, overrides, as_of, force, trial)) as turn:
-        if turn.unchanged:
-            return turn.skip()
-        from nightmill.tasks.refresh import refresh_lists
 
-        return turn.release(refresh_lists(turn.job))
+REFRESH = FlowSpec(
+    refresh,
+    RecommendSettings,
+    section="recommend",
+    tables=lambda settings, config: settings.tables(config.tables),
+    upstream="train",
+    params=lambda settings, config: settings.params(config.has_whole_catalogue),
+    outputs={
+        "candidates": Output(key=("user_id",), order="score desc, item_id"),
+        "recommendations": Output(key=("user_id",), order="rank"),
+        "similar_items": Output(key=("item_id",), order="rank"),
+        "popular_items": Output(key=("scope", "value"), order="rank"),
+        "list_quality": Output(),
+    },
+    report=ReportSection("Lists", "refresh.html", queries.lists),
+)

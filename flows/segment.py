@@ -1,30 +1,29 @@
 """lake → customer features → K-means → segments"""
 
-from datetime import datetime
+from nightmill import tasks
+from nightmill.flows.engine.context import Result, RunContext
+from nightmill.flows.engine.spec import FlowSpec, ReportSection, holds_no_users
+from nightmill.lib.report import queries
+from nightmill.lib.segment.settings import SegmentSettings
+from nightmill.lib.store.outputs import Output
 
-from nightmill.flows.existing import project_flow
-from nightmill.flows.ingest import ingest_if_scheduled
-from nightmill.lib.store.releases import Outcome
-from nightmill.tasks.attempts import attempted
-from nightmill.tasks.request import Request
 
-
-@project_flow
-@attempted
-def segment(
-    config: str | None = None,
-    overrides: list[str] | None = None,
-    as_of: datetime | None = None,
-    force: bool = False,
-    trial: bool = False,
-) -> Outcome:
+def segment(context: RunContext[SegmentSettings]) -> Result:
     """Group customers into segments with K-means."""
-    ingest_if_scheduled(config, overrides)
-    from nightmill.tasks.turn import opened
+    return tasks.segment.fit_segments(context)
 
-    with opened("segment", Request(config, overrides, as_of, force, trial)) as turn:
-        if turn.unchanged:
-            return turn.skip()
-        from nightmill.tasks.segment import fit_segments
 
-        return turn.release(fit_segments(turn.job))
+SEGMENT = FlowSpec(
+    segment,
+    SegmentSettings,
+    tables=lambda settings, config: settings.tables(config.tables),
+    outputs={
+        "user_segments": Output(key=("user_id",)),
+        "segments": Output(key=("segment_id",)),
+        "segment_items": Output(),
+        "segment_moves": Output(),
+    },
+    model="nightmill.lib.serving.segment",
+    erase_from_model=holds_no_users,
+    report=ReportSection("Segments", "segment.html", queries.segments),
+)

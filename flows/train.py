@@ -1,36 +1,26 @@
 """lake → models fitted on earlier rows → evaluation on later rows → models fitted on all rows"""
 
-from datetime import datetime
-
-from nightmill.flows.existing import project_flow
-from nightmill.flows.ingest import ingest_if_scheduled
-from nightmill.lib.store.releases import Outcome
-from nightmill.tasks.attempts import attempted
-from nightmill.tasks.job import Result
-from nightmill.tasks.request import Request
+from nightmill import tasks
+from nightmill.flows.engine.context import Result, RunContext
+from nightmill.flows.engine.spec import FlowSpec, ReportSection
+from nightmill.lib.recommend.settings import LIST_RULES, RecommendSettings
 
 
-@project_flow
-@attempted
-def train(
-    config: str | None = None,
-    overrides: list[str] | None = None,
-    as_of: datetime | None = None,
-    force: bool = False,
-    trial: bool = False,
-) -> Outcome:
+def train(context: RunContext[RecommendSettings]) -> Result:
     """Train and evaluate the recommenders."""
-    ingest_if_scheduled(config, overrides)
-    from nightmill.tasks.turn import opened
+    recipe, evaluation = tasks.train.choose_recipe(context)
+    ratings = tasks.train_ratings.train_ratings(context)
+    fit = tasks.train_final.fit_recommender(context, recipe)
+    return Result.joined(evaluation, ratings, fit)
 
-    with opened("train", Request(config, overrides, as_of, force, trial)) as turn:
-        if turn.unchanged:
-            return turn.skip()
-        from nightmill.tasks.train import choose_recipe
-        from nightmill.tasks.train_final import fit_recommender
-        from nightmill.tasks.train_ratings import train_ratings
 
-        recipe, evaluation = choose_recipe(turn.job)
-        ratings = train_ratings(turn.job)
-        fit = fit_recommender(turn.job, recipe)
-        return turn.release(Result.joined(evaluation, ratings, fit))
+TRAIN = FlowSpec(
+    train,
+    RecommendSettings,
+    section="recommend",
+    tables=lambda settings, config: settings.tables(config.tables),
+    params=lambda settings, config: settings.params(config.has_whole_catalogue, exclude=LIST_RULES),
+    model="nightmill.lib.serving.train",
+    erase_from_model="nightmill.lib.housekeeping.erase_models:erase_from_recommender",
+    report=ReportSection("Recommenders", "train.html", None),
+)

@@ -1,1 +1,20 @@
-"""Prefect tasks: they read tables, call `lib`, write results and log to MLflow."""
+"""Prefect tasks, one module per flow. `tasks.segment` is imported on first use, since it loads the model libraries."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from nightmill.tasks import detect as detect
+    from nightmill.tasks import ingest as ingest
+    from nightmill.tasks import policy as policy
+    from nightmill.tasks import refresh as refresh
+    from nightmill.tasks import segment as segment
+    from nightmill.tasks import train as train
+    from nightmill.tasks import train_final as train_final
+    from nightmill.tasks import train_ratings as train_ratings
+else:
+
+    def __getattr__(name: str) -> object:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return import_module(f"{__name__}.{name}")

@@ -13,24 +13,24 @@ import pyarrow.parquet as pq
 from prefect import task
 from prefect.cache_policies import NO_CACHE
 
+from nightmill.flows.engine.context import Result, RunContext
+from nightmill.lib.core import sql
+from nightmill.lib.core.errors import UserError
+from nightmill.lib.core.memory import release_memory
 from nightmill.lib.core.now import find_now
 from nightmill.lib.detect.baseline import FEWEST_ROWS
 from nightmill.lib.detect.features import as_text, entity_names
 from nightmill.lib.detect.incidents import group_incidents, merge_silences, reporting_step
-from nightmill.lib.detect.settings import DetectorSettings
+from nightmill.lib.detect.settings import DetectorSettings, DetectSettings
 from nightmill.lib.detect.tables import INCIDENTS, SCORES
 from nightmill.lib.detect.watch import Watch
-from nightmill.lib.errors import UserError
-from nightmill.lib.memory import release_memory
 from nightmill.lib.report.detect_plots import plot_timeline
 from nightmill.lib.serving.detect import Detectors, load_detectors
-from nightmill.lib.store import sql
+from nightmill.lib.store.watches import read_watches, write_watches
 from nightmill.tasks.detect_days import Days, read_days, write_days
 from nightmill.tasks.detect_fit import Fit, fit_from_lake
 from nightmill.tasks.detect_rows import Past, connect, published_peaks
 from nightmill.tasks.detect_silence import find_silences
-from nightmill.tasks.detect_watch import read_watches, write_watches
-from nightmill.tasks.job import Job, Result
 
 CARRIED = timedelta(days=7)
 WRITTEN_ROWS = 250_000
@@ -41,20 +41,20 @@ TOTALS = ("rows_scored", "rows_flagged", "new_incidents")
 
 
 @task(name="Score rows", cache_policy=NO_CACHE)
-def score_rows(job: Job) -> Result:
-    past = Past.of(job)
+def score_rows(context: RunContext[DetectSettings]) -> Result:
+    past = Past.of(context)
     incidents = (
         pq.read_table(past.release.table("incidents")) if past.release else INCIDENTS.empty_table()
     ).to_pandas()
     served = load_detectors(past.release.model).by_name if past.release else {}
     detectors, watches, days, notes, problems = {}, dict[str, Watch](), dict[str, Days](), [], []
     metrics: dict[str, float] = dict.fromkeys(TOTALS, 0)
-    file = job.draft.table("anomaly_scores")
-    with connect(job, past) as db, pq.ParquetWriter(file, SCORES, use_dictionary=REPEATING) as writer:
-        for name, settings in (job.config.detect or {}).items():
+    file = context.draft.table("anomaly_scores")
+    with connect(context, past) as db, pq.ParquetWriter(file, SCORES, use_dictionary=REPEATING) as writer:
+        for name, settings in context.settings.items():
             now, before = find_now(db, [settings.table], settings.machine), read_days(past.release).get(name, {})
             try:
-                fit = fit_from_lake(job, db, name, settings, served.get(name), before, now)
+                fit = fit_from_lake(context, db, name, settings, served.get(name), before, now)
             except UserError as error:
                 raise type(error)(f"detect.{name}: {error}") from None
             if fit is None:
@@ -69,7 +69,7 @@ def score_rows(job: Job) -> Result:
             figures |= {"rows_scored": len(scores), **fit.label_metrics, **_figures("", scores)}
             problems += [f"{name}: {problem}" for problem in _problems(fit, scores)]
             detectors[name], days[name], hindsight = (fit.recipe, fit.detector), fit.days, fit.hindsight
-            described = partial(_described, db, job, name, hindsight)
+            described = partial(_described, db, context, name, hindsight)
             del fit  # Its features are most of what is held.
             release_memory()
 
@@ -77,14 +77,14 @@ def score_rows(job: Job) -> Result:
             gap = _gap(db, name, settings, described(scores.tail(100_000)))
             silent = incidents["rows"] == 0
             ids, mine = group_incidents(described(scores[scores["flagged"]]), incidents[known & ~silent], gap)
-            silences, watch = find_silences(job, db, name, settings, read_watches(past.release).get(name), now)
+            silences, watch = find_silences(context, db, name, settings, read_watches(past.release).get(name), now)
             watches |= {name: watch} if watch else {}
             mine = pd.concat([mine, merge_silences(silences, incidents[known & silent])], ignore_index=True)
             incidents = pd.concat([incidents[~known], mine], ignore_index=True)
             if hindsight and len(mine):
                 notes.append(f"{name}: the past was judged by a model fitted on it, so its incidents are `hindsight`.")
 
-            writer.write_table(carried := _carried(past, db, name, job.as_of or now))
+            writer.write_table(carried := _carried(past, db, name, context.as_of or now))
             for start in range(0, len(scores), WRITTEN_ROWS):
                 part = described(scores[start : start + WRITTEN_ROWS])
                 writer.write_table(_as_table(part.assign(incident_id=ids.reindex(part.index)), SCORES))
@@ -94,17 +94,17 @@ def score_rows(job: Job) -> Result:
             metrics |= {figure: metrics[figure] + figures[figure] for figure in TOTALS}
             scores = pd.concat([carried.select(PLOTTED).to_pandas(), scores[PLOTTED]], ignore_index=True)
             if len(scores):
-                job.save_plot("timeline_" + re.sub(r"[^\w-]", "_", name), plot_timeline(name, scores, mine))
+                context.save_plot("timeline_" + re.sub(r"[^\w-]", "_", name), plot_timeline(name, scores, mine))
     if not detectors:
         raise UserError(" ".join(notes) or "The `detect` section names no detector.")
 
-    incidents["label"] = incidents["incident_id"].map(job.verdicts).astype("str")
-    write_watches(job.draft, watches)
-    write_days(job.draft, days)
-    pq.write_table(_as_table(incidents, INCIDENTS), job.draft.table("incidents"))
-    Detectors(detectors).save(job.draft.model)
-    past.hand_on(job)
-    job.run.log_table("worst_incidents", incidents.nlargest(50, "peak_score").astype({"start": str, "end": str}))
+    incidents["label"] = incidents["incident_id"].map(context.extra).astype("str")
+    write_watches(context.draft, watches)
+    write_days(context.draft, days)
+    pq.write_table(_as_table(incidents, INCIDENTS), context.draft.table("incidents"))
+    Detectors(detectors).save(context.draft.model)
+    past.hand_on(context)
+    context.mlflow.log_table("worst_incidents", incidents.nlargest(50, "peak_score").astype({"start": str, "end": str}))
     headline = "{:,} rows scored, {:,} flagged, new incidents: {:,}".format(*(metrics[figure] for figure in TOTALS))
     return Result(headline, metrics, tuple(notes), tuple(problems))
 
@@ -121,7 +121,7 @@ def _score(db: duckdb.DuckDBPyConnection, name: str, fit: Fit) -> pd.DataFrame:
 
 
 def _described(
-    db: duckdb.DuckDBPyConnection, job: Job, name: str, hindsight: bool, scores: pd.DataFrame
+    db: duckdb.DuckDBPyConnection, context: RunContext[DetectSettings], name: str, hindsight: bool, scores: pd.DataFrame
 ) -> pd.DataFrame:
     """Some rows from `_score`, with the columns that are published. As text, the ids take many times the room."""
     nothing = pd.Series(pa.nulls(len(scores), pa.string()), scores.index, "str")
@@ -134,7 +134,7 @@ def _described(
         order_id=ids["order_id"],
         item_id=ids["item_id"],
         hindsight=hindsight,
-        release=job.number,
+        release=context.number,
         row_key=scores["_key"],
     )
 

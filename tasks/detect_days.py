@@ -6,7 +6,7 @@ import duckdb
 import pyarrow as pa
 from pydantic import TypeAdapter
 
-from nightmill.lib.store import sql
+from nightmill.lib.core import sql
 from nightmill.lib.store.releases import ReleaseFolder
 
 Days = dict[int, tuple[int, int]]

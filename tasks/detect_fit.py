@@ -8,21 +8,21 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from nightmill.flows.engine.context import RunContext
+from nightmill.flows.engine.parallel import parallel_map
+from nightmill.lib.core.errors import UserError
+from nightmill.lib.core.memory import release_memory
 from nightmill.lib.core.now import find_now
 from nightmill.lib.detect.baseline import FEWEST_ROWS
 from nightmill.lib.detect.detector import Detector, fit_detector
 from nightmill.lib.detect.features import Features, build_features
-from nightmill.lib.detect.settings import DetectorSettings
+from nightmill.lib.detect.settings import DetectorSettings, DetectSettings
 from nightmill.lib.detect.threshold import by_f1, cross_validated, label_metrics
 from nightmill.lib.detect.transactions import Rows
-from nightmill.lib.errors import UserError
-from nightmill.lib.memory import release_memory
 from nightmill.lib.serving.detect import Recipe
 from nightmill.tasks.detect_days import Days
 from nightmill.tasks.detect_lines import read_lines
 from nightmill.tasks.detect_rows import count_published, keyed_rows, numeric_columns, read_rows
-from nightmill.tasks.job import Job
-from nightmill.tasks.spread import spread
 
 MOST_COMPARED = 100
 """With more entities, the textbook method is not fitted beside the chosen one."""
@@ -48,7 +48,7 @@ class Fit:
 
 
 def fit_from_lake(
-    job: Job,
+    context: RunContext[DetectSettings],
     db: duckdb.DuckDBPyConnection,
     name: str,
     settings: DetectorSettings,
@@ -57,8 +57,8 @@ def fit_from_lake(
     now: datetime | None,
 ) -> Fit | None:
     """None while the table has nothing to fit on. `served` and `days` are this detector's in service."""
-    recipe = Recipe(settings=settings, numeric=numeric_columns(db, settings), timezone=job.config.timezone)
-    rows, features, days = _read(job, db, name, recipe, settings.table, days, now)
+    recipe = Recipe(settings=settings, numeric=numeric_columns(db, settings), timezone=context.config.timezone)
+    rows, features, days = _read(context, db, name, recipe, settings.table, days, now)
     new, labelled = rows["_new"].to_numpy(bool), [(features, rows["label"])]
 
     if settings.fit_on:
@@ -66,7 +66,7 @@ def fit_from_lake(
         given, reference, end = rows, features, now
         if not hindsight:
             end = find_now(db, [settings.fit_on], settings.machine)
-            given, reference, _ = _read(job, db, name, recipe, settings.fit_on, {}, end)
+            given, reference, _ = _read(context, db, name, recipe, settings.fit_on, {}, end)
         if not hindsight and (faults := (given["label"] == 1).to_numpy(bool)).any():
             labelled.append((reference[faults], given["label"][faults]))
         chosen = _usable(given, reference, end)
@@ -91,11 +91,11 @@ def fit_from_lake(
     elif not chosen.any():
         return None
     else:
-        each = spread(job.config, "Fit detectors")
-        detector = fit_detector(reference, settings, job.config.seed, each, chosen)
+        each = parallel_map(context.config, "Fit detectors")
+        detector = fit_detector(reference, settings, context.config.seed, each, chosen)
         plain = settings.model_copy(update={"model": "diagonal", "transform": "none"})
         if plain != settings and len(detector.baselines) <= MOST_COMPARED:
-            textbook = fit_detector(reference, plain, job.config.seed, each, chosen)
+            textbook = fit_detector(reference, plain, context.config.seed, each, chosen)
     detector = detector.excusing(features[rows["_excuse"].to_numpy(bool)])
     fit = Fit(recipe, detector, textbook, hindsight, {}, rows, features, days)
     if not any((labels == 1).any() for _, labels in labelled):
@@ -110,7 +110,13 @@ def fit_from_lake(
 
 
 def _read(
-    job: Job, db: duckdb.DuckDBPyConnection, name: str, recipe: Recipe, table: str, days: Days, now: datetime | None
+    context: RunContext[DetectSettings],
+    db: duckdb.DuckDBPyConnection,
+    name: str,
+    recipe: Recipe,
+    table: str,
+    days: Days,
+    now: datetime | None,
 ) -> tuple[pd.DataFrame, Features, Days]:
     """The rows that are needed tonight, without their numbers; their features; and the table's days."""
     settings = recipe.settings
@@ -122,7 +128,7 @@ def _read(
         if not (needed.all() or table == settings.fit_on or rows["label"].notna().any()):
             wanted = needed
     else:
-        rows = read_rows(db, name, settings, table, keyed, job.draft.path / "rows.parquet", now)
+        rows = read_rows(db, name, settings, table, keyed, context.draft.path / "rows.parquet", now)
     features = build_features(rows, recipe.numeric, settings, recipe.timezone, wanted)
     rows = rows.drop(columns=[column for column in recipe.numeric if column in rows]).iloc[wanted]
     release_memory()

@@ -9,10 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from nightmill.lib.core import sql
+from nightmill.lib.core.memory import release_memory
 from nightmill.lib.detect import transactions
 from nightmill.lib.detect.settings import DetectorSettings
-from nightmill.lib.memory import release_memory
-from nightmill.lib.store import sql
 from nightmill.tasks.detect_rows import MARKED, SHORTEST_WINDOW, table_columns
 
 IDS = ("row_id", "event_id")

@@ -11,18 +11,16 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import TypeAdapter
 
+from nightmill.flows.engine.context import RunContext
+from nightmill.lib.core import sql
+from nightmill.lib.core.errors import ConfigError, UserError
 from nightmill.lib.detect import series, transactions
 from nightmill.lib.detect.budget import PEAK_SECONDS, WEEK, Peaks
-from nightmill.lib.detect.settings import ALL_COLUMNS, DetectorSettings
+from nightmill.lib.detect.settings import ALL_COLUMNS, HISTORY, DetectorSettings, DetectSettings
 from nightmill.lib.detect.tables import SCORES
-from nightmill.lib.errors import ConfigError, UserError
-from nightmill.lib.store import sql
-from nightmill.lib.store.outputs import HISTORIES
 from nightmill.lib.store.releases import ReleaseFolder
 from nightmill.tasks.detect_days import DAY, Days, quick_hash, settle_days
-from nightmill.tasks.job import Job
 
-HISTORY = HISTORIES["anomaly_scores"]
 LINEAGE = TypeAdapter(dict[int, datetime])
 SHORTEST_WINDOW = 1000
 """A baseline reaches back beyond its window until it has this many rows."""
@@ -58,29 +56,29 @@ class Past:
     """That release and those that it built on, with the times of their runs. A rolled-back one is not among them."""
 
     @classmethod
-    def of(cls, job: Job) -> "Past":
-        if job.trial or job.previous is None:
+    def of(cls, context: RunContext[DetectSettings]) -> "Past":
+        if context.trial or context.previous is None:
             return cls(None, {})
-        return cls(job.previous, LINEAGE.validate_json((job.previous.path / "lineage.json").read_bytes()))
+        return cls(context.previous, LINEAGE.validate_json((context.previous.path / "lineage.json").read_bytes()))
 
-    def hand_on(self, job: Job) -> None:
-        lineage = {**self.lineage, job.number: datetime.now(UTC)}
-        (job.draft.path / "lineage.json").write_bytes(LINEAGE.dump_json(lineage))
+    def hand_on(self, context: RunContext[DetectSettings]) -> None:
+        lineage = {**self.lineage, context.number: datetime.now(UTC)}
+        (context.draft.path / "lineage.json").write_bytes(LINEAGE.dump_json(lineage))
 
 
-def connect(job: Job, past: Past) -> duckdb.DuckDBPyConnection:
-    """The job's connection, with a view `_published` of the scores that `past` stands for."""
-    lake = job.workspace.lake
+def connect(context: RunContext[DetectSettings], past: Past) -> duckdb.DuckDBPyConnection:
+    """The context's connection, with a view `_published` of the scores that `past` stands for."""
+    lake = context.workspace.lake
     version = lake.version(HISTORY)
     history = {} if version is None else {HISTORY: version}
-    db = lake.connect({**job.inputs, **history}, job.as_of)
-    db.execute(f"set memory_limit = '{MEMORY}'; set temp_directory = {sql.literal(str(job.draft.path / 'spill'))}")
+    db = lake.connect({**context.inputs, **history}, context.as_of)
+    db.execute(f"set memory_limit = '{MEMORY}'; set temp_directory = {sql.literal(str(context.draft.path / 'spill'))}")
     if history:
         in_service = f"list_contains({sorted(past.lineage)}::bigint[], release)"
         db.execute(f"create view _published as from {HISTORY} where {in_service}")
     else:
         db.from_arrow(SCORES.empty_table()).create("_published")
-    verdicts = {"incident_id": list(job.verdicts), "verdict": list(job.verdicts.values())}
+    verdicts = {"incident_id": list(context.extra), "verdict": list(context.extra.values())}
     db.from_arrow(pa.table(verdicts, pa.schema(dict.fromkeys(verdicts, pa.string())))).create("_verdicts")
     return db
 

@@ -7,20 +7,20 @@ from hashlib import sha256
 import duckdb
 import pandas as pd
 
+from nightmill.flows.engine.context import RunContext
+from nightmill.lib.core import sql
 from nightmill.lib.detect.baseline import FEWEST_ROWS
 from nightmill.lib.detect.features import entity_names
-from nightmill.lib.detect.settings import DetectorSettings
+from nightmill.lib.detect.settings import DetectorSettings, DetectSettings
 from nightmill.lib.detect.watch import Watch
-from nightmill.lib.store import sql
-from nightmill.tasks.detect_watch import is_overdue
-from nightmill.tasks.job import Job
+from nightmill.lib.store.watches import is_overdue
 
 ROUTINE = 4
 """A pause that a machine has made this often in the window is its routine, as with one that is off at night."""
 
 
 def find_silences(
-    job: Job,
+    context: RunContext[DetectSettings],
     db: duckdb.DuckDBPyConnection,
     name: str,
     settings: DetectorSettings,
@@ -36,8 +36,8 @@ def find_silences(
         return pd.DataFrame(), None
     clock, limit = datetime.now(UTC), timedelta(seconds=pauses["longest"].median())
     watch = (watch or Watch(newest, limit)).after(newest, limit, clock)
-    now = job.as_of or newest
-    if is_overdue(job, watch):
+    now = context.as_of or newest
+    if is_overdue(watch, context.scheduled, context.as_of):
         now, watch = clock, replace(watch, reported=True)
     ended = pauses["next"].notna()
     pauses = pauses.assign(end=pauses["next"].fillna(now), ended=ended)
@@ -57,8 +57,8 @@ def find_silences(
         "rows": 0,
         "peak_score": 0.0,
         "reason": reasons,
-        "hindsight": pauses["ended"] & (job.previous is None),
-        "release": job.number,
+        "hindsight": pauses["ended"] & (context.previous is None),
+        "release": context.number,
     }
     return pd.DataFrame(incidents), watch
 

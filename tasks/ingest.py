@@ -4,21 +4,22 @@ import pandas as pd
 from prefect import task
 from prefect.cache_policies import NO_CACHE
 
+from nightmill.flows.engine.context import Result, RunContext
 from nightmill.lib.ingest.intake import take_sources
+from nightmill.lib.ingest.settings import Source
 from nightmill.lib.ingest.tally import NO_NEW_ROWS, Counts, Tally
-from nightmill.tasks.job import Job, Result
 
 FIGURES = ("read", "new", "updated", "repeated", "rejected", "removed")
 
 
 @task(name="Take exports", cache_policy=NO_CACHE)
-def take_exports(job: Job) -> Result:
-    config = job.config
+def take_exports(context: RunContext[tuple[Source, ...]]) -> Result:
+    config = context.config
     entities: dict[str, list[str]] = {}
-    for detector in (config.detect or {}).values():
+    for detector in (config.section("detect") or {}).values():
         for table in detector.tables():
             entities.setdefault(table, []).extend(filter(None, [detector.entity]))
-    tally = take_sources(config.sources, job.workspace, config.folder, config.timezone, entities, job.force)
+    tally = take_sources(config.sources, context.workspace, config.folder, config.timezone, entities, context.force)
     totals = {figure: sum(getattr(counts, figure) for counts in tally.tables.values()) for figure in FIGURES}
     files = sum(counts.files for counts in tally.tables.values())
     metrics = {f"rows_{figure}": total for figure, total in totals.items()}
@@ -28,8 +29,12 @@ def take_exports(job: Job) -> Result:
         if counts.usual:
             metrics[f"{table}.volume_against_usual"] = (counts.new + counts.updated) / counts.usual
     if files:
-        job.run.log_table("intake", pd.DataFrame([_row(table, counts) for table, counts in tally.tables.items()]))
-    return Result(_headline(totals, files), metrics, _notes(tally), refused=tuple(tally.refused), passing=tally.passing)
+        context.mlflow.log_table(
+            "intake", pd.DataFrame([_row(table, counts) for table, counts in tally.tables.items()])
+        )
+    return Result(
+        _headline(totals, files), metrics, _notes(tally), refused=tuple(tally.refused), transient=tally.transient
+    )
 
 
 def _row(table: str, counts: Counts) -> dict[str, object]:

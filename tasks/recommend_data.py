@@ -6,31 +6,27 @@ from pathlib import Path
 import duckdb
 import pandas as pd
 
-from nightmill.lib.config.plan import has_whole_catalogue
+from nightmill.flows.engine.context import RunContext
+from nightmill.lib.core import sql
 from nightmill.lib.core.events import LINES
-from nightmill.lib.memory import release_memory
+from nightmill.lib.core.memory import release_memory
 from nightmill.lib.recommend.dataset import Dataset, build_dataset
 from nightmill.lib.recommend.ranker import Ranker
 from nightmill.lib.recommend.recommender import Recommender
 from nightmill.lib.recommend.settings import RecommendSettings
-from nightmill.lib.store import sql
 from nightmill.lib.store.arrays import load_arrays
 from nightmill.lib.store.recommender_files import RANKER_WEIGHTS, RECOMMENDER
-from nightmill.tasks.job import Job
 
 LOG_COLUMNS = ("time", "user_id", "item_id", "rating", "type", "kind", "units", "price", "country")
 
 
-def settings_of(job: Job) -> RecommendSettings:
-    assert job.config.recommend is not None
-    return job.config.recommend
-
-
-def read_dataset(job: Job) -> Dataset:
+def read_dataset(context: RunContext[RecommendSettings]) -> Dataset:
     release_memory()
-    with job.connect() as db:
-        tables = {table: _read(db, table) for table in job.inputs}
-    data = build_dataset(tables, settings_of(job).weights, job.now, whole_catalogue=has_whole_catalogue(job.config))
+    with context.connect() as db:
+        tables = {table: _read(db, table) for table in context.inputs}
+    data = build_dataset(
+        tables, context.settings.weights, context.now, whole_catalogue=context.config.has_whole_catalogue
+    )
     del tables
     release_memory()
     return data

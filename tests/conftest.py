@@ -5,7 +5,6 @@ import os
 import shutil
 import socket
 import subprocess
-import sys
 import tempfile
 import time
 from contextlib import ExitStack, contextmanager, suppress
@@ -19,9 +18,10 @@ import pytest
 import yaml
 from pyarrow import fs
 
+from nightmill import flows as built_in
 from nightmill.cli.servers import free_port, on_free_ports, prefect_server, use_prefect
-from nightmill.lib.config.load import load_config
-from nightmill.lib.config.plan import FLOWS, chosen_flows
+from nightmill.flows.engine.context import RunOptions
+from nightmill.flows.engine.project import load_project
 from nightmill.lib.simulate.shop import simulate_shop
 from nightmill.lib.store.outputs import follow_outputs
 from nightmill.lib.store.query import connect_read_only
@@ -72,19 +72,20 @@ class Project:
 
     def run(self, *flows, overrides=(), as_of=None, force=False, trial=False):
         """The outcome of each flow, whether or not it succeeded."""
-        from nightmill.flows.nightly import run_flows
-        from nightmill.tasks.request import Request
+        from nightmill.flows.engine.night import run_flows
 
         as_of = datetime.fromisoformat(as_of) if isinstance(as_of, str) else as_of
-        names = chosen_flows(load_config(self.file, overrides), flows)
-        outcomes = run_flows(names, Request(str(self.file), list(overrides), as_of, force, trial))
+        outcomes = run_flows(flows, RunOptions(str(self.file), list(overrides), as_of, force, trial))
         return {outcome.flow: outcome for outcome in outcomes}
+
+    def load(self, *overrides):
+        return load_project(self.file, overrides)
 
     def output(self, table):
         return pd.read_parquet(self.workspace.out / f"{table}.parquet")
 
     def query(self, sql):
-        with connect_read_only(self.workspace, FLOWS) as db:
+        with connect_read_only(self.workspace) as db:
             return db.sql(sql).df()
 
     @property
@@ -154,7 +155,7 @@ def publish():
         facts |= dict.fromkeys(["fingerprint", "code_version", "headline", "run_id"], "")
         facts |= {"inputs": {}, "settings": {}, "metrics": {}, "as_of": None, "model_id": None}
         releases.publish(draft, Manifest(created=datetime.now(UTC), **facts))
-        follow_outputs(workspace, flow)
+        follow_outputs(workspace, flow, getattr(built_in, flow.upper()).outputs)
 
     return publish
 
@@ -298,6 +299,5 @@ def bucket(aws, seaweed, monkeypatch):
 
 @pytest.fixture(autouse=True)
 def no_pauses(monkeypatch):
-    """A flow that meets a passing fault starts again at once."""
-    if attempts := sys.modules.get("nightmill.tasks.attempts"):
-        monkeypatch.setattr(attempts, "PAUSES", (0, 0))
+    """A flow that meets a transient fault starts again at once."""
+    monkeypatch.setattr("nightmill.flows.engine.retries.RETRY_DELAYS", [0, 0])

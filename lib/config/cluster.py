@@ -6,8 +6,8 @@ from typing import Annotated
 
 from pydantic import AfterValidator
 
-from nightmill.lib.config.secrets import VARIABLE
-from nightmill.lib.errors import ConfigError
+from nightmill.lib.core.errors import ConfigError
+from nightmill.lib.core.secrets import VARIABLE
 
 ADDRESS = re.compile(r"(?:(?:tcp|tls)://)?(?:[\w.-]+|\[[\da-fA-F:]+\]):(\d{1,5})")
 EXAMPLE = "such as tcp://dask:8786"

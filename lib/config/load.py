@@ -3,20 +3,24 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from pydantic import ValidationError
 
 from nightmill.lib.config.model import Config
-from nightmill.lib.config.plan import check_plans
-from nightmill.lib.config.secrets import HIDDEN, bare_url, is_url
 from nightmill.lib.config.syntax import parse_document, parse_setting
-from nightmill.lib.errors import ConfigError
+from nightmill.lib.core.errors import ConfigError
+from nightmill.lib.core.imports import import_user_module
+from nightmill.lib.core.plugins import Spec
+from nightmill.lib.core.secrets import HIDDEN, bare_url, is_url
 
 
-def load_config(path: str | Path | None = None, overrides: Sequence[str] = ()) -> Config:
-    """Read `path`, else `$NIGHTMILL_CONFIG`, else `./nightmill.yaml`. `overrides` are `dotted.key=value`."""
-    file = Path(path or os.environ.get("NIGHTMILL_CONFIG") or "nightmill.yaml").expanduser().absolute()
+def config_file(path: str | Path | None) -> Path:
+    return Path(path or os.environ.get("NIGHTMILL_CONFIG") or "nightmill.yaml").expanduser().absolute()
+
+
+def read_config(file: Path, overrides: Sequence[str]) -> dict[str, Any]:
     try:
         given = parse_document(file.read_bytes(), str(file)) or {}
     except OSError as error:
@@ -27,12 +31,22 @@ def load_config(path: str | Path | None = None, overrides: Sequence[str] = ()) -
         raise ConfigError(f"{file} must hold `key: value` lines, such as `name: shop`.")
     for override in overrides:
         _apply(given, override)
+    return given
+
+
+def import_plugins(given: dict[str, Any], file: Path) -> list[ModuleType]:
+    names = given.get("plugins") or []
+    given["plugins"] = names = names if isinstance(names, list) else [names]
+    return [
+        import_user_module(name.removesuffix(".py"), file.parent, "plugins") for name in dict.fromkeys(map(str, names))
+    ]
+
+
+def validate_config(model: type[Config], given: dict[str, Any], file: Path, specs: Sequence[Spec]) -> Config:
     try:
-        config = Config.model_validate(given, context={"file": file})
+        return model.model_validate(given, context={"file": file, "specs": specs})
     except ValidationError as error:
         raise ConfigError("\n".join([f"{file} has wrong settings:", *_explain(error, given)])) from None
-    check_plans(config)
-    return config
 
 
 def recorded_override(override: str) -> str:

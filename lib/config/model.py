@@ -1,28 +1,22 @@
-"""The whole of `nightmill.yaml`. Each subject's section is defined in that subject's package."""
+"""The whole of `nightmill.yaml`. Each flow's spec adds its section."""
 
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-from pydantic import Field, PrivateAttr, ValidationInfo, field_validator
+from pydantic import Field, PrivateAttr, field_validator
 
 from nightmill.lib.config.cluster import Scheduler
 from nightmill.lib.config.cron import CronLine
-from nightmill.lib.config.section import Section
-from nightmill.lib.config.servers import Servers
+from nightmill.lib.core.plugins import ExtensibleSection
+from nightmill.lib.core.servers import Servers
 from nightmill.lib.deliver.settings import Destination
-from nightmill.lib.detect.settings import DetectorSettings
 from nightmill.lib.housekeeping.settings import Retention
 from nightmill.lib.ingest.settings import Source
-from nightmill.lib.policy.settings import PolicySettings
-from nightmill.lib.recommend.settings import RecommendSettings
-from nightmill.lib.segment.settings import SegmentSettings
 from nightmill.lib.store.settings import Storage
 
-Flow = Literal["ingest", "segment", "detect", "train", "refresh", "policy"]
 
-
-class Config(Section):
+class Config(ExtensibleSection):
     name: str = Field("nightmill", coerce_numbers_to_str=True)
     """Names the MLflow experiment, the registered models and the Prefect deployments."""
     workspace: Path = Path("workspace")
@@ -40,15 +34,10 @@ class Config(Section):
     """Marks summaries, plots and runs as being about simulated data."""
     sources: tuple[Source, ...] = ()
     """The exports to ingest."""
-    segment: SegmentSettings | None = None
-    """Turns `segment` on, even when empty."""
-    detect: dict[str, DetectorSettings] | None = None
-    """Detectors by name; turns `detect` on. When empty, `events` and each table of measurements get one."""
-    recommend: RecommendSettings | None = None
-    """Turns `train` and `refresh` on, even when empty."""
-    policy: PolicySettings | None = None
-    """Turns `policy` on, even when empty."""
-    schedules: dict[Literal[Flow, "nightly"], CronLine] = Field({"nightly": "0 2 * * *"})
+    plugins: tuple[str, ...] = ()
+    """Modules beside the config, or installed ones, that add flows, sources or destinations.
+    See [Plug-ins](plugins.md)."""
+    schedules: dict[str, CronLine] = Field({"nightly": "0 2 * * *"})
     """A cron line for each flow that `up` should start by itself."""
     timeout_hours: float = Field(12, gt=0, le=1000)
     """A night, or a flow that runs by itself, is stopped after this time and counts as failed."""
@@ -62,6 +51,7 @@ class Config(Section):
     _file: Path = PrivateAttr(Path("nightmill.yaml"))
 
     def model_post_init(self, context: Any) -> None:
+        super().model_post_init(context)
         if context:
             self._file = context["file"]
 
@@ -83,18 +73,19 @@ class Config(Section):
         """The lake tables that `sources` feed."""
         return sorted({source.table for source in self.sources})
 
-    @field_validator("segment", "recommend", "policy", "servers", mode="before")
+    @property
+    def has_whole_catalogue(self) -> bool:
+        """Whether `items` comes as a snapshot, so that an item which it lacks is not on sale."""
+        return any(source.table == "items" and source.mode == "snapshot" for source in self.sources)
+
+    def section(self, key: str) -> Any:
+        """A flow's settings, or None if it is off."""
+        return getattr(self, key)
+
+    @field_validator("servers", mode="before")
     @classmethod
     def _bare_key_is_an_empty_section(cls, section: Any) -> Any:
         return {} if section is None else section
-
-    @field_validator("detect", mode="before")
-    @classmethod
-    def _default_detectors(cls, detectors: Any, info: ValidationInfo) -> Any:
-        if detectors not in (None, {}):
-            return detectors
-        tables = {source.table for source in info.data.get("sources", ())} - {"ratings", "users", "items"}
-        return {table: {"table": table} for table in sorted(tables)}
 
     @field_validator("name")
     @classmethod

@@ -7,7 +7,7 @@ from typing import Any
 
 import yaml
 
-from nightmill.lib.errors import ConfigError
+from nightmill.lib.core.errors import ConfigError
 
 UNTYPED_SETTING = "env_args"
 """Its values go to a user's simulator and have no declared types, so YAML's guesses apply to them."""

@@ -1,11 +1,55 @@
-"""Python code that travels: finding the files that a module imports, and laying them out elsewhere."""
+"""Users' Python code: importing it, finding the files that it imports, and laying them out elsewhere."""
 
 import ast
+import hashlib
+import importlib
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from types import ModuleType
+
+from nightmill.lib.core.errors import ConfigError
+
+
+def import_user_module(module: str, folder: Path, setting: str) -> ModuleType:
+    """Import the module from `folder` as it is now, or else from the installed packages."""
+    files, place = sources(module, lambda _: folder), str(folder.resolve())
+    if taken := sorted(files.keys() & sys.stdlib_module_names):
+        raise ConfigError(f"{setting}: {files[taken[0]]} has the name of one of Python's own modules. Rename it.")
+    for name in files:
+        sys.modules.pop(name, None)
+    importlib.invalidate_caches()
+    # Cached bytecode would hide an edit that keeps a file's length and falls into the same second.
+    no_bytecode, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+    sys.path.insert(0, place)
+    try:
+        return importlib.import_module(module)
+    except Exception as error:  # The user's code may raise anything.
+        if isinstance(error, ModuleNotFoundError) and f"{module}.".startswith(f"{error.name}."):
+            raise ConfigError(
+                f"{setting}: there is no {module.replace('.', '/')}.py in {place}, and no such module is installed."
+            ) from error
+        raise ConfigError(f"{setting}: importing {module} failed: {type(error).__name__}: {error}") from error
+    finally:
+        sys.dont_write_bytecode = no_bytecode
+        sys.path.remove(place)
+        # Last, the folder serves the imports inside the module's functions and shadows nothing.
+        if files and place not in sys.path:
+            sys.path.append(place)
+
+
+def module_digest(module: ModuleType) -> str:
+    """Changes with the module's code, and with that of its imports from the same folder or installed package."""
+    file, top = Path(module.__file__ or "/"), module.__name__.partition(".")[0]
+    root = file.parents[module.__name__.count(".") + (file.stem == "__init__")] if module.__file__ else None
+    own = sources(module.__name__, lambda name: root if name == top or "site-packages" not in file.parts else None)
+    return code_digest({name: path.read_bytes() for name, path in sorted(own.items())})
+
+
+def code_digest(files: Mapping[str, bytes]) -> str:
+    return hashlib.sha256(b"\0".join(files.values())).hexdigest()[:16]
 
 
 def sources(module: str, folder_of: Callable[[str], Path | None], without: str = "") -> dict[str, Path]:

@@ -7,10 +7,13 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
+from nightmill.lib.core import sql
 from nightmill.lib.deliver.settings import Event
 from nightmill.lib.store.fingerprint import fingerprint
 from nightmill.lib.store.releases import Outcome
 
+INCIDENTS = "incidents"
+"""The output table that `notify: [incident]` watches."""
 MOST_SINGLY = 5
 """More new incidents than this make one summary, which describes this many."""
 
@@ -48,10 +51,9 @@ class Incident(BaseModel, frozen=True):
 
 def live_incidents(file: Path) -> list[Incident]:
     """Those that were not found in hindsight."""
-    from pyarrow.parquet import ParquetFile
-
-    with ParquetFile(file) as incidents:
-        return [Incident.model_validate(row) for row in incidents.read().to_pylist() if not row["hindsight"]]
+    with sql.connect() as db:
+        rows = db.sql(f"from {sql.parquet_files([str(file)])} where not hindsight").to_arrow_table().to_pylist()
+    return [Incident.model_validate(row) for row in rows]
 
 
 def outcome_alert(project: str, outcome: Outcome) -> Alert | None:
@@ -64,10 +66,10 @@ def outcome_alert(project: str, outcome: Outcome) -> Alert | None:
     return Alert(id=f"{kind}-{digest[:16]}", kind=kind, project=project, flow=outcome.flow, text=text)
 
 
-def incident_alerts(project: str, new: Sequence[Incident]) -> list[Alert]:
+def incident_alerts(project: str, flow: str, new: Sequence[Incident]) -> list[Alert]:
     def alert(name: str, text: str, about: Sequence[Incident]) -> Alert:
         ids = tuple(incident.incident_id for incident in about)
-        return Alert(id=name, kind="incident", project=project, flow="detect", text=text, incident_ids=ids)
+        return Alert(id=name, kind="incident", project=project, flow=flow, text=text, incident_ids=ids)
 
     if len(new) <= MOST_SINGLY:
         return [

@@ -8,7 +8,7 @@ from pathlib import Path
 from filelock import FileLock
 from pydantic import BaseModel
 
-from nightmill.lib.deliver.alerts import Alert, incident_alerts, live_incidents
+from nightmill.lib.deliver.alerts import INCIDENTS, Alert, incident_alerts, live_incidents
 from nightmill.lib.store.atomic import write_text
 from nightmill.lib.store.fingerprint import fingerprint
 from nightmill.lib.store.releases import Outcome, ReleaseFolder
@@ -39,12 +39,12 @@ class Outbox(BaseModel):
     def add_incidents(self, project: str, release: ReleaseFolder | None) -> None:
         """A webhook that is new to an old workspace hears only of what the release in service opened."""
         if release and (number := release.manifest().number) != self.release:
-            found = live_incidents(release.table("incidents"))
+            found = live_incidents(release.table(INCIDENTS))
             if self.incidents is None:
                 self.incidents = [incident.incident_id for incident in found if incident.release < number]
             told = set(self.incidents)
             new = [incident for incident in found if incident.incident_id not in told]
-            self.waiting += incident_alerts(project, new)
+            self.waiting += incident_alerts(project, release.manifest().flow, new)
             self.incidents += [incident.incident_id for incident in new]
             self.release = number
         self.incidents = self.incidents or []

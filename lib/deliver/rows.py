@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 
 import duckdb
 
-from nightmill.lib.store import sql
+from nightmill.lib.core import sql
 
 BATCH_ROWS = 20_000
 

@@ -1,46 +1,29 @@
 """An entry of `deliver`."""
 
 import re
-from collections.abc import Collection
-from difflib import get_close_matches
-from typing import Any, Literal, Self, get_args
+from collections.abc import Mapping
+from typing import Any, Literal, Self
 
-from pydantic import Field, ValidationInfo, field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
-from nightmill.lib.config.secrets import VARIABLE, expand, holds_secret
-from nightmill.lib.config.section import Section
-from nightmill.lib.deliver.tables import OUTPUTS
+from nightmill.lib.core.plugins import ExtensibleSection, specs_in
+from nightmill.lib.core.secrets import VARIABLE, expand, holds_secret
+from nightmill.lib.core.settings import suggestion
+from nightmill.lib.deliver import destinations
+from nightmill.lib.deliver.payload import DestinationSpec
+from nightmill.lib.store.outputs import Output
 
 Event = Literal["incident", "failure", "held"]
 Format = Literal["auto", "slack", "teams"]
-Kind = Literal["folder", "s3", "sql", "redis", "webhook"]
 
-SCHEMES: dict[str, Kind] = {
-    "s3": "s3",
-    **dict.fromkeys(("redis", "rediss"), "redis"),
-    **dict.fromkeys(("http", "https"), "webhook"),
-    **dict.fromkeys(("postgresql", "postgres", "sqlite", "mysql", "mariadb"), "sql"),
-}
+WEBHOOKS = ("http", "https")
 SCHEME = re.compile(r"(\w+)(\+\w+)?://")
 LOOPBACK = re.compile(r"https?://(localhost|127\.0\.0\.1|\[::1\])(:\d+)?(/|$)")
-CLEAR_LOGIN = re.compile(r"sqlite.*|[^@]*|[\w+]+://[^/?#@]*@[^@]*")
+CLEAR_LOGIN = re.compile(r"(sqlite|s3:|https?:).*|[^@]*|[\w+]+://[^/?#@]*@[^@]*")
 """Otherwise a driver takes a piece of the password for the host, and names it in its error."""
 
 
-def kind_of(address: str) -> Kind:
-    scheme = SCHEME.match(address)
-    if scheme is None and not re.search(r"://|:.*@|(password|pwd)\s*=", address, re.IGNORECASE):
-        return "folder"
-    if scheme and scheme[1] in ("mssql", "oracle"):
-        raise ValueError(
-            "tables cannot go to SQL Server or Oracle; deliver to a folder or S3, and load them from there"
-        )
-    if scheme is None or scheme[1] not in SCHEMES:
-        raise ValueError(f"`to` is neither a folder nor a URL that starts with one of {', '.join(SCHEMES)} and ://")
-    return SCHEMES[scheme[1]]
-
-
-class Destination(Section):
+class Destination(ExtensibleSection):
     to: str = Field(min_length=1)
     """A folder, or the URL of an S3 prefix, a SQL database, Redis or a webhook. `${NAME}` is an environment
     variable, which a password or a webhook's URL must come from."""
@@ -57,10 +40,46 @@ class Destination(Section):
     def address(self) -> str:
         """`to` with its variables filled in. It may hold a secret."""
         address = expand(self.to).strip()
-        self._check_kind(kind := kind_of(address))
-        if kind in ("sql", "redis") and not CLEAR_LOGIN.fullmatch(address):
+        self.spec(address)
+        if SCHEME.match(address) and not CLEAR_LOGIN.fullmatch(address):
             raise ValueError("in a user name or password, write @ as %40, / as %2F, ? as %3F and # as %23")
         return address
+
+    def spec(self, address: str) -> DestinationSpec | None:
+        """The kind of destination that takes tables at this address. None for a webhook."""
+        found, specs = (
+            SCHEME.match(address),
+            [*specs_in([destinations], DestinationSpec), *self.plugin_specs(DestinationSpec)],
+        )
+        looks_like_url = re.search(r"://|:.*@|(password|pwd)\s*=", address, re.IGNORECASE)
+        scheme = found[1] if found else None if looks_like_url else ""
+        known = {scheme: spec for spec in specs for scheme in spec.schemes}
+        if scheme in WEBHOOKS:
+            if self.tables:
+                raise ValueError("a webhook takes `notify`, not `tables`")
+            return None
+        if scheme in {"mssql", "oracle"} - known.keys():
+            raise ValueError("tables cannot go to SQL Server or Oracle; deliver to a folder or S3, and load them there")
+        if scheme not in known:
+            schemes = ", ".join(filter(None, [*known, *WEBHOOKS]))
+            raise ValueError(f"`to` is neither a folder nor a URL that starts with one of {schemes} and ://")
+        if self.notify:
+            raise ValueError("`notify` needs a webhook, whose URL starts with https:// or http://")
+        return known[scheme]
+
+    def check_tables(self, outputs: Mapping[str, Output], address: str | None = None) -> None:
+        """`outputs` are those of all flows. Without `address`, the kind is known only if `to` starts with it."""
+        for table in self.tables:
+            if table not in outputs:
+                raise ValueError(f"'{table}' is unknown; {suggestion(table, outputs)}")
+        spec = self.spec(address or self.to) if address or self._shows_scheme else None
+        if spec and spec.keyed and (keyless := [table for table in self.tables if not outputs[table].key]):
+            keyed = ", ".join(table for table, output in outputs.items() if output.key)
+            raise ValueError(f"'{keyless[0]}' has no key to look it up by; this destination takes {keyed}")
+
+    @property
+    def _shows_scheme(self) -> bool:
+        return not VARIABLE.search(self.to.partition("://")[0])
 
     @model_validator(mode="before")
     @classmethod
@@ -71,15 +90,8 @@ class Destination(Section):
 
     @field_validator("tables", "notify", mode="before")
     @classmethod
-    def _known_names(cls, given: Any, info: ValidationInfo) -> Any:
-        names = [given] if isinstance(given, str) else given
-        known: Collection[str] = OUTPUTS if info.field_name == "tables" else get_args(Event)
-        for name in names if isinstance(names, list | tuple) else ():
-            if str(name) not in known:
-                near = get_close_matches(str(name).lower(), known, n=1)
-                hint = f"did you mean '{near[0]}'?" if near else f"choose among {', '.join(known)}"
-                raise ValueError(f"'{name}' is unknown; {hint}")
-        return names
+    def _one_or_many(cls, given: Any) -> Any:
+        return [given] if isinstance(given, str) else given
 
     @model_validator(mode="after")
     def _usable(self) -> Self:
@@ -87,17 +99,8 @@ class Destination(Section):
             raise ValueError("it holds a password; put that in an environment variable, and write ${NAME}")
         if bool(self.tables) == bool(self.notify):
             raise ValueError("give either `tables`, or `notify` for a webhook")
-        if not VARIABLE.search(self.to.partition("://")[0]):
-            self._check_kind(kind_of(self.to))
+        if self._shows_scheme:
+            self.spec(self.to)
         if self.notify and not VARIABLE.search(self.to) and not LOOPBACK.match(self.to):
             raise ValueError("a webhook's URL is a secret; put it in an environment variable, and write ${NAME}")
         return self
-
-    def _check_kind(self, kind: Kind) -> None:
-        if kind == "webhook" and self.tables:
-            raise ValueError("a webhook takes `notify`, not `tables`")
-        if kind != "webhook" and self.notify:
-            raise ValueError("`notify` needs a webhook, whose URL starts with https:// or http://")
-        if kind == "redis" and (keyless := [table for table in self.tables if not OUTPUTS[table].key]):
-            keyed = ", ".join(table for table, output in OUTPUTS.items() if output.key)
-            raise ValueError(f"'{keyless[0]}' has no key to look it up by; Redis takes {keyed}")

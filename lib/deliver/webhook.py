@@ -8,10 +8,10 @@ from typing import Any
 
 from filelock import FileLock
 
+from nightmill.lib.core.errors import UserError
 from nightmill.lib.deliver.alerts import Alert
 from nightmill.lib.deliver.outbox import editing
 from nightmill.lib.deliver.settings import Format
-from nightmill.lib.errors import UserError
 
 TIMEOUT_SECONDS = 5
 LONGEST_TEXT = 3000

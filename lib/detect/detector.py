@@ -9,6 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
+from nightmill.lib.core.parallel import Map
 from nightmill.lib.detect import budget, series, threshold
 from nightmill.lib.detect.baseline import FEWEST_ROWS, Baseline, fit_baseline
 from nightmill.lib.detect.density import BATCH, sample
@@ -17,7 +18,6 @@ from nightmill.lib.detect.features import NO_ENTITY, Features
 from nightmill.lib.detect.reasons import write_reasons
 from nightmill.lib.detect.scaling import Floats
 from nightmill.lib.detect.settings import DetectorSettings
-from nightmill.lib.pieces import Map
 
 MOST_FLEET_ROWS = 20_000
 MOST_FITTED_LINES = 200_000

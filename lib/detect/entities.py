@@ -6,10 +6,10 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
+from nightmill.lib.core.parallel import Map
+from nightmill.lib.core.progress import progress
 from nightmill.lib.detect.baseline import Fitted
 from nightmill.lib.detect.features import NO_ENTITY, Features
-from nightmill.lib.pieces import Map
-from nightmill.lib.progress import progress
 
 PIECE_ROWS, ROWS_PER_FIT = 100_000, 1_000
 """A piece is closed at this many rows, which take about a second. Each fit costs as much again as the second number."""

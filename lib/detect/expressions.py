@@ -8,7 +8,7 @@ from difflib import get_close_matches
 import numpy as np
 from numpy.typing import NDArray
 
-from nightmill.lib.errors import ConfigError
+from nightmill.lib.core.errors import ConfigError
 
 Floats = NDArray[np.float64]
 

@@ -1,13 +1,14 @@
-"""An entry of the `detect` section."""
+"""The `detect` section: detectors by name."""
 
-from typing import Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, field_validator
+from pydantic import BeforeValidator, Field, ValidationInfo, field_validator
 
-from nightmill.lib.config.section import Section
+from nightmill.lib.core.settings import Section
 
 ModelName = Literal["auto", "diagonal", "full", "mixture"]
 ALL_COLUMNS = "*"
+HISTORY = "anomaly_history"
 
 
 class DetectorSettings(Section):
@@ -55,3 +56,12 @@ class DetectorSettings(Section):
     def tables(self) -> list[str]:
         """The lake tables that the detector reads."""
         return [self.table] if self.fit_on in (None, self.table) else [self.table, str(self.fit_on)]
+
+
+def _default_detectors(detectors: Any, info: ValidationInfo) -> Any:
+    """An empty section gives `events` and each table of measurements a detector."""
+    tables = {source.table for source in info.data.get("sources", ())} - {"ratings", "users", "items"}
+    return {table: {"table": table} for table in sorted(tables)} if detectors == {} else detectors
+
+
+DetectSettings = Annotated[dict[str, DetectorSettings], BeforeValidator(_default_detectors)]

@@ -7,8 +7,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from nightmill.lib.config.plan import FLOWS
-from nightmill.lib.masking import QUOTED, masked
+from nightmill.lib.core.masking import QUOTED, masked
 from nightmill.lib.store.workspace import Workspace
 from nightmill.lib.tracking.database import BACKUP, database
 
@@ -19,7 +18,7 @@ PREFECT_TEXTS = ("message", "data", "payload", "resource")
 
 def erase_from_messages(workspace: Workspace, user_id: str) -> list[str]:
     """Mask each quotation that holds the id. Returns what went wrong. The caller holds every flow's lock."""
-    for releases in map(workspace.releases, FLOWS):
+    for releases in map(workspace.releases, workspace.flows()):
         if outcome := releases.last_outcome():
             releases.record(outcome.model_validate_json(_without(outcome.model_dump_json(), user_id)))
     for file in [*workspace.logs.glob("*.log"), *workspace.mlflow.glob("artifacts/*/artifacts/error.txt")]:

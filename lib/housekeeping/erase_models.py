@@ -7,31 +7,28 @@ from pathlib import Path
 
 import numpy as np
 
-from nightmill.lib.housekeeping.person import Person
+from nightmill.lib.housekeeping.person import watches_users
 from nightmill.lib.serving.detect import RECIPES
 from nightmill.lib.serving.detect_files import load_detector, save_detector
 from nightmill.lib.store.arrays import load_arrays, save_arrays
 from nightmill.lib.store.atomic import replacing
-from nightmill.lib.store.recommender_files import LISTS, RATINGS, RECOMMENDER
 
 VOCABULARY = "user_ids"
 BY_USER = (VOCABULARY, "user_vectors", "lists")
 """The arrays beside a vocabulary that have a row for each of its users."""
 
 
-def erase_from_model(folder: Path, person: Person) -> bool:
-    """`folder` holds any flow's model files. Says whether the person was in them."""
-    changed = [
-        _erase_from_vocabularies(folder / name, person.user_id)
-        for name in (RECOMMENDER, RATINGS, LISTS)
-        if (folder / name).exists()
-    ]
-    if (recipes := folder / "detectors.json").exists():
-        for number, (name, recipe) in enumerate(RECIPES.validate_json(recipes.read_bytes()).items()):
-            by_person = name not in person.other_detectors
-            if by_person or recipe.settings.scores_transactions:
-                changed.append(_erase_from_detector(folder / f"{number}.npz", person.user_id, by_person))
-    return any(changed)
+def erase_from_recommender(folder: Path, user_id: str) -> bool:
+    return sum(_erase_from_vocabularies(file, user_id) for file in sorted(folder.glob("[!.]*.npz"))) > 0
+
+
+def erase_from_detectors(folder: Path, user_id: str) -> bool:
+    changed = False
+    for number, recipe in enumerate(RECIPES.validate_json((folder / "detectors.json").read_bytes()).values()):
+        by_person = watches_users(recipe.settings.model_dump())
+        if by_person or recipe.settings.scores_transactions:
+            changed |= _erase_from_detector(folder / f"{number}.npz", user_id, by_person)
+    return changed
 
 
 def _erase_from_vocabularies(file: Path, user_id: str) -> bool:

@@ -7,11 +7,11 @@ import duckdb
 import pandas as pd
 import pyarrow.parquet as pq
 
+from nightmill.lib.core import sql
 from nightmill.lib.housekeeping.old_versions import remove_versions
 from nightmill.lib.housekeeping.person import Person
 from nightmill.lib.ingest.provenance import FORMER
 from nightmill.lib.ingest.scratch import scratch
-from nightmill.lib.store import sql
 from nightmill.lib.store.atomic import replacing, write_text
 from nightmill.lib.store.compaction import TARGET_BYTES
 from nightmill.lib.store.lake import Lake

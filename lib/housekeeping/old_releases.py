@@ -1,33 +1,25 @@
 """Which of a flow's releases are still needed, and removing the others."""
 
 from collections.abc import Collection
-from contextlib import suppress
 
-from nightmill.lib.store.releases import MANIFEST, Manifest, Releases
+from nightmill.lib.store.releases import MANIFEST, Releases
 from nightmill.lib.store.workspace import Workspace
 
 
-def manifests(releases: Releases) -> list[Manifest]:
-    """Oldest first. It needs no lock, and passes over a release that is removed meanwhile."""
-    found = []
-    for number in releases.numbers():
-        with suppress(FileNotFoundError):
-            found.append(releases.folder(number).manifest())
-    return found
-
-
-def needed_releases(workspace: Workspace, flow: str, latest: int) -> set[int]:
-    """The caller holds the flow's lock."""
-    releases, lists = workspace.releases(flow), workspace.releases("refresh")
+def needed_releases(
+    workspace: Workspace, flow: str, latest: int, upstream: str | None = None, downstream: Collection[str] = ()
+) -> set[int]:
+    """`flow` builds on `upstream`, and `downstream` on it. The caller holds the flow's lock."""
+    releases = workspace.releases(flow)
     needed = _own_choice(releases, latest)
-    if flow == "train":
-        # A running refresh has no manifest yet to name its model. One that starts later takes the one in service.
-        if workspace.is_locked("flow-refresh"):
+    for later in downstream:
+        # A run that is under way has no manifest yet to name what it builds on.
+        if workspace.is_locked(f"flow-{later}"):
             return set(releases.numbers())
-        needed |= {made.upstream for made in manifests(lists) if made.upstream}
-    if flow == "refresh":
-        models = _own_choice(workspace.releases("train"), latest)
-        needed |= set({made.upstream: made.number for made in manifests(lists) if made.upstream in models}.values())
+        needed |= {made.upstream for made in workspace.releases(later).manifests() if made.upstream}
+    if upstream:  # A rollback of that flow brings along the newest release that was made from it.
+        kept = _own_choice(workspace.releases(upstream), latest)
+        needed |= set({made.upstream: made.number for made in releases.manifests() if made.upstream in kept}.values())
     return needed
 
 

@@ -1,17 +1,28 @@
 """Telling which rows are about one person."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
+from nightmill.lib.core import sql
 from nightmill.lib.ingest.forgotten import fields, user_column
-from nightmill.lib.store import sql
+
+
+@dataclass(frozen=True)
+class UserColumn:
+    """A column that holds users' ids, in any table that has it and the columns `beside`."""
+
+    name: str
+    beside: tuple[str, ...] = ()
+    where: str = "true"
+    """In SQL, the rows in which it does."""
 
 
 @dataclass(frozen=True)
 class Person:
     user_id: str
-    other_detectors: Collection[str] = ()
-    """Those whose entities are not people. A machine may well have the same id as a customer."""
+    columns: Collection[UserColumn] = ()
+    """Those other than `user_id`."""
     other_tables: Collection[str] = ()
     """The lake's tables without users, whose rejects are nobody's."""
     delimiters: Collection[str] = ()
@@ -19,16 +30,25 @@ class Person:
     def rows(self, columns: Collection[str]) -> str | None:
         """The SQL condition for their rows, in a table with these columns. None where it can have none."""
         user = sql.literal(self.user_id)
-        if column := user_column(columns):
-            test = f"{sql.name(column)}::varchar = {user}"
-        elif {"detector", "entity"} <= set(columns):
-            test = f"entity::varchar = {user} and {_outside('detector', self.other_detectors)}"
-        elif {"table_name", "raw"} <= set(columns):
+        holders = [UserColumn(name)] if (name := user_column(columns)) else []
+        holders += [column for column in self.columns if {column.name, *column.beside} <= set(columns)]
+        tests = [f"({sql.name(column.name)}::varchar = {user} and {column.where})" for column in holders]
+        if {"table_name", "raw"} <= set(columns):
             held = f"list_contains({fields('raw', self.delimiters)}, {user})"
-            test = f"{held} and {_outside('table_name', self.other_tables)}"
-        else:
-            return None
-        return f"coalesce({test}, false)"
+            tests.append(f"({held} and {_outside('table_name', self.other_tables)})")
+        return f"coalesce({' or '.join(tests)}, false)" if tests else None
+
+
+def watches_users(detector: Mapping[str, Any]) -> bool:
+    subject = detector["entity"] or detector["table"]
+    return subject == "events" or user_column([subject]) is not None
+
+
+def detector_users(sections: Sequence[Mapping[str, Any]]) -> list[UserColumn]:
+    """A machine may have the same id as a customer. A detector that no section describes may have watched users."""
+    detectors = [(name, watches_users(one)) for section in sections for name, one in section.items()]
+    machines = {name for name, _ in detectors} - {name for name, of_users in detectors if of_users}
+    return [UserColumn("entity", beside=("detector",), where=_outside("detector", machines))]
 
 
 def _outside(column: str, names: Collection[str]) -> str:

@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from nightmill.lib.config.section import Section
+from nightmill.lib.core.settings import Section
 
 
 class Retention(Section):

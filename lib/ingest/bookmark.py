@@ -8,7 +8,7 @@ from hashlib import blake2b
 from typing import Any, Self
 from uuid import UUID
 
-from nightmill.lib.errors import UserError
+from nightmill.lib.core.errors import UserError
 
 CURSOR_TYPES: Mapping[str, Callable[[str], Any]] = {
     "int": int,

@@ -6,10 +6,10 @@ from datetime import UTC, date, datetime, timedelta
 from itertools import pairwise
 from typing import get_args
 
+from nightmill.lib.core.masking import masked
 from nightmill.lib.ingest.ledger import IngestedFile
 from nightmill.lib.ingest.settings import DateOrder
 from nightmill.lib.ingest.sheet import Refusal
-from nightmill.lib.masking import masked
 
 FUTURE_DAYS = 30
 YEAR_LAST: tuple[DateOrder, ...] = ("dmy", "mdy")

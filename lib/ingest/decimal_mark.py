@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import duckdb
 
+from nightmill.lib.core.masking import masked
 from nightmill.lib.ingest.ledger import IngestedFile
 from nightmill.lib.ingest.numbers import scan
 from nightmill.lib.ingest.settings import DecimalMark
 from nightmill.lib.ingest.sheet import Refusal
-from nightmill.lib.masking import masked
 from nightmill.lib.store.lake_writer import integers
 
 CLEAR_MAJORITY = 0.9

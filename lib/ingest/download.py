@@ -4,11 +4,11 @@ from pathlib import Path
 
 import httpx
 
-from nightmill.lib.config.secrets import expand, scrubbed
-from nightmill.lib.errors import PassingError, UserError
+from nightmill.lib.core.errors import TransientError, UserError
+from nightmill.lib.core.masking import mask_quoted
+from nightmill.lib.core.secrets import expand, scrubbed
 from nightmill.lib.ingest.bookmark import Bookmark
 from nightmill.lib.ingest.settings import Source
-from nightmill.lib.masking import mask_quoted
 
 MOST_BYTES = 50 * 2**30
 TIMEOUT_SECONDS = 60
@@ -27,7 +27,7 @@ def download(source: Source, last: Bookmark, file: Path) -> Bookmark | None:
             if response.status_code == httpx.codes.NOT_MODIFIED:
                 return None
             if response.status_code != httpx.codes.OK:
-                kind = PassingError if response.is_server_error or response.status_code == 429 else UserError
+                kind = TransientError if response.is_server_error or response.status_code == 429 else UserError
                 phrase = httpx.codes.get_reason_phrase(response.status_code)  # The server's own may repeat the URL.
                 raise kind(f"the server answered {response.status_code} {phrase}")
             with file.open("wb") as copy:
@@ -40,5 +40,5 @@ def download(source: Source, last: Bookmark, file: Path) -> Bookmark | None:
         raise UserError(f"its `path` or one of its `headers` is malformed ({type(error).__name__})") from None
     except httpx.HTTPError as error:
         cause = scrubbed(mask_quoted(str(error)) or type(error).__name__, [source.path])
-        kind = PassingError if isinstance(error, httpx.TransportError) else UserError
+        kind = TransientError if isinstance(error, httpx.TransportError) else UserError
         raise kind(f"it cannot be fetched ({cause})") from None

@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 import duckdb
 import pyarrow as pa
 
+from nightmill.lib.core import sql
 from nightmill.lib.ingest.numbers import UNIT, is_number, scan, without_unit
 from nightmill.lib.ingest.rejects import too_many
 from nightmill.lib.ingest.sheet import names_an_id, plain
 from nightmill.lib.ingest.staging import Batch
 from nightmill.lib.ingest.tables import MEASUREMENTS, Kind, Shape
-from nightmill.lib.store import sql
 from nightmill.lib.store.lake import HIDDEN
 
 FAULT = r"(?i)^#|^e-?\d+$|\berr|fail|fault|time.?out|offline|invalid|unknown|missing|unavailable|no.?data|^[<>]|^\W+$"

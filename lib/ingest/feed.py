@@ -26,7 +26,7 @@ class Feed:
     def __post_init__(self) -> None:
         if self.found.failure:
             self.arrivals.tally.refused.append(self.found.failure)
-            self.arrivals.tally.passing |= self.found.passing
+            self.arrivals.tally.transient |= self.found.transient
             self.stopped = True
         self.arrivals.sort(self.found.exports, self.found.source)
 

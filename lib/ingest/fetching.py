@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from nightmill.lib.errors import PassingError, UserError
+from nightmill.lib.core.errors import TransientError, UserError
 from nightmill.lib.ingest.bookmark import Bookmark
 from nightmill.lib.ingest.database import fetch_rows
 from nightmill.lib.ingest.download import download
@@ -28,7 +28,7 @@ class Fetched:
     bookmark: Bookmark | None = None
     """Where the next fetch goes on, once these are taken."""
     failure: str | None = None
-    passing: bool = False
+    transient: bool = False
 
 
 @contextmanager
@@ -38,7 +38,7 @@ def fetched(source: Source, last: Bookmark, workspace: Path) -> Iterator[Fetched
         try:
             found = (_fetch_query if source.query else _fetch_url)(source, last, spool)
         except UserError as error:
-            found = Fetched(source, [], failure=f"{source.label}: {error}", passing=isinstance(error, PassingError))
+            found = Fetched(source, [], failure=f"{source.label}: {error}", transient=isinstance(error, TransientError))
         yield found
 
 

@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from python_calamine import CalamineError
 
+from nightmill.lib.core.masking import mask_quoted
 from nightmill.lib.ingest.delimited import read_delimited
 from nightmill.lib.ingest.exports import Export
 from nightmill.lib.ingest.json_records import is_json, read_json
@@ -21,7 +22,6 @@ from nightmill.lib.ingest.packing import DAMAGE, Member, is_workbook, members, o
 from nightmill.lib.ingest.settings import Source
 from nightmill.lib.ingest.sheet import FIRST_ROWS, Refusal, Sheet, map_columns
 from nightmill.lib.ingest.workbook import read_workbook
-from nightmill.lib.masking import mask_quoted
 
 GZIP, ZIP, PARQUET = b"\x1f\x8b", (b"PK\x03\x04", b"PK\x05\x06"), b"PAR1"
 MOST_LAYERS = 3

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
+from nightmill.lib.core import sql
 from nightmill.lib.ingest.arrivals import Arrivals
 from nightmill.lib.ingest.bookmark import Bookmark
 from nightmill.lib.ingest.dialect import Dialect
@@ -26,7 +27,6 @@ from nightmill.lib.ingest.scratch import scratch
 from nightmill.lib.ingest.settings import Source
 from nightmill.lib.ingest.tables import shape_of
 from nightmill.lib.ingest.tally import Counts, Tally
-from nightmill.lib.store import sql
 from nightmill.lib.store.workspace import Workspace
 
 

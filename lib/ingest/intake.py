@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
+from nightmill.lib.core.masking import masking_errors
 from nightmill.lib.ingest import rejects
 from nightmill.lib.ingest.arrivals import Arrivals, local_exports, stranded_sources
 from nightmill.lib.ingest.bookmark import Bookmark
@@ -22,7 +23,6 @@ from nightmill.lib.ingest.scratch import scratch
 from nightmill.lib.ingest.settings import Source
 from nightmill.lib.ingest.tables import shape_of
 from nightmill.lib.ingest.tally import Counts, Tally
-from nightmill.lib.masking import masking_errors
 from nightmill.lib.store.compaction import compact
 from nightmill.lib.store.lake_writer import integers
 from nightmill.lib.store.workspace import Workspace

@@ -5,11 +5,11 @@ from typing import Literal
 
 import duckdb
 
+from nightmill.lib.core import sql
 from nightmill.lib.core.event_types import GOES_BACK, kinds_of
 from nightmill.lib.ingest.ledger import IngestedFile
 from nightmill.lib.ingest.pairing import truncated
 from nightmill.lib.ingest.tables import EVENTS, Shape
-from nightmill.lib.store import sql
 
 Numbering = Literal["same", "different", "unclear"]
 FEW_IDS = 3

@@ -6,9 +6,9 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+from nightmill.lib.core.masking import masked
 from nightmill.lib.ingest.settings import Source
 from nightmill.lib.ingest.sheet import NO_NAME, Refusal, known_names, plain
-from nightmill.lib.masking import masked
 
 DELIMITERS = ("\t", "::", ";", ",", "|")
 STAND_IN = "\x1f"

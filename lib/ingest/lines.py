@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import duckdb
 
+from nightmill.lib.core import sql
 from nightmill.lib.ingest.forgotten import user_column
 from nightmill.lib.ingest.ledger import IngestedFile
 from nightmill.lib.ingest.provenance import LINE_BITS
 from nightmill.lib.ingest.reading import TypedRows
 from nightmill.lib.ingest.row_views import column_types, conformed
 from nightmill.lib.ingest.tables import SQL_TYPES, Shape, shape_of
-from nightmill.lib.store import sql
 from nightmill.lib.store.lake import HIDDEN, Lake
 from nightmill.lib.store.lake_writer import integers
 

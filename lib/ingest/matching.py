@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import duckdb
 import pyarrow as pa
 
+from nightmill.lib.core import sql
 from nightmill.lib.ingest import overlap
 from nightmill.lib.ingest.keys import judge_numbering, other_event
 from nightmill.lib.ingest.ledger import STEPS, IngestedFile
@@ -15,7 +16,6 @@ from nightmill.lib.ingest.related_files import ALWAYS, comparable_columns, is_ex
 from nightmill.lib.ingest.rewrites import judge_rewrite, rewrite_rules, rewritten_logs
 from nightmill.lib.ingest.row_order import pair_by_order
 from nightmill.lib.ingest.tables import EVENTS, MEASUREMENTS, Shape
-from nightmill.lib.store import sql
 from nightmill.lib.store.lake_writer import integers
 
 CHOOSE_MODE = "set `mode: overlap` if they may have the same rows, or `mode: append` if they never do"

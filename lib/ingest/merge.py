@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 
 import duckdb
 
+from nightmill.lib.core import sql
 from nightmill.lib.ingest.ledger import IngestedFile, Ledger
 from nightmill.lib.ingest.lines import open_views
 from nightmill.lib.ingest.precision import measure_precision
@@ -20,7 +21,6 @@ from nightmill.lib.ingest.rejects import drop_rejects, keep_rejects, strip_rejec
 from nightmill.lib.ingest.related_files import connected
 from nightmill.lib.ingest.resolving import Resolver
 from nightmill.lib.ingest.tables import Shape, shape_of
-from nightmill.lib.store import sql
 from nightmill.lib.store.lake import HIDDEN, Lake
 from nightmill.lib.store.lake_writer import append_rows, integers, replace_all, replace_deliveries
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from nightmill.lib.config.secrets import public_name
+from nightmill.lib.core.secrets import public_name
 from nightmill.lib.ingest.exports import save_times
 
 

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import duckdb
 import pyarrow as pa
 
+from nightmill.lib.core import sql
 from nightmill.lib.ingest.missing import NO_ID
-from nightmill.lib.store import sql
 
 GAP = r" '’\x{a0}\x{202f}\x{2009}"  # noqa: RUF001
 WITH_POINT = rf"[-+]?((\d+|[1-9]\d{{0,2}}(([,{GAP}]\d{{3}})+|(,\d\d)+,\d{{3}}))(\.\d*)?|\.\d+)([eE][-+]?\d+)?"

@@ -6,12 +6,12 @@ export, those versions would keep the old ones in the table beside them.
 
 from collections.abc import Sequence
 
+from nightmill.lib.core import sql
 from nightmill.lib.ingest.gone_files import Remnant
 from nightmill.lib.ingest.ledger import IngestedFile, Ledger
 from nightmill.lib.ingest.lines import open_views
 from nightmill.lib.ingest.provenance import Provenance
 from nightmill.lib.ingest.reading import Reader
-from nightmill.lib.store import sql
 
 
 def without_misread_lines(

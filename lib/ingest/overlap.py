@@ -12,10 +12,10 @@ from typing import Literal
 
 import duckdb
 
+from nightmill.lib.core import sql
 from nightmill.lib.ingest.ledger import IngestedFile
 from nightmill.lib.ingest.pairing import Comparison
 from nightmill.lib.ingest.tables import EVENTS
-from nightmill.lib.store import sql
 
 Verdict = Literal["overlap", "separate", "unclear"]
 

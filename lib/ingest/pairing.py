@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 import duckdb
 
+from nightmill.lib.core import sql
 from nightmill.lib.ingest.ledger import STEPS, Precision
 from nightmill.lib.ingest.tables import EVENTS, MEASUREMENTS, MONEY, Shape
-from nightmill.lib.store import sql
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 import pyarrow as pa
 
-from nightmill.lib.errors import UserError
+from nightmill.lib.core.errors import UserError
 from nightmill.lib.ingest.exports import Export
 from nightmill.lib.ingest.formats import open_sheet
 from nightmill.lib.ingest.missing import read_id

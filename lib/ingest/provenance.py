@@ -14,9 +14,9 @@ from dataclasses import dataclass
 import duckdb
 import pyarrow.parquet as pq
 
+from nightmill.lib.core import sql
 from nightmill.lib.ingest.ledger import IngestedFile
 from nightmill.lib.ingest.row_views import conformed
-from nightmill.lib.store import sql
 from nightmill.lib.store.folder import Folder
 from nightmill.lib.store.lake_writer import integers
 

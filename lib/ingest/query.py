@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 
 import sqlalchemy as sa
 
-from nightmill.lib.config.secrets import expand, scrubbed
-from nightmill.lib.errors import UserError
+from nightmill.lib.core.errors import UserError
+from nightmill.lib.core.secrets import expand, scrubbed
 from nightmill.lib.ingest.bookmark import Bound
 from nightmill.lib.ingest.settings import Source
 from nightmill.lib.store.databases import ANSWER_SECONDS, keep_alive, with_database

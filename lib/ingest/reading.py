@@ -8,6 +8,8 @@ from functools import partial
 
 import duckdb
 
+from nightmill.lib.core import sql
+from nightmill.lib.core.progress import track
 from nightmill.lib.ingest.availability import define_availability, unknown_words
 from nightmill.lib.ingest.date_order import settle_order
 from nightmill.lib.ingest.decimal_mark import mark_signs, settle_marks
@@ -28,8 +30,6 @@ from nightmill.lib.ingest.tables import MEASUREMENTS, shape_of
 from nightmill.lib.ingest.tally import Tally
 from nightmill.lib.ingest.times import define_times, spell_times
 from nightmill.lib.ingest.typed import as_text, local_times, too_faulty, type_rows
-from nightmill.lib.progress import track
-from nightmill.lib.store import sql
 from nightmill.lib.store.lake import Lake
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)

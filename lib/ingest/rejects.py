@@ -5,10 +5,10 @@ from collections.abc import Collection, Sequence
 import duckdb
 import pyarrow as pa
 
-from nightmill.lib.config.secrets import is_url
+from nightmill.lib.core import sql
+from nightmill.lib.core.masking import mask_quoted
+from nightmill.lib.core.secrets import is_url
 from nightmill.lib.ingest.ledger import IngestedFile
-from nightmill.lib.masking import mask_quoted
-from nightmill.lib.store import sql
 from nightmill.lib.store.lake import Lake
 from nightmill.lib.store.lake_writer import append_rows, write_rows
 

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
-from nightmill.lib.config.secrets import bare_url
+from nightmill.lib.core.secrets import bare_url
 from nightmill.lib.ingest.exports import Export
 from nightmill.lib.ingest.ledger import IngestedFile, Ledger, Reading
 from nightmill.lib.ingest.settings import Source

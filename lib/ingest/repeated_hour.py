@@ -13,9 +13,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from nightmill.lib.core import sql
 from nightmill.lib.ingest.features import Column
 from nightmill.lib.ingest.staging import Batch
-from nightmill.lib.store import sql
 
 WEEK = 7 * 86400
 AROUND_SECONDS = 3 * 3600

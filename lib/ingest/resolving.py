@@ -10,6 +10,7 @@ from functools import cached_property
 import duckdb
 import pyarrow as pa
 
+from nightmill.lib.core import sql
 from nightmill.lib.core.event_types import Kind, is_step, kinds_of
 from nightmill.lib.ingest.ledger import STEPS, IngestedFile
 from nightmill.lib.ingest.matching import Matching
@@ -18,7 +19,6 @@ from nightmill.lib.ingest.provenance import LINE_BITS
 from nightmill.lib.ingest.related_files import is_export_stamp, shared_periods
 from nightmill.lib.ingest.rewrites import BARE_ITEM
 from nightmill.lib.ingest.tables import EVENTS, RATINGS, Shape
-from nightmill.lib.store import sql
 from nightmill.lib.store.lake_writer import integers
 
 

@@ -8,11 +8,11 @@ from typing import Literal
 
 import duckdb
 
+from nightmill.lib.core import sql
 from nightmill.lib.ingest.ledger import STEPS, IngestedFile
 from nightmill.lib.ingest.overlap import BY_OVERLAP, other_place, weigh
 from nightmill.lib.ingest.pairing import Comparison, Rule
 from nightmill.lib.ingest.tables import EVENTS, MEASUREMENTS
-from nightmill.lib.store import sql
 
 FEWEST_TIMES = 3
 BARE_ITEM = "ltrim(item_id, '0')"

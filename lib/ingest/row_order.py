@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from nightmill.lib.core import sql
 from nightmill.lib.ingest.pairing import Comparison
-from nightmill.lib.store import sql
 from nightmill.lib.store.lake_writer import integers
 
 COINCIDENCE = 1e-6

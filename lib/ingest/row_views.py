@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 import duckdb
 
+from nightmill.lib.core import sql
 from nightmill.lib.ingest.typed import as_text
-from nightmill.lib.store import sql
 
 
 def column_types(db: duckdb.DuckDBPyConnection, rows: str) -> dict[str, str]:

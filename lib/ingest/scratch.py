@@ -7,7 +7,7 @@ from pathlib import Path
 
 import duckdb
 
-from nightmill.lib.store import sql
+from nightmill.lib.core import sql
 from nightmill.lib.store.lake import Lake
 
 MEMORY = "1200MB"

@@ -7,8 +7,8 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from nightmill.lib.config.secrets import HIDDEN, holds_secret, public_name
-from nightmill.lib.config.section import Section
+from nightmill.lib.core.secrets import HIDDEN, holds_secret, public_name
+from nightmill.lib.core.settings import Section
 from nightmill.lib.ingest.tables import OWN_TABLES, shape_of
 
 DateOrder = Literal["dmy", "mdy", "ymd"]

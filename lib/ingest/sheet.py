@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 
 import pyarrow as pa
 
-from nightmill.lib.errors import UserError
+from nightmill.lib.core.errors import UserError
+from nightmill.lib.core.masking import masked
 from nightmill.lib.ingest.settings import Source
 from nightmill.lib.ingest.tables import shape_of
-from nightmill.lib.masking import masked
 from nightmill.lib.recognise.names import usual_names
 
 MOST_COLUMNS = 5000

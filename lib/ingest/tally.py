@@ -35,5 +35,5 @@ class Tally:
     tables: dict[str, Counts] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     refused: list[str] = field(default_factory=list)
-    passing: bool = False
+    transient: bool = False
     """Whether a refused source may answer in a moment."""

@@ -5,6 +5,8 @@ from collections.abc import Collection, Iterator, Mapping
 import duckdb
 import pyarrow as pa
 
+from nightmill.lib.core import sql
+from nightmill.lib.core.masking import mask_quoted
 from nightmill.lib.ingest.availability import NO, YES
 from nightmill.lib.ingest.date_order import FUTURE_DAYS
 from nightmill.lib.ingest.features import Column
@@ -15,8 +17,6 @@ from nightmill.lib.ingest.settings import DateOrder
 from nightmill.lib.ingest.sheet import Refusal, plain
 from nightmill.lib.ingest.staging import Batch
 from nightmill.lib.ingest.tables import SQL_TYPES, WHOLE_NUMBER, Kind, Shape
-from nightmill.lib.masking import mask_quoted
-from nightmill.lib.store import sql
 from nightmill.lib.store.lake_writer import integers
 
 STREAMED_FROM = 20_000

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
+from nightmill.lib.core.errors import ConfigError
 from nightmill.lib.core.imports import unpacked
-from nightmill.lib.errors import ConfigError
 from nightmill.lib.policy.checkpoints import Checkpoint, checkpoints_from_arrays, checkpoints_to_arrays
 from nightmill.lib.policy.environment import open_environment
 from nightmill.lib.policy.episodes import Seeds, play

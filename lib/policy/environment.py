@@ -12,8 +12,8 @@ import gymnasium as gym
 import numpy as np
 from pydantic import ValidationError
 
-from nightmill.lib.errors import ConfigError, UserError
-from nightmill.lib.policy.factory import import_simulator
+from nightmill.lib.core.errors import ConfigError, UserError
+from nightmill.lib.core.imports import import_user_module
 from nightmill.lib.policy.network import Floats
 from nightmill.lib.policy.rover import MarsRover, Rover
 from nightmill.lib.policy.settings import PolicySettings
@@ -128,7 +128,7 @@ def _factory(env: str, folder: Path) -> Callable[..., object] | None:
     module, colon, name = env.partition(":")
     if not colon:
         return None
-    factory = getattr(import_simulator(module, folder), name, None)
+    factory = getattr(import_user_module(module, folder, "policy.env"), name, None)
     if not callable(factory) and name not in gym.registry:
         raise ConfigError(f"policy.env: the module {module} has no function or class '{name}', nor registers that id.")
     return factory if callable(factory) else None

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 from pydantic import Field, model_validator
 
-from nightmill.lib.config.section import Section
+from nightmill.lib.core.settings import Section
 
 ROVER_ID = "MarsRover-v0"
 ACTIONS = ("left", "right")

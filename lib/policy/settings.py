@@ -1,10 +1,12 @@
 """The `policy` section."""
 
-from typing import Literal
+from pathlib import Path
+from typing import Any, Literal
 
 from pydantic import Field, JsonValue
 
-from nightmill.lib.config.section import Section
+from nightmill.lib.core.imports import code_digest, sources
+from nightmill.lib.core.settings import Section
 
 
 class PolicySettings(Section):
@@ -30,3 +32,12 @@ class PolicySettings(Section):
     """How many unseen episodes the policy is reported on, and compared on with the one in service."""
     compare_textbook: bool = True
     """Also train the textbook DQN for up to 40,000 steps, to show its learning curve beside the tuned one."""
+
+    def simulator_files(self, folder: Path) -> dict[str, bytes]:
+        """The file of a `module:factory` and those of its imports from `folder`, by their paths in it."""
+        files = sorted(sources(self.env.partition(":")[0], lambda _: folder).values()) if ":" in self.env else []
+        return {file.relative_to(folder).as_posix(): file.read_bytes() for file in files}
+
+    def params(self, folder: Path) -> dict[str, Any]:
+        files = self.simulator_files(folder)
+        return self.model_dump(mode="json") | ({"env_code": code_digest(files)} if files else {})

@@ -7,7 +7,7 @@ from statistics import fmean
 
 import numpy as np
 
-from nightmill.lib.errors import UserError
+from nightmill.lib.core.errors import UserError
 from nightmill.lib.policy.checkpoints import Checkpoint, best_checkpoint, restore_training, training_state
 from nightmill.lib.policy.environment import Environment
 from nightmill.lib.policy.episodes import Seeds, play

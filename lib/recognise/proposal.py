@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from nightmill.lib.errors import ConfigError
+from nightmill.lib.core.errors import ConfigError
 from nightmill.lib.ingest.exports import Export
 from nightmill.lib.ingest.first_rows import comma_signs
 from nightmill.lib.ingest.settings import DateOrder

@@ -5,13 +5,13 @@ from collections.abc import Mapping, Sequence
 import duckdb
 import pyarrow as pa
 
+from nightmill.lib.core import sql
 from nightmill.lib.ingest.date_order import check_order, shown_order
 from nightmill.lib.ingest.decimal_mark import decimal_mark, mark_signs
 from nightmill.lib.ingest.numbers import UNIT, define_numbers
 from nightmill.lib.ingest.settings import DateOrder
 from nightmill.lib.ingest.sheet import Refusal
 from nightmill.lib.ingest.times import define_times, spell_times
-from nightmill.lib.store import sql
 
 
 def date_order(cells: Sequence[str]) -> tuple[DateOrder | None, str | None]:

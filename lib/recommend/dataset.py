@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from nightmill.lib.core.errors import UserError
 from nightmill.lib.core.event_types import GOES_BACK, Kind, spelling
 from nightmill.lib.core.events import lines_of
-from nightmill.lib.errors import UserError
-from nightmill.lib.masking import masked
+from nightmill.lib.core.masking import masked
+from nightmill.lib.core.parallel import thread_pool
 from nightmill.lib.recommend.arrays import Flags, Floats, Ints, Texts, positions
 from nightmill.lib.recommend.tags import Tags, categories_of, describe
-from nightmill.lib.side_by_side import side_by_side
 
 WEIGHTS: Mapping[str, float] = {Kind.PURCHASE: 1, Kind.OTHER: 1, Kind.REACTION: 1, Kind.CART: 0.5, Kind.VIEW: 0.2}
 """An event of any other kind is no like."""
@@ -220,7 +220,7 @@ def _ratings(ratings: pd.DataFrame) -> pd.DataFrame:
 def _joined(parts: list[pd.DataFrame]) -> pd.DataFrame:
     """One log whose text is categories, so that each id is hashed once."""
     log, texts = pd.concat(parts, ignore_index=True), ["user_id", "item_id", "country"]
-    with side_by_side() as threads:
+    with thread_pool() as threads:
         coded = threads.map(lambda name: pd.Categorical.from_codes(*pd.factorize(log[name])), texts)
         return log.assign(**dict(zip(texts, coded, strict=True)))
 

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nightmill.lib.errors import ConfigError
-from nightmill.lib.memory import release_memory
+from nightmill.lib.core.errors import ConfigError
+from nightmill.lib.core.memory import release_memory
 from nightmill.lib.recommend.effort import Effort
 from nightmill.lib.recommend.metrics import Quality, resamples
 from nightmill.lib.recommend.models import fit_models, refit_changed

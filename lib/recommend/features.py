@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
+from nightmill.lib.core.parallel import thread_pool
 from nightmill.lib.recommend import top_k
 from nightmill.lib.recommend.arrays import Columns, Floats, Ints, find, unit_length
 from nightmill.lib.recommend.candidates import Candidates
 from nightmill.lib.recommend.scorers import Pairs, VectorSource
 from nightmill.lib.recommend.sources import Retrievers, Sources
 from nightmill.lib.recommend.traits import item_traits, pair_traits, user_traits, visits_of
-from nightmill.lib.side_by_side import side_by_side
 
 UNRANKED = 500
 PATTERN_RANKS = (12, 32, 96)
@@ -71,7 +71,7 @@ class Features:
 def build_features(sources: Sources) -> Features:
     history = sources.history
     visits = visits_of(history)
-    with side_by_side() as threads:
+    with thread_pool() as threads:
         own, items = threads.submit(pair_traits, history, visits), threads.submit(item_traits, history)
         angles = threads.submit(_angles, sources)
         users = threads.submit(user_traits, history, items.result(), visits)

@@ -6,6 +6,8 @@ import numpy as np
 from scipy import sparse
 from threadpoolctl import threadpool_limits
 
+from nightmill.lib.core.parallel import thread_pool
+from nightmill.lib.core.threads import usable_cpus
 from nightmill.lib.recommend.als import fit_als
 from nightmill.lib.recommend.arrays import Floats, Named, Texts, nested, under
 from nightmill.lib.recommend.collaborative import fit_collaborative
@@ -18,8 +20,6 @@ from nightmill.lib.recommend.recipe import Recipe
 from nightmill.lib.recommend.settings import RecommendSettings
 from nightmill.lib.recommend.tower_training import Curve, fit_retrieval_towers
 from nightmill.lib.recommend.towers import TwoTower
-from nightmill.lib.side_by_side import side_by_side
-from nightmill.lib.threads import usable_cpus
 
 PATTERNS = 96
 
@@ -83,7 +83,7 @@ def fit_models(history: History, recipe: Recipe, settings: RecommendSettings, ef
             )
 
     # The towers' steps are too small to gain from a second thread, so the other models use the other CPUs meanwhile.
-    with side_by_side() as threads:
+    with thread_pool() as threads:
         others = threads.submit(factorised)
         if "two_tower" not in wanted:
             return others.result()

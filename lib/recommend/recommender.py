@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 
 import numpy as np
 
-from nightmill.lib.pieces import Map
+from nightmill.lib.core.parallel import Map
 from nightmill.lib.recommend.arrays import Named, nested, positions, under
 from nightmill.lib.recommend.dataset import Dataset
 from nightmill.lib.recommend.features import build_features

@@ -1,10 +1,11 @@
 """The `recommend` section."""
 
+from collections.abc import Collection
 from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import Field, field_validator, model_validator
 
-from nightmill.lib.config.section import Section
+from nightmill.lib.core.settings import Section
 
 ModelName = Literal["als", "ease", "two_tower", "cf", "regression", "bayesian"]
 SourceName = Literal[
@@ -15,6 +16,7 @@ SOURCES: tuple[SourceName, ...] = get_args(SourceName)
 
 LIST_RULES = {"n", "blocked", "max_per_category"}
 """The settings that take effect at the next `refresh`, without training."""
+WHOLE_CATALOGUE = "whole_catalogue"
 
 
 class RecommendSettings(Section):
@@ -40,6 +42,14 @@ class RecommendSettings(Section):
     """Ids of items that are never recommended."""
     max_per_category: int | None = Field(None, ge=1)
     """The most items of any one category in a list."""
+
+    def tables(self, configured: Collection[str]) -> list[str]:
+        """The lake tables that the flows read, given those that `sources` feed."""
+        tables = [table for table in ("events", "ratings", "users", "items") if table in configured]
+        return tables if {"events", "ratings"} & set(tables) else []
+
+    def params(self, whole_catalogue: bool, exclude: set[str] | None = None) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude=exclude) | ({WHOLE_CATALOGUE: True} if whole_catalogue else {})
 
     @field_validator("blocked", mode="before")
     @classmethod

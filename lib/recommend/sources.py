@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
+from nightmill.lib.core.parallel import thread_pool
 from nightmill.lib.recommend import retrieval
 from nightmill.lib.recommend.als import als_source
 from nightmill.lib.recommend.arrays import Flags, Floats, positions, rows_at, unit_length
@@ -16,7 +17,6 @@ from nightmill.lib.recommend.popular import Popular, popular_items
 from nightmill.lib.recommend.recipe import Recipe
 from nightmill.lib.recommend.scorers import Eligible, Source, TableSource, VectorSource
 from nightmill.lib.recommend.settings import SOURCES
-from nightmill.lib.side_by_side import side_by_side
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ def build_sources(
     """`similar` is how many neighbours of each item to find, if more than the textbook rule needs."""
     data, horizon = history.data, history.goal.horizon
     found, spaces = _trained_sources(history, models, recipe)
-    with side_by_side() as threads:
+    with thread_pool() as threads:
         counted = {}
         if data.timed and "next" in wanted:
             counted["next"] = threads.submit(retrieval.next_source, history)

@@ -8,12 +8,12 @@ import torch
 from scipy import sparse
 from torch.nn import functional
 
+from nightmill.lib.core.parallel import one_torch_thread
 from nightmill.lib.recommend.arrays import Floats, Ints, Texts
 from nightmill.lib.recommend.history import FADED, History
 from nightmill.lib.recommend.rating_model import RatingModel, Scale, observed_means
 from nightmill.lib.recommend.tags import Tags, describe
 from nightmill.lib.recommend.towers import Inputs, Network, TwoTower
-from nightmill.lib.side_by_side import one_torch_thread
 
 BATCH, RANDOM_NEGATIVES = 512, 128
 EPOCHS, FEWEST_STEPS = 4, 200

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel
 
-from nightmill.lib.pieces import Map
+from nightmill.lib.core.parallel import Map
 from nightmill.lib.recommend import retrieval
 from nightmill.lib.recommend.als import als_users, fit_als
 from nightmill.lib.recommend.arrays import Floats

@@ -1,1 +1,3 @@
 """Pictures of a run's results."""
+
+REPORT = "report.html"

@@ -8,9 +8,9 @@ from difflib import get_close_matches
 import duckdb
 import pandas as pd
 
+from nightmill.lib.core.errors import ConfigError
 from nightmill.lib.core.event_types import GOES_BACK, LOOKS, Kind
 from nightmill.lib.core.events import IS_GUEST, LINES, one_of
-from nightmill.lib.errors import ConfigError
 from nightmill.lib.segment.scaling import MOST_LEVELS
 
 LONGEST_HINDSIGHT = timedelta(days=90)

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from sklearn.metrics import pairwise_distances, silhouette_score
 
-from nightmill.lib.progress import track
+from nightmill.lib.core.progress import track
 from nightmill.lib.segment.kmeans import distortion, quick, sample
 from nightmill.lib.segment.points import Points, assign
 from nightmill.lib.segment.stability import stability

@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from pandas.api.types import is_numeric_dtype
 
-from nightmill.lib.errors import UserError
+from nightmill.lib.core.errors import UserError
 from nightmill.lib.segment.points import Points
 
 MOST_LEVELS = 20

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from nightmill.lib.errors import UserError
+from nightmill.lib.core.errors import UserError
 from nightmill.lib.segment import choice, kmeans
 from nightmill.lib.segment.behaviour import Hindsight
 from nightmill.lib.segment.identity import Previous, identify

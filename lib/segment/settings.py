@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from pydantic import Field, field_validator
 
-from nightmill.lib.config.section import Section
+from nightmill.lib.core.settings import Section
 
 MOST_SEGMENTS = 100
 

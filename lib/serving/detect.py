@@ -12,12 +12,12 @@ from mlflow.types import ColSpec, Schema
 from mlflow.types.schema import AnyType
 from pydantic import BaseModel, TypeAdapter
 
+from nightmill.lib.core.errors import UserError
 from nightmill.lib.core.events import lines_of
 from nightmill.lib.detect import transactions
 from nightmill.lib.detect.detector import Detector
 from nightmill.lib.detect.features import build_features
 from nightmill.lib.detect.settings import DetectorSettings
-from nightmill.lib.errors import UserError
 from nightmill.lib.serving.detect_files import load_detector, save_detector
 
 OUTPUTS = {

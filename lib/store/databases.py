@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 import sqlalchemy as sa
 
-from nightmill.lib.errors import PassingError, UserError
+from nightmill.lib.core.errors import TransientError, UserError
 
 T = TypeVar("T")
 
@@ -76,7 +76,7 @@ def with_database(
     try:
         while not futures.wait([result], deadline.left).done:
             if deadline.left <= 0:
-                raise PassingError(f"the database gave no answer for {deadline.seconds:g} s")
+                raise TransientError(f"the database gave no answer for {deadline.seconds:g} s")
         return result.result()
     finally:
         deadline.abandoned = True
@@ -139,7 +139,7 @@ def _explained(error: BaseException, logged_in: bool) -> BaseException:
     if len(fault.args) > 1 and isinstance(fault.args[1], str):
         code, text = fault.args[:2]
     if code in LOCKED:
-        return PassingError("another session held a lock on the table for too long")
+        return TransientError("another session held a lock on the table for too long")
     if not logged_in:
         away = "OperationalError" in kinds and "connect" in text and "authentication" not in text
     elif kinds & {"DataError", "IntegrityError"} or code in RAISED_BY_TRIGGER:
@@ -147,7 +147,7 @@ def _explained(error: BaseException, logged_in: bool) -> BaseException:
     else:
         away = getattr(error, "connection_invalidated", False)
         text = _without_values(text.partition("\n")[0], getattr(error, "statement", None) or "")
-    return (PassingError if away or code in INTERRUPTED else UserError)(text)
+    return (TransientError if away or code in INTERRUPTED else UserError)(text)
 
 
 def _without_values(message: str, statement: str) -> str:

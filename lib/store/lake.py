@@ -12,9 +12,9 @@ import duckdb
 import pyarrow as pa
 from deltalake import DeltaTable
 
+from nightmill.lib.core import sql
+from nightmill.lib.core.errors import UserError
 from nightmill.lib.core.events import define_events
-from nightmill.lib.errors import UserError
-from nightmill.lib.store import sql
 from nightmill.lib.store.folder import Folder
 
 DELIVERY = "_delivery"

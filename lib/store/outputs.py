@@ -1,29 +1,40 @@
 """Bringing `out/` and the lake's history in line with a flow's release in service. Safe to repeat after a crash."""
 
 import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 from deltalake import CommitProperties, Transaction
 
-from nightmill.lib.store import sql
+from nightmill.lib.core import sql
 from nightmill.lib.store.atomic import replacing, stamp
 from nightmill.lib.store.lake import Lake
 from nightmill.lib.store.lake_writer import write_rows
 from nightmill.lib.store.workspace import Workspace
 
-HISTORIES = {"anomaly_scores": "anomaly_history"}
-"""Output tables with a `release` column, and the lake table that keeps the rows of every release."""
+
+@dataclass(frozen=True)
+class Output:
+    """A table that a flow releases."""
+
+    key: tuple[str, ...] = ()
+    """The columns that its rows are looked up by: an index in a database, and the key in Redis."""
+    order: str | None = None
+    """Where a key has several rows, their order in SQL."""
+    history: str | None = None
+    """For a table with a `release` column, the lake table that keeps the rows of every release."""
 
 
-def follow_outputs(workspace: Workspace, flow: str) -> None:
+def follow_outputs(workspace: Workspace, flow: str, outputs: Mapping[str, Output]) -> None:
     releases = workspace.releases(flow)
     release = releases.in_service()
     if release is None:
         return
     tables = release.tables()
     for name, file in tables.items():
-        if name in HISTORIES:
-            _keep_history(file, release.manifest().number, workspace.lake, HISTORIES[name])
+        if history := outputs.get(name, Output()).history:
+            _keep_history(file, release.manifest().number, workspace.lake, history)
         copy = workspace.out / file.name
         if not copy.exists() or stamp(copy) != stamp(file):
             # A copy and not a hard link, so that nothing done to `out/` can reach the release.

@@ -1,18 +1,16 @@
 """A user's SQL over the lake and the output tables in service. It can read those and do nothing else."""
 
-from collections.abc import Iterable
-
 import duckdb
 
-from nightmill.lib.errors import ConfigError
-from nightmill.lib.store import sql
+from nightmill.lib.core import sql
+from nightmill.lib.core.errors import ConfigError
 from nightmill.lib.store.workspace import Workspace
 
 
-def connect_read_only(workspace: Workspace, flows: Iterable[str]) -> duckdb.DuckDBPyConnection:
+def connect_read_only(workspace: Workspace) -> duckdb.DuckDBPyConnection:
     workspace.prune()
     db = workspace.lake.connect(workspace.lake.versions())
-    for flow in flows:
+    for flow in workspace.flows():
         release = workspace.releases(flow).in_service()
         for name, file in release.tables().items() if release else ():
             db.execute(f"create or replace view {sql.name(name)} as from {sql.parquet_files([str(file)])}")

@@ -1,5 +1,6 @@
 """A flow's releases: immutable numbered folders, and one pointer that says which is in service."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -50,7 +51,7 @@ class Outcome(BaseModel, frozen=True):
     notes: tuple[str, ...] = ()
     wrong_config: bool = False
     """Whether it failed on a setting that only the flow itself could check."""
-    passing: bool = False
+    transient: bool = False
     """Whether it met a fault that may be gone in a moment, such as a server that does not answer."""
     release: int | None = None
     """The release in service afterwards."""
@@ -107,8 +108,20 @@ class Releases:
     """In the workspace, for work in progress."""
     store: Folder
 
+    @property
+    def checkpoints(self) -> Path:
+        return self.root / "checkpoints"
+
     def numbers(self) -> list[int]:
         return sorted(int(name.partition("/")[0]) for name in self.store.find(f"[0-9]*/{MANIFEST}"))
+
+    def manifests(self) -> list[Manifest]:
+        """Oldest first. It needs no lock, and passes over a release that is removed meanwhile."""
+        found = []
+        for number in self.numbers():
+            with suppress(FileNotFoundError):
+                found.append(self.folder(number).manifest())
+        return found
 
     def table_names(self) -> set[str]:
         """Of all the releases."""
@@ -132,8 +145,12 @@ class Releases:
         text = self.store.read("outcome.json")
         return None if text is None else Outcome.model_validate_json(text)
 
-    def record(self, outcome: Outcome) -> None:
+    def record(self, outcome: Outcome, **facts: Any) -> Outcome:
+        """Save the outcome, with further facts and the release that is now in service."""
+        pointer = self.pointer()
+        outcome = outcome.model_copy(update={"release": pointer and pointer.release, **facts})
         self.store.write("outcome.json", outcome.model_dump_json(indent=2))
+        return outcome
 
     def next_number(self) -> int:
         return max(self.numbers(), default=0) + 1

@@ -9,8 +9,8 @@ from functools import lru_cache
 from deltalake.exceptions import DeltaError
 from pyarrow import fs
 
-from nightmill.lib.config.secrets import scrubbed
-from nightmill.lib.errors import PassingError, UserError
+from nightmill.lib.core.errors import TransientError, UserError
+from nightmill.lib.core.secrets import scrubbed
 
 CONNECT_SECONDS, SILENT_SECONDS, ATTEMPTS = 3, 20, 3
 SECRETS = "${AWS_SECRET_ACCESS_KEY} ${AWS_SESSION_TOKEN} ${AWS_ACCESS_KEY_ID}"
@@ -26,7 +26,7 @@ class StorageError(UserError, OSError):
     """S3 did not do what was asked. Code that outlives a failing disk outlives this too."""
 
 
-class UnreachableError(StorageError, PassingError, ConnectionError):
+class UnreachableError(StorageError, TransientError, ConnectionError):
     """It may answer in a moment."""
 
 

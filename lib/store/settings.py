@@ -5,8 +5,8 @@ from typing import Annotated
 
 from pydantic import AfterValidator
 
-from nightmill.lib.config.secrets import VARIABLE, expand_setting
-from nightmill.lib.errors import ConfigError
+from nightmill.lib.core.errors import ConfigError
+from nightmill.lib.core.secrets import VARIABLE, expand_setting
 
 ADDRESS = re.compile(r"s3://\w[\w.-]*(/(?!\.\.?(/|$))[\w.=-]+)*/?", re.ASCII)
 FORM = (

@@ -2,27 +2,24 @@
 
 import os
 import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from filelock import BaseFileLock, FileLock, Timeout
 from pydantic import BaseModel
 
 from nightmill import __version__
-from nightmill.lib.config.servers import Servers
-from nightmill.lib.errors import ConfigError
-from nightmill.lib.progress import console
+from nightmill.lib.core.errors import ConfigError
+from nightmill.lib.core.progress import console
+from nightmill.lib.core.servers import Servers
 from nightmill.lib.store.atomic import write_text
 from nightmill.lib.store.folder import DiskFolder, Folder
 from nightmill.lib.store.lake import Lake
+from nightmill.lib.store.location import FORMAT, RECORD, open_store
 from nightmill.lib.store.releases import FORMAT_VERSION, Releases
-from nightmill.lib.store.settings import storage_address
-from nightmill.lib.store.whereabouts import FORMAT, RECORD, open_store
-
-if TYPE_CHECKING:
-    from nightmill.lib.config.model import Config
 
 
 class Addresses(BaseModel, frozen=True):
@@ -54,10 +51,6 @@ class Workspace:
     """Where the lake and the releases are, if not under `root`."""
     existing: Servers = field(default_factory=Servers)
     """Its URLs name the servers that are used in place of the workspace's own."""
-
-    @classmethod
-    def of(cls, config: "Config") -> "Workspace":
-        return cls(config.workspace_root, config.storage and storage_address(config.storage), config.servers)
 
     def __post_init__(self) -> None:
         _check_format(DiskFolder(self.root))
@@ -125,6 +118,17 @@ class Workspace:
 
     def releases(self, flow: str) -> Releases:
         return Releases(self.root / "releases" / flow, self.store / "releases" / flow)
+
+    def flows(self) -> list[str]:
+        """Those that have run here, whether or not the config still has them."""
+        return sorted({*(self.store / "releases").folders(), *DiskFolder(self.root / "releases").folders()})
+
+    @contextmanager
+    def sole_writer(self, flow: str) -> Iterator[None]:
+        if self.is_locked(f"flow-{flow}"):
+            console.print(f"Waiting for another run of {flow} to finish")
+        with self.lock(f"flow-{flow}"):
+            yield
 
     def lock(self, name: str) -> BaseFileLock:
         """A lock between processes, which the operating system lifts when its holder dies."""

@@ -1,40 +1,39 @@
-"""Which runs the alias names, asked without MLflow's client, whose import takes longer than an idle night."""
+"""Which run the alias names, asked without MLflow's client, whose import takes longer than an idle night."""
 
 import os
 import sqlite3
-from collections.abc import Iterable
-from contextlib import closing
+from contextlib import closing, suppress
 
 import httpx
 
 from nightmill.lib.store.workspace import Workspace
-from nightmill.lib.tracking.answers import PATIENCE_SECONDS
 from nightmill.lib.tracking.database import database
 from nightmill.lib.tracking.location import ALIAS, log_in_to_mlflow, model_name, tracking_uri
+from nightmill.lib.tracking.server_errors import PATIENCE_SECONDS
 
 
-def champion_runs(workspace: Workspace, project: str, flows: Iterable[str]) -> dict[str, str]:
-    """By flow. One is missing if it has no champion, or if the server wants more than a password or a token."""
-    names, uri = {flow: model_name(project, flow) for flow in flows}, tracking_uri(workspace)
-    if workspace.existing.mlflow_url:
-        log_in_to_mlflow(workspace.existing)
-        return _from_server(uri, names)
-    with closing(sqlite3.connect(f"{database(workspace).absolute().as_uri()}?mode=rw", timeout=60, uri=True)) as db:
-        query = "select name, run_id from registered_model_aliases natural join model_versions where alias = ?"
-        runs = dict(db.execute(query, [ALIAS]))
-    return {flow: runs[name] for flow, name in names.items() if name in runs}
+def champion_run(workspace: Workspace, project: str, flow: str) -> str | None:
+    """None if there is no champion, or if only MLflow's own client could tell, as with other kinds of login."""
+    name, uri = model_name(project, flow), tracking_uri(workspace)
+    with suppress(sqlite3.Error, httpx.HTTPError, ValueError, KeyError):
+        if workspace.existing.mlflow_url:
+            log_in_to_mlflow(workspace.existing)
+            return _from_server(uri, name)
+        with closing(sqlite3.connect(f"{database(workspace).as_uri()}?mode=rw", timeout=60, uri=True)) as db:
+            query = (
+                "select run_id from registered_model_aliases natural join model_versions where (name, alias) = (?, ?)"
+            )
+            return next((run for (run,) in db.execute(query, [name, ALIAS])), None)
+    return None
 
 
-def _from_server(url: str, names: dict[str, str]) -> dict[str, str]:
+def _from_server(url: str, name: str) -> str:
     user, password, token = (os.environ.get(f"MLFLOW_TRACKING_{name}") for name in ("USERNAME", "PASSWORD", "TOKEN"))
-    with httpx.Client(
-        base_url=f"{url}/api/2.0/mlflow",
+    reply = httpx.get(
+        f"{url}/api/2.0/mlflow/registered-models/alias",
+        params={"name": name, "alias": ALIAS},
         auth=(user, password) if user and password else None,
         headers={"Authorization": f"Bearer {token}"} if token else None,
         timeout=PATIENCE_SECONDS,
-    ) as web:
-        replies = {
-            flow: web.get("registered-models/alias", params={"name": name, "alias": ALIAS})
-            for flow, name in names.items()
-        }
-    return {flow: reply.json()["model_version"]["run_id"] for flow, reply in replies.items() if reply.is_success}
+    )
+    return str(reply.raise_for_status().json()["model_version"]["run_id"])

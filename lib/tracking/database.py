@@ -8,7 +8,7 @@ from contextlib import closing
 from importlib.metadata import version
 from pathlib import Path
 
-from nightmill.lib.errors import UserError, one_line
+from nightmill.lib.core.errors import UserError, one_line
 from nightmill.lib.store.atomic import replacing, write_text
 from nightmill.lib.store.workspace import Workspace
 
@@ -46,6 +46,14 @@ def prepare_database(workspace: Workspace) -> None:
         with workspace.lock("mlflow"):
             _move_paths(file, record.read_text() if record.exists() else root, root)
             write_text(record, root)
+
+
+def logged_model_names(workspace: Workspace) -> dict[str, str]:
+    """By id, the deleted ones too, which MLflow's client does not list."""
+    if not database(workspace).exists():
+        return {}
+    with closing(sqlite3.connect(database(workspace), timeout=60)) as db:
+        return dict(db.execute("select model_id, name from logged_models"))
 
 
 def _migrate(file: Path, installed: int) -> None:

@@ -5,10 +5,10 @@ from mlflow.exceptions import MlflowException
 from mlflow.utils.credentials import get_default_host_creds
 from mlflow.utils.rest_utils import http_request
 
-from nightmill.lib.config.servers import Servers
-from nightmill.lib.errors import ConfigError
-from nightmill.lib.tracking.answers import PATIENCE_SECONDS, server_fault
+from nightmill.lib.core.errors import ConfigError
+from nightmill.lib.core.servers import Servers
 from nightmill.lib.tracking.location import log_in_to_mlflow
+from nightmill.lib.tracking.server_errors import PATIENCE_SECONDS, server_fault
 
 
 def reach_mlflow(servers: Servers) -> None:

@@ -21,7 +21,7 @@ from nightmill.lib.store.workspace import Workspace
 from nightmill.lib.tracking.database import artifact_root, prepare_database
 from nightmill.lib.tracking.existing import reach_mlflow
 from nightmill.lib.tracking.location import tracking_uri
-from nightmill.lib.tracking.ownership import RUN_LOCK, WORKSPACE_TAG, lake_id, run_locks
+from nightmill.lib.tracking.ownership import RUN_LOCK, WORKSPACE_TAG, dead_run_locks, lake_id
 from nightmill.lib.tracking.run import FILES_TAG, OWNER_TAG, TrackedRun
 
 T = TypeVar("T")
@@ -84,7 +84,7 @@ class Experiment:
 
     def close_dead_runs(self) -> None:
         """Mark as KILLED the runs whose process died, which MLflow would show as running for ever."""
-        dead = [file for file in run_locks(self.workspace) if not self.workspace.is_locked(file.stem)]
+        dead = dead_run_locks(self.workspace)
         for run in self.own_runs("attributes.status = 'RUNNING'"):
             owner = run.data.tags.get(OWNER_TAG)
             abandoned = owner and not self.workspace.is_locked(owner)

@@ -3,10 +3,10 @@
 import os
 from urllib.parse import urlsplit
 
-from nightmill.lib.config.servers import Servers
+from nightmill.lib.core.servers import Servers
 from nightmill.lib.store.workspace import Workspace
-from nightmill.lib.tracking.answers import listens
 from nightmill.lib.tracking.database import database, prepare_database, store_uri
+from nightmill.lib.tracking.server_errors import listens
 
 ALIAS = "champion"
 

@@ -31,6 +31,6 @@ def lake_id(workspace: Workspace) -> str:
     return first
 
 
-def run_locks(workspace: Workspace) -> list[Path]:
-    """A file for each MLflow run that has not been ended. Its process holds the lock for as long as it works on it."""
-    return list(workspace.locks.glob(f"{RUN_LOCK}*.lock"))
+def dead_run_locks(workspace: Workspace, prefix: str = RUN_LOCK) -> list[Path]:
+    """A run's process holds a lock until the run has ended, and then removes its file. These files are left over."""
+    return [file for file in workspace.locks.glob(f"{prefix}*.lock") if not workspace.is_locked(file.stem)]

@@ -11,18 +11,18 @@ from nightmill.lib.tracking.location import ALIAS, model_name
 from nightmill.lib.tracking.portable import portable_model
 
 
-def log_model(experiment: Experiment, run_id: str, flow: str, files: Path) -> str:
+def log_model(experiment: Experiment, run_id: str, flow: str, loader: str, files: Path) -> str:
     """Log a flow's model files as a pyfunc model, and return its id. It must load and answer its own example."""
     client, scratch = experiment.client, experiment.workspace.releases(flow).root / "draft"
     scratch.mkdir(parents=True, exist_ok=True)  # What a kill leaves there goes with the next run, or with `forget`.
-    with portable_model(import_module(f"nightmill.lib.serving.{flow}"), files, scratch) as saved:
+    with portable_model(import_module(loader), files, scratch) as saved:
         model_id: str = client.create_logged_model(experiment.experiment_id, flow, run_id, experiment.mark).model_id
         client.log_model_artifacts(model_id, str(saved))
     client.finalize_logged_model(model_id, "READY")
     return model_id
 
 
-def follow_alias(experiment: Experiment, project: str, release: ReleaseFolder) -> None:
+def follow_alias(experiment: Experiment, project: str, loader: str, release: ReleaseFolder) -> None:
     """Point the alias at a release's model, and register that first if need be. Safe to repeat after a crash."""
     manifest = release.manifest()
     client, name = experiment.client, model_name(project, manifest.flow)
@@ -35,17 +35,17 @@ def follow_alias(experiment: Experiment, project: str, release: ReleaseFolder) -
     if not registered:
         client.create_registered_model(name, description=f"The {manifest.flow} model. @{ALIAS} is the one in service.")
     versions = client.search_model_versions(f"name = '{name}' and run_id = '{manifest.run_id}'")
-    number = str(versions[0].version) if versions else _register(experiment, name, release)
+    number = str(versions[0].version) if versions else _register(experiment, name, loader, release)
     if str(champion) != number:
         client.set_registered_model_alias(name, ALIAS, number)
 
 
-def _register(experiment: Experiment, name: str, release: ReleaseFolder) -> str:
+def _register(experiment: Experiment, name: str, loader: str, release: ReleaseFolder) -> str:
     """If this MLflow never saw the model, or has lost it, it is logged again from the release's own files."""
     manifest, client = release.manifest(), experiment.client
     logged = experiment.own_models(f"source_run_id = '{manifest.run_id}'")
     model_id = next((model.model_id for model in logged if model.status == LoggedModelStatus.READY), None)
-    model_id = model_id or log_model(experiment, manifest.run_id, manifest.flow, release.model)
+    model_id = model_id or log_model(experiment, manifest.run_id, manifest.flow, loader, release.model)
     version = client.create_model_version(
         name,
         client.get_logged_model(model_id).artifact_location,

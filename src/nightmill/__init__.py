@@ -2,7 +2,7 @@
 
 import os
 
-from nightmill.lib.threads import size_thread_pools
+from nightmill.lib.core.threads import size_thread_pools
 
 __version__ = "0.1.0"
 

@@ -4,9 +4,8 @@ from importlib.resources import files
 import pytest
 
 from nightmill.cli.demo import VIEWS, write_config, write_exports
-from nightmill.lib.config.load import load_config
-from nightmill.lib.config.plan import FLOWS, plans
-from nightmill.lib.errors import ConfigError
+from nightmill.flows.engine.project import load_project
+from nightmill.lib.core.errors import ConfigError
 from nightmill.lib.policy.environment import open_environment
 from nightmill.lib.recommend.effort import Effort
 
@@ -27,7 +26,7 @@ def test_the_demo_runs_every_flow_and_has_something_to_show(project, tmp_path_fa
 
 def test_without_box2d_the_demo_has_another_environment_to_show(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "Box2D", None)
-    environment = open_environment(load_config(write_config(tmp_path)).policy)
+    environment = open_environment(load_project(write_config(tmp_path)).config.policy)
     assert (environment.name, environment.renders) == ("CartPole-v1", True)
 
 
@@ -40,4 +39,4 @@ def test_a_folder_of_the_users_own_is_left_alone(tmp_path):
 
 @pytest.mark.parametrize(("example", "flows"), [("movielens", 4), ("online-retail", 5), ("server-fleet", 2)])
 def test_the_worked_examples_are_valid(example, flows):
-    assert len(plans(load_config(str(files("nightmill") / "configs" / f"{example}.yaml")))) == flows
+    assert len(load_project(str(files("nightmill") / "configs" / f"{example}.yaml")).flows) == flows

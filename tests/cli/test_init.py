@@ -5,8 +5,7 @@ import sys
 import pytest
 
 from nightmill.cli.app import main
-from nightmill.lib.config.load import load_config
-from nightmill.lib.config.plan import plans
+from nightmill.flows.engine.project import load_project
 from nightmill.lib.ingest.intake import take_sources
 from nightmill.lib.store.workspace import Workspace
 
@@ -22,7 +21,7 @@ def exports(tmp_path, monkeypatch):
 
 
 def ingest(file=None):
-    config = load_config(file)
+    config = load_project(file).config
     tally = take_sources(config.sources, Workspace.of(config), config.folder)
     return {table: counts.new for table, counts in tally.tables.items()}, tally.refused
 
@@ -32,7 +31,7 @@ def test_the_config_takes_todays_files_and_tomorrows(exports, capsys):
     (exports / "films.dat").write_text("007::Dr. No (1962)::Action|Spy\n008::Up (2009)::Family\n")
     assert main(["init", "exports", "-c", "elsewhere/shop.yaml"]) == 0
     assert "user_id = Customer ID" in capsys.readouterr().out
-    assert list(plans(load_config("elsewhere/shop.yaml"))) == ["ingest", "segment", "detect", "train", "refresh"]
+    assert list(load_project("elsewhere/shop.yaml").flows) == ["ingest", "segment", "detect", "train", "refresh"]
     (exports / "orders-2024-03-02.csv").write_text(ORDERS.replace("03-01", "03-02"))
     assert ingest("elsewhere/shop.yaml") == ({"events": 20, "items": 2}, [])
 
@@ -43,7 +42,7 @@ def test_open_settings_are_asked_for_and_are_the_only_edits_needed(exports, tmp_
     said = capsys.readouterr().out
     assert "Edit needed: set `date_order`" in said
     assert "Edit needed: set `decimal`" in said
-    assert load_config().sources[0].date_order is None
+    assert load_project().config.sources[0].date_order is None
     file = tmp_path / "nightmill.yaml"
     file.write_text(file.read_text().replace("# date_order", "date_order").replace("# decimal", "decimal"))
     assert ingest() == ({"events": 10}, [])
@@ -56,7 +55,7 @@ def test_odd_names_stay_text(exports, capsys):
         csv.writer(stream).writerows([["null", entity, odd, "label"], *lines])
     (exports / "b\npolicy:\n.txt").write_text("Nothing\nhere\n")
     assert main(["init", "exports"]) == 0
-    config = load_config()
+    config = load_project().config
     assert (config.seed, config.policy, config.detect["telemetry"].entity) == (0, None, entity)
     assert config.sources[0].columns == {"time": "null", "own_label": "label"}
     assert "\x1b" not in capsys.readouterr().out
@@ -70,7 +69,7 @@ def test_a_config_is_replaced_only_with_force(exports, tmp_path, capsys):
     assert "--force" in capsys.readouterr().err
     assert (tmp_path / "nightmill.yaml").read_text() == "mine"
     assert main(["init", "exports", "--force"]) == 0
-    assert load_config().sources[0].path == "exports"
+    assert load_project().config.sources[0].path == "exports"
 
 
 @pytest.mark.parametrize(("path", "message"), [("exprots", "No export is at exprots"), ("exports", "neither times")])

@@ -16,7 +16,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from nightmill.cli.servers import on_free_ports
 from nightmill.lib.simulate.shop import simulate_shop
-from nightmill.lib.tracking.answers import listens
+from nightmill.lib.tracking.server_errors import listens
 
 ROOT, PATIENCE = Path(__file__).parents[2], 300
 TITLE = "<script>alert(1)</script> [bold] $5"

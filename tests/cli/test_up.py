@@ -16,7 +16,7 @@ import psutil
 import pytest
 
 from nightmill.cli.servers import HOST, free_port
-from nightmill.lib.tracking.answers import listens
+from nightmill.lib.tracking.server_errors import listens
 
 PATIENCE = 240
 

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from nightmill.lib.config.servers import Servers
+from nightmill.lib.core.servers import Servers
 
 
 @pytest.fixture(scope="module")

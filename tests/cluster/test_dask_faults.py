@@ -13,11 +13,11 @@ from prefect import flow
 from prefect.settings import temporary_settings
 
 from nightmill.cli.servers import free_port
+from nightmill.flows.engine import cluster
+from nightmill.flows.engine.parallel import parallel_map
+from nightmill.flows.engine.retries import is_transient
 from nightmill.lib.config.model import Config
-from nightmill.lib.errors import UserError
-from nightmill.tasks import cluster
-from nightmill.tasks.attempts import is_passing
-from nightmill.tasks.spread import spread
+from nightmill.lib.core.errors import UserError
 
 
 @pytest.fixture(scope="module")
@@ -39,7 +39,10 @@ def each(site, work, pieces, **settings):
     @flow
     def spreading():
         with temporary_settings(settings):
-            return [np.max(result) for result in spread(Config(dask=site.here("tcp://dask:8786")), "Try")(work, pieces)]
+            return [
+                np.max(result)
+                for result in parallel_map(Config(dask=site.here("tcp://dask:8786")), "Try")(work, pieces)
+            ]
 
     return spreading()
 
@@ -110,6 +113,6 @@ def test_a_scheduler_that_goes_away_midway_is_a_passing_fault(site, monkeypatch,
     monkeypatch.setattr(cluster, "CONNECT_SECONDS", 3)
     with pytest.raises(UserError, match="does not answer") as caught:
         each(site, work, pieces())
-    assert is_passing(caught.value)
+    assert is_transient(caught.value)
     worker.kill()
     scheduler.send_signal(signal.SIGCONT)

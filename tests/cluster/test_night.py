@@ -15,7 +15,6 @@ import yaml
 from distributed import Client
 from psycopg.sql import SQL, Identifier, Literal
 
-from nightmill.lib.config.plan import FLOWS
 from nightmill.lib.deliver.tables import OUTPUTS
 from nightmill.lib.simulate.fleet import simulate_fleet
 from nightmill.lib.simulate.shop import simulate_shop

@@ -17,12 +17,14 @@ from prefect.states import Running
 
 from nightmill import flows
 from nightmill.cli.servers import HOST, free_port
-from nightmill.flows.catch_up import catch_up
-from nightmill.flows.schedules import deployments
-from nightmill.lib.config.load import load_config
-from nightmill.lib.config.servers import Servers
-from nightmill.lib.errors import ConfigError, UserError
-from nightmill.lib.housekeeping.erase_on_server import erase_on_server
+from nightmill.flows.engine.catch_up import catch_up
+from nightmill.flows.engine.project import load_project
+from nightmill.flows.engine.release import rollback
+from nightmill.flows.engine.schedules import deployments
+from nightmill.flows.engine.tracking import SCHEDULED
+from nightmill.lib.core.errors import ConfigError, UserError
+from nightmill.lib.core.servers import Servers
+from nightmill.lib.housekeeping.erase_tracked import erase_on_server
 from nightmill.lib.housekeeping.old_models import remove_models, remove_run_files
 from nightmill.lib.housekeeping.person import Person
 from nightmill.lib.store.recommender_files import LISTS
@@ -30,8 +32,6 @@ from nightmill.lib.store.workspace import Workspace
 from nightmill.lib.tracking.database import database
 from nightmill.lib.tracking.experiment import Experiment, open_experiment
 from nightmill.lib.tracking.run import OWNER_TAG
-from nightmill.tasks.service import rollback
-from nightmill.tasks.tracking import SCHEDULED
 
 PERSON = Person("ann", other_detectors=set(), other_tables=set(), delimiters=set())
 
@@ -71,7 +71,7 @@ def test_a_wrong_url_is_named_and_not_quoted(given, tmp_path, monkeypatch):
     monkeypatch.setenv("SECRET", "http://me:hunter2@host")
     (tmp_path / "c.yaml").write_text(json.dumps({"policy": {}, "servers": {"mlflow_url": given}}))
     with pytest.raises(ConfigError, match=r"servers\.mlflow_url") as caught:
-        load_config(tmp_path / "c.yaml").servers.url("mlflow")
+        load_project(tmp_path / "c.yaml").config.servers.url("mlflow")
     assert "hunter2" not in str(caught.value)
 
 
@@ -117,7 +117,7 @@ def test_clean_up_and_forget_leave_another_workspaces_runs_and_models_alone(proj
         ids = [np.load(file)["user_ids"].tolist() for file in (files / "models" / model).rglob(LISTS)]
         return rows, ids, client.get_run(dead).info.status
 
-    monkeypatch.setattr("nightmill.lib.housekeeping.erase_on_server.open_experiment", lambda *_: experiment)
+    monkeypatch.setattr("nightmill.lib.housekeeping.erase_tracked.open_experiment", lambda *_: experiment)
     erased = erase_on_server(workspace, "test", PERSON, ["train"])
     assert ((erased.rows, erased.models, erased.faults), state("ours")) == ((1, 1, []), ([1], [["bob"]], "RUNNING"))
     experiment.close_dead_runs()
@@ -132,7 +132,7 @@ def test_catch_up_leaves_another_workspaces_runs_alone(project):
     runs = {}
     with get_client(sync_client=True) as client:
         for name in ("theirs", "ours"):
-            config = load_config(project.file, [f"workspace={name}"])
+            config = load_project(project.file, [f"workspace={name}"]).config
             deployed = {"nightly": deployments(config)[0].apply()}
             runs[name] = client.create_flow_run_from_deployment(deployed["nightly"], tags=[SCHEDULED], state=Running())
         assert catch_up(config, deployed, None) == ["nightly"]
@@ -149,7 +149,7 @@ def test_a_rollback_to_a_release_that_mlflow_never_saw_registers_its_model(segme
         blank.backup(own)
     shutil.rmtree(segmented.workspace.mlflow / "artifacts")
     segmented.run("segment", overrides=["segment.k=4"])
-    first = rollback(load_config(segmented.file), "segment", 1)
+    first = rollback(load_project(segmented.file), "segment", 1)
     assert segmented.mlflow.get_model_version_by_alias("test-segment", "champion").run_id == first.run_id
     model = segmented.model("segment")
     assert set(model.predict(model.input_example).segment_id) <= set(segmented.output("segments").segment_id)

@@ -14,9 +14,10 @@ import pytest
 from prefect import get_client
 
 from nightmill.cli.app import main
-from nightmill.lib.errors import UserError
+from nightmill.flows.engine import attempts
+from nightmill.lib.core.errors import UserError
 from nightmill.lib.store.workspace import Addresses
-from nightmill.tasks import attempts, deadline, segment
+from nightmill.tasks import deadline, segment
 
 # Imports take longer than a run, so one process forks a child for each line of input: a K, a number of renames after
 # which the child kills itself, and the size beyond which no file may grow.
@@ -24,9 +25,9 @@ FORKER = """
 import os, resource, signal, sys
 from pathlib import Path
 import nightmill.lib.serving.segment, nightmill.tasks.ingest, nightmill.tasks.segment
-import nightmill.tasks.night, nightmill.tasks.turn
-from nightmill.flows.nightly import run_flows
-from nightmill.tasks.request import Request
+import nightmill.flows.engine.night, nightmill.flows.engine.flow_run
+from nightmill.flows.engine.night import run_flows
+from nightmill.flows.engine.context import RunOptions
 
 nightmill.tasks.segment._show = lambda *_: None
 
@@ -45,7 +46,7 @@ for line in sys.stdin:
     k, left, size = map(int, line.split())
     if not (child := os.fork()):
         resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
-        outcomes = run_flows(["ingest", "segment"], Request(sys.argv[1], [f"segment.k={k}"], None, False, False))
+        outcomes = run_flows(["ingest", "segment"], RunOptions(sys.argv[1], [f"segment.k={k}"], None, False, False))
         os._exit(0 if all(outcome.succeeded for outcome in outcomes) else 1)
     print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)
 """

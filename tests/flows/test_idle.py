@@ -43,7 +43,7 @@ def idle(first_night, tmp_path, monkeypatch):
     def whole(*_):
         raise WholeNight
 
-    monkeypatch.setattr("nightmill.tasks.night.night", whole)
+    monkeypatch.setattr("nightmill.flows.engine.night.night", whole)
     project = copy.copy(first_night)
     project.folder = shutil.copytree(first_night.folder, tmp_path / "copy")
     project.file, project.workspace = project.folder / "nightmill.yaml", Workspace(project.folder / "workspace")
@@ -111,7 +111,7 @@ def test_a_change_in_the_request_is_noticed(idle, options):
 def test_new_code_and_a_flow_under_way_are_noticed(idle, monkeypatch):
     with idle.workspace.lock("flow-detect"), pytest.raises(WholeNight):
         idle.run()
-    monkeypatch.setattr("nightmill.tasks.basis.code_version", lambda: "next")
+    monkeypatch.setattr("nightmill.flows.engine.staleness.code_version", lambda: "next")
     with pytest.raises(WholeNight):
         idle.run()
 

@@ -4,14 +4,14 @@ import sys
 
 import pytest
 
-from nightmill.lib.threads import POOLS
+from nightmill.lib.core.threads import POOLS
 
 QUOTA = "import loky.backend.context as loky; loky._cpu_count_cgroup = lambda cpus: 1"
 AFFINITY = "import os; os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})"
 COUNT = """
 import nightmill, numpy, pyarrow, threadpoolctl, torch
 pools = [pool["num_threads"] for pool in threadpoolctl.threadpool_info()]
-print(len(pools), max(*pools, torch.get_num_threads(), pyarrow.cpu_count(), nightmill.lib.threads.usable_cpus()))
+print(len(pools), max(*pools, torch.get_num_threads(), pyarrow.cpu_count(), nightmill.lib.core.threads.usable_cpus()))
 """
 
 

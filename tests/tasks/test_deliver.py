@@ -1,8 +1,8 @@
 import sqlite3
 from contextlib import closing
 
-from nightmill.lib.config.load import load_config
-from nightmill.tasks.service import rollback
+from nightmill.flows.engine.project import load_project
+from nightmill.flows.engine.release import rollback
 
 
 def test_a_destination_follows_releases_an_outage_and_a_rollback(segmented, without_plots):
@@ -30,5 +30,5 @@ def test_a_destination_follows_releases_an_outage_and_a_rollback(segmented, with
     assert night(4).status == "unchanged"
     assert delivered() == (4, users)
 
-    rollback(load_config(segmented.file), "segment", None)
+    rollback(load_project(segmented.file), "segment", None)
     assert delivered() == (3, users)

@@ -1,7 +1,7 @@
 import pytest
 
+from nightmill.lib.core import sql
 from nightmill.lib.core.events import define_events
-from nightmill.lib.store import sql
 from nightmill.tasks.detect_rows import keyed_rows
 
 

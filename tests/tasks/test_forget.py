@@ -56,7 +56,7 @@ def forget(project, user=PERSON):
 def shop(module_project):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Effort, "for_rows", lambda rows: EFFORT)
-        patch.setattr("nightmill.tasks.job.Job.save_plot", lambda *_: None)
+        patch.setattr("nightmill.flows.engine.context.RunContext.save_plot", lambda *_: None)
         for night in (1, 2):
             export(module_project, night)
             assert {outcome.status for outcome in module_project.run(force=True).values()} == {"released"}

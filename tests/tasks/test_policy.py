@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from nightmill.lib.errors import UserError
+from nightmill.lib.core.errors import UserError
 from nightmill.lib.policy.contest import train_entrant
 from nightmill.lib.policy.episodes import draw_seeds
 from nightmill.lib.serving.policy import load_network
@@ -146,7 +146,7 @@ def test_the_best_of_several_seeds_is_kept_and_finished_ones_are_not_trained_aga
         trained[seeds.training] = replace(train_entrant(settings, code, seeds), score=[1, 3, 2][len(trained)])
         return trained[seeds.training]
 
-    monkeypatch.setattr("nightmill.tasks.spread.usable_cpus", lambda: 1)
+    monkeypatch.setattr("nightmill.flows.engine.parallel.usable_cpus", lambda: 1)
     monkeypatch.setattr("nightmill.tasks.policy.train_entrant", train_or_break)
     assert project.run()["policy"].headline.startswith("broken at")
     run = project.mlflow.get_run(project.run()["policy"].run_id)

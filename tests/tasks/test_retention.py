@@ -1,8 +1,8 @@
 import pandas as pd
 
-from nightmill.lib.config.load import load_config
+from nightmill.flows.engine.project import load_project
+from nightmill.flows.engine.release import rollback
 from nightmill.lib.housekeeping.old_releases import manifests
-from nightmill.tasks.service import rollback
 
 
 def test_nights_leave_the_last_releases_with_their_models_and_rows(project, small_shop, without_plots):
@@ -38,6 +38,6 @@ def test_nights_leave_the_last_releases_with_their_models_and_rows(project, smal
     ingested = {release.run_id for release in manifests(project.workspace.releases("ingest"))}
     assert {table.parents[2].name for table in files.glob("*/artifacts/tables/intake.json")} == ingested
 
-    assert rollback(load_config(project.file), "segment", None).number == 2
+    assert rollback(load_project(project.file), "segment", None).number == 2
     model = project.model("segment")
     assert len(model.predict(pd.DataFrame(model.input_example))) == 1

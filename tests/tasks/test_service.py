@@ -1,8 +1,8 @@
 import pytest
 
-from nightmill.lib.config.load import load_config
+from nightmill.flows.engine.project import load_project
+from nightmill.flows.engine.release import rollback
 from nightmill.lib.store.releases import Pointer
-from nightmill.tasks.service import rollback
 
 
 @pytest.mark.parametrize(("pinned", "served"), [(False, 2), (True, 3)])
@@ -15,6 +15,6 @@ def test_rolling_back_train_brings_its_newest_lists_along_unless_they_are_pinned
     lists = project.workspace.releases("refresh")
     lists.point(Pointer(release=3, pinned=pinned))
 
-    rollback(load_config(project.file), "train", None)
+    rollback(load_project(project.file), "train", None)
     assert lists.pointer() == Pointer(release=served, pinned=pinned)
     assert project.output("candidates").release.max() == served

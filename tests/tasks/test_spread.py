@@ -14,14 +14,14 @@ from pydantic import ValidationError
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from nightmill.cli.servers import free_port
+from nightmill.flows.engine import cluster
+from nightmill.flows.engine.parallel import parallel_map
+from nightmill.flows.engine.partition import on_worker
+from nightmill.flows.engine.retries import is_transient
 from nightmill.lib.config.cluster import scheduler_address
 from nightmill.lib.config.model import Config
-from nightmill.lib.errors import ConfigError, UserError
+from nightmill.lib.core.errors import ConfigError, UserError
 from nightmill.lib.store.fingerprint import code_version
-from nightmill.tasks import cluster
-from nightmill.tasks.attempts import is_passing
-from nightmill.tasks.piece import on_worker
-from nightmill.tasks.spread import spread
 
 pytestmark = pytest.mark.usefixtures("blank_store")
 
@@ -43,7 +43,7 @@ def two_workers():
 
 @pytest.fixture(params=["threads", "dask"])
 def config(request, monkeypatch):
-    monkeypatch.setattr("nightmill.tasks.spread.usable_cpus", lambda: 3)
+    monkeypatch.setattr("nightmill.flows.engine.parallel.usable_cpus", lambda: 3)
     return Config(dask=request.getfixturevalue("two_workers").scheduler_address if request.param == "dask" else None)
 
 
@@ -67,7 +67,7 @@ def test_results_come_in_order_and_only_a_few_pieces_are_drawn_ahead(config):
         return piece.sum()
 
     def body():
-        for result in spread(config, "Double")(work, pieces()):
+        for result in parallel_map(config, "Double")(work, pieces()):
             ahead.append(len(drawn) - len(results))
             results.append(result)
 
@@ -85,7 +85,7 @@ def test_a_piece_gets_one_thread_and_the_caller_keeps_its_own(config):
     before = torch.get_num_threads()
     with threadpool_limits(2):
         torch.set_num_threads(2)
-        assert in_task(lambda: list(spread(config, "Count")(threads, range(3)))) == [{1}] * 3
+        assert in_task(lambda: list(parallel_map(config, "Count")(threads, range(3)))) == [{1}] * 3
         assert threads(None) == {2}
     torch.set_num_threads(before)
 
@@ -98,7 +98,7 @@ def test_finished_pieces_are_not_kept_while_the_flow_goes_on(config):
         return array
 
     def body():
-        results = spread(config, "Add")(lambda piece: piece + 1, (watched(np.zeros(9)) for _ in range(8)))
+        results = parallel_map(config, "Add")(lambda piece: piece + 1, (watched(np.zeros(9)) for _ in range(8)))
         assert sum(watched(result).sum() for result in results) == 72
         return sum(reference() is not None for reference in seen)
 
@@ -114,7 +114,7 @@ def test_a_users_error_arrives_as_it_was_raised(config):
         raise ConfigError(f"piece {piece} is wrong")
 
     with pytest.raises(ConfigError) as caught:
-        in_task(lambda: list(spread(config, "Fail")(work, range(9))))
+        in_task(lambda: list(parallel_map(config, "Fail")(work, range(9))))
     assert str(caught.value) == "piece 0 is wrong"
 
 
@@ -127,20 +127,20 @@ def test_a_worker_with_other_code_does_not_run_its_piece():
 def test_a_scheduler_that_does_not_answer_is_a_passing_fault(monkeypatch):
     monkeypatch.setattr(cluster, "CONNECT_SECONDS", 0.2)
     with pytest.raises(UserError, match=r"dask: the scheduler tcp://127.0.0.1:\d+ does not answer") as caught:
-        list(spread(Config(dask=f"tcp://127.0.0.1:{free_port()}"), "Sum")(abs, [1]))
-    assert is_passing(caught.value)
+        list(parallel_map(Config(dask=f"tcp://127.0.0.1:{free_port()}"), "Sum")(abs, [1]))
+    assert is_transient(caught.value)
 
 
 def test_the_wait_for_workers_ends(monkeypatch):
     monkeypatch.setattr(cluster, "PATIENCE_SECONDS", 1)
     with scheduler(0) as empty, pytest.raises(UserError, match="had no worker"):
-        list(spread(Config(dask=empty.scheduler_address), "Sum")(abs, [1]))
+        list(parallel_map(Config(dask=empty.scheduler_address), "Sum")(abs, [1]))
 
 
 def test_the_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "prefect_dask", None)
     with pytest.raises(ConfigError, match="extra `dask`"):
-        list(spread(Config(dask="tcp://127.0.0.1:8786"), "Sum")(abs, [1]))
+        list(parallel_map(Config(dask="tcp://127.0.0.1:8786"), "Sum")(abs, [1]))
 
 
 @pytest.mark.parametrize("wrong", ["dask", "http://dask:8786", "tcp://dask:99999", "tcp://me:secret@dask:8786"])

@@ -19,7 +19,7 @@ PERSON = "zz-ada-7731"
 
 def test_every_command_works_from_s3_alone(project, small_shop, bucket, monkeypatch, capsys, tmp_path, traces):
     monkeypatch.setattr(Effort, "for_rows", lambda rows: EFFORT)
-    monkeypatch.setattr("nightmill.tasks.job.Job.save_plot", lambda *_: None)
+    monkeypatch.setattr("nightmill.flows.engine.context.RunContext.save_plot", lambda *_: None)
     monkeypatch.setenv("LAKE", "s3://shop/nightly/")
     root, regular = project.workspace.root, small_shop.events.user_id.value_counts().index[0]
     events, ratings, users = (
@@ -102,7 +102,7 @@ def test_a_run_without_s3_fails_at_once_and_alerts(
     project, small_shop, bucket, monkeypatch, capsys, flows, variable, value, words
 ):
     sent = []
-    monkeypatch.setattr("nightmill.tasks.deliver.drain", lambda file, _: sent.append(file.read_text()))
+    monkeypatch.setattr("nightmill.flows.engine.delivery.drain", lambda file, _: sent.append(file.read_text()))
     monkeypatch.setenv(variable, value.format(port=free_port()))
     project.configure(
         storage="s3://shop/nightly",

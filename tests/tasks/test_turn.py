@@ -3,11 +3,11 @@ from dataclasses import replace
 
 import pytest
 
-from nightmill.lib.config.load import load_config
-from nightmill.lib.errors import ConfigError
+from nightmill.flows.engine.project import load_project
+from nightmill.flows.engine.release import resume, rollback
+from nightmill.lib.core.errors import ConfigError
 from nightmill.lib.store.workspace import Workspace
 from nightmill.tasks import segment as segment_tasks
-from nightmill.tasks.service import resume, rollback
 
 pytestmark = pytest.mark.usefixtures("without_plots")
 
@@ -28,7 +28,7 @@ def test_only_a_change_of_inputs_settings_or_code_makes_a_release(segmented, sma
     assert run(segmented, "recommend.n=5") == ("unchanged", 1)
     segmented.source("events", small_shop.events)
     assert segmented.run()["segment"].release == 2
-    monkeypatch.setattr("nightmill.tasks.basis.code_version", lambda: "next")
+    monkeypatch.setattr("nightmill.flows.engine.staleness.code_version", lambda: "next")
     assert run(segmented) == ("released", 3)
 
 
@@ -57,7 +57,7 @@ def test_a_result_that_is_no_better_is_not_fitted_again(segmented, monkeypatch):
 
 
 def test_rollback_pins_until_resume(segmented):
-    config = load_config(segmented.file)
+    config = load_project(segmented.file).config
     segmented.run()
     with pytest.raises(ConfigError, match="no earlier release"):
         rollback(config, "segment", None)
@@ -82,7 +82,7 @@ def test_the_next_run_finishes_a_release_that_broke_off(segmented, monkeypatch):
 
     segmented.run("ingest")
     with monkeypatch.context() as patch:
-        patch.setattr("nightmill.tasks.service.follow_alias", unreachable)
+        patch.setattr("nightmill.flows.engine.release.follow_alias", unreachable)
         assert run(segmented) == ("failed", 1)
     assert run(segmented) == ("unchanged", 1)
     assert champion(segmented) == 1

@@ -10,7 +10,7 @@ from typing import Annotated, Literal
 from cyclopts import App, CycloptsError, Parameter
 
 from nightmill import __version__
-from nightmill.lib.errors import ConfigError, UserError
+from nightmill.lib.core.errors import ConfigError, UserError
 
 app = App(
     name="nightmill",
@@ -24,7 +24,6 @@ ConfigFile = Annotated[
     Path | None, Parameter(name=["--config", "-c"], help="The config; else $NIGHTMILL_CONFIG, else ./nightmill.yaml.")
 ]
 Raw = Annotated[bool, Parameter(help="Leave text that a spreadsheet would run as a formula as it is.")]
-FlowName = Literal["ingest", "segment", "detect", "train", "refresh", "policy"]
 
 
 @app.command(sort_key=0)
@@ -71,7 +70,7 @@ def run(
     Parameters
     ----------
     flows
-        Any of ingest, segment, detect, train, refresh and policy. nightly is all of them.
+        Any of ingest, segment, detect, train, refresh and policy, or a plug-in's flow. nightly is all of them.
     overrides
         Change a setting for this run, as dotted.key=value. May be repeated.
     as_of
@@ -132,9 +131,9 @@ def schema() -> None:
     """Print the config's JSON Schema, for editors."""
     import json
 
-    from nightmill.lib.config.model import Config
+    from nightmill.flows.engine.project import config_model
 
-    print(json.dumps(Config.model_json_schema(), indent=2))
+    print(json.dumps(config_model().model_json_schema(), indent=2))
 
 
 @app.command(sort_key=7.5)
@@ -170,7 +169,7 @@ def predict(pairs: Path, /, *, config: ConfigFile = None, raw: Raw = False) -> N
 
 
 @app.command(sort_key=6)
-def rollback(flow: FlowName, /, *, config: ConfigFile = None, to: int | None = None) -> None:
+def rollback(flow: str, /, *, config: ConfigFile = None, to: int | None = None) -> None:
     """Put an earlier release back in service, and pin it there.
 
     Parameters
@@ -178,22 +177,22 @@ def rollback(flow: FlowName, /, *, config: ConfigFile = None, to: int | None = N
     to
         The release's number; by default the one that was in service before.
     """
-    from nightmill.lib.config.load import load_config
-    from nightmill.tasks.service import rollback
+    from nightmill.flows.engine.project import load_project
+    from nightmill.flows.engine.release import rollback
 
-    release = rollback(load_config(config), flow, to)
+    release = rollback(load_project(config), flow, to)
     print(f"{flow} release {release.number} is in service: {release.headline}")
     print(f"It is pinned: runs of {flow} are trials until `nightmill resume {flow}`.")
 
 
 @app.command(sort_key=7)
-def resume(flow: FlowName, /, *, config: ConfigFile = None) -> None:
+def resume(flow: str, /, *, config: ConfigFile = None) -> None:
     """Lift the pin that rollback set, so that the flow releases again."""
-    from nightmill.lib.config.load import load_config
-    from nightmill.tasks.service import resume
+    from nightmill.flows.engine.project import load_project
+    from nightmill.flows.engine.release import resume
 
     print(
-        f"{flow} releases again from its next run." if resume(load_config(config), flow) else f"{flow} is not pinned."
+        f"{flow} releases again from its next run." if resume(load_project(config), flow) else f"{flow} is not pinned."
     )
 
 
@@ -207,12 +206,11 @@ def retract(file: str, /, *, config: ConfigFile = None, version: int | None = No
         For a file that was delivered in several versions, which one, from 1. By default the latest.
     """
     from nightmill.cli.terminal import output, text
-    from nightmill.lib.config.load import load_config
+    from nightmill.flows.engine.project import load_project
     from nightmill.lib.ingest.retraction import retract
-    from nightmill.lib.store.workspace import Workspace
 
-    settings = load_config(config)
-    for line in retract(Workspace.of(settings), settings.sources, settings.folder, file, version):
+    project = load_project(config)
+    for line in retract(project.workspace, project.config.sources, project.config.folder, file, version):
         output().print(text(line), soft_wrap=True)
     print("The next `nightmill run` brings the results in line.")
 

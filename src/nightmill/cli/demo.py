@@ -7,11 +7,12 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from nightmill.cli.query import show_query
-from nightmill.cli.run import prefect_session, run_request
+from nightmill.cli.run import prefect_session, run_and_summarise
 from nightmill.cli.terminal import output, text
-from nightmill.lib.config.load import load_config
-from nightmill.lib.errors import ConfigError
-from nightmill.lib.progress import console
+from nightmill.flows.engine.context import RunOptions
+from nightmill.flows.engine.project import load_project
+from nightmill.lib.core.errors import ConfigError
+from nightmill.lib.core.progress import console
 from nightmill.lib.simulate.clock import END
 from nightmill.lib.simulate.fleet import simulate_fleet
 from nightmill.lib.simulate.shop import simulate_shop
@@ -44,12 +45,10 @@ def play_demo(folder: Path, nights: int = 1) -> int:
     if not 1 <= nights <= MOST_NIGHTS:
         raise ConfigError(f"--nights takes 1 to {MOST_NIGHTS}, not {nights}.")
     config = write_config(folder)
-    with prefect_session(load_config(config)):
-        from nightmill.tasks.request import Request
-
+    with prefect_session(project := load_project(config)):
         for days_left in reversed(range(nights)):
             write_exports(folder, days_left)
-            if code := run_request([], Request(str(config.absolute()), [], None, force=False, trial=False)):
+            if code := run_and_summarise(project, [], RunOptions(str(config.absolute()))):
                 return code
     out = output()
     for title, sql in VIEWS.items():

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from nightmill.lib.config.load import load_config
-from nightmill.lib.progress import console
-from nightmill.tasks.forget import forget
+from nightmill.flows.engine.forget import forget
+from nightmill.flows.engine.project import load_project
+from nightmill.lib.core.progress import console
 
 OUT_OF_REACH = """\
 Not reached:
@@ -15,8 +15,8 @@ Not reached:
 
 
 def forget_user(config_file: Path | None, user_id: str) -> int:
-    config = load_config(config_file)
-    erased = forget(config, user_id)
+    project = load_project(config_file)
+    erased = forget(project, user_id)
     found = {f"rows of the lake's {table}": rows for table, rows in erased.lake_rows.items()}
     found |= {
         "rows of releases": erased.release_rows,
@@ -29,10 +29,10 @@ def forget_user(config_file: Path | None, user_id: str) -> int:
         print("The workspace has no row with this id. Letter case and leading zeros count.")
     print("Old versions of the lake's tables about people are gone, and ingest keeps this id out from now on.")
     print(OUT_OF_REACH)
-    if config.servers.mlflow_url:
+    if project.config.servers.mlflow_url:
         print("  - in MLflow: backups, other workspaces' and names' runs, and files of models deleted there by hand")
-    for fault in erased.undelivered:
+    for fault in erased.faults:
         console.print(fault, markup=False)
-    if erased.undelivered:
-        console.print("These destinations may still hold the person. Run this command again once they answer.")
-    return 1 if erased.undelivered else 0
+    if erased.faults:
+        console.print("These places may still hold the person. Mend the cause, and run this command again.")
+    return 1 if erased.faults else 0

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from nightmill.cli.terminal import output, table, text
-from nightmill.lib.config.load import load_config
-from nightmill.lib.errors import ConfigError
-from nightmill.lib.store import sql
+from nightmill.flows.engine.project import load_project
+from nightmill.lib.core import sql
+from nightmill.lib.core.errors import ConfigError
 from nightmill.lib.store.query import connect_read_only
 from nightmill.lib.store.verdicts import Verdict, give_verdict, read_verdicts
 from nightmill.lib.store.workspace import Workspace
@@ -20,7 +20,7 @@ EFFECTS = {
 
 
 def label_incident(file: Path | None, incident_id: str, verdict: Verdict) -> None:
-    workspace = Workspace.of(load_config(file))
+    workspace = load_project(file).workspace
     incident = _find(workspace, incident_id)
     give_verdict(workspace, incident["incident_id"], verdict)
     effect = EFFECTS[verdict] if incident["rows"] else "will carry that label"
@@ -28,8 +28,8 @@ def label_incident(file: Path | None, incident_id: str, verdict: Verdict) -> Non
 
 
 def show_incident(file: Path | None, incident_id: str) -> None:
-    config, out = load_config(file), output()
-    workspace = Workspace.of(config)
+    project, out = load_project(file), output()
+    config, workspace = project.config, project.workspace
     incident = _find(workspace, incident_id)
     name = incident["incident_id"]
     facts = {
@@ -70,7 +70,7 @@ def _find(workspace: Workspace, incident_id: str) -> dict[str, Any]:
 
 
 def _strangest_rows(workspace: Workspace, incident_id: str) -> list[tuple[Any, ...]]:
-    with connect_read_only(workspace, ()) as db:
+    with connect_read_only(workspace) as db:
         return db.execute(
             """
             select coalesce(strftime(time, '%Y-%m-%d %H:%M'), ''), row_id, round(score, 2), reason

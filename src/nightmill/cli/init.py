@@ -5,9 +5,8 @@ import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from nightmill.lib.config.load import load_config
-from nightmill.lib.config.plan import plans
-from nightmill.lib.errors import ConfigError
+from nightmill.flows.engine.project import load_project
+from nightmill.lib.core.errors import ConfigError
 from nightmill.lib.recognise.config_text import config_text, printable, remarks, some_of
 from nightmill.lib.recognise.proposal import Proposal, propose
 from nightmill.lib.store.atomic import write_text
@@ -46,7 +45,7 @@ def _guesses(proposal: Proposal) -> Iterator[str]:
 
 def _next_steps(proposal: Proposal, target: Path, file: Path | None) -> Iterator[str]:
     yield ""
-    yield f"Wrote {file or target.name}, with the flows {', '.join(plans(load_config(target)))}."
+    yield f"Wrote {file or target.name}, with the flows {', '.join(load_project(target).flows)}."
     if any("time" in guess.match.roles for guess in proposal.guesses):
         yield "Times without an offset are taken as UTC. If they are local, set `timezone` before the first run."
     for guess in proposal.guesses:

@@ -13,18 +13,16 @@ import duckdb
 
 from nightmill.cli.spreadsheet import write_csv
 from nightmill.cli.terminal import output, table, text
-from nightmill.lib.config.load import load_config
-from nightmill.lib.config.plan import FLOWS
-from nightmill.lib.errors import ConfigError
-from nightmill.lib.progress import console
+from nightmill.flows.engine.project import load_project
+from nightmill.lib.core.errors import ConfigError
+from nightmill.lib.core.progress import console
 from nightmill.lib.store.query import connect_read_only, select
-from nightmill.lib.store.workspace import Workspace
 
 TABLE_ROWS = 200
 
 
 def show_query(file: Path | None, sql: str, form: str, *, raw: bool) -> None:
-    with connect_read_only(Workspace.of(load_config(file)), FLOWS) as db:
+    with connect_read_only(load_project(file).workspace) as db:
         result = select(db, sql)
         try:
             if form == "csv":

@@ -7,50 +7,41 @@ from contextlib import contextmanager
 from datetime import datetime
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from nightmill.cli.servers import log_in, on_free_ports, prefect_server, use_prefect
 from nightmill.cli.summary import print_summary
-from nightmill.lib.config.load import load_config
-from nightmill.lib.config.model import Config
-from nightmill.lib.config.plan import chosen_flows
-from nightmill.lib.errors import ConfigError
-from nightmill.lib.progress import console
+from nightmill.flows.engine.context import RunOptions
+from nightmill.flows.engine.project import Project, load_project
+from nightmill.lib.core.errors import ConfigError
+from nightmill.lib.core.progress import console
 from nightmill.lib.store.releases import Outcome
 from nightmill.lib.store.workspace import Workspace
 from nightmill.lib.tracking.database import prepare_database
-
-if TYPE_CHECKING:
-    from nightmill.tasks.request import Request
 
 
 def run_now(
     file: Path | None, names: Sequence[str], overrides: list[str], as_of: str | None, *, force: bool, trial: bool
 ) -> int:
-    config = load_config(file, overrides)
-    flows, cutoff = chosen_flows(config, names), _parse_time(as_of)
-    with prefect_session(config):
-        from nightmill.tasks.request import Request
-
-        return run_request(flows, Request(str(config.file), overrides, cutoff, force, trial))
+    project = load_project(file, overrides)
+    project.chosen(names)  # A wrong name is refused before any server starts.
+    options = RunOptions(str(project.config.file), overrides, _parse_time(as_of), force, trial)
+    with prefect_session(project):
+        return run_and_summarise(project, names, options)
 
 
 @contextmanager
-def prefect_session(config: Config) -> Iterator[None]:
-    """Prefect must not be imported before this block."""
-    workspace = Workspace.of(config)
-    if config.servers.prefect_url or workspace.servers():
-        log_in(config.servers)
-    with _warnings_logged(workspace), _prefect(workspace):
+def prefect_session(project: Project) -> Iterator[None]:
+    if project.config.servers.prefect_url or project.workspace.servers():
+        log_in(project.config.servers)
+    with project.active(), _warnings_logged(project.workspace), _prefect(project.workspace):
         yield
 
 
-def run_request(names: Sequence[str], request: "Request") -> int:
-    from nightmill.flows.nightly import run_flows
+def run_and_summarise(project: Project, names: Sequence[str], options: RunOptions) -> int:
+    from nightmill.flows.engine.night import run_flows  # Prefect loads while its server starts.
 
-    config = request.load()
-    outcomes = run_flows(chosen_flows(config, names), request)
-    print_summary(config, outcomes)
+    outcomes = run_flows(names, options)
+    print_summary(project, outcomes)
     return exit_code(outcomes)
 
 
@@ -110,7 +101,7 @@ def _import_flows() -> None:
     """What Prefect builds as it loads is there to stay, and searching it for garbage is much of an idle night."""
     gc.disable()
     try:
-        import_module("nightmill.flows")
+        import_module("nightmill.flows.engine.night")
         import_module("prefect.flow_engine")
     finally:
         gc.freeze()

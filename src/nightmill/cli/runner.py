@@ -4,8 +4,8 @@ import sys
 
 from prefect import serve
 
-from nightmill.flows.schedules import deployments
-from nightmill.lib.config.load import load_config
+from nightmill.flows.engine.project import load_project
+from nightmill.flows.engine.schedules import deployments
 
 if __name__ == "__main__":
-    serve(*deployments(load_config(sys.argv[1])), print_starting_message=False, query_seconds=3, prefetch_seconds=3)
+    serve(*deployments(load_project(sys.argv[1])), print_starting_message=False, query_seconds=3, prefetch_seconds=3)

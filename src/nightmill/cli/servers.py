@@ -9,15 +9,16 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from nightmill import LIBRARY_DEFAULTS
-from nightmill.lib.config.servers import Servers, prefect_api
-from nightmill.lib.errors import UserError
+from nightmill.lib.core.errors import UserError
+from nightmill.lib.core.servers import Servers, prefect_api
 from nightmill.lib.store.workspace import Workspace
-from nightmill.lib.tracking.answers import listens
 from nightmill.lib.tracking.database import artifact_root, store_uri
+from nightmill.lib.tracking.server_errors import listens
 
 HOST = "127.0.0.1"
 START_SECONDS = 300
@@ -57,7 +58,7 @@ def free_port() -> int:
 
 
 def use_prefect(workspace: Workspace, url: str) -> None:
-    """Point this process and its children at a Prefect server. Call it before Prefect is imported."""
+    """Point this process and its children at a Prefect server."""
     bypass = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
     # An existing server may lie behind the user's proxy.
     own = workspace.existing.own_host if workspace.existing.prefect_url else urlsplit(url).hostname
@@ -75,6 +76,9 @@ def use_prefect(workspace: Workspace, url: str) -> None:
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
     os.environ.setdefault("MLFLOW_LOGGING_LEVEL", "ERROR")
     os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
+    if context := sys.modules.get("prefect.context"):  # A plug-in has imported Prefect, which read its settings then.
+        vars(context)["GLOBAL_SETTINGS_CONTEXT"] = context.root_settings_context()
+        import_module("prefect.logging.configuration").setup_logging(incremental=False)
 
 
 def log_in(servers: Servers) -> None:

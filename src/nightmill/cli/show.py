@@ -5,11 +5,9 @@ from pathlib import Path
 import duckdb
 
 from nightmill.cli.terminal import output, table, text
-from nightmill.lib.config.load import load_config
-from nightmill.lib.config.plan import FLOWS
-from nightmill.lib.errors import ConfigError
+from nightmill.flows.engine.project import load_project
+from nightmill.lib.core.errors import ConfigError
 from nightmill.lib.store.query import connect_read_only, item_titles, table_names
-from nightmill.lib.store.workspace import Workspace
 
 # By title: the table that it needs, and its query. `_titled` has every item of the catalogue that has a title.
 VIEWS = {
@@ -76,12 +74,12 @@ HOLDERS = {"user": ("users", "events", "ratings"), "item": ("items", "events", "
 
 
 def show_one(file: Path | None, kind: str, given: str) -> None:
-    config, out, name = load_config(file), output(), given.strip()
-    with connect_read_only(Workspace.of(config), FLOWS) as db:
+    project, out, name = load_project(file), output(), given.strip()
+    with connect_read_only(project.workspace) as db:
         present = table_names(db)
         _require_known(db, kind, name, [holder for holder in HOLDERS[kind] if holder in present])
         db.execute(f"create view _titled as {item_titles(db)}")
-        out.print(text(f"{kind.capitalize()} {name}{' (simulated data)' if config.simulated else ''}", "bold"))
+        out.print(text(f"{kind.capitalize()} {name}{' (simulated data)' if project.config.simulated else ''}", "bold"))
         for title, (needed, sql) in VIEWS[kind].items():
             found = db.execute(f"select columns(*)::varchar from ({sql})", {"id": name}) if needed in present else None
             if found and (rows := found.fetchall()):

@@ -7,23 +7,19 @@ from typing import Any
 
 from nightmill.cli.summary import existing_links, outcome_label
 from nightmill.cli.terminal import output, table, text
+from nightmill.flows.engine.project import NIGHT, load_project
 from nightmill.lib.config.cron import last_slots
-from nightmill.lib.config.load import load_config
 from nightmill.lib.config.model import Config
-from nightmill.lib.config.plan import FLOWS, plans
-from nightmill.lib.config.servers import prefect_api
+from nightmill.lib.core.servers import prefect_api
 from nightmill.lib.store.workspace import Workspace
 from nightmill.lib.tracking.location import ALIAS, model_name, tracking_uri
 
 
 def show_status(file: Path | None, *, as_json: bool) -> None:
-    config = load_config(file)
-    workspace, configured = Workspace.of(config), plans(config)
-    states = {
-        flow: _state(config, workspace, flow)
-        for flow in FLOWS
-        if flow in configured or workspace.releases(flow).pointer()
-    }
+    project = load_project(file)
+    config, workspace = project.config, project.workspace
+    shown = [flow for flow in project.specs if flow in project.flows or workspace.releases(flow).pointer()]
+    states = {flow: _state(config, workspace, flow) for flow in shown}
     servers = workspace.servers()
     if as_json:
         about = {"name": config.name, "simulated": config.simulated, "workspace": str(workspace.root)}
@@ -57,12 +53,12 @@ def show_status(file: Path | None, *, as_json: bool) -> None:
 
 def check_health(file: Path | None, grace_hours: float) -> int:
     """For monitors: a line for each flow that failed, or has not ended a run since a slot that is `grace_hours` old."""
-    config = load_config(file)
-    workspace, troubles = Workspace.of(config), []
+    project = load_project(file)
+    config, workspace, troubles = project.config, project.workspace, []
     slots = last_slots(config.schedules, config.timezone, datetime.now(UTC) - timedelta(hours=grace_hours))
-    for flow in plans(config):
+    for flow in project.flows:
         last = workspace.releases(flow).last_outcome()
-        due = max((slots[name] for name in (flow, "nightly") if name in slots), default=None)
+        due = max((slots[name] for name in (flow, NIGHT) if name in slots), default=None)
         if last and not last.succeeded:
             troubles.append(f"{flow} ({last.status}): {' '.join(last.notes[:1]) or last.headline}")
         elif last is None:

@@ -5,20 +5,20 @@ from collections.abc import Sequence
 from rich.text import Text
 
 from nightmill.cli.terminal import output, table, text
+from nightmill.flows.engine.project import Project
 from nightmill.lib.config.model import Config
-from nightmill.lib.progress import console
+from nightmill.lib.core.progress import console
 from nightmill.lib.store.releases import Outcome
-from nightmill.lib.store.workspace import Workspace
-from nightmill.lib.tracking.answers import NAMES
+from nightmill.lib.tracking.server_errors import NAMES
 
 
 def outcome_label(outcome: Outcome) -> Text:
     return text(outcome.status, "red" if not outcome.succeeded else "green" if outcome.status == "released" else "")
 
 
-def print_summary(config: Config, outcomes: Sequence[Outcome]) -> None:
+def print_summary(project: Project, outcomes: Sequence[Outcome]) -> None:
     """The table and notes go to standard output, and what went wrong to standard error."""
-    out, workspace = output(), Workspace.of(config)
+    out, config, workspace = output(), project.config, project.workspace
     grid = table("Flow", "Outcome", "Release", "Time", "Result (simulated data)" if config.simulated else "Result")
     for outcome in outcomes:
         headline = "see the message below" if outcome.status == "failed" else outcome.headline

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
 
 from nightmill.cli.servers import Child
-from nightmill.lib.errors import UserError
-from nightmill.lib.progress import console
+from nightmill.lib.core.errors import UserError
+from nightmill.lib.core.progress import console
 
 MOST_DEATHS, WITHIN_SECONDS = 5, 600
 

@@ -16,13 +16,14 @@ from filelock import Timeout
 from nightmill.cli.servers import Child, child, log_in, mlflow_server, prefect_server, use_prefect
 from nightmill.cli.supervisor import Supervised
 from nightmill.cli.terminal import output, text
-from nightmill.lib.config.load import load_config
-from nightmill.lib.config.model import Config
-from nightmill.lib.config.servers import prefect_api
-from nightmill.lib.errors import UserError, one_line
-from nightmill.lib.progress import console
-from nightmill.lib.store.workspace import Addresses, Workspace
-from nightmill.lib.tracking.answers import NAMES, listens
+from nightmill.flows.engine.delivery import send_alerts
+from nightmill.flows.engine.project import Project, load_project
+from nightmill.lib.core.errors import UserError, one_line
+from nightmill.lib.core.progress import console
+from nightmill.lib.core.servers import prefect_api
+from nightmill.lib.store.releases import Outcome
+from nightmill.lib.store.workspace import Addresses
+from nightmill.lib.tracking.server_errors import NAMES, listens
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 HEARTBEAT = "heartbeat"
@@ -30,13 +31,12 @@ HEARTBEAT = "heartbeat"
 
 
 def serve(file: Path | None) -> int:
-    config = load_config(file)
-    workspace = Workspace.of(config)
+    project = load_project(file)
     for number in STOP_SIGNALS:
         signal.signal(number, _stop)
     try:
         with ExitStack() as stack:
-            _watch(config, workspace, _start(config, workspace, stack))
+            _watch(project, _start(project, stack))
     except KeyboardInterrupt:
         console.print("Stopped.")
     return 0
@@ -49,8 +49,8 @@ def _stop(*_: object) -> None:
     raise KeyboardInterrupt
 
 
-def _start(config: Config, workspace: Workspace, stack: ExitStack) -> list[Supervised]:
-    ports = config.servers
+def _start(project: Project, stack: ExitStack) -> list[Supervised]:
+    config, workspace, ports = project.config, project.workspace, project.config.servers
     log_in(ports)
     if not workspace.is_locked("up"):
         for server, port in ports.own_ports.items():
@@ -80,7 +80,7 @@ def _start(config: Config, workspace: Workspace, stack: ExitStack) -> list[Super
     runs = f"{ports.link('mlflow')}/#/experiments/{experiment.experiment_id}/runs?workflowType=machine_learning"
     workspace.announce(servers.model_copy(update={"runs": runs}))
     stack.callback(workspace.withdraw)
-    runner = Supervised(partial(_runner, config, workspace), stack)
+    runner = Supervised(partial(_runner, project), stack)
 
     out = output()
     out.print(f"Prefect  {ports.link('prefect')}")
@@ -94,31 +94,30 @@ def _start(config: Config, workspace: Workspace, stack: ExitStack) -> list[Super
     return [one for one in (mlflow, prefect, runner) if one]
 
 
-def _runner(config: Config, workspace: Workspace) -> AbstractContextManager[Child]:
-    from nightmill.flows.catch_up import catch_up
-    from nightmill.flows.existing import reach_prefect
-    from nightmill.flows.schedules import deployments, refuse_taken_name
-    from nightmill.tasks.liveness import close_dead_flow_runs
+def _runner(project: Project) -> AbstractContextManager[Child]:
+    from nightmill.flows.engine.catch_up import catch_up
+    from nightmill.flows.engine.liveness import close_dead_flow_runs
+    from nightmill.flows.engine.prefect_flow import reach_prefect
+    from nightmill.flows.engine.schedules import deployments, refuse_taken_name
 
+    config, workspace = project.config, project.workspace
     if config.servers.prefect_url:
         reach_prefect(config.servers)
-        refuse_taken_name(config)
+        refuse_taken_name(project)
     # The runner registers them too, but this way they can be triggered from the moment that the addresses appear.
-    deployed = {str(deployment.flow_name): cast(UUID, deployment.apply()) for deployment in deployments(config)}
+    deployed = {str(deployment.flow_name): cast(UUID, deployment.apply()) for deployment in deployments(project)}
     beat = workspace.locks / HEARTBEAT
     stopped = datetime.fromtimestamp(beat.stat().st_mtime, UTC) if beat.exists() else None
     close_dead_flow_runs(workspace)
-    for flow in catch_up(config, deployed, stopped):
+    for flow in catch_up(project, deployed, stopped):
         console.print(f"{flow} missed its schedule, and runs once now")
     beat.touch()
     return child("Runner", workspace, ["nightmill.cli.runner", str(config.file)])
 
 
-def _watch(config: Config, workspace: Workspace, children: list[Supervised]) -> None:
+def _watch(project: Project, children: list[Supervised]) -> None:
     """Restart what dies. Each minute, and at once after the machine slept, thin out late runs and send what waits."""
-    from nightmill.flows.catch_up import drop_overdue
-    from nightmill.lib.store.releases import Outcome
-    from nightmill.tasks.deliver import send_alerts
+    from nightmill.flows.engine.catch_up import drop_overdue
 
     chores = time.time() + 60
     while True:
@@ -127,13 +126,13 @@ def _watch(config: Config, workspace: Workspace, children: list[Supervised]) -> 
             for one in children:
                 one.revive()
         except UserError as error:
-            send_alerts(config, Outcome(flow="up", status="failed", headline=str(error)))
+            send_alerts(project, Outcome(flow="up", status="failed", headline=str(error)))
             raise
         try:
-            (workspace.locks / HEARTBEAT).touch()
+            (project.workspace.locks / HEARTBEAT).touch()
             if time.time() > chores:
                 chores = time.time() + 60
-                send_alerts(config)
-                drop_overdue(config)
+                send_alerts(project)
+                drop_overdue(project)
         except (OSError, httpx.HTTPError) as error:
             console.print(text(one_line(error)), soft_wrap=True)

@@ -2,9 +2,8 @@ import re
 
 import pytest
 
-from nightmill.lib.config.load import load_config
-from nightmill.lib.config.plan import chosen_flows
-from nightmill.lib.errors import ConfigError
+from nightmill.flows.engine.project import load_project
+from nightmill.lib.core.errors import ConfigError
 
 EVENTS = "sources: [{table: events, path: orders.csv}]\n"
 
@@ -13,7 +12,7 @@ EVENTS = "sources: [{table: events, path: orders.csv}]\n"
 def load(tmp_path):
     def load(text, *overrides):
         (tmp_path / "nightmill.yaml").write_text(text)
-        return load_config(tmp_path / "nightmill.yaml", overrides)
+        return load_project(tmp_path / "nightmill.yaml", overrides).config
 
     return load
 
@@ -118,10 +117,10 @@ def test_the_config_is_the_named_one_else_the_variables_else_the_folders(tmp_pat
         (tmp_path / file).write_text(f"name: {name}\npolicy:")
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("NIGHTMILL_CONFIG", raising=False)
-    assert load_config().name == "here"
+    assert load_project().config.name == "here"
     monkeypatch.setenv("NIGHTMILL_CONFIG", "far/a.yaml")
-    assert load_config().workspace_root == (tmp_path / "far" / "workspace").resolve()
-    assert load_config("b.yaml").name == "named"
+    assert load_project().config.workspace_root == (tmp_path / "far" / "workspace").resolve()
+    assert load_project("b.yaml").config.name == "named"
 
 
 def test_empty_sections_turn_flows_on_in_dependency_order(load):

@@ -1,7 +1,6 @@
 import pytest
 
 from nightmill.lib.config.model import Config
-from nightmill.lib.config.plan import plans
 
 
 @pytest.mark.parametrize("flow", ["train", "refresh"])

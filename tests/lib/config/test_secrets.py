@@ -1,8 +1,9 @@
 import pytest
 
-from nightmill.lib.config.load import load_config, recorded_override
-from nightmill.lib.config.secrets import scrubbed
-from nightmill.lib.errors import ConfigError
+from nightmill.flows.engine.project import load_project
+from nightmill.lib.config.load import recorded_override
+from nightmill.lib.core.errors import ConfigError
+from nightmill.lib.core.secrets import scrubbed
 
 
 @pytest.mark.parametrize(
@@ -34,5 +35,5 @@ def test_a_librarys_message_loses_logins_and_query_values(monkeypatch, address):
 def test_neither_an_error_nor_prefect_gets_a_sources_value(tmp_path, override):
     (tmp_path / "nightmill.yaml").write_text("sources: [{table: events, path: in}]")
     with pytest.raises(ConfigError, match="sources") as refusal:
-        load_config(tmp_path / "nightmill.yaml", [override])
+        load_project(tmp_path / "nightmill.yaml", [override]).config
     assert "hunter2" not in str(refusal.value).replace(str(tmp_path), "") + recorded_override(override)

@@ -2,8 +2,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from nightmill.lib.core import sql
 from nightmill.lib.core.now import find_now
-from nightmill.lib.store import sql
 
 END, DAY, HOUR = pd.Timestamp("2024-03-31 12:00", tz="UTC"), pd.Timedelta(days=1), pd.Timedelta(hours=1)
 LIVE, LATER = END + 2 * HOUR, END + 900 * DAY

@@ -2,9 +2,9 @@ import pytest
 import yaml
 
 from nightmill.cli.servers import free_port
-from nightmill.lib.config.load import load_config
-from nightmill.lib.errors import ConfigError
-from nightmill.tasks.deliver import deliver_tables
+from nightmill.flows.engine.delivery import deliver_tables
+from nightmill.flows.engine.project import load_project
+from nightmill.lib.core.errors import ConfigError
 
 TABLES = {"tables": ["user_segments"]}
 
@@ -29,7 +29,7 @@ TABLES = {"tables": ["user_segments"]}
 def test_a_wrong_entry_is_refused_with_a_hint_and_without_its_secret(tmp_path, entry, hint):
     (tmp_path / "shop.yaml").write_text(yaml.safe_dump({"policy": {}, "deliver": [entry]}))
     with pytest.raises(ConfigError, match=hint) as refusal:
-        load_config(tmp_path / "shop.yaml")
+        load_project(tmp_path / "shop.yaml").config
     assert "hunter2" not in str(refusal.value).replace(str(tmp_path), "")
 
 

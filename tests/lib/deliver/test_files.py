@@ -4,8 +4,8 @@ import httpx
 import pandas as pd
 import pytest
 
+from nightmill.flows.engine.delivery import deliver_tables
 from nightmill.lib.deliver.receipts import Receipts
-from nightmill.tasks.deliver import deliver_tables
 
 FOLDER = {"to": "copy", "tables": ["user_segments", "recommendations"]}
 

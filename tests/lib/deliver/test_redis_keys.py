@@ -4,7 +4,7 @@ import pyarrow as pa
 import pytest
 from redis import Redis
 
-from nightmill.tasks.deliver import deliver_tables
+from nightmill.flows.engine.delivery import deliver_tables
 
 
 @pytest.fixture

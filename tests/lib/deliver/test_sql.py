@@ -8,10 +8,10 @@ import pyarrow as pa
 import pytest
 import sqlalchemy as sa
 
-from nightmill.lib.deliver import database
-from nightmill.lib.errors import PassingError
+from nightmill.flows.engine.delivery import deliver_tables
+from nightmill.lib.core.errors import TransientError
+from nightmill.lib.deliver.destinations import database
 from nightmill.lib.store.databases import with_database
-from nightmill.tasks.deliver import deliver_tables
 
 BOTH = {"to": "${DATABASE}", "tables": ["user_segments", "segments"]}
 only_postgres = pytest.mark.parametrize("engine", ["postgres"], indirect=True)
@@ -148,9 +148,9 @@ def test_a_reader_sees_the_old_release_until_the_new_one_is_whole(shop, engine, 
 def deliver_as_released(shop, released_code, address):
     script = f"""
 from pathlib import Path
-from nightmill.lib.deliver.parcel import Parcel
+from nightmill.lib.deliver.payload import Payload
 file = Path({str(shop.workspace.releases("segment").in_service().table("user_segments"))!r})
-Parcel({address!r}, "shop", "", Path(), 1, dict(user_segments=file)).send()
+Payload({address!r}, "shop", "", Path(), 1, dict(user_segments=file)).send()
 """
     subprocess.run([sys.executable, "-c", script], env={"PYTHONPATH": released_code}, check=True)
 
@@ -200,7 +200,7 @@ def test_work_that_was_given_up_never_commits(engine):
         answer.wait()
         db.commit()
 
-    with pytest.raises(PassingError, match="no answer"):
+    with pytest.raises(TransientError, match="no answer"):
         with_database(str(engine.url), work, lock_seconds=0.5, answer_seconds=0.1)
     answer.set()
     workers[0].join()

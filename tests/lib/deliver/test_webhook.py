@@ -8,11 +8,11 @@ import pyarrow.parquet as pq
 import pytest
 
 from nightmill.cli.servers import free_port
+from nightmill.flows.engine.delivery import deliver_tables, send_alerts
 from nightmill.lib.deliver.alerts import outcome_alert
 from nightmill.lib.deliver.webhook import payload
 from nightmill.lib.detect.tables import INCIDENTS
 from nightmill.lib.store.releases import Outcome
-from nightmill.tasks.deliver import deliver_tables, send_alerts
 
 NIGHT = datetime(2026, 1, 2, 3, tzinfo=UTC)
 

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
+from nightmill.lib.core.errors import ConfigError
 from nightmill.lib.detect.expressions import evaluate
-from nightmill.lib.errors import ConfigError
 
 COLUMNS = {"cpu": np.array([3.0, 4]), "traffic": np.array([2.0, 0]), "disk^io (MB)": np.array([1.0, 9])}
 

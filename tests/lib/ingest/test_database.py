@@ -115,7 +115,7 @@ class Shop:
 
     def failure(self, **settings):
         with fetched(Source(**self.source | settings), Bookmark(), self.inbox.workspace.root) as found:
-            return found.failure, found.passing
+            return found.failure, found.transient
 
     def fetch(self):
         """The number of rows that leave the database."""
@@ -438,7 +438,7 @@ def test_a_locked_table_is_a_passing_fault_and_timeout_fetches_nothing_anew(shop
         shop.run(statement)
     tally = shop.take()
     shop.run(unlock)
-    assert tally.passing
+    assert tally.transient
     assert "held a lock" in tally.refused[0]
     assert shop.take().tables["events"].read == 0
 
@@ -453,8 +453,8 @@ def test_a_locked_table_is_a_passing_fault_and_timeout_fetches_nothing_anew(shop
     indirect=["shop"],
 )
 def test_a_query_that_gives_no_answer_is_a_passing_fault(shop, endless):
-    failure, passing = shop.failure(query=endless, cursor=None, timeout=0.3)
-    assert passing
+    failure, transient = shop.failure(query=endless, cursor=None, timeout=0.3)
+    assert transient
     assert "no answer" in failure or "timeout" in failure
 
 
@@ -462,8 +462,8 @@ def test_a_query_that_gives_no_answer_is_a_passing_fault(shop, endless):
 @sqlite_only
 def test_a_silent_server_is_a_passing_fault(shop, scheme):
     with socket.create_server(("127.0.0.1", 0)) as silent:
-        failure, passing = shop.failure(url=f"{scheme}://127.0.0.1:{silent.getsockname()[1]}/shop", timeout=0.1)
-    assert passing
+        failure, transient = shop.failure(url=f"{scheme}://127.0.0.1:{silent.getsockname()[1]}/shop", timeout=0.1)
+    assert transient
     assert "no answer" in failure
 
 
@@ -498,7 +498,7 @@ def test_no_message_quotes_a_row(shop, faulty):
         shop.add(user, user)
         shop.fetch()
     assert "@shop" not in str([interval.name for interval in shop.bookmark.intervals])
-    failure, passing = shop.failure(query=f"select {faulty} as user_id from sales", cursor=None)
+    failure, transient = shop.failure(query=f"select {faulty} as user_id from sales", cursor=None)
     assert "query failed" in failure
-    assert ("@shop" in failure, passing) == (False, False)
+    assert ("@shop" in failure, transient) == (False, False)
     assert "nothing" in shop.failure(query="select * from nothing")[0]

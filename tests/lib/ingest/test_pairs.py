@@ -1,6 +1,6 @@
 import pytest
 
-from nightmill.lib.errors import UserError
+from nightmill.lib.core.errors import UserError
 from nightmill.lib.ingest.pairs import read_pairs
 from nightmill.lib.ingest.settings import Source
 

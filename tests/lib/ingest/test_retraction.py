@@ -5,7 +5,7 @@ from zipfile import ZipFile
 
 import pytest
 
-from nightmill.lib.errors import ConfigError
+from nightmill.lib.core.errors import ConfigError
 
 HEAD = "user_id,item_id,time\n"
 A, B, C = "ann,tea,2024-03-01\n", "bob,jam,2024-03-02\n", "cy,rye,2024-03-03\n"

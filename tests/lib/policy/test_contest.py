@@ -4,7 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from nightmill.lib.errors import ConfigError
+from nightmill.lib.core.errors import ConfigError
 from nightmill.lib.policy.contest import train_entrant
 from nightmill.lib.policy.episodes import draw_seeds
 from nightmill.lib.policy.factory import packed

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from nightmill.lib.errors import ConfigError, UserError
+from nightmill.lib.core.errors import ConfigError, UserError
 from nightmill.lib.policy.environment import open_environment
 from nightmill.lib.policy.settings import PolicySettings
 

@@ -1,7 +1,7 @@
 import gymnasium as gym
 import pytest
 
-from nightmill.lib.errors import ConfigError
+from nightmill.lib.core.errors import ConfigError
 from nightmill.lib.policy.environment import open_environment
 from nightmill.lib.policy.factory import source_digest
 from nightmill.lib.policy.settings import PolicySettings

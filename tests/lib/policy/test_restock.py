@@ -1,7 +1,7 @@
 from importlib.resources import files
 
 from nightmill.configs.restock import Shop, best_rule, rule_profits
-from nightmill.lib.config.load import load_config
+from nightmill.flows.engine.project import load_project
 from nightmill.lib.policy.environment import open_environment
 from nightmill.lib.policy.episodes import draw_seeds, play
 from nightmill.lib.policy.recipe import choose_recipe
@@ -18,7 +18,7 @@ def test_the_oldest_goods_sell_first_and_old_ones_are_binned():
 
 
 def test_the_policy_earns_more_than_the_best_rule_of_thumb():
-    config = load_config(str(files("nightmill") / "configs" / "restock.yaml"), ["policy.steps=24000"])
+    config = load_project(str(files("nightmill") / "configs" / "restock.yaml"), ["policy.steps=24000"]).config
     environment, recipe = open_environment(config.policy, config.folder), choose_recipe(config.policy)
     seeds, shop = draw_seeds(config.seed, 100), Shop(**config.policy.env_args)
     network = choose(environment, recipe, seeds, list(train(environment, recipe, seeds))).network

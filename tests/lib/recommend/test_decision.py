@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 import torch
 
-from nightmill.lib.errors import ConfigError
+from nightmill.lib.core.errors import ConfigError
 from nightmill.lib.recommend import review
 from nightmill.lib.recommend.dataset import build_dataset, day_of
 from nightmill.lib.recommend.decision import decide, final_ranker

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from nightmill.lib.errors import UserError
+from nightmill.lib.core.errors import UserError
 from nightmill.lib.recommend.dataset import build_dataset
 from nightmill.lib.recommend.decision import decide, final_ranker
 from nightmill.lib.recommend.effort import Effort

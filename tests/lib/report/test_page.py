@@ -5,8 +5,8 @@ import pytest
 import yaml
 
 from nightmill.cli.app import main
-from nightmill.lib.config.load import load_config
-from nightmill.tasks.service import resume, rollback
+from nightmill.flows.engine.project import load_project
+from nightmill.flows.engine.release import resume, rollback
 
 
 @pytest.mark.usefixtures("without_plots")
@@ -17,9 +17,9 @@ def test_the_report_opens_with_what_needs_attention(segmented):
     segmented.run()
     assert "Nothing needs attention" in opening()
     segmented.run("segment", overrides=["segment.k=4"])
-    rollback(load_config(segmented.file), "segment", None)
+    rollback(load_project(segmented.file), "segment", None)
     assert "segment is pinned" in opening()
-    resume(load_config(segmented.file), "segment")
+    resume(load_project(segmented.file), "segment")
     segmented.run("ingest", overrides=["sources.0.path=<b>gone"])
     assert "pinned" not in opening()
     assert "ingest: refused.</span> &lt;b&gt;gone: no file matches" in opening()

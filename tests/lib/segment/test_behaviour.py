@@ -3,11 +3,11 @@ from datetime import UTC, datetime, timedelta
 import pandas as pd
 import pytest
 
+from nightmill.lib.core import sql
+from nightmill.lib.core.errors import UserError
 from nightmill.lib.core.events import define_events
-from nightmill.lib.errors import UserError
 from nightmill.lib.segment.behaviour import behaviour, hindsight, user_columns
 from nightmill.lib.segment.purchases import revenue_shares, typical_items
-from nightmill.lib.store import sql
 
 NOW = datetime(2024, 3, 31, 12, tzinfo=UTC)
 

@@ -7,7 +7,7 @@ import pytest
 from pydantic import ValidationError
 from sklearn.metrics import adjusted_rand_score
 
-from nightmill.lib.errors import UserError
+from nightmill.lib.core.errors import UserError
 from nightmill.lib.segment import moves, review
 from nightmill.lib.segment.choice import choose_k, foresight
 from nightmill.lib.segment.identity import Previous

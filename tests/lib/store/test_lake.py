@@ -3,7 +3,7 @@ from datetime import UTC, datetime
 import pyarrow as pa
 import pytest
 
-from nightmill.lib.errors import UserError
+from nightmill.lib.core.errors import UserError
 from nightmill.lib.store.folder import DiskFolder
 from nightmill.lib.store.lake import Lake
 from nightmill.lib.store.lake_writer import append_rows, replace_deliveries

@@ -13,7 +13,7 @@ from pyarrow import fs
 
 from nightmill.cli.app import main
 from nightmill.cli.servers import free_port
-from nightmill.lib.errors import ConfigError
+from nightmill.lib.core.errors import ConfigError
 from nightmill.lib.housekeeping.old_releases import remove_releases
 from nightmill.lib.housekeeping.old_versions import remove_versions
 from nightmill.lib.store import s3_folder
@@ -42,7 +42,7 @@ def fill(workspace, publish):
 
 
 def rows(workspace):
-    with connect_read_only(workspace, ["segment"]) as db:
+    with connect_read_only(workspace) as db:
         return db.sql("select (select list(n order by n) from load), (select count(*) from segments)").fetchall()[0]
 
 
@@ -127,7 +127,7 @@ def test_a_copy_is_fetched_once_and_again_when_either_side_changes(workspace, tm
 
 
 def test_a_query_reaches_only_the_tables(workspace):
-    with connect_read_only(Workspace(workspace.root, STORAGE), ["segment"]) as db:
+    with connect_read_only(Workspace(workspace.root, STORAGE)) as db:
         for place in (workspace.root / "storage.txt", f"{STORAGE}/releases/segment/pointer.json"):
             with pytest.raises(duckdb.Error, match="disabled by configuration"):
                 db.sql(f"from read_text('{place}')").fetchall()

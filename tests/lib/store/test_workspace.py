@@ -2,7 +2,7 @@ import stat
 
 import pytest
 
-from nightmill.lib.errors import ConfigError
+from nightmill.lib.core.errors import ConfigError
 from nightmill.lib.store.workspace import Workspace
 
 

@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from nightmill.lib.config.servers import Servers
-from nightmill.lib.errors import ConfigError
-from nightmill.lib.housekeeping.erase_on_server import erase_on_server
+from nightmill.lib.core.errors import ConfigError
+from nightmill.lib.core.servers import Servers
+from nightmill.lib.housekeeping.erase_tracked import erase_on_server
 from nightmill.lib.housekeeping.old_models import remove_models
 from nightmill.lib.housekeeping.person import Person
 from nightmill.lib.store.arrays import save_arrays
@@ -26,7 +26,7 @@ def test_a_model_on_s3_answers_forgets_and_is_removed(project, bucket, tmp_path,
     store = open_experiment(project.workspace, "test")
     workspace = Workspace(tmp_path / "ours", existing=Servers(mlflow_url="http://127.0.0.1:1"))
     experiment = Experiment(workspace, store.tracking_uri, store.client.create_experiment("s3", "s3://shop/mlflow"))
-    monkeypatch.setattr("nightmill.lib.housekeeping.erase_on_server.open_experiment", lambda *_: experiment)
+    monkeypatch.setattr("nightmill.lib.housekeeping.erase_tracked.open_experiment", lambda *_: experiment)
     lists = {"user_ids": np.array(["ann"]), "item_ids": np.array(["tea", "jam"]), "lists": np.array([[0], [1]])}
     save_arrays(tmp_path / "model" / LISTS, lists)
     with experiment.start_run("train", {}) as run:

@@ -7,7 +7,7 @@ import pytest
 from alembic import command
 from mlflow.store.db.utils import _get_alembic_config
 
-from nightmill.lib.errors import UserError
+from nightmill.lib.core.errors import UserError
 from nightmill.lib.tracking.database import BACKUP, database, store_uri
 from nightmill.lib.tracking.experiment import open_experiment
 

@@ -1,0 +1,103 @@
+"""Erasing a person from the whole workspace and the deliveries. Every step can be repeated after a kill."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from filelock import Timeout
+
+from nightmill.flows.engine.delivery import deliver_tables
+from nightmill.flows.engine.project import Project
+from nightmill.flows.engine.report import write_report
+from nightmill.lib.core.errors import ConfigError
+from nightmill.lib.core.plugins import resolved
+from nightmill.lib.core.progress import console
+from nightmill.lib.housekeeping.erase_messages import erase_from_messages
+from nightmill.lib.housekeeping.erase_rows import erase_from_folder, erase_from_lake
+from nightmill.lib.housekeeping.erase_tracked import Erased, Erasers, erase_from_own_store, erase_on_server
+from nightmill.lib.housekeeping.old_releases import clear_leavings
+from nightmill.lib.housekeeping.person import Person, UserColumn
+from nightmill.lib.ingest.forgotten import keep_out, user_column
+from nightmill.lib.ingest.missing import read_id
+from nightmill.lib.report import REPORT
+from nightmill.lib.store.outputs import follow_outputs
+
+
+def forget(project: Project, user_id: str) -> Erased:
+    user_id = read_id(user_id)
+    if not user_id:
+        raise ConfigError("forget needs a user's id, as the exports write it.")
+    workspace, erased = project.workspace, Erased()
+    # A flow that reads nothing cannot know anybody.
+    personal = {name: spec for name, spec in project.specs.items() if spec.tables or spec.upstream}
+    erasers = {name: resolved(spec.erase_from_model) for name, spec in personal.items() if spec.erase_from_model}
+    with _standstill(project):
+        keep_out(workspace.lake, user_id)
+        person = _person(project, user_id)
+        for flow in workspace.flows():
+            if flow in personal or flow not in project.specs:
+                _erase_from_releases(project, flow, person, erasers, erased)
+        erase_from_folder(workspace.out, person)
+        for table, version in workspace.lake.versions().items():
+            if rows := erase_from_lake(workspace.lake, table, version, person):
+                erased.lake_rows[table] = rows
+        workspace.prune()
+        for unfinished in {*workspace.root.glob(".ingest-*"), *workspace.store.local.glob(".ingest-*")}:
+            shutil.rmtree(unfinished, ignore_errors=True)
+        erase_from_own_store(workspace, person, erasers, erased)
+        erased.faults += erase_from_messages(workspace, user_id)
+        if (workspace.out / REPORT).exists():
+            write_report(project)
+        for flow in sorted(project.flows.keys() & personal.keys()):
+            erased.faults += deliver_tables(project, flow, force=True)
+        if project.config.servers.mlflow_url:
+            erase_on_server(workspace, project.config.name, person, erasers, erased)
+    return erased
+
+
+@contextmanager
+def _standstill(project: Project) -> Iterator[None]:
+    """Hold every writer's lock. It waits with none in hand, because a run may hold one and need another."""
+    workspace, names = project.workspace, [*(f"flow-{flow}" for flow in project.specs), "lake"]
+    while True:
+        with ExitStack() as held:
+            try:
+                for name in names:
+                    held.enter_context(workspace.lock(name).acquire(timeout=0))
+            except Timeout:
+                pass
+            else:
+                yield
+                return
+        console.print(f"Waiting for {name.removeprefix('flow-')} to be free")
+        with workspace.lock(name):
+            pass
+
+
+def _person(project: Project, user_id: str) -> Person:
+    config, lake, columns = project.config, project.workspace.lake, list[UserColumn]()
+    for name, spec in project.specs.items():
+        params = [release.settings for release in project.workspace.releases(name).manifests()]
+        today = [spec.params(config.section(spec.key), config)] if name in project.flows else []
+        columns += spec.user_columns([*params, *today])
+    return Person(
+        user_id,
+        columns,
+        other_tables={table for table, at in lake.versions().items() if not user_column(lake.schema(table, at).names)},
+        delimiters={source.delimiter for source in config.sources if source.delimiter},
+    )
+
+
+def _erase_from_releases(project: Project, flow: str, person: Person, erasers: Erasers, erased: Erased) -> None:
+    releases, spec = project.workspace.releases(flow), project.specs.get(flow)
+    releases.discard_draft()
+    shutil.rmtree(releases.checkpoints, ignore_errors=True)
+    clear_leavings(releases)
+    for release in map(releases.folder, releases.numbers()):
+        with release.store.editing() as folder:
+            erased.release_rows += erase_from_folder(folder / "tables", person)
+            if flow in erasers and release.manifest().model_id:
+                erased.models += erasers[flow](folder / "model", person.user_id)
+    follow_outputs(project.workspace, flow, spec.outputs if spec else {})
+    if spec is None and any(release.model_id for release in releases.manifests()):
+        erased.faults.append(f"Could not erase from the models of {flow}. Add its plug-in to `plugins` again.")

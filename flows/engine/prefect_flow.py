@@ -1,0 +1,157 @@
+"""A spec as a Prefect flow: on the server that its config names, with retries, the report and the alerts."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict
+from datetime import datetime
+from functools import cache
+from inspect import signature
+from typing import Any, ParamSpec, TypeVar, cast
+
+import httpx
+from prefect import Flow, State, get_client
+from prefect.client.schemas import FlowRun
+from prefect.context import FlowRunContext, TaskRunContext
+from prefect.settings import get_current_settings, temporary_settings
+
+from nightmill.flows.engine.context import RunOptions, Unsuccessful
+from nightmill.flows.engine.delivery import send_alerts
+from nightmill.flows.engine.liveness import alive
+from nightmill.flows.engine.project import BUILT_IN, Project, load_project
+from nightmill.flows.engine.report import write_report
+from nightmill.flows.engine.retries import deadline, failure, run_with_retries
+from nightmill.flows.engine.spec import FlowSpec
+from nightmill.flows.engine.staleness import skip_if_unchanged
+from nightmill.flows.engine.tracking import SCHEDULED, is_nested, is_scheduled
+from nightmill.lib.config.load import recorded_override
+from nightmill.lib.core.errors import UserError
+from nightmill.lib.core.progress import console
+from nightmill.lib.core.servers import Servers, prefect_api
+from nightmill.lib.store.releases import Outcome
+from nightmill.lib.tracking.server_errors import PATIENCE_SECONDS, server_fault
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+class ProjectFlow(Flow[P, R]):
+    """A flow that takes `config` and `overrides`. Prefect creates a run before the function starts, so the call itself
+    must choose the server."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if FlowRunContext.get() or TaskRunContext.get():  # A subflow belongs on its parent's server.
+            return super().__call__(*args, **kwargs)
+        own = {name: value for name, value in kwargs.items() if name not in ("return_state", "wait_for")}
+        given = signature(self.fn).bind(*args, **own).arguments
+        project = load_project(given.get("config"), given.get("overrides"))
+        with project.active(), on_existing_prefect(project.config.servers):
+            return super().__call__(*args, **kwargs)
+
+    def serialize_parameters(self, parameters: dict[str, Any] | Any) -> dict[str, Any]:
+        """What Prefect records. The run itself gets the parameters as they were given."""
+        shown = super().serialize_parameters(parameters)
+        if overrides := shown.get("overrides"):
+            shown["overrides"] = list(map(recorded_override, overrides))
+        return shown
+
+
+@cache
+def prefect_flow(name: str) -> Flow[..., Outcome]:
+    def flow(
+        config: str | None = None,
+        overrides: list[str] | None = None,
+        as_of: datetime | None = None,
+        force: bool = False,
+        trial: bool = False,
+    ) -> Outcome:
+        project = load_project(config, overrides)
+        [spec] = project.chosen([name])
+        with project.active(), deadline(project), alive(project.workspace):
+            # A flow with a schedule of its own starts from fresh rows, or else from those that the lake has.
+            for writer in project.lake_writers(spec) if is_scheduled() and not is_nested() else ():
+                run_flow(writer, RunOptions(config, overrides))
+            return _run(project, spec, RunOptions(config, overrides, as_of, force, trial))
+
+    flow.__module__, flow.__name__, flow.__qualname__ = BUILT_IN, name, name  # A deployment's entrypoint.
+    return ProjectFlow(flow, name=name, on_crashed=[alert_on_crash])
+
+
+def run_flow(name: str, options: RunOptions) -> Outcome:
+    """Run one flow, and return its outcome whether or not it succeeded."""
+    try:
+        return cast(Outcome, prefect_flow(name)(**asdict(options)))
+    except Unsuccessful as error:
+        return error.outcomes[0]
+
+
+def with_alerts(project: Project, outcome: Outcome) -> Outcome:
+    """Send the alerts that are due, and add to the notes what could not be sent."""
+    told = outcome.model_copy(update={"status": "failed"}) if outcome.status == "undelivered" else outcome
+    return outcome.model_copy(update={"notes": (*outcome.notes, *send_alerts(project, told))})
+
+
+def record_from_outside(project: Project, outcome: Outcome) -> Outcome:
+    """For a run that could not record its own outcome. A run of the flow that is under way will record a newer one."""
+    with suppress(OSError, UserError), project.workspace.lock(f"flow-{outcome.flow}").acquire(timeout=1):
+        return project.workspace.releases(outcome.flow).record(outcome)
+    return outcome
+
+
+def alert_on_crash(flow: Flow[..., Any], flow_run: FlowRun, state: State[Any]) -> None:
+    """Prefect's runner calls this when a run's process was killed, as it is when memory runs out."""
+    if SCHEDULED in flow_run.tags:
+        crash = Outcome(flow=flow.name, status="failed", headline=f"The run crashed: {state.message}")
+        send_alerts(load_project(flow_run.parameters.get("config")), crash)
+
+
+def _run(project: Project, spec: FlowSpec[Any], options: RunOptions) -> Outcome:
+    def attempt() -> Outcome:
+        with project.workspace.sole_writer(spec.name):
+            if skipped := skip_if_unchanged(project, spec, options):
+                return skipped
+            from nightmill.flows.engine import flow_run  # MLflow takes longer to load than an idle night.
+
+            return flow_run.FlowRun(project, spec, options).execute()
+
+    console.print(f"Running {spec.name}", style="dim")
+    cause = None
+    try:
+        outcome = run_with_retries(project, spec.name, f"Run {spec.name}", attempt)
+    except Unsuccessful as error:
+        outcome, cause = error.outcomes[0], error.__cause__
+    except Exception as error:
+        outcome, cause = record_from_outside(project, failure(spec.name, error)), error
+    if not options.trial:
+        if not is_nested():
+            with suppress(OSError, UserError):  # A full disk must not keep the alert from going out.
+                write_report(project)
+        outcome = with_alerts(project, outcome)
+    if not outcome.succeeded:
+        raise Unsuccessful([outcome]) from cause
+    return outcome
+
+
+@contextmanager
+def on_existing_prefect(servers: Servers) -> Iterator[None]:
+    if servers.prefect_url is None:
+        yield
+        return
+    api = get_current_settings().api
+    login = api.auth_string if api.key or api.auth_string else servers.credentials()
+    with temporary_settings({"api.url": prefect_api(servers.url("prefect")), "api.auth_string": login}):
+        reach_prefect(servers)
+        yield
+
+
+def reach_prefect(servers: Servers) -> None:
+    """Its health check asks for no login, so this reads something."""
+    once = temporary_settings({"client.max_retries": 0, "client.server_version_check_enabled": False})
+    try:
+        with once, get_client({"timeout": PATIENCE_SECONDS}, sync_client=True) as client:
+            client.read_flows(limit=1)
+    except httpx.HTTPStatusError as error:
+        raise server_fault(servers, "prefect", error.response.status_code) from None
+    except httpx.HTTPError:
+        raise server_fault(servers, "prefect", None) from None
+    except ValueError:
+        raise server_fault(servers, "prefect", httpx.codes.OK.value) from None

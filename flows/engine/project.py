@@ -1,0 +1,145 @@
+"""A project: its config, its workspace, and the specs of the built-in flows and of its plug-ins."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import cached_property
+from importlib import import_module
+from pathlib import Path
+from typing import Annotated, Any, cast
+
+from pydantic import BeforeValidator, Field, create_model
+
+from nightmill.flows.engine.spec import FlowSpec
+from nightmill.lib.config.load import config_file, import_plugins, read_config, validate_config
+from nightmill.lib.config.model import Config
+from nightmill.lib.core.errors import ConfigError
+from nightmill.lib.core.imports import module_digest
+from nightmill.lib.core.plugins import Spec, specs_in
+from nightmill.lib.store.outputs import Output
+from nightmill.lib.store.settings import storage_address
+from nightmill.lib.store.workspace import Workspace
+
+BUILT_IN = "nightmill.flows"
+NIGHT = "nightly"
+BARE_KEY_IS_EMPTY = BeforeValidator(lambda given: {} if given is None else given)
+
+_active: ContextVar["Project | None"] = ContextVar("project", default=None)
+
+
+@dataclass(frozen=True)
+class Project:
+    config: Config
+    overrides: tuple[str, ...]
+    specs: Mapping[str, FlowSpec[Any]]
+    """Every flow by its name, in the order of a night."""
+    plugin_code: tuple[str, ...]
+    """A digest of each plug-in's code."""
+
+    @cached_property
+    def workspace(self) -> Workspace:
+        config = self.config
+        return Workspace(config.workspace_root, config.storage and storage_address(config.storage), config.servers)
+
+    @property
+    def flows(self) -> dict[str, FlowSpec[Any]]:
+        """Those that the config turns on."""
+        return {name: spec for name, spec in self.specs.items() if self.config.section(spec.key) not in (None, ())}
+
+    @property
+    def outputs(self) -> dict[str, Output]:
+        return {table: output for spec in self.specs.values() for table, output in spec.outputs.items()}
+
+    def spec(self, name: str) -> FlowSpec[Any]:
+        if name not in self.specs:
+            raise ConfigError(f"There is no flow '{name}'. The flows are {', '.join(self.specs)} and {NIGHT}.")
+        return self.specs[name]
+
+    def chosen(self, names: Iterable[str]) -> list[FlowSpec[Any]]:
+        """The named flows in the order of a night. No name, or `nightly`, stands for all that are on."""
+        names = set(names)
+        for spec in map(self.spec, sorted(names - {NIGHT})):
+            if spec.name not in self.flows:
+                raise ConfigError(f"{spec.name} is off: add a `{spec.key}` section to {self.config.file}.")
+        return [spec for name, spec in self.flows.items() if not names or names & {NIGHT, name}]
+
+    def lake_writers(self, reader: FlowSpec[Any]) -> list[str]:
+        return [name for name, spec in self.flows.items() if spec.writes_lake and reader.tables]
+
+    def downstream(self, name: str) -> list[FlowSpec[Any]]:
+        return [spec for spec in self.specs.values() if spec.upstream == name]
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        """Flows that are called inside the block get this project, so that a night reads its config once."""
+        token = _active.set(self)
+        try:
+            yield
+        finally:
+            _active.reset(token)
+
+
+def load_project(path: str | Path | None = None, overrides: Sequence[str] | None = None) -> Project:
+    """Read `path`, else `$NIGHTMILL_CONFIG`, else `./nightmill.yaml`. `overrides` are `dotted.key=value`."""
+    file, overrides = config_file(path), tuple(overrides or ())
+    if (active := _active.get()) and (active.config.file, active.overrides) == (file, overrides):
+        return active
+    given = read_config(file, overrides)
+    plugins = import_plugins(given, file)
+    flows = specs_in([import_module(BUILT_IN), *plugins], FlowSpec)
+    _check_specs(flows)
+    config = validate_config(config_model(flows), given, file, specs_in(plugins, Spec))
+    project = Project(config, overrides, {spec.name: spec for spec in flows}, tuple(map(module_digest, plugins)))
+    _check_config(project)
+    return project
+
+
+def config_model(flows: Sequence[FlowSpec[Any]] | None = None) -> type[Config]:
+    """`Config` with a section for each flow, by default for the built-in ones."""
+    flows = flows or specs_in([import_module(BUILT_IN)], FlowSpec)
+    sections: dict[str, Any] = {}
+    for spec in flows:
+        names = " and ".join(f"`{other.name}`" for other in flows if other.key == spec.key)
+        field = Field(None, description=f"Turns {names} on, even when empty.")
+        sections[spec.key] = cast(Any, Annotated)[spec.settings | None, BARE_KEY_IS_EMPTY], field
+    return create_model(
+        "Config", __base__=Config, **{key: sections[key] for key in sections if key not in Config.model_fields}
+    )
+
+
+def _check_specs(flows: Sequence[FlowSpec[Any]]) -> None:
+    names = [spec.name for spec in flows]
+    sections, reserved = {spec.key: spec.settings for spec in reversed(flows)}, {*Config.model_fields, *dir(Config)}
+    taken = [name for name, count in Counter([*names, NIGHT, "engine", "up"]).items() if count > 1]
+    taken += [name for name, count in Counter(table for spec in flows for table in spec.outputs).items() if count > 1]
+    for place, spec in enumerate(flows):
+        if sections[spec.key] is not spec.settings or (spec.key in reserved and not spec.writes_lake):
+            taken.append(spec.key)
+        if not spec.name.isidentifier() or spec.name.startswith("_"):
+            raise ConfigError(f"plugins: a flow is named after its function, which cannot be '{spec.name}'.")
+        if spec.upstream and spec.upstream not in names[:place]:
+            raise ConfigError(f"plugins: {spec.name} builds on '{spec.upstream}', which is not an earlier flow.")
+    if taken:
+        raise ConfigError(f"plugins: the name '{taken[0]}' of a flow, section or table is taken. Choose another.")
+
+
+def _check_config(project: Project) -> None:
+    """Refuse a config whose flows lack their sources, or whose schedules or deliveries name a flow that is off."""
+    config, fed = project.config, ", ".join(project.config.tables) or "nothing"
+    if not project.flows:
+        raise ConfigError(f"{config.file} turns no flow on: add `sources` or a `policy` section.")
+    for spec in project.flows.values():
+        tables = spec.tables_read(config)
+        if missing := [table for table in tables if table not in config.tables]:
+            raise ConfigError(f"{config.file}: `{spec.key}` reads the table '{missing[0]}', but `sources` feed {fed}.")
+        if spec.tables and not tables:
+            raise ConfigError(f"{config.file}: `{spec.key}` has no table that it can work on; `sources` feed {fed}.")
+    for place, destination in enumerate(config.deliver):
+        try:
+            destination.check_tables(project.outputs)
+        except ValueError as error:
+            raise ConfigError(f"{config.file} has wrong settings:\n  deliver.{place}.tables: {error}") from None
+    delivered = {table for destination in config.deliver for table in destination.tables}
+    project.chosen([*config.schedules, *(name for name, spec in project.specs.items() if delivered & {*spec.outputs})])

@@ -1,0 +1,25 @@
+"""All that a plug-in imports. The built-in flows, sources and destinations use the same classes."""
+
+from nightmill.flows.engine.context import Result, RunContext, RunInputs
+from nightmill.flows.engine.spec import FlowSpec, ReportSection, holds_no_users
+from nightmill.lib.core.errors import TransientError, UserError
+from nightmill.lib.core.settings import Section
+from nightmill.lib.deliver.payload import DestinationSpec, Payload
+from nightmill.lib.housekeeping.person import UserColumn
+from nightmill.lib.store.outputs import Output
+
+__all__ = [
+    "DestinationSpec",
+    "FlowSpec",
+    "Output",
+    "Payload",
+    "ReportSection",
+    "Result",
+    "RunContext",
+    "RunInputs",
+    "Section",
+    "TransientError",
+    "UserColumn",
+    "UserError",
+    "holds_no_users",
+]
