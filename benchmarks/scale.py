@@ -41,7 +41,9 @@ def run_nightmill(folder: Path, *flows: str) -> Run:
                 peak = max(peak, sum(one.memory_info().rss for one in family))
             time.sleep(0.05)
     wall, workspace = time.perf_counter() - started, Workspace(folder / "workspace")
-    ended = {flow: outcome for flow in flows or FLOWS if (outcome := workspace.releases(flow).last_outcome())}
+    ended = {
+        flow: outcome for flow in flows or workspace.flows() if (outcome := workspace.releases(flow).last_outcome())
+    }
     if process.returncode or any(outcome.status != "released" for outcome in ended.values()):
         raise RuntimeError(f"Not every flow released:\n{(folder / 'run.log').read_text()}")
     return Run(wall, peak / 1e9, {flow: outcome.seconds for flow, outcome in ended.items()})

@@ -1,5 +1,6 @@
 """A real Prefect server for the whole test run, and projects with real workspaces and MLflow stores."""
 
+import copy
 import json
 import os
 import shutil
@@ -14,6 +15,7 @@ from pathlib import Path
 
 import httpx
 import pandas as pd
+import pyarrow.parquet as pq
 import pytest
 import yaml
 from pyarrow import fs
@@ -23,6 +25,7 @@ from nightmill.cli.servers import free_port, on_free_ports, prefect_server, use_
 from nightmill.flows.engine.context import RunOptions
 from nightmill.flows.engine.project import load_project
 from nightmill.lib.simulate.shop import simulate_shop
+from nightmill.lib.store.arrays import load_arrays
 from nightmill.lib.store.outputs import follow_outputs
 from nightmill.lib.store.query import connect_read_only
 from nightmill.lib.store.releases import Manifest
@@ -77,6 +80,12 @@ class Project:
         as_of = datetime.fromisoformat(as_of) if isinstance(as_of, str) else as_of
         outcomes = run_flows(flows, RunOptions(str(self.file), list(overrides), as_of, force, trial))
         return {outcome.flow: outcome for outcome in outcomes}
+
+    def copy_to(self, folder):
+        project = copy.copy(self)
+        project.folder = shutil.copytree(self.folder, folder)
+        project.file, project.workspace = folder / "nightmill.yaml", Workspace(folder / "workspace")
+        return project
 
     def load(self, *overrides):
         return load_project(self.file, overrides)
@@ -301,3 +310,22 @@ def bucket(aws, seaweed, monkeypatch):
 def no_pauses(monkeypatch):
     """A flow that meets a transient fault starts again at once."""
     monkeypatch.setattr("nightmill.flows.engine.retries.RETRY_DELAYS", [0, 0])
+
+
+def _content(file):
+    if file.suffix == ".parquet":
+        return repr((pq.read_table(file).to_pydict(), pq.read_metadata(file).to_dict())).encode()
+    if file.suffix == ".npz":
+        return repr([array.tolist() for array in load_arrays(file).values() if array.dtype.kind == "U"]).encode()
+    return file.read_bytes()
+
+
+@pytest.fixture(scope="session")
+def traces():
+    """The files under a folder, or under those named in it, that hold a person's id."""
+
+    def found(person, root, *folders):
+        files = (file for folder in folders or ["."] for file in (root / folder).rglob("*") if file.is_file())
+        return [str(file.relative_to(root)) for file in files if person.encode() in _content(file)]
+
+    return found

@@ -5,6 +5,7 @@ import shutil
 import time
 import traceback
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any, ParamSpec, TypeVar
 
@@ -54,12 +55,14 @@ class FlowRun:
         self.releases = project.workspace.releases(spec.name)
         self.experiment: Experiment = open_experiment(project.workspace, project.config.name)
 
-    def execute(self) -> Outcome:
+    def execute(self, attempts: list[str]) -> Outcome:
+        """`attempts` has the MLflow run ids of earlier attempts, and gets this one's."""
         with tracked(self.experiment, self.project.config, self.spec.name) as mlflow:
             cause = None
+            attempts.append(mlflow.run_id)
             try:
                 follow(self.project, self.spec, self.experiment)
-                outcome = self._work(mlflow)
+                outcome = self._work(mlflow, attempts)
             except Exception as error:
                 outcome, cause = self._failure(error), error
             finally:
@@ -74,7 +77,7 @@ class FlowRun:
         shutil.rmtree(self.releases.checkpoints, ignore_errors=True)
         return outcome
 
-    def _work(self, mlflow: TrackedRun) -> Outcome:
+    def _work(self, mlflow: TrackedRun, attempts: list[str]) -> Outcome:
         run = pin_inputs(self.project, self.spec, self.options)
         why_trial = None if self.options.trial else self._implied_trial(run)
         context = self._context(run, mlflow, trial=self.options.trial or why_trial is not None)
@@ -90,6 +93,8 @@ class FlowRun:
         if status == "released":
             manifest = _manifest(run, context, result, model_id)
             _task("Release", self._release)(context, manifest)
+        elif status == "unchanged" and run.previous and (served := run.previous.manifest()).run_id in attempts:
+            status, result = "released", replace(result, headline=served.headline)  # The retry added nothing to it.
         # A pinned flow's runs are trials, but what is in service must still reach a destination that was down.
         delivers = not self.options.trial and any(self.spec.outputs.keys() & one.tables for one in run.config.deliver)
         faults = _task("Deliver", self._deliver)() if delivers else []

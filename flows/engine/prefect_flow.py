@@ -105,13 +105,15 @@ def alert_on_crash(flow: Flow[..., Any], flow_run: FlowRun, state: State[Any]) -
 
 
 def _run(project: Project, spec: FlowSpec[Any], options: RunOptions) -> Outcome:
+    run_ids: list[str] = []
+
     def attempt() -> Outcome:
         with project.workspace.sole_writer(spec.name):
             if skipped := skip_if_unchanged(project, spec, options):
                 return skipped
             from nightmill.flows.engine import flow_run  # MLflow takes longer to load than an idle night.
 
-            return flow_run.FlowRun(project, spec, options).execute()
+            return flow_run.FlowRun(project, spec, options).execute(run_ids)
 
     console.print(f"Running {spec.name}", style="dim")
     cause = None

@@ -1,5 +1,6 @@
 """A project: its config, its workspace, and the specs of the built-in flows and of its plug-ins."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -88,8 +89,10 @@ def load_project(path: str | Path | None = None, overrides: Sequence[str] | None
         return active
     given = read_config(file, overrides)
     plugins = import_plugins(given, file)
-    flows = specs_in([import_module(BUILT_IN), *plugins], FlowSpec)
+    flows = list(dict.fromkeys([*_built_in(), *specs_in(plugins, FlowSpec)]))
     _check_specs(flows)
+    if empty := [plugin.__name__ for plugin in plugins if not specs_in([plugin], Spec)]:
+        raise ConfigError(f"plugins: {empty[0]} adds nothing. Assign each spec to a name at the module's top level.")
     config = validate_config(config_model(flows), given, file, specs_in(plugins, Spec))
     project = Project(config, overrides, {spec.name: spec for spec in flows}, tuple(map(module_digest, plugins)))
     _check_config(project)
@@ -98,7 +101,7 @@ def load_project(path: str | Path | None = None, overrides: Sequence[str] | None
 
 def config_model(flows: Sequence[FlowSpec[Any]] | None = None) -> type[Config]:
     """`Config` with a section for each flow, by default for the built-in ones."""
-    flows = flows or specs_in([import_module(BUILT_IN)], FlowSpec)
+    flows = flows or _built_in()
     sections: dict[str, Any] = {}
     for spec in flows:
         names = " and ".join(f"`{other.name}`" for other in flows if other.key == spec.key)
@@ -109,20 +112,31 @@ def config_model(flows: Sequence[FlowSpec[Any]] | None = None) -> type[Config]:
     )
 
 
+def _built_in() -> list[FlowSpec[Any]]:
+    return specs_in([import_module(BUILT_IN)], FlowSpec)
+
+
 def _check_specs(flows: Sequence[FlowSpec[Any]]) -> None:
     names = [spec.name for spec in flows]
     sections, reserved = {spec.key: spec.settings for spec in reversed(flows)}, {*Config.model_fields, *dir(Config)}
-    taken = [name for name, count in Counter([*names, NIGHT, "engine", "up"]).items() if count > 1]
-    taken += [name for name, count in Counter(table for spec in flows for table in spec.outputs).items() if count > 1]
+    taken = _repeated([*names, NIGHT, "engine", "up"])
     for place, spec in enumerate(flows):
         if sections[spec.key] is not spec.settings or (spec.key in reserved and not spec.writes_lake):
             taken.append(spec.key)
-        if not spec.name.isidentifier() or spec.name.startswith("_"):
-            raise ConfigError(f"plugins: a flow is named after its function, which cannot be '{spec.name}'.")
+        if not re.fullmatch("[a-z][a-z0-9_]*", spec.name):
+            raise ConfigError(f"plugins: rename the flow's function '{spec.name}', with a-z, 0-9 and _ alone.")
         if spec.upstream and spec.upstream not in names[:place]:
             raise ConfigError(f"plugins: {spec.name} builds on '{spec.upstream}', which is not an earlier flow.")
-    if taken:
-        raise ConfigError(f"plugins: the name '{taken[0]}' of a flow, section or table is taken. Choose another.")
+    _refuse_taken(taken)
+
+
+def _repeated(names: Iterable[str]) -> list[str]:
+    return [name for name, count in Counter(name.lower() for name in names).items() if count > 1]
+
+
+def _refuse_taken(names: Sequence[str]) -> None:
+    if names:
+        raise ConfigError(f"plugins: the name '{names[0]}' of a flow, section or table is taken. Choose another.")
 
 
 def _check_config(project: Project) -> None:
@@ -130,7 +144,12 @@ def _check_config(project: Project) -> None:
     config, fed = project.config, ", ".join(project.config.tables) or "nothing"
     if not project.flows:
         raise ConfigError(f"{config.file} turns no flow on: add `sources` or a `policy` section.")
+    outputs = [table for spec in project.specs.values() for table in spec.outputs]
+    added = {table for spec in project.specs.values() if spec not in _built_in() for table in spec.outputs}
+    _refuse_taken(_repeated(outputs) + sorted(added & {*config.tables, "rejects"}))
     for spec in project.flows.values():
+        if spec.upstream:
+            project.chosen([spec.upstream])
         tables = spec.tables_read(config)
         if missing := [table for table in tables if table not in config.tables]:
             raise ConfigError(f"{config.file}: `{spec.key}` reads the table '{missing[0]}', but `sources` feed {fed}.")

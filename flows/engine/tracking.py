@@ -58,7 +58,7 @@ def tracked(experiment: "Experiment", config: Config, flow: str) -> Iterator["Tr
         link = f"{config.servers.link('mlflow')}/#/experiments/{experiment.experiment_id}/runs/{run.run_id}"
         link += "?workflowType=machine_learning"
         run.set_tags({LINK_TAG: link})
-        _attach(f"[MLflow run]({link})", "Metrics, plots and the model", key=f"{flow}-mlflow-run")
+        _attach(f"[MLflow run]({link})", "Metrics, plots and the model", key=f"{flow.replace('_', '-')}-mlflow-run")
         get_run_logger().info("MLflow run: %s", link)
         token, inherited = _enclosing.set(run), _scheduled.set(is_scheduled())
         try:

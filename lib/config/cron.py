@@ -51,7 +51,7 @@ def _checked(line: str) -> str:
     try:
         explicit_cron(line)
     except CronSimError as error:
-        raise ValueError(f"'{line}' is not a cron line ({error}); '0 2 * * *' is 02:00 daily") from None
+        raise ValueError(f"'{line}' is not a cron line that can run ({error}); '0 2 * * *' is 02:00 daily") from None
     return line
 
 

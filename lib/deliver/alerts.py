@@ -19,7 +19,7 @@ MOST_SINGLY = 5
 
 TROUBLES: Mapping[str, tuple[Event, str]] = {
     "failed": ("failure", "failed"),
-    "refused": ("failure", "refused a file"),
+    "refused": ("failure", "refused some input"),
     "undelivered": ("failure", "could not deliver its tables"),
     "held": ("held", "held a release back"),
 }

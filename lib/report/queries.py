@@ -6,6 +6,7 @@ from typing import Any
 from duckdb import DuckDBPyConnection
 
 from nightmill.lib.core import sql
+from nightmill.lib.core.masking import mask_quoted
 from nightmill.lib.core.now import find_now
 from nightmill.lib.detect.settings import DetectorSettings
 from nightmill.lib.store.query import item_titles, table_names
@@ -36,7 +37,7 @@ def rejects(db: DuckDBPyConnection, *_: object) -> dict[str, Any]:
         select table_name, count(*) as rows, max((file, line, reason))[3] as reason, max(file) as file
         from rejects group by table_name order by rows desc
     """
-    return {"rejects": _rows(db, "rejects", query)}
+    return {"rejects": [row | {"reason": mask_quoted(row["reason"])} for row in _rows(db, "rejects", query)]}
 
 
 def segments(db: DuckDBPyConnection, *_: object) -> dict[str, Any]:

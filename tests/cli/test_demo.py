@@ -16,7 +16,7 @@ def test_the_demo_runs_every_flow_and_has_something_to_show(project, tmp_path_fa
     write_exports(project.file.parent, days_left=1)
     quick = [f"workspace={project.workspace.root}", "policy.steps=3000", "policy.episodes=2", "recommend.models=[als]"]
     night = project.run(overrides=quick)
-    assert {flow: outcome.status for flow, outcome in night.items()} == dict.fromkeys(FLOWS, "released")
+    assert {flow: outcome.status for flow, outcome in night.items()} == dict.fromkeys(project.load().specs, "released")
     assert [len(project.query(sql)) for sql in VIEWS.values()] == [5, 4, 5]
     assert project.mlflow.get_run(night["train"].run_id).data.tags["nightmill.data"] == "simulated"
 

@@ -15,10 +15,14 @@ import yaml
 from distributed import Client
 from psycopg.sql import SQL, Identifier, Literal
 
-from nightmill.lib.deliver.tables import OUTPUTS
+from nightmill import flows
+from nightmill.flows.engine.spec import FlowSpec
+from nightmill.lib.core.plugins import specs_in
 from nightmill.lib.simulate.fleet import simulate_fleet
 from nightmill.lib.simulate.shop import simulate_shop
 
+FLOWS = [spec.name for spec in specs_in([flows], FlowSpec)]
+OUTPUTS = {table: spec.name for spec in specs_in([flows], FlowSpec) for table in spec.outputs}
 KINDS = {"Fit detectors", "Tune a source", "Score a shard", "Train a seed"}
 TABLES = sorted(OUTPUTS.keys() - {"policy_values", "list_quality"})  # These need the rover, and a second night.
 SIMULATOR = """
@@ -143,7 +147,7 @@ def test_the_release_on_s3_has_every_file_of_the_one_on_one_machine(night, flow)
 def test_a_table_equals_that_of_one_machine(night, table):
     expected = pd.read_parquet(night.alone / "out" / f"{table}.parquet")
     assert len(expected) or table == "segment_moves"
-    stored = BytesIO(fetch(night, f"releases/{OUTPUTS[table].flow}/1/tables/{table}.parquet"))
+    stored = BytesIO(fetch(night, f"releases/{OUTPUTS[table]}/1/tables/{table}.parquet"))
     for file in (stored, night.site.folder / f"runner/data/workspace/out/{table}.parquet"):
         pd.testing.assert_frame_equal(pd.read_parquet(file), expected, check_exact=True)
 

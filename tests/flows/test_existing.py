@@ -22,9 +22,11 @@ from nightmill.flows.engine.project import load_project
 from nightmill.flows.engine.release import rollback
 from nightmill.flows.engine.schedules import deployments
 from nightmill.flows.engine.tracking import SCHEDULED
+from nightmill.flows.train import TRAIN
 from nightmill.lib.core.errors import ConfigError, UserError
+from nightmill.lib.core.plugins import resolved
 from nightmill.lib.core.servers import Servers
-from nightmill.lib.housekeeping.erase_tracked import erase_on_server
+from nightmill.lib.housekeeping.erase_tracked import Erased, erase_on_server
 from nightmill.lib.housekeeping.old_models import remove_models, remove_run_files
 from nightmill.lib.housekeeping.person import Person
 from nightmill.lib.store.recommender_files import LISTS
@@ -33,7 +35,7 @@ from nightmill.lib.tracking.database import database
 from nightmill.lib.tracking.experiment import Experiment, open_experiment
 from nightmill.lib.tracking.run import OWNER_TAG
 
-PERSON = Person("ann", other_detectors=set(), other_tables=set(), delimiters=set())
+PERSON, ERASERS = Person("ann"), {"train": resolved(TRAIN.erase_from_model)}
 
 
 @pytest.fixture
@@ -90,7 +92,8 @@ def test_the_users_own_login_for_mlflow_goes_first(tmp_path, refusing, monkeypat
     url, seen = refusing
     monkeypatch.setenv("MLFLOW_TRACKING_TOKEN", "mine")
     workspace = Workspace(tmp_path, existing=Servers(mlflow_url=url, login="${LOGIN}"))
-    (fault,) = erase_on_server(workspace, "test", PERSON, ["train"]).faults
+    erase_on_server(workspace, "test", PERSON, ERASERS, erased := Erased())
+    (fault,) = erased.faults
     assert "refuses the login" in fault
     assert (seen, workspace.mlflow.exists()) == (["Bearer mine"], False)
 
@@ -118,8 +121,11 @@ def test_clean_up_and_forget_leave_another_workspaces_runs_and_models_alone(proj
         return rows, ids, client.get_run(dead).info.status
 
     monkeypatch.setattr("nightmill.lib.housekeeping.erase_tracked.open_experiment", lambda *_: experiment)
-    erased = erase_on_server(workspace, "test", PERSON, ["train"])
-    assert ((erased.rows, erased.models, erased.faults), state("ours")) == ((1, 1, []), ([1], [["bob"]], "RUNNING"))
+    erase_on_server(workspace, "test", PERSON, ERASERS, erased := Erased())
+    assert ((erased.logged_rows, erased.models, erased.faults), state("ours")) == (
+        (1, 1, []),
+        ([1], [["bob"]], "RUNNING"),
+    )
     experiment.close_dead_runs()
     remove_models(experiment, "test", "train", [])
     remove_run_files(experiment, "train", [], datetime.now(UTC) + timedelta(days=1))
@@ -132,10 +138,10 @@ def test_catch_up_leaves_another_workspaces_runs_alone(project):
     runs = {}
     with get_client(sync_client=True) as client:
         for name in ("theirs", "ours"):
-            config = load_project(project.file, [f"workspace={name}"]).config
-            deployed = {"nightly": deployments(config)[0].apply()}
+            loaded = project.load(f"workspace={name}")
+            deployed = {"nightly": deployments(loaded)[0].apply()}
             runs[name] = client.create_flow_run_from_deployment(deployed["nightly"], tags=[SCHEDULED], state=Running())
-        assert catch_up(config, deployed, None) == ["nightly"]
+        assert catch_up(loaded, deployed, None) == ["nightly"]
         states = {name: client.read_flow_run(run.id).state_name for name, run in runs.items()}
         # Other tests start from a copy of this server's database, and their runner would take the run that is due.
         client.delete_deployment(deployed["nightly"])

@@ -11,13 +11,14 @@ from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
 
 import pytest
-from prefect import get_client
+from prefect import get_client, tags
 
 from nightmill.cli.app import main
-from nightmill.flows.engine import attempts
+from nightmill.cli.servers import free_port
+from nightmill.flows.engine import prefect_flow, retries
 from nightmill.lib.core.errors import UserError
 from nightmill.lib.store.workspace import Addresses
-from nightmill.tasks import deadline, segment
+from nightmill.tasks import segment
 
 # Imports take longer than a run, so one process forks a child for each line of input: a K, a number of renames after
 # which the child kills itself, and the size beyond which no file may grow.
@@ -25,7 +26,7 @@ FORKER = """
 import os, resource, signal, sys
 from pathlib import Path
 import nightmill.lib.serving.segment, nightmill.tasks.ingest, nightmill.tasks.segment
-import nightmill.flows.engine.night, nightmill.flows.engine.flow_run
+import nightmill.flows.engine.flow_run
 from nightmill.flows.engine.night import run_flows
 from nightmill.flows.engine.context import RunOptions
 
@@ -119,12 +120,12 @@ def test_a_run_goes_on_when_mlflows_server_dies_under_it(segmented):
 def test_passing_faults_are_retried_and_bad_input_is_not(segmented, monkeypatch, fault, calls):
     made, told = [], []
 
-    def fail(job):
-        made.append(job)
+    def fail(context):
+        made.append(context)
         raise fault
 
     monkeypatch.setattr(segment, "fit_segments", fail)
-    monkeypatch.setattr(attempts, "send_alerts", lambda config, outcome: told.append(outcome.status) or [])
+    monkeypatch.setattr(prefect_flow, "send_alerts", lambda _, outcome: told.append(outcome.status) or [])
     assert segmented.run()["segment"].status == "failed"
     assert (len(made), told) == (calls, ["released", "failed"])
 
@@ -134,7 +135,7 @@ def test_a_night_that_hangs_is_stopped_and_alerts(segmented, monkeypatch, deaf):
     """A deaf step goes on after it is told to stop, as native code does."""
     told, alerted = [], threading.Event()
 
-    def hang(job):
+    def hang(context):
         signal.setitimer(signal.ITIMER_REAL, 0.01)  # The deadline comes now, however slow the machine is.
         try:
             threading.Event().wait(300)
@@ -150,9 +151,9 @@ def test_a_night_that_hangs_is_stopped_and_alerts(segmented, monkeypatch, deaf):
 
     timer = threading.Timer
     monkeypatch.setattr(segment, "fit_segments", hang)
-    monkeypatch.setattr(attempts, "send_alerts", tell)
-    monkeypatch.setattr(deadline, "send_alerts", lambda *given: (tell(*given), alerted.set()))
-    monkeypatch.setattr(deadline, "threading", SimpleNamespace(Timer=early_timer))
+    monkeypatch.setattr(prefect_flow, "send_alerts", tell)
+    monkeypatch.setattr(retries, "send_alerts", lambda *given: (tell(*given), alerted.set()))
+    monkeypatch.setattr(retries, "threading", SimpleNamespace(Timer=early_timer))
     outcome = segmented.run()["segment"]
     assert outcome.headline == told[-1] == "The run reached its limit of 12 hours (timeout_hours) and was stopped."
     assert segmented.workspace.releases("segment").last_outcome().status == "failed"
@@ -165,6 +166,23 @@ def test_a_run_that_waits_for_a_hung_one_gives_up(segmented):
         outcomes = segmented.run(overrides=["timeout_hours=0.0003"])
     assert [outcome.status for outcome in outcomes.values()] == ["failed", "not run"]
     assert "timeout_hours" in outcomes["ingest"].headline
+
+
+def test_a_retry_reports_the_rows_that_the_first_attempt_took(project):
+    (project.folder / "items.csv").write_text("item_id\ntea\n")
+    away = {"table": "users", "path": f"http://127.0.0.1:{free_port()}/users.csv"}
+    project.configure(sources=[{"table": "items", "path": "items.csv"}, away])
+    outcome = project.run()["ingest"]
+    assert (outcome.status, outcome.headline, outcome.release) == ("refused", "1 new row from 1 file", 1)
+
+
+def test_a_scheduled_run_that_crashes_alerts(segmented, monkeypatch):
+    told = []
+    monkeypatch.setattr(prefect_flow, "send_alerts", lambda _, outcome: told.append(outcome) or [])
+    monkeypatch.setattr(segment, "fit_segments", lambda _: sys.exit("out of memory"))
+    with tags("auto-scheduled"), pytest.raises(SystemExit):
+        segmented.run("segment")
+    assert [(outcome.flow, outcome.status) for outcome in told] == [("ingest", "released"), ("segment", "failed")]
 
 
 def test_status_tells_a_monitor_of_stale_and_failed_flows(project, small_shop, capsys):

@@ -1,6 +1,5 @@
 """A night with nothing new takes a short way, and any change takes it off that way."""
 
-import copy
 import os
 import re
 import shutil
@@ -13,6 +12,7 @@ from prefect import get_client, tags
 from pyarrow import fs
 
 from nightmill.cli.servers import free_port
+from nightmill.lib.core.errors import UserError
 from nightmill.lib.ingest.ledger import Ledger
 from nightmill.lib.ingest.pulse import Pulse
 from nightmill.lib.simulate.fleet import simulate_fleet
@@ -21,10 +21,6 @@ from nightmill.lib.store.verdicts import give_verdict
 from nightmill.lib.store.workspace import Addresses, Workspace
 
 HEAVY = {"mlflow", "pandas", "matplotlib", "sklearn", "scipy", "torch", "numba", "gymnasium", "sqlalchemy", "dask"}
-
-
-class WholeNight(Exception):
-    pass
 
 
 @pytest.fixture(scope="module")
@@ -38,16 +34,17 @@ def first_night(module_project):
 
 @pytest.fixture
 def idle(first_night, tmp_path, monkeypatch):
-    """A copy of the project, in which a night that would run whole raises instead."""
+    """A copy of the project, in which a night stops at the first flow that has work."""
 
-    def whole(*_):
-        raise WholeNight
+    def stop(*_):
+        raise UserError("there is work")
 
-    monkeypatch.setattr("nightmill.flows.engine.night.night", whole)
-    project = copy.copy(first_night)
-    project.folder = shutil.copytree(first_night.folder, tmp_path / "copy")
-    project.file, project.workspace = project.folder / "nightmill.yaml", Workspace(project.folder / "workspace")
-    return project
+    monkeypatch.setattr("nightmill.flows.engine.night._start_parent_run", stop)
+    return first_night.copy_to(tmp_path / "copy")
+
+
+def has_work(project, **options):
+    return [outcome.headline for outcome in project.run(**options).values()] == ["there is work"]
 
 
 def edit_ledger(project, **changes):
@@ -74,11 +71,7 @@ def test_an_idle_night_loads_no_heavy_library_and_still_tells_of_itself(idle):
 CHANGES = {
     "a changed export": lambda project: (project.folder / "telemetry.parquet").write_bytes(b"other"),
     "a label": lambda project: give_verdict(project.workspace, "some", "real"),
-    "another name": lambda project: project.file.write_text(project.file.read_text().replace("test", "shop")),
-    "a lost alias": lambda project: project.mlflow.delete_registered_model_alias("test-detect", "champion"),
-    "a lost MLflow": lambda project: shutil.rmtree(project.workspace.mlflow),
     "a lost table": lambda project: shutil.rmtree(project.workspace.lake.root / "rejects"),
-    "a killed run": lambda project: (project.workspace.locks / "run-gone.lock").touch(),
     "a lake of an earlier format": lambda project: edit_ledger(project, merged=False),
 }
 
@@ -86,8 +79,26 @@ CHANGES = {
 @pytest.mark.parametrize("change", CHANGES)
 def test_a_change_in_the_project_is_noticed(idle, change):
     CHANGES[change](idle)
-    with pytest.raises(WholeNight):
-        idle.run()
+    assert has_work(idle)
+
+
+DAMAGE = {
+    "a lost alias": lambda project: project.mlflow.delete_registered_model_alias("test-detect", "champion"),
+    "a lost MLflow": lambda project: shutil.rmtree(project.workspace.mlflow),
+    "a killed run": lambda project: (project.workspace.locks / "run-gone.lock").touch(),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_an_idle_night_mends_mlflow(idle, damage, blank_store):
+    DAMAGE[damage](idle)
+    if not idle.workspace.mlflow.exists():  # A copy saves the migrations.
+        idle.workspace.mlflow.mkdir()
+        shutil.copy(blank_store, idle.workspace.mlflow)
+    assert {outcome.status for outcome in idle.run().values()} == {"unchanged"}
+    served = idle.workspace.releases("detect").in_service().manifest()
+    assert idle.mlflow.get_model_version_by_alias("test-detect", "champion").run_id == served.run_id
+    assert not (idle.workspace.locks / "run-gone.lock").exists()
 
 
 @pytest.mark.parametrize(
@@ -99,45 +110,46 @@ def test_a_change_in_the_project_is_noticed(idle, change):
         {"overrides": ["seed=1"]},
         {"overrides": ["detect.fleet.model=full"]},
         {"overrides": ["policy.env=MarsRover-v0"]},
-        {"overrides": ["deliver=[{to: nightmill.yaml/no-folder, tables: [incidents]}]"]},
     ],
     ids=str,
 )
 def test_a_change_in_the_request_is_noticed(idle, options):
-    with pytest.raises(WholeNight):
-        idle.run(**options)
+    assert has_work(idle, **options)
 
 
 def test_new_code_and_a_flow_under_way_are_noticed(idle, monkeypatch):
-    with idle.workspace.lock("flow-detect"), pytest.raises(WholeNight):
-        idle.run()
+    with idle.workspace.lock("flow-detect"):
+        assert has_work(idle)
     monkeypatch.setattr("nightmill.flows.engine.staleness.code_version", lambda: "next")
-    with pytest.raises(WholeNight):
-        idle.run()
+    assert has_work(idle)
 
 
 def test_silent_machines_are_noticed_by_a_scheduled_night(idle):
     watches = idle.workspace.releases("detect").in_service().path / "watches.json"
     watches.write_text(re.sub(r'"(newest|arrivals)":(\[?)"\d{4}', r'"\1":\2"2000', watches.read_text()))
     assert idle.run()["detect"].status == "unchanged"
-    with tags("auto-scheduled"), pytest.raises(WholeNight):
-        idle.run()
+    with tags("auto-scheduled"):
+        assert has_work(idle)
 
 
 def test_an_idle_night_mends_outputs_delivers_and_sends_alerts(idle, monkeypatch):
     told = []
-    monkeypatch.setattr("nightmill.tasks.idle.send_alerts", lambda _, outcome: told.append(outcome.flow) or ["waits"])
+    monkeypatch.setattr(
+        "nightmill.flows.engine.prefect_flow.send_alerts", lambda _, outcome: told.append(outcome.flow) or ["waits"]
+    )
     before = {file.name for file in idle.workspace.out.iterdir()}
     shutil.rmtree(idle.workspace.out)
     outcomes = idle.run(overrides=["deliver=[{to: sent, tables: [incidents]}]"])
     assert {file.name for file in idle.workspace.out.iterdir()} == before
     assert (idle.folder / "sent" / "incidents.parquet").exists()
     assert (told, outcomes["detect"].notes) == (["ingest", "detect"], ("waits",))
+    unreachable = ["deliver=[{to: nightmill.yaml/no-folder, tables: [incidents]}]"]
+    assert idle.run(overrides=unreachable)["detect"].status == "undelivered"
 
 
 def test_a_source_that_has_gone_quiet_reaches_the_top_of_the_report(idle):
     def report():
-        return (idle.workspace.out / "report.html").read_text().split("<!-- results")
+        return (idle.workspace.out / "report.html").read_text().split("<!-- sections")
 
     days = [(datetime.now(UTC) - timedelta(days=back), 100) for back in (5, 4, 3)]
     edit_ledger(idle, pulses={"telemetry.parquet": Pulse(days, streak=3)})
@@ -156,8 +168,6 @@ def test_a_night_on_s3_is_idle_only_while_s3_answers_and_agrees(idle, bucket, mo
     assert {outcome.status for outcome in idle.run(overrides=on_s3).values()} == {"unchanged"}
     with monkeypatch.context() as patch:
         patch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{free_port()}")
-        with pytest.raises(WholeNight):
-            idle.run(overrides=on_s3)
+        assert has_work(idle, overrides=on_s3)
     give_verdict(Workspace(root, "s3://shop/idle"), "some", "real")
-    with pytest.raises(WholeNight):
-        idle.run(overrides=on_s3)
+    assert has_work(idle, overrides=on_s3)

@@ -1,8 +1,10 @@
 import json
+import time
 from uuid import UUID
 
 import pytest
 from prefect import get_client
+from prefect.events.worker import EventsWorker
 
 from nightmill import flows
 from nightmill.lib.store.fingerprint import code_version
@@ -10,7 +12,7 @@ from nightmill.lib.tracking.experiment import open_experiment
 from nightmill.lib.tracking.run import OWNER_TAG
 
 
-def explode(job):
+def explode(*_):
     raise RuntimeError("out of ideas")
 
 
@@ -87,6 +89,17 @@ def test_prefect_and_mlflow_link_to_each_other(night, module_project, flow, stat
     (link,) = prefect_record("artifacts", flow_run_id={"any_": [flow_run_id]}, key={"exists_": True})
     assert flow_run["state_type"] == state
     assert night[flow].run_id in link["data"]
+
+
+def test_prefect_shows_a_flows_steps_as_tasks(night, module_project):
+    flow_run_id = module_project.mlflow.get_run(night["ingest"].run_id).data.tags["prefect.flow_run_id"]
+    EventsWorker.drain_all()
+    for _ in range(300):  # The server records tasks in the background.
+        steps = prefect_record("task_runs", flow_run_id={"any_": [flow_run_id]})
+        if len(steps) == 4:
+            break
+        time.sleep(0.1)
+    assert {step["name"].rpartition("-")[0] for step in steps} >= {"Run ingest", "Log to MLflow", "Release"}
 
 
 def test_an_imported_flow_runs_alone_and_closes_dead_runs(segmented):

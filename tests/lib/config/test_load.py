@@ -36,7 +36,10 @@ def load(tmp_path):
         ("sources:\n  - table: events\n    path: *.csv", "line 3"),
         ("sources: [{table: events}]", "sources.0: give either `path`"),
         ("sources: &all [*all]", "sources.0: should hold `key: value` settings"),
-        ("sources: [{table: users, path: a}]\nrecommend:", "`recommend` needs a source for events or ratings"),
+        (
+            "sources: [{table: users, path: a}]\nrecommend:",
+            "`recommend` has no table that it can work on; `sources` feed users",
+        ),
         ("- name", "must hold `key: value` lines"),
         ("", "turns no flow on"),
     ],
@@ -124,7 +127,10 @@ def test_the_config_is_the_named_one_else_the_variables_else_the_folders(tmp_pat
 
 
 def test_empty_sections_turn_flows_on_in_dependency_order(load):
-    config = load(EVENTS + "policy:\nrecommend:\ndetect:\nsegment:")
-    assert chosen_flows(config, []) == ["ingest", "segment", "detect", "train", "refresh", "policy"]
-    assert chosen_flows(config, ["refresh", "ingest"]) == ["ingest", "refresh"]
-    assert chosen_flows(load(EVENTS), ["nightly"]) == ["ingest"]
+    def chosen(text, *names):
+        return [spec.name for spec in load_project(load(text).file).chosen(names)]
+
+    everything = EVENTS + "policy:\nrecommend:\ndetect:\nsegment:"
+    assert chosen(everything) == ["ingest", "segment", "detect", "train", "refresh", "policy"]
+    assert chosen(everything, "refresh", "ingest") == ["ingest", "refresh"]
+    assert chosen(EVENTS, "nightly") == ["ingest"]

@@ -35,5 +35,5 @@ def test_a_librarys_message_loses_logins_and_query_values(monkeypatch, address):
 def test_neither_an_error_nor_prefect_gets_a_sources_value(tmp_path, override):
     (tmp_path / "nightmill.yaml").write_text("sources: [{table: events, path: in}]")
     with pytest.raises(ConfigError, match="sources") as refusal:
-        load_project(tmp_path / "nightmill.yaml", [override]).config
+        load_project(tmp_path / "nightmill.yaml", [override])
     assert "hunter2" not in str(refusal.value).replace(str(tmp_path), "") + recorded_override(override)

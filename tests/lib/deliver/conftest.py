@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from nightmill.lib.config.model import Config
+from nightmill.flows.engine.project import load_project
 from nightmill.lib.store.releases import Manifest, Pointer
 from nightmill.lib.store.workspace import Workspace
 
@@ -19,7 +19,9 @@ class Shop:
         self.folder, self.workspace = folder, Workspace(folder / "workspace")
 
     def config(self, *deliver, name="shop"):
-        return Config.model_validate({"name": name, "deliver": deliver}, context={"file": self.folder / "shop.yaml"})
+        flows = {"sources": [{"table": "events", "path": "in"}], "segment": {}, "detect": {}, "recommend": {}}
+        (self.folder / "shop.yaml").write_text(json.dumps({"name": name, "deliver": deliver, **flows}))
+        return load_project(self.folder / "shop.yaml")
 
     def release(self, flow, **tables):
         releases = self.workspace.releases(flow)

@@ -13,7 +13,7 @@ TABLES = {"tables": ["user_segments"]}
     ("entry", "hint"),
     [
         ({"to": "out", "tables": ["recomendations"]}, "did you mean 'recommendations'"),
-        ({"to": "${HOOK}", "notify": ["failed"]}, "did you mean 'failure'"),
+        ({"to": "${HOOK}", "notify": ["failed"]}, "should be 'incident', 'failure' or 'held'"),
         ({"to": "out"}, "either `tables`, or `notify`"),
         ({"to": "out", "notify": ["held"]}, "needs a webhook"),
         ({"to": "https://${HOOK}", **TABLES}, "takes `notify`"),
@@ -29,7 +29,7 @@ TABLES = {"tables": ["user_segments"]}
 def test_a_wrong_entry_is_refused_with_a_hint_and_without_its_secret(tmp_path, entry, hint):
     (tmp_path / "shop.yaml").write_text(yaml.safe_dump({"policy": {}, "deliver": [entry]}))
     with pytest.raises(ConfigError, match=hint) as refusal:
-        load_project(tmp_path / "shop.yaml").config
+        load_project(tmp_path / "shop.yaml")
     assert "hunter2" not in str(refusal.value).replace(str(tmp_path), "")
 
 

@@ -11,7 +11,8 @@ def workspace(tmp_path):
 
 
 def prune(workspace, flow):
-    remove_releases(workspace.releases(flow), needed_releases(workspace, flow, 2))
+    related = {"train": (None, ["refresh"]), "refresh": ("train", [])}.get(flow, ())
+    remove_releases(workspace.releases(flow), needed_releases(workspace, flow, 2, *related))
     return workspace.releases(flow).numbers()
 
 

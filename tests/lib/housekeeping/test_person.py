@@ -1,7 +1,7 @@
 import pandas as pd
 
 from nightmill.lib.housekeeping.erase_rows import erase_from_folder
-from nightmill.lib.housekeeping.person import Person
+from nightmill.lib.housekeeping.person import Person, detector_users
 
 
 def left(folder, person, **columns):
@@ -12,7 +12,8 @@ def left(folder, person, **columns):
 
 def test_a_machine_with_the_same_id_keeps_its_scores(tmp_path):
     rows = {"detector": ["hosts", "orders", "orders"], "entity": ["7", "7", "07"]}
-    assert left(tmp_path, Person("7", other_detectors={"hosts"}), **rows) == [["hosts", "7"], ["orders", "07"]]
+    columns = detector_users([{"hosts": {"table": "load", "entity": "host"}}])
+    assert left(tmp_path, Person("7", columns), **rows) == [["hosts", "7"], ["orders", "07"]]
 
 
 def test_a_reject_goes_if_a_whole_field_is_the_id(tmp_path):

@@ -1,6 +1,7 @@
 import pandas as pd
 import pytest
 
+from nightmill.flows.detect import DETECT
 from nightmill.lib.store.atomic import replacing
 from nightmill.lib.store.outputs import follow_outputs
 from nightmill.lib.store.releases import Pointer
@@ -38,7 +39,7 @@ def test_out_follows_the_pointer_and_is_mended(workspace, publish):
     (workspace.out / "incidents.parquet").write_text("edited")
     (workspace.out / "mine.parquet").write_text("a user's file")
     workspace.releases("detect").point(Pointer(release=1))
-    follow_outputs(workspace, "detect")
+    follow_outputs(workspace, "detect", DETECT.outputs)
     assert sorted(file.stem for file in workspace.out.iterdir()) == ["incidents", "mine"]
     assert pd.read_parquet(workspace.out / "incidents.parquet").release.tolist() == [1]
 
@@ -48,7 +49,7 @@ def test_history_takes_each_releases_own_rows_once(workspace, publish):
     publish(workspace, "detect", "anomaly_scores")
     for number in (2, 1):
         workspace.releases("detect").point(Pointer(release=number))
-        follow_outputs(workspace, "detect")
+        follow_outputs(workspace, "detect", DETECT.outputs)
     with workspace.lake.connect(workspace.lake.versions()) as db:
         assert db.sql("from anomaly_history order by 1").fetchall() == [(1,), (2,)]
 

@@ -9,9 +9,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from nightmill.flows.train import TRAIN
 from nightmill.lib.core.errors import ConfigError
+from nightmill.lib.core.plugins import resolved
 from nightmill.lib.core.servers import Servers
-from nightmill.lib.housekeeping.erase_tracked import erase_on_server
+from nightmill.lib.housekeeping.erase_tracked import Erased, erase_on_server
 from nightmill.lib.housekeeping.old_models import remove_models
 from nightmill.lib.housekeeping.person import Person
 from nightmill.lib.store.arrays import save_arrays
@@ -30,14 +32,14 @@ def test_a_model_on_s3_answers_forgets_and_is_removed(project, bucket, tmp_path,
     lists = {"user_ids": np.array(["ann"]), "item_ids": np.array(["tea", "jam"]), "lists": np.array([[0], [1]])}
     save_arrays(tmp_path / "model" / LISTS, lists)
     with experiment.start_run("train", {}) as run:
-        model_id = log_model(experiment, run.run_id, "train", tmp_path / "model")
+        model_id = log_model(experiment, run.run_id, "train", TRAIN.model, tmp_path / "model")
     location = store.client.get_logged_model(model_id).artifact_location
 
     def anns_list():
         return mlflow.pyfunc.load_model(location).predict(pd.DataFrame({"user_id": ["ann"]})).item_ids[0]
 
     assert (location.startswith("s3://shop/"), anns_list()) == (True, ["tea"])
-    erased = erase_on_server(workspace, "s3", Person("ann", set(), set(), set()), ["train"])
+    erase_on_server(workspace, "s3", Person("ann"), {"train": resolved(TRAIN.erase_from_model)}, erased := Erased())
     assert (erased.models, erased.faults, anns_list()) == (1, [], ["jam"])
     remove_models(experiment, "s3", "train", [])
     assert not experiment.files(location).list_artifacts("data/model")

@@ -1,4 +1,4 @@
-"""Forgetting a customer after two nights of a shop. The tests run in order and build on each other."""
+"""Forgetting a customer after two nights of a shop."""
 
 import threading
 
@@ -53,7 +53,7 @@ def forget(project, user=PERSON):
 
 
 @pytest.fixture(scope="module")
-def shop(module_project):
+def two_nights(module_project):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Effort, "for_rows", lambda rows: EFFORT)
         patch.setattr("nightmill.flows.engine.context.RunContext.save_plot", lambda *_: None)
@@ -63,6 +63,11 @@ def shop(module_project):
             for incident in module_project.output("incidents").query("entity == @PERSON").incident_id:
                 give_verdict(module_project.workspace, incident, "harmless")
         yield module_project
+
+
+@pytest.fixture
+def shop(two_nights, tmp_path):
+    return two_nights.copy_to(tmp_path / "shop")
 
 
 def test_no_trace_stays_although_the_first_attempt_is_cut_short(shop, monkeypatch, capsys, traces):
@@ -98,6 +103,7 @@ def test_no_trace_stays_although_the_first_attempt_is_cut_short(shop, monkeypatc
 
 
 def test_rollback_and_the_next_night_work_and_bring_nobody_back(shop, traces):
+    assert forget(shop) == 0
     assert main(["rollback", "train", "-c", str(shop.file)]) == 0
     export(shop, 3)
     outcomes = shop.run("ingest", "segment", "detect", "refresh")
@@ -109,6 +115,7 @@ def test_rollback_and_the_next_night_work_and_bring_nobody_back(shop, traces):
 def test_it_waits_for_a_running_flow_and_reports_a_delivery_that_fails(shop, capsys):
     (shop.folder / "delivered").rename(shop.folder / "moved")
     (shop.folder / "delivered").write_text("a file where the folder should be")
+    assert forget(shop, "somebody") == 1
     codes, versions = [], shop.workspace.lake.versions()
     thread = threading.Thread(target=lambda: codes.append(forget(shop, "nobody")))
     with shop.workspace.lock("flow-refresh"):

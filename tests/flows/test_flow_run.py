@@ -3,7 +3,6 @@ from dataclasses import replace
 
 import pytest
 
-from nightmill.flows.engine.project import load_project
 from nightmill.flows.engine.release import resume, rollback
 from nightmill.lib.core.errors import ConfigError
 from nightmill.lib.store.workspace import Workspace
@@ -51,29 +50,29 @@ def test_a_trial_is_tracked_and_releases_nothing(segmented, small_shop):
 def test_a_result_that_is_no_better_is_not_fitted_again(segmented, monkeypatch):
     segmented.run()
     fit = segment_tasks.fit_segments
-    monkeypatch.setattr(segment_tasks, "fit_segments", lambda job: replace(fit(job), no_better="It lost."))
+    monkeypatch.setattr(segment_tasks, "fit_segments", lambda context: replace(fit(context), no_better="It lost."))
     assert [run(segmented, "seed=1")[0] for _ in range(3)] == ["no better", "unchanged", "unchanged"]
     assert champion(segmented) == 1
 
 
 def test_rollback_pins_until_resume(segmented):
-    config = load_project(segmented.file).config
+    project = segmented.load()
     segmented.run()
     with pytest.raises(ConfigError, match="no earlier release"):
-        rollback(config, "segment", None)
+        rollback(project, "segment", None)
     assert run(segmented, "segment.k=4") == ("released", 2)
     with pytest.raises(ConfigError, match=r"no release 7\. Its releases are: 1, 2"):
-        rollback(config, "segment", 7)
+        rollback(project, "segment", 7)
 
-    assert rollback(config, "segment", None).number == champion(segmented) == 1
+    assert rollback(project, "segment", None).number == champion(segmented) == 1
     assert len(segmented.output("segments")) == 3
     assert run(segmented, "segment.k=5", force=True) == ("trial", 1)
-    assert resume(config, "segment")
-    assert not resume(config, "segment")
+    assert resume(project, "segment")
+    assert not resume(project, "segment")
     assert run(segmented, "segment.k=5") == ("released", 3)
     assert (champion(segmented), len(segmented.output("segments"))) == (3, 5)
-    assert rollback(config, "segment", None).number == 1
-    assert rollback(config, "segment", 2).number == champion(segmented) == 2
+    assert rollback(project, "segment", None).number == 1
+    assert rollback(project, "segment", 2).number == champion(segmented) == 2
 
 
 def test_the_next_run_finishes_a_release_that_broke_off(segmented, monkeypatch):

@@ -2,7 +2,6 @@ import pandas as pd
 
 from nightmill.flows.engine.project import load_project
 from nightmill.flows.engine.release import rollback
-from nightmill.lib.housekeeping.old_releases import manifests
 
 
 def test_nights_leave_the_last_releases_with_their_models_and_rows(project, small_shop, without_plots):
@@ -27,7 +26,7 @@ def test_nights_leave_the_last_releases_with_their_models_and_rows(project, smal
         deliver(rows_short)
         assert project.run("segment")["segment"].status == "released"
 
-    kept = manifests(releases)
+    kept = releases.manifests()
     assert [release.number for release in kept] == [2, 3]
     assert [count(release.inputs["events"]) for release in kept] == [len(events) - 6, len(events) - 5]
     assert len(list((lake.root / "events").glob("*.parquet"))) == 2
@@ -35,7 +34,7 @@ def test_nights_leave_the_last_releases_with_their_models_and_rows(project, smal
     assert {folder.name for folder in files.glob("models/*")} == {release.model_id for release in kept}
     assert {one.tags["release"] for one in project.mlflow.search_model_versions()} == {"2", "3"}
     assert project.mlflow.get_run(first.run_id).data.metrics["k"] == 3
-    ingested = {release.run_id for release in manifests(project.workspace.releases("ingest"))}
+    ingested = {release.run_id for release in project.workspace.releases("ingest").manifests()}
     assert {table.parents[2].name for table in files.glob("*/artifacts/tables/intake.json")} == ingested
 
     assert rollback(load_project(project.file), "segment", None).number == 2
