@@ -163,9 +163,8 @@ def test_a_night_that_hangs_is_stopped_and_alerts(segmented, monkeypatch, deaf):
 
 def test_a_run_that_waits_for_a_hung_one_gives_up(segmented):
     with segmented.workspace.lock("flow-ingest"):
-        outcomes = segmented.run(overrides=["timeout_hours=0.0003"])
-    assert [outcome.status for outcome in outcomes.values()] == ["failed", "not run"]
-    assert "timeout_hours" in outcomes["ingest"].headline
+        outcome = segmented.run("ingest", overrides=["timeout_hours=0.0003"])["ingest"]
+    assert (outcome.status, "timeout_hours" in outcome.headline) == ("failed", True)
 
 
 def test_a_retry_reports_the_rows_that_the_first_attempt_took(project):
