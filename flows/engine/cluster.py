@@ -1,4 +1,4 @@
-"""Pieces of work on a Dask cluster, with an error in place of every wait that would not end."""
+"""Running partitions on a Dask cluster, with an error in place of every wait that would not end."""
 
 import asyncio
 import logging
@@ -25,15 +25,15 @@ from nightmill.lib.core.progress import console
 from nightmill.lib.store.fingerprint import code_version
 
 CONNECT_SECONDS = 10.0
-PATIENCE_SECONDS = 120.0
+TIMEOUT_SECONDS = 120.0
 """How long the scheduler may be silent, or without a worker."""
-LOOK_SECONDS = 1.0
+POLL_SECONDS = 1.0
 
 WITHOUT_PREFECT_SERVER: Any = {
     "PREFECT_CLIENT_SERVER_VERSION_CHECK_ENABLED": False,
     "PREFECT_LOGGING_TO_API_ENABLED": False,
 }
-"""What is left is the tasks' states, which a worker sends in the background if it can."""
+"""With these settings a worker sends Prefect only the tasks' states, in the background, and needs no answer."""
 
 
 class _Wrapping(Client):
@@ -51,8 +51,8 @@ class Cluster:
         with temporary_settings(WITHOUT_PREFECT_SERVER):
             self._settings = get_settings_context()
 
-    def room(self) -> int:
-        """One piece runs on each thread while the next is on its way."""
+    def capacity(self) -> int:
+        """One partition runs on each thread while the next is on its way."""
         return 2 * self._threads()
 
     def start(self, task: Task[..., Any], sealed: Sealed[Any]) -> Callable[[], Sealed[Any]]:
@@ -62,12 +62,12 @@ class Cluster:
         return partial(self._finish, task.name, future)
 
     def check_versions(self) -> None:
-        """Each piece checks again, for the workers that join later."""
+        """Each partition checks again, for the workers that join later."""
         self._threads()
         with self._explained():
             found = {}
             with suppress(TimeoutError):  # A worker has gone silent, and the scheduler will give it up.
-                found = self._client.run(code_version, on_error="return", callback_timeout=PATIENCE_SECONDS)
+                found = self._client.run(code_version, on_error="return", callback_timeout=TIMEOUT_SECONDS)
             self._threads()
             versions = {f"the worker {worker}": version for worker, version in found.items()}
             try:
@@ -111,32 +111,32 @@ class Cluster:
     def _wait(self, future: Future[Sealed[Any] | Exception]) -> Sealed[Any] | Exception:
         while True:
             with suppress(TimeoutError):
-                future.exception(LOOK_SECONDS)
+                future.exception(POLL_SECONDS)
                 # A result is lost, and made again, if its worker dies before it has been fetched.
-                return future.result(PATIENCE_SECONDS)
+                return future.result(TIMEOUT_SECONDS)
             self._threads()
 
     def _threads(self) -> int:
         """Waits for there to be some."""
-        deadline, told = time.monotonic() + PATIENCE_SECONDS, False
+        deadline, told = time.monotonic() + TIMEOUT_SECONDS, False
         while True:
             with self._explained():
                 if self._client.status != "running" or self._client.scheduler is None:
                     raise ConnectionError("the connection was lost")
                 ask = self._client.scheduler.identity
-                workers = self._client.sync(ask, n_workers=-1, callback_timeout=PATIENCE_SECONDS)["workers"].values()
+                workers = self._client.sync(ask, n_workers=-1, callback_timeout=TIMEOUT_SECONDS)["workers"].values()
             # A worker that is short of memory pauses: it finishes what it has begun, and starts nothing.
             if threads := sum(one["nthreads"] for one in workers if one["status"] == "running" or _is_busy(one)):
                 return int(threads)
             if time.monotonic() > deadline:
                 raise UserError(
-                    f"dask: for {PATIENCE_SECONDS:.0f} s the scheduler {self._address} had no worker that takes work. "
+                    f"dask: for {TIMEOUT_SECONDS:.0f} s the scheduler {self._address} had no worker that takes work. "
                     f"Start some with `dask worker {self._address}`, or leave `dask` empty to work on this machine."
                 )
             if not told:
                 console.print(f"Waiting for a worker at {self._address}", style="dim")
                 told = True
-            time.sleep(LOOK_SECONDS)
+            time.sleep(POLL_SECONDS)
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -181,7 +181,7 @@ def _is_busy(worker: dict[str, Any]) -> bool:
 
 
 def _slim_contexts(task: Task[..., Any]) -> list[Any]:
-    """prefect-dask sends the calling flow and task, with their parameters, along with every piece. Ids are enough."""
+    """prefect-dask sends the calling flow and task, with their parameters, with every partition. Ids are enough."""
     contexts: list[Any] = []
     if flow := FlowRunContext.get():
         contexts.append(flow.model_copy(update={"flow": Flow(task.fn, name=task.name), "parameters": {}}))

@@ -36,10 +36,10 @@ def deliver_tables(project: Project, flow: str, *, force: bool = False) -> list[
                 outbox.withdraw_incidents()
     problems: list[str] = []
     payloads: dict[int, Payload] = {}
-    for place, destination in enumerate(config.deliver):
+    for index, destination in enumerate(config.deliver):
         if tables := [table for table in destination.tables if table in spec.outputs]:
-            with _noting(problems, config, place):
-                payloads[place] = payload = _pack(project, destination, release, tables)
+            with _reporting_errors(problems, config, index):
+                payloads[index] = payload = _pack(project, destination, release, tables)
                 if missing := [table for table in tables if table not in payload.files]:
                     raise UserError(f"release {payload.release} of {flow} has no table '{missing[0]}'")
     receipts = Receipts(_records(config) / f"{flow}.json")
@@ -47,10 +47,10 @@ def deliver_tables(project: Project, flow: str, *, force: bool = False) -> list[
         receipts.keep_only([] if force else [payload.digest() for payload in payloads.values()])
     except OSError as error:
         return [*problems, f"Could not deliver {flow}'s tables, since the workspace takes no receipt: {error}."]
-    for place, payload in payloads.items():
+    for index, payload in payloads.items():
         if payload.files and payload.digest() not in receipts:
-            with _noting(problems, config, place):
-                send(config.deliver[place], payload)
+            with _reporting_errors(problems, config, index):
+                send(config.deliver[index], payload)
                 receipts.add(payload.digest())
     return problems
 
@@ -64,9 +64,9 @@ def send(destination: Destination, payload: Payload) -> None:
 def send_alerts(project: Project, outcome: Outcome | None = None) -> list[str]:
     """Queue what `outcome` and the incidents in service call for, send all that waits, and return what went wrong."""
     problems: list[str] = []
-    for place, destination in enumerate(project.config.deliver):
+    for index, destination in enumerate(project.config.deliver):
         if destination.notify:
-            with _noting(problems, project.config, place):
+            with _reporting_errors(problems, project.config, index):
                 _alert(project, destination, outcome)
     return problems
 
@@ -109,13 +109,13 @@ def _records(config: Config) -> Path:
 
 
 @contextmanager
-def _noting(problems: list[str], config: Config, place: int) -> Iterator[None]:
+def _reporting_errors(problems: list[str], config: Config, index: int) -> Iterator[None]:
     """Drivers raise all sorts of errors, and no destination's fault may stop the flow or another destination."""
     try:
         yield
     except Exception as error:
-        destination = config.deliver[place]
+        destination = config.deliver[index]
         cause = scrubbed(str(error), [destination.to, AMBIENT_SECRETS])
         to = bare_url(destination.to)
         subject = "Alerts wait for the webhook" if destination.notify else f"Could not deliver to {to}"
-        problems.append(f"{subject} (deliver.{place}): {cause.rstrip('.') or type(error).__name__}.")
+        problems.append(f"{subject} (deliver.{index}): {cause.rstrip('.') or type(error).__name__}.")

@@ -17,7 +17,7 @@ from nightmill.flows.engine.context import Result, RunContext, RunInputs, RunOpt
 from nightmill.flows.engine.delivery import deliver_tables
 from nightmill.flows.engine.project import Project
 from nightmill.flows.engine.release import follow
-from nightmill.flows.engine.retention import tidy
+from nightmill.flows.engine.retention import apply_retention
 from nightmill.flows.engine.retries import failure
 from nightmill.flows.engine.spec import FlowSpec
 from nightmill.flows.engine.staleness import is_unchanged, pin_inputs
@@ -166,7 +166,7 @@ class FlowRun:
     def _release(self, context: RunContext[Any], manifest: Manifest) -> None:
         self.releases.publish(context.draft, manifest)
         follow(self.project, self.spec, self.experiment)
-        tidy(self.project, self.spec, self.experiment)
+        apply_retention(self.project, self.spec, self.experiment)
 
     def _deliver(self) -> list[str]:
         return deliver_tables(self.project, self.spec.name)

@@ -15,7 +15,7 @@ from nightmill.lib.core.progress import console
 from nightmill.lib.housekeeping.erase_messages import erase_from_messages
 from nightmill.lib.housekeeping.erase_rows import erase_from_folder, erase_from_lake
 from nightmill.lib.housekeeping.erase_tracked import Erased, Erasers, erase_from_own_store, erase_on_server
-from nightmill.lib.housekeeping.old_releases import clear_leavings
+from nightmill.lib.housekeeping.old_releases import remove_leftovers
 from nightmill.lib.housekeeping.person import Person, UserColumn
 from nightmill.lib.ingest.forgotten import keep_out, user_column
 from nightmill.lib.ingest.missing import read_id
@@ -31,7 +31,7 @@ def forget(project: Project, user_id: str) -> Erased:
     # A flow that reads nothing cannot know anybody.
     personal = {name: spec for name, spec in project.specs.items() if spec.tables or spec.upstream}
     erasers = {name: resolved(spec.erase_from_model) for name, spec in personal.items() if spec.erase_from_model}
-    with _standstill(project):
+    with _all_locks(project):
         keep_out(workspace.lake, user_id)
         person = _person(project, user_id)
         for flow in workspace.flows():
@@ -56,7 +56,7 @@ def forget(project: Project, user_id: str) -> Erased:
 
 
 @contextmanager
-def _standstill(project: Project) -> Iterator[None]:
+def _all_locks(project: Project) -> Iterator[None]:
     """Hold every writer's lock. It waits with none in hand, because a run may hold one and need another."""
     workspace, names = project.workspace, [*(f"flow-{flow}" for flow in project.specs), "lake"]
     while True:
@@ -92,7 +92,7 @@ def _erase_from_releases(project: Project, flow: str, person: Person, erasers: E
     releases, spec = project.workspace.releases(flow), project.specs.get(flow)
     releases.discard_draft()
     shutil.rmtree(releases.checkpoints, ignore_errors=True)
-    clear_leavings(releases)
+    remove_leftovers(releases)
     for release in map(releases.folder, releases.numbers()):
         with release.store.editing() as folder:
             erased.release_rows += erase_from_folder(folder / "tables", person)

@@ -1,4 +1,4 @@
-"""Running pieces of work as Prefect tasks: on this machine's CPUs, or on the workers of a Dask cluster."""
+"""Running the partitions of a job as Prefect tasks: on this machine's CPUs, or on the workers of a Dask cluster."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -20,9 +20,9 @@ P = TypeVar("P")
 R = TypeVar("R")
 
 
-class Place(Protocol):
-    def room(self) -> int:
-        """How many pieces may be in flight now."""
+class Executor(Protocol):
+    def capacity(self) -> int:
+        """How many partitions may be in flight now."""
 
     def start(self, task: Task[..., Any], sealed: Sealed[Any]) -> Callable[[], Sealed[Any]]:
         """Return a function that waits for the result."""
@@ -32,7 +32,7 @@ class Threads:
     def __init__(self, runner: ThreadPoolTaskRunner[Any]) -> None:
         self._runner = runner
 
-    def room(self) -> int:
+    def capacity(self) -> int:
         return usable_cpus() + 1
 
     def start(self, task: Task[..., Any], sealed: Sealed[Any]) -> Callable[[], Sealed[Any]]:
@@ -40,15 +40,15 @@ class Threads:
 
 
 def parallel_map(config: Config, name: str) -> Map:
-    """A `map` whose pieces each run on one thread, as a task called `name`. Only a few are drawn ahead."""
+    """A `map` whose partitions each run on one thread, as a task called `name`. Only a few are drawn ahead."""
 
-    def each(work: Callable[[P], R], pieces: Iterable[P], /) -> Iterator[R]:
+    def each(work: Callable[[P], R], partitions: Iterable[P], /) -> Iterator[R]:
         named, running = run_partition.with_options(name=name), deque[Callable[[], Sealed[R]]]()
-        with single_threaded(), _place(config) as place:
-            for piece in pieces:
-                running.append(place.start(named, Sealed((work, piece))))
-                del piece
-                while running and len(running) >= place.room():
+        with single_threaded(), _executor(config) as executor:
+            for partition in partitions:
+                running.append(executor.start(named, Sealed((work, partition))))
+                del partition
+                while running and len(running) >= executor.capacity():
                     yield running.popleft()().take()
             while running:
                 yield running.popleft()().take()
@@ -56,13 +56,13 @@ def parallel_map(config: Config, name: str) -> Map:
     return each
 
 
-def _place(config: Config) -> AbstractContextManager[Place]:
+def _executor(config: Config) -> AbstractContextManager[Executor]:
     address = scheduler_address(config.dask)
     if address is None:
         return _threads()
     if find_spec("prefect_dask") is None:
         raise ConfigError("dask: prefect-dask is not installed. Install nightmill with its extra `dask`.")
-    from nightmill.flows.engine.cluster import connected
+    from nightmill.flows.engine.cluster import connected  # Dask is an extra.
 
     return connected(address)
 

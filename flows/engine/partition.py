@@ -1,4 +1,4 @@
-"""One piece of work as a Prefect task. It is all of nightmill's orchestration that a Dask worker runs."""
+"""One partition as a Prefect task. It is all of nightmill's orchestration that a Dask worker runs."""
 
 import pickle
 import sys
@@ -41,11 +41,11 @@ class Sealed(Generic[P]):
 
 @task(cache_policy=NO_CACHE, persist_result=False)
 def run_partition(sealed: Sealed[tuple[Callable[[P], R], P]]) -> Sealed[R]:
-    work, piece = sealed.take()
+    work, partition = sealed.take()
     if torch := sys.modules.get("torch"):
         torch.set_num_threads(1)
     with threadpool_limits(1):
-        return Sealed(work(piece))
+        return Sealed(work(partition))
 
 
 def on_worker(runner_version: str, run_task: Callable[..., State[Any]], **arguments: Any) -> Sealed[Any] | Exception:
@@ -55,7 +55,7 @@ def on_worker(runner_version: str, run_task: Callable[..., State[Any]], **argume
     """
     if runner_version != code_version():
         return other_version("a worker", code_version(), runner_version)
-    # For good, since a piece that ends would otherwise lift the limit for those that still run beside it.
+    # For good, since a partition that ends would otherwise lift the limit for those that still run beside it.
     threadpool_limits(1, "blas")
     try:
         return Sealed(run_task(**arguments).result().take())

@@ -28,7 +28,7 @@ from nightmill.lib.core.errors import UserError
 from nightmill.lib.core.progress import console
 from nightmill.lib.core.servers import Servers, prefect_api
 from nightmill.lib.store.releases import Outcome
-from nightmill.lib.tracking.server_errors import PATIENCE_SECONDS, server_fault
+from nightmill.lib.tracking.server_errors import TIMEOUT_SECONDS, server_fault
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -149,7 +149,7 @@ def reach_prefect(servers: Servers) -> None:
     """Its health check asks for no login, so this reads something."""
     once = temporary_settings({"client.max_retries": 0, "client.server_version_check_enabled": False})
     try:
-        with once, get_client({"timeout": PATIENCE_SECONDS}, sync_client=True) as client:
+        with once, get_client({"timeout": TIMEOUT_SECONDS}, sync_client=True) as client:
             client.read_flows(limit=1)
     except httpx.HTTPStatusError as error:
         raise server_fault(servers, "prefect", error.response.status_code) from None

@@ -120,12 +120,12 @@ def _check_specs(flows: Sequence[FlowSpec[Any]]) -> None:
     names = [spec.name for spec in flows]
     sections, reserved = {spec.key: spec.settings for spec in reversed(flows)}, {*Config.model_fields, *dir(Config)}
     taken = _repeated([*names, NIGHT, "engine", "up"])
-    for place, spec in enumerate(flows):
+    for index, spec in enumerate(flows):
         if sections[spec.key] is not spec.settings or (spec.key in reserved and not spec.writes_lake):
             taken.append(spec.key)
         if not re.fullmatch("[a-z][a-z0-9_]*", spec.name):
             raise ConfigError(f"plugins: rename the flow's function '{spec.name}', with a-z, 0-9 and _ alone.")
-        if spec.upstream and spec.upstream not in names[:place]:
+        if spec.upstream and spec.upstream not in names[:index]:
             raise ConfigError(f"plugins: {spec.name} builds on '{spec.upstream}', which is not an earlier flow.")
     _refuse_taken(taken)
 
@@ -155,10 +155,10 @@ def _check_config(project: Project) -> None:
             raise ConfigError(f"{config.file}: `{spec.key}` reads the table '{missing[0]}', but `sources` feed {fed}.")
         if spec.tables and not tables:
             raise ConfigError(f"{config.file}: `{spec.key}` has no table that it can work on; `sources` feed {fed}.")
-    for place, destination in enumerate(config.deliver):
+    for index, destination in enumerate(config.deliver):
         try:
             destination.check_tables(project.outputs)
         except ValueError as error:
-            raise ConfigError(f"{config.file} has wrong settings:\n  deliver.{place}.tables: {error}") from None
+            raise ConfigError(f"{config.file} has wrong settings:\n  deliver.{index}.tables: {error}") from None
     delivered = {table for destination in config.deliver for table in destination.tables}
     project.chosen([*config.schedules, *(name for name, spec in project.specs.items() if delivered & {*spec.outputs})])

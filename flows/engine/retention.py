@@ -14,7 +14,7 @@ from nightmill.lib.store.compaction import compact
 from nightmill.lib.tracking.experiment import Experiment
 
 
-def tidy(project: Project, spec: FlowSpec[Any], experiment: Experiment) -> None:
+def apply_retention(project: Project, spec: FlowSpec[Any], experiment: Experiment) -> None:
     """The caller holds the flow's lock, and has just put a release in service.
 
     It waits for nobody. What another run may be reading, and what a kill leaves, goes on a later call.

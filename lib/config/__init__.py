@@ -1,1 +1,1 @@
-"""The settings in `nightmill.yaml`, and which flows they turn on."""
+"""The settings in `nightmill.yaml`."""

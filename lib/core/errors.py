@@ -10,7 +10,7 @@ class ConfigError(UserError):
 
 
 class TransientError(UserError):
-    """A server that the user named did not answer. It may in a moment."""
+    """A server that the user named did not answer, so the flow is retried."""
 
 
 def one_line(error: Exception) -> str:

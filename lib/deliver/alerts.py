@@ -14,10 +14,10 @@ from nightmill.lib.store.releases import Outcome
 
 INCIDENTS = "incidents"
 """The output table that `notify: [incident]` watches."""
-MOST_SINGLY = 5
+MOST_SINGLE_ALERTS = 5
 """More new incidents than this make one summary, which describes this many."""
 
-TROUBLES: Mapping[str, tuple[Event, str]] = {
+ALERTS: Mapping[str, tuple[Event, str]] = {
     "failed": ("failure", "failed"),
     "refused": ("failure", "refused some input"),
     "undelivered": ("failure", "could not deliver its tables"),
@@ -57,9 +57,9 @@ def live_incidents(file: Path) -> list[Incident]:
 
 
 def outcome_alert(project: str, outcome: Outcome) -> Alert | None:
-    if outcome.status not in TROUBLES:
+    if outcome.status not in ALERTS:
         return None
-    kind, verb = TROUBLES[outcome.status]
+    kind, verb = ALERTS[outcome.status]
     served = [f"Release {outcome.release} is in service."] if outcome.release else []
     text = "\n".join([f"{project}: {outcome.flow} {verb}. {outcome.headline}", *outcome.notes, *served])
     digest = fingerprint(project=project, flow=outcome.flow, ended=outcome.ended)
@@ -71,7 +71,7 @@ def incident_alerts(project: str, flow: str, new: Sequence[Incident]) -> list[Al
         ids = tuple(incident.incident_id for incident in about)
         return Alert(id=name, kind="incident", project=project, flow=flow, text=text, incident_ids=ids)
 
-    if len(new) <= MOST_SINGLY:
+    if len(new) <= MOST_SINGLE_ALERTS:
         return [
             alert(one.incident_id, f"{project}: incident {one}\nnightmill show incident {one.incident_id}", [one])
             for one in new
@@ -80,7 +80,7 @@ def incident_alerts(project: str, flow: str, new: Sequence[Incident]) -> list[Al
     counts = ", ".join(f"{name} {n:,}" for name, n in Counter(one.detector for one in new).most_common())
     lines = [
         f"{project}: {len(new):,} new incidents ({counts}). The strangest:",
-        *map(str, ranked[:MOST_SINGLY]),
+        *map(str, ranked[:MOST_SINGLE_ALERTS]),
         'nightmill query "from incidents order by start desc"',
     ]
     digest = fingerprint(ids=sorted(one.incident_id for one in new))

@@ -13,7 +13,7 @@ from nightmill.lib.store.atomic import write_text
 from nightmill.lib.store.fingerprint import fingerprint
 from nightmill.lib.store.releases import Outcome, ReleaseFolder
 
-QUIET = timedelta(hours=12)
+REPEAT_AFTER = timedelta(hours=12)
 """A flow that keeps ending in the same trouble is not reported again within this time."""
 
 
@@ -32,7 +32,7 @@ class Outbox(BaseModel):
         if alert is None:
             return
         digest, last = fingerprint(text=alert.text), self.troubles.get(outcome.flow)
-        if last is None or last[0] != digest or outcome.ended - last[1] >= QUIET:
+        if last is None or last[0] != digest or outcome.ended - last[1] >= REPEAT_AFTER:
             self.troubles[outcome.flow] = digest, outcome.ended
             self.waiting.append(alert)
 

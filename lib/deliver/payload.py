@@ -24,7 +24,7 @@ class Payload:
     outputs: Mapping[str, Output]
 
     def digest(self) -> str:
-        """Tells a file that was rewritten in place from its original, and owes nothing to a password."""
+        """Changes when a file is rewritten in place, and does not depend on the address's password."""
         stamps = {table: stamp(file) for table, file in self.files.items()}
         place = IN_ADDRESS.sub("", self.address)
         return fingerprint(place=place, project=self.project, prefix=self.prefix, release=self.release, stamps=stamps)

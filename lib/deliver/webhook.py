@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 from typing import Any
 
+import httpx
 from filelock import FileLock
 
 from nightmill.lib.core.errors import UserError
@@ -54,8 +55,6 @@ def _card(text: str) -> dict[str, Any]:
 
 
 def post(url: str, form: Format, alert: Alert) -> None:
-    import httpx
-
     def omits_url(record: logging.LogRecord) -> bool:
         return str(httpx.URL(url)) not in record.getMessage()
 

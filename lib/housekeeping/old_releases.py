@@ -26,10 +26,10 @@ def needed_releases(
 def remove_releases(releases: Releases, keep: Collection[int]) -> None:
     """A release's manifest goes first, so that nobody finds half of it."""
     releases.store.remove(f"{number}/{MANIFEST}" for number in releases.numbers() if number not in keep)
-    clear_leavings(releases)
+    remove_leftovers(releases)
 
 
-def clear_leavings(releases: Releases) -> None:
+def remove_leftovers(releases: Releases) -> None:
     """Remove what is left of releases that were being removed or uploaded. The caller holds the flow's lock."""
     folders = {name for name in releases.store.folders() if name[-1].isdigit()}
     for name in folders - set(map(str, releases.numbers())):

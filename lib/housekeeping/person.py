@@ -24,7 +24,7 @@ class Person:
     columns: Collection[UserColumn] = ()
     """Those other than `user_id`."""
     other_tables: Collection[str] = ()
-    """The lake's tables without users, whose rejects are nobody's."""
+    """The lake's tables without a user column. Their rejected rows are not searched."""
     delimiters: Collection[str] = ()
 
     def rows(self, columns: Collection[str]) -> str | None:

@@ -1,4 +1,4 @@
-"""Joining a lake table's small files, so that years of nightly deliveries read as fast as one."""
+"""Joining a lake table's small files, so that years of nightly files read as fast as one."""
 
 from nightmill.lib.store.lake import Lake
 

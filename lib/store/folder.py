@@ -1,4 +1,4 @@
-"""A folder of what must last: on the workspace's disk, or on S3."""
+"""A folder of the lake or the releases, on the workspace's disk or on S3."""
 
 import shutil
 from collections.abc import Collection, Iterable, Iterator

@@ -26,7 +26,7 @@ def open_store(root: Path, storage: str | None) -> Folder:
         return own
     store: Folder = own
     if storage:
-        from nightmill.lib.store.s3_folder import S3Folder
+        from nightmill.lib.store.s3_folder import S3Folder  # The S3 client is slow to load.
 
         # A lake that is left behind would escape `forget`, and come back into use if the setting were dropped.
         if _is_used(own):

@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field
 from nightmill.lib.store.folder import DiskFolder, Folder
 
 FORMAT_VERSION = 2
-"""Of the whole workspace."""
+"""The format version of the whole workspace."""
 MANIFEST = "manifest.json"
 """A release exists for as long as this file does."""
 
@@ -33,7 +33,7 @@ class Manifest(BaseModel, frozen=True):
     inputs: dict[str, int]
     """The lake tables that were read, with their versions."""
     upstream: int | None
-    """For `refresh`, the release of `train` that it used."""
+    """The number of the upstream flow's release that it was built on."""
     settings: dict[str, Any]
     headline: str
     metrics: dict[str, float]
@@ -52,7 +52,7 @@ class Outcome(BaseModel, frozen=True):
     wrong_config: bool = False
     """Whether it failed on a setting that only the flow itself could check."""
     transient: bool = False
-    """Whether it met a fault that may be gone in a moment, such as a server that does not answer."""
+    """Whether the error is one that a retry may get past, such as a server that does not answer."""
     release: int | None = None
     """The release in service afterwards."""
     run_id: str | None = None

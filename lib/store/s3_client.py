@@ -23,11 +23,11 @@ AWAY = re.compile(
 
 
 class StorageError(UserError, OSError):
-    """S3 did not do what was asked. Code that outlives a failing disk outlives this too."""
+    """An S3 call failed. It is an OSError, so that code which handles a failing disk handles this too."""
 
 
 class UnreachableError(StorageError, TransientError, ConnectionError):
-    """It may answer in a moment."""
+    """S3 did not answer, and a retry may succeed."""
 
 
 def region() -> str | None:
@@ -51,7 +51,7 @@ def new_client(silent_seconds: int, attempts: int) -> fs.S3FileSystem:
 
 
 def client() -> fs.S3FileSystem:
-    """One for as long as the variables stay the same, so that its connections are used again."""
+    """The client is cached while the AWS variables stay the same, so that its connections are reused."""
     return _client(frozenset((name, value) for name, value in os.environ.items() if name.startswith("AWS_")))
 
 

@@ -1,4 +1,4 @@
-"""A folder on S3, read through local copies. A copy counts while it has its object's size and time."""
+"""A folder on S3, read through local copies. A copy is valid while it has its object's size and time."""
 
 import os
 import shutil

@@ -1,4 +1,4 @@
-"""Which run the alias names, asked without MLflow's client, whose import takes longer than an idle night."""
+"""Finding the run behind the `champion` alias without MLflow's client, which loads too slowly for an idle night."""
 
 import os
 import sqlite3
@@ -9,7 +9,7 @@ import httpx
 from nightmill.lib.store.workspace import Workspace
 from nightmill.lib.tracking.database import database
 from nightmill.lib.tracking.location import ALIAS, log_in_to_mlflow, model_name, tracking_uri
-from nightmill.lib.tracking.server_errors import PATIENCE_SECONDS
+from nightmill.lib.tracking.server_errors import TIMEOUT_SECONDS
 
 
 def champion_run(workspace: Workspace, project: str, flow: str) -> str | None:
@@ -34,6 +34,6 @@ def _from_server(url: str, name: str) -> str:
         params={"name": name, "alias": ALIAS},
         auth=(user, password) if user and password else None,
         headers={"Authorization": f"Bearer {token}"} if token else None,
-        timeout=PATIENCE_SECONDS,
+        timeout=TIMEOUT_SECONDS,
     )
     return str(reply.raise_for_status().json()["model_version"]["run_id"])

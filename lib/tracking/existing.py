@@ -8,7 +8,7 @@ from mlflow.utils.rest_utils import http_request
 from nightmill.lib.core.errors import ConfigError
 from nightmill.lib.core.servers import Servers
 from nightmill.lib.tracking.location import log_in_to_mlflow
-from nightmill.lib.tracking.server_errors import PATIENCE_SECONDS, server_fault
+from nightmill.lib.tracking.server_errors import TIMEOUT_SECONDS, server_fault
 
 
 def reach_mlflow(servers: Servers) -> None:
@@ -21,7 +21,7 @@ def reach_mlflow(servers: Servers) -> None:
             params={"max_results": 1},
             max_retries=0,
             raise_on_status=False,
-            timeout=PATIENCE_SECONDS,
+            timeout=TIMEOUT_SECONDS,
         )
     except MlflowException as error:
         raise server_fault(servers, "mlflow", None) from error

@@ -1,4 +1,4 @@
-"""Which workspace a run or a model on a shared server belongs to, and which process an open run."""
+"""Which workspace owns a run or a model on a shared server, and whether an open run's process is alive."""
 
 import uuid
 from pathlib import Path
@@ -12,7 +12,7 @@ ID = "id"
 
 
 def workspace_id(workspace: Workspace) -> str:
-    """Drawn once and kept in the workspace, so that it outlasts a move."""
+    """A random id that is kept in the workspace, so that it stays the same after a move."""
     file = workspace.root / ID
     if not file.exists():
         with workspace.lock("id"):

@@ -5,7 +5,7 @@ import socket
 from nightmill.lib.core.errors import ConfigError, TransientError, UserError
 from nightmill.lib.core.servers import Server, Servers
 
-PATIENCE_SECONDS = 10
+TIMEOUT_SECONDS = 10
 NAMES: dict[Server, str] = {"prefect": "Prefect", "mlflow": "MLflow"}
 OWN_LOGIN = {"prefect": "PREFECT_API_KEY or PREFECT_API_AUTH_STRING", "mlflow": "MLflow's MLFLOW_TRACKING_* variables"}
 

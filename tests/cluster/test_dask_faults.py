@@ -35,13 +35,13 @@ def client(site):
         yield client
 
 
-def each(site, work, pieces, **settings):
+def each(site, work, partitions, **settings):
     @flow
     def spreading():
         with temporary_settings(settings):
             return [
                 np.max(result)
-                for result in parallel_map(Config(dask=site.here("tcp://dask:8786")), "Try")(work, pieces)
+                for result in parallel_map(Config(dask=site.here("tcp://dask:8786")), "Try")(work, partitions)
             ]
 
     return spreading()
@@ -52,19 +52,19 @@ def test_big_pieces_leave_nothing_behind_and_need_no_prefect_server(site, client
     nowhere = {"PREFECT_API_URL": f"http://127.0.0.1:{free_port()}/api"}
 
     def megabytes_after(count):
-        pieces = (np.full(5_000_000, number) for number in range(count))
-        assert each(site, lambda piece: piece + 1, pieces, **nowhere) == list(range(1, count + 1))
+        partitions = (np.full(5_000_000, number) for number in range(count))
+        assert each(site, lambda partition: partition + 1, partitions, **nowhere) == list(range(1, count + 1))
         return np.array([process.memory_info().rss for process in processes]) / 1e6
 
     before = megabytes_after(2)
     growth = megabytes_after(10) - before
-    # The pieces are 400 MB in all, and so are the results.
+    # The partitions are 400 MB in all, and so are the results.
     assert growth.max() < 200, growth
 
 
 def test_an_unforeseen_error_comes_with_the_workers_traceback(site):
     with pytest.raises(ZeroDivisionError) as caught:
-        each(site, lambda piece: 1 / piece, [0])
+        each(site, lambda partition: 1 / partition, [0])
     assert "in <lambda>" in caught.value.__notes__[0]
 
 
@@ -85,14 +85,14 @@ def test_a_piece_that_kills_its_workers_is_named(site):
 
 
 def test_the_wait_ends_when_the_last_worker_has_gone(site, client, monkeypatch):
-    def pieces():
+    def partitions():
         yield 1
         site.machines["worker"].process.terminate()
         site.machines["worker"].process.wait()
-        monkeypatch.setattr(cluster, "PATIENCE_SECONDS", 3)
+        monkeypatch.setattr(cluster, "TIMEOUT_SECONDS", 3)
 
     with pytest.raises(UserError, match="had no worker"):
-        each(site, lambda _: time.sleep(600), pieces())
+        each(site, lambda _: time.sleep(600), partitions())
 
 
 @pytest.mark.parametrize("fault", [signal.SIGSTOP, signal.SIGKILL], ids=["silent", "dead"])
@@ -104,15 +104,15 @@ def test_a_scheduler_that_goes_away_midway_is_a_passing_fault(site, monkeypatch,
         Path("holding").touch()
         time.sleep(600)
 
-    def pieces():
+    def partitions():
         yield 1
-        site.until("the piece to start", (worker.folder / "holding").exists, worker)
-        monkeypatch.setattr(cluster, "PATIENCE_SECONDS", 1)
+        site.until("the partition to start", (worker.folder / "holding").exists, worker)
+        monkeypatch.setattr(cluster, "TIMEOUT_SECONDS", 1)
         scheduler.send_signal(fault)
 
     monkeypatch.setattr(cluster, "CONNECT_SECONDS", 3)
     with pytest.raises(UserError, match="does not answer") as caught:
-        each(site, work, pieces())
+        each(site, work, partitions())
     assert is_transient(caught.value)
     worker.kill()
     scheduler.send_signal(signal.SIGCONT)

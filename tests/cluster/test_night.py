@@ -172,7 +172,7 @@ def test_prefects_database_has_the_flows_and_their_pieces(night):
         tasks = rows(night, "prefect", "select name from task_run where state_type = 'COMPLETED'")
         return {name.rpartition("-")[0] for (name,) in tasks} >= KINDS
 
-    assert night.site.until("the states of the pieces", arrived)
+    assert night.site.until("the states of the partitions", arrived)
 
 
 def test_mlflows_database_has_the_runs_and_a_champion_that_loads(night):

@@ -56,18 +56,18 @@ def in_task(body):
 def test_results_come_in_order_and_only_a_few_pieces_are_drawn_ahead(config):
     drawn, ahead, results = [], [], []
 
-    def pieces():
+    def partitions():
         for number in range(9):
             drawn.append(number)
             yield np.full(3, number)
 
-    def work(piece):
-        time.sleep(0.1 * (piece[0] == 0))
-        piece *= 2
-        return piece.sum()
+    def work(partition):
+        time.sleep(0.1 * (partition[0] == 0))
+        partition *= 2
+        return partition.sum()
 
     def body():
-        for result in parallel_map(config, "Double")(work, pieces()):
+        for result in parallel_map(config, "Double")(work, partitions()):
             ahead.append(len(drawn) - len(results))
             results.append(result)
 
@@ -98,7 +98,7 @@ def test_finished_pieces_are_not_kept_while_the_flow_goes_on(config):
         return array
 
     def body():
-        results = parallel_map(config, "Add")(lambda piece: piece + 1, (watched(np.zeros(9)) for _ in range(8)))
+        results = parallel_map(config, "Add")(lambda partition: partition + 1, (watched(np.zeros(9)) for _ in range(8)))
         assert sum(watched(result).sum() for result in results) == 72
         return sum(reference() is not None for reference in seen)
 
@@ -110,12 +110,12 @@ def test_finished_pieces_are_not_kept_while_the_flow_goes_on(config):
 
 
 def test_a_users_error_arrives_as_it_was_raised(config):
-    def work(piece):
-        raise ConfigError(f"piece {piece} is wrong")
+    def work(partition):
+        raise ConfigError(f"partition {partition} is wrong")
 
     with pytest.raises(ConfigError) as caught:
         in_task(lambda: list(parallel_map(config, "Fail")(work, range(9))))
-    assert str(caught.value) == "piece 0 is wrong"
+    assert str(caught.value) == "partition 0 is wrong"
 
 
 def test_a_worker_with_other_code_does_not_run_its_piece():
@@ -132,7 +132,7 @@ def test_a_scheduler_that_does_not_answer_is_a_passing_fault(monkeypatch):
 
 
 def test_the_wait_for_workers_ends(monkeypatch):
-    monkeypatch.setattr(cluster, "PATIENCE_SECONDS", 1)
+    monkeypatch.setattr(cluster, "TIMEOUT_SECONDS", 1)
     with scheduler(0) as empty, pytest.raises(UserError, match="had no worker"):
         list(parallel_map(Config(dask=empty.scheduler_address), "Sum")(abs, [1]))
 

@@ -198,12 +198,12 @@ def resume(flow: str, /, *, config: ConfigFile = None) -> None:
 
 @app.command(sort_key=8)
 def retract(file: str, /, *, config: ConfigFile = None, version: int | None = None) -> None:
-    """Take a wrongly delivered file's rows out of the lake. Those that other files also brought stay.
+    """Take a wrong file's rows out of the lake. Rows that other files also brought stay.
 
     Parameters
     ----------
     version
-        For a file that was delivered in several versions, which one, from 1. By default the latest.
+        For a file that was ingested in several versions, which one, from 1. By default the latest.
     """
     from nightmill.cli.terminal import output, text
     from nightmill.flows.engine.project import load_project
