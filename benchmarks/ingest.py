@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from benchmarks.measure import Measured, hardware, measure
 from nightmill.lib.core import sql
-from nightmill.lib.ingest.intake import take_sources
+from nightmill.lib.ingest.pipeline import take_sources
 from nightmill.lib.ingest.settings import Source
 from nightmill.lib.simulate.shop import simulate_shop
 from nightmill.lib.store.workspace import Workspace

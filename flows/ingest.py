@@ -3,9 +3,9 @@
 from nightmill import tasks
 from nightmill.flows.engine.context import Result, RunContext, RunInputs
 from nightmill.flows.engine.spec import FlowSpec, ReportSection
-from nightmill.lib.ingest.quiet import quiet_sources
+from nightmill.lib.ingest.changes import quiet_sources
 from nightmill.lib.ingest.settings import Source
-from nightmill.lib.ingest.tally import NO_NEW_ROWS
+from nightmill.lib.ingest.summary import NO_NEW_ROWS
 from nightmill.lib.report import queries
 
 Sources = tuple[Source, ...]

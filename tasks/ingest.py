@@ -5,9 +5,9 @@ from prefect import task
 from prefect.cache_policies import NO_CACHE
 
 from nightmill.flows.engine.context import Result, RunContext
-from nightmill.lib.ingest.intake import take_sources
+from nightmill.lib.ingest.pipeline import take_sources
 from nightmill.lib.ingest.settings import Source
-from nightmill.lib.ingest.tally import NO_NEW_ROWS, Counts, Tally
+from nightmill.lib.ingest.summary import NO_NEW_ROWS, Counts, Tally
 
 FIGURES = ("read", "new", "updated", "repeated", "rejected", "removed")
 

@@ -18,7 +18,7 @@ from nightmill.lib.housekeeping.erase_tracked import Erased, Erasers, erase_from
 from nightmill.lib.housekeeping.old_releases import clear_leavings
 from nightmill.lib.housekeeping.person import Person, UserColumn
 from nightmill.lib.ingest.forgotten import keep_out, user_column
-from nightmill.lib.ingest.missing import read_id
+from nightmill.lib.ingest.tables import read_id
 from nightmill.lib.report import REPORT
 from nightmill.lib.store.outputs import follow_outputs
 

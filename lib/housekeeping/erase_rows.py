@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 from nightmill.lib.core import sql
 from nightmill.lib.housekeeping.old_versions import remove_versions
 from nightmill.lib.housekeeping.person import Person
-from nightmill.lib.ingest.provenance import FORMER
+from nightmill.lib.ingest.load.provenance import FORMER
 from nightmill.lib.ingest.scratch import scratch
 from nightmill.lib.store.atomic import replacing, write_text
 from nightmill.lib.store.compaction import TARGET_BYTES

@@ -1,1 +1,1 @@
-"""Reading exports into typed, checked rows."""
+"""Exports become lake tables in four stages: `extract`, `formats`, `normalize` and `load`. `pipeline` runs them."""

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from nightmill.lib.core.errors import TransientError, UserError
-from nightmill.lib.ingest.bookmark import Bookmark
-from nightmill.lib.ingest.database import fetch_rows
-from nightmill.lib.ingest.download import download
-from nightmill.lib.ingest.exports import Export
-from nightmill.lib.ingest.packing import with_members
+from nightmill.lib.ingest.extract.database.cursors import Bookmark
+from nightmill.lib.ingest.extract.database.fetch import fetch_rows
+from nightmill.lib.ingest.extract.files import Export
+from nightmill.lib.ingest.extract.url import download
+from nightmill.lib.ingest.formats.packing import with_members
 from nightmill.lib.ingest.settings import Source
 
 _in_use: set[Path] = set()

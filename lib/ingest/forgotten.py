@@ -7,8 +7,7 @@ import duckdb
 
 from nightmill.lib.core import sql
 from nightmill.lib.ingest.ledger import IngestedFile
-from nightmill.lib.ingest.sheet import plain
-from nightmill.lib.ingest.tables import WHOLE_NUMBER
+from nightmill.lib.ingest.tables import WHOLE_NUMBER, plain
 from nightmill.lib.store.lake import Lake
 from nightmill.lib.store.lake_writer import integers
 

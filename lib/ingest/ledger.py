@@ -5,7 +5,7 @@ and counts from the moment that the table has the Delta commit with its number.
 """
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
@@ -13,17 +13,15 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, Field
 
-from nightmill.lib.ingest.bookmark import Bookmark
-from nightmill.lib.ingest.dialect import Dialect
-from nightmill.lib.ingest.migration import from_format_1
-from nightmill.lib.ingest.pulse import Pulse
-from nightmill.lib.ingest.settings import Mode, Source
+from nightmill.lib.core.secrets import public_name
+from nightmill.lib.ingest.extract.database.cursors import Bookmark
+from nightmill.lib.ingest.freshness import Pulse
+from nightmill.lib.ingest.settings import DateOrder, DecimalMark, Mode, Source
 from nightmill.lib.store.lake import Lake
 from nightmill.lib.store.lake_writer import last_commit
 
 FILE = "_ledger.json"
 READING = {"columns", "header", "sheet", "date_order", "decimal", "encoding"}
-
 Precision = Literal["microsecond", "second", "minute", "day"]
 STEPS: dict[Precision, timedelta] = {
     "microsecond": timedelta(microseconds=1),
@@ -32,6 +30,35 @@ STEPS: dict[Precision, timedelta] = {
     "day": timedelta(days=1),
 }
 Span = tuple[datetime, datetime]
+SAME_COPY_NS = 60 * 10**9
+
+
+@dataclass
+class Dialect:
+    """How a file was written, as its reader found. It holds no value of any row."""
+
+    date_order: DateOrder | None = None
+    """The order that its dates were read in, if they needed one."""
+    decimal: DecimalMark | None = None
+    """The mark that its own numbers show."""
+    comma_signs: int | None = None
+    """How many of the habits that go with a decimal comma it has."""
+    clock_parts: int = 3
+    """How many of hour, minute and second its first times are written with."""
+    units: dict[str, str] = field(default_factory=dict)
+    """By feature, the unit that its numbers were read in."""
+    constants: dict[str, str] = field(default_factory=dict)
+    """A digest of the value of each left-out column, such as `store`, that has a single value which is not a time."""
+    header: tuple[str, ...] = ()
+    """The plain names of all its columns."""
+    kinds: str = ""
+    """What each of them holds, as `formats.dialect` writes it."""
+    views: bool = False
+    """Whether its name, or the `type` of its first rows, says that it lists views."""
+    mapping: str | None = None
+    """A digest of which column became which. None for a file of which too little is known."""
+    needs: dict[str, list[str | None]] = field(default_factory=dict)
+    """For each setting that matters to the file, the values that read it as it was read. None is the default."""
 
 
 @dataclass
@@ -142,3 +169,42 @@ class Ledger(BaseModel):
         old.model_copy(update={"counter": number, "pending": self}).save(lake, table)
         yield number
         self.save(lake, table)
+
+
+def save_times(modified: Iterable[int]) -> dict[int, int]:
+    """For each time of modification, the first of its run. Files saved in one go are in no meaningful order of time."""
+    starts, start, last = {}, 0, -2 * SAME_COPY_NS
+    for moment in sorted(modified):
+        start = moment if moment - last > SAME_COPY_NS else start
+        starts[moment], last = start, moment
+    return starts
+
+
+def from_format_1(old: dict[str, Any], table_version: int) -> dict[str, Any]:
+    """Its bookmarks are left behind, since every source is read again."""
+    saved = save_times([one["modified_ns"] for one in old["deliveries"]])
+    # Format 1 kept rows that were read under earlier settings, and said so. Only a later change stops a source.
+    readings = {one["source"]: one["reading"] for one in old["deliveries"]}
+    files, last_saved = [], dict[str, int]()
+    for one in old["deliveries"]:
+        source, queried = one["source"], one["source"].startswith("query ")
+        by_id = old["bookmarks"].get(source, {}).get("kind") == "int"
+        last_saved[one["name"]] = max(saved[one["modified_ns"]], last_saved.get(one["name"], 0))
+        new = {
+            "source": public_name(source),
+            "name": one["name"].replace(source, public_name(source), 1),
+            "reading": "" if queried else one["reading"] if one["retracted"] else readings[source],
+            "saved_ns": last_saved[one["name"]],
+            "mode": "snapshot" if one["snapshot"] else "append" if by_id else "overlap" if queried else "auto",
+            "queried": queried,
+            "dialect": old["habits"].get(source, {}),
+            # A snapshot that a kill cut short has not replaced the one before.
+            "columns": one["columns"] if one["taken"] or not one["snapshot"] else [],
+            "unfinished": not one["taken"],
+            "outdated": True,
+        }
+        files.append(one | new)
+    # Format 1 numbered some rows after the table's versions, and new rows must not meet those.
+    counter = max([table_version + 2, *(one["number"] for one in files)])
+    pulses = {public_name(source): pulse for source, pulse in old["pulses"].items()}
+    return {"counter": counter, "files": files, "pulses": pulses, "merged": False}

@@ -7,11 +7,10 @@ import pandas as pd
 import pyarrow as pa
 
 from nightmill.lib.core.errors import UserError
-from nightmill.lib.ingest.exports import Export
-from nightmill.lib.ingest.formats import open_sheet
-from nightmill.lib.ingest.missing import read_id
+from nightmill.lib.ingest.extract.files import Export
+from nightmill.lib.ingest.formats.opening import open_sheet
 from nightmill.lib.ingest.settings import Source
-from nightmill.lib.ingest.sheet import Refusal
+from nightmill.lib.ingest.tables import Refusal, read_id
 
 IDS = ("user_id", "item_id")
 

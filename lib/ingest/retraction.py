@@ -7,10 +7,10 @@ from pathlib import Path
 from nightmill.lib.core import sql
 from nightmill.lib.core.errors import ConfigError
 from nightmill.lib.core.secrets import public_name
-from nightmill.lib.ingest.arrivals import local_exports
+from nightmill.lib.ingest.changes import local_exports
 from nightmill.lib.ingest.ledger import IngestedFile, Ledger
-from nightmill.lib.ingest.merge import Merge
-from nightmill.lib.ingest.relabelling import follow_config
+from nightmill.lib.ingest.load.merge import Merge
+from nightmill.lib.ingest.moved_files import follow_config
 from nightmill.lib.ingest.scratch import scratch
 from nightmill.lib.ingest.settings import Source
 from nightmill.lib.store.lake import Lake

@@ -1,13 +1,24 @@
-"""The input tables: their columns, what each holds, and what identifies a row."""
+"""The input tables: their columns, what identifies a row, and how names and missing values are written."""
 
+import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-Kind = Literal["id", "text", "number", "time", "flag", "label", "list"]
+from nightmill.lib.core.errors import UserError
 
+Kind = Literal["id", "text", "number", "time", "flag", "label", "list"]
 WHOLE_NUMBER = r"^(-?\d+)\.0$"
 """An id with the `.0` that exports put after a whole number. The group is the id."""
+PADDING = " \t\r\n\0\u00a0\u202f\u3000\u200b\ufeff"
+NO_TEXT = ("NULL", "null", "(null)", "(NULL)", "[NULL]", "<null>", r"\N", "NaN", "nan", "NaT", "<NA>", "<nil>", "#N/A")
+"""Empty in any column."""
+NO_ID = (*NO_TEXT, "Null", "NAN", "None", "none", "NONE", "nil", "undefined", "N/A", "n/a", "-", "?")
+"""Empty as an id or a country. `None` may well be a title, or the name of a discount."""
+
+
+class Refusal(UserError):
+    """A file cannot be taken. The message gives the cause, and whoever catches it adds the file's name."""
 
 
 @dataclass(frozen=True)
@@ -123,3 +134,14 @@ OWN_TABLES = (
 
 def shape_of(table: str) -> Shape:
     return {"events": EVENTS, "ratings": RATINGS, "users": USERS, "items": ITEMS}.get(table, MEASUREMENTS)
+
+
+def plain(name: str) -> str:
+    """A column's name without the differences that do not count: `User ID` is `user_id`."""
+    return "_".join(name.casefold().replace("_", " ").replace("-", " ").split())
+
+
+def read_id(text: str) -> str:
+    """An id as ingest reads it, and "" for a missing one."""
+    text = text.strip(PADDING)
+    return "" if text in NO_ID else re.sub(WHOLE_NUMBER, r"\1", text)

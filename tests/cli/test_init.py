@@ -6,7 +6,7 @@ import pytest
 
 from nightmill.cli.app import main
 from nightmill.flows.engine.project import load_project
-from nightmill.lib.ingest.intake import take_sources
+from nightmill.lib.ingest.pipeline import take_sources
 from nightmill.lib.store.workspace import Workspace
 
 ORDERS = "Customer ID,SKU,Order Date,Qty\n" + "".join(f"c{n % 3},p{n},2024-03-01,2\n" for n in range(10))

@@ -13,8 +13,8 @@ from prefect import get_client, tags
 from pyarrow import fs
 
 from nightmill.cli.servers import free_port
+from nightmill.lib.ingest.freshness import Pulse
 from nightmill.lib.ingest.ledger import Ledger
-from nightmill.lib.ingest.pulse import Pulse
 from nightmill.lib.simulate.fleet import simulate_fleet
 from nightmill.lib.store.s3_client import client as s3
 from nightmill.lib.store.verdicts import give_verdict

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from nightmill.flows.engine.project import load_project
 from nightmill.lib.core.errors import ConfigError
-from nightmill.lib.recognise.config_text import config_text, printable, remarks, some_of
-from nightmill.lib.recognise.proposal import Proposal, propose
+from nightmill.lib.ingest.infer.config_text import config_text, printable, remarks, some_of
+from nightmill.lib.ingest.infer.proposal import Proposal, propose
 from nightmill.lib.store.atomic import write_text
 
 MOST_LISTED = 20

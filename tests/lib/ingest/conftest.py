@@ -5,8 +5,8 @@ from contextlib import contextmanager
 import pyarrow.parquet as pq
 import pytest
 
-from nightmill.lib.ingest.intake import take_sources
 from nightmill.lib.ingest.ledger import Ledger
+from nightmill.lib.ingest.pipeline import take_sources
 from nightmill.lib.ingest.retraction import retract
 from nightmill.lib.ingest.settings import Source
 from nightmill.lib.store import lake_writer

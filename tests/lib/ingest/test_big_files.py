@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 import pyarrow as pa
 import pytest
 
-from nightmill.lib.ingest import staging, typed
+from nightmill.lib.ingest.normalize import staging, typed
 
 HEADER = "user_id,item_id,time,price\n"
 TIMES = [

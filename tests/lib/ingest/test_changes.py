@@ -5,7 +5,7 @@ import sqlite3
 
 import pytest
 
-from nightmill.lib.ingest import intake
+from nightmill.lib.ingest import pipeline as intake
 
 HEAD = "user_id,item_id,time\n"
 A, B, C = "ann,tea,2024-03-01 10:00\n", "bob,jam,2024-03-02 10:00\n", "cy,rye,2024-03-03 10:00\n"

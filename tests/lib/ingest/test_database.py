@@ -8,9 +8,10 @@ from datetime import UTC, datetime, timedelta
 import pytest
 import sqlalchemy as sa
 
-from nightmill.lib.ingest import database, ledger, query
-from nightmill.lib.ingest.bookmark import Bookmark
-from nightmill.lib.ingest.cursors import is_id
+from nightmill.lib.ingest import ledger
+from nightmill.lib.ingest.extract.database import fetch as database
+from nightmill.lib.ingest.extract.database import query
+from nightmill.lib.ingest.extract.database.cursors import Bookmark, is_id
 from nightmill.lib.ingest.fetching import fetched
 from nightmill.lib.ingest.settings import Source
 

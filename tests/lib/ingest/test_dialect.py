@@ -5,8 +5,7 @@ import json
 import pandas as pd
 import pytest
 
-from nightmill.lib.ingest.dialect import Dialect
-from nightmill.lib.ingest.ledger import Ledger
+from nightmill.lib.ingest.ledger import Dialect, Ledger
 from nightmill.lib.ingest.settings import Source
 
 HEAD = "user_id,item_id,time,quantity,Cost\n"

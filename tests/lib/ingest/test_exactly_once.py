@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from nightmill.lib.ingest import reading
+from nightmill.lib.ingest.normalize import reader as reading
 
 HEAD = "user_id,item_id,time\n"
 A, B, C = "ann,tea,2024-03-01\n", "bob,jam,2024-03-02\n", "cy,rye,2024-03-03\n"

@@ -11,11 +11,12 @@ import openpyxl
 import pandas as pd
 import pytest
 
-from nightmill.lib.ingest import cells, json_records, packing
-from nightmill.lib.ingest.exports import find_exports
-from nightmill.lib.ingest.formats import open_sheet
+from nightmill.lib.ingest.extract.files import find_exports
+from nightmill.lib.ingest.formats import json_records, packing
+from nightmill.lib.ingest.formats import raw_table as cells
+from nightmill.lib.ingest.formats.opening import open_sheet
 from nightmill.lib.ingest.settings import Source
-from nightmill.lib.ingest.sheet import Refusal
+from nightmill.lib.ingest.tables import Refusal
 
 HEAD = ["user_id", "item_id", "time", "price"]
 CLEAN = [

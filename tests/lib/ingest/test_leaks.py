@@ -11,7 +11,7 @@ import openpyxl
 import pandas as pd
 import pytest
 
-from nightmill.lib.ingest import intake
+from nightmill.lib.ingest import pipeline as intake
 
 HEAD, GOOD = "user_id,item_id,time,price\n", "ann,tea,2024-03-01,1\n"
 OBJECT = '{"user_id": "ann", "item_id": "tea", "time": "2024-03-01"}\n'

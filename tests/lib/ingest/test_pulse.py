@@ -1,6 +1,6 @@
 from datetime import UTC, datetime, timedelta
 
-from nightmill.lib.ingest.pulse import Pulse
+from nightmill.lib.ingest.freshness import Pulse
 
 
 def warnings(rows, hours_apart=24):

@@ -8,8 +8,8 @@ from decimal import Decimal
 import pandas as pd
 import pytest
 
-from nightmill.lib.ingest import delimited
-from nightmill.lib.ingest.intake import take_sources
+from nightmill.lib.ingest.formats import delimited
+from nightmill.lib.ingest.pipeline import take_sources
 from nightmill.lib.ingest.settings import Source
 
 HEAD = "user_id,item_id,time,price\n"

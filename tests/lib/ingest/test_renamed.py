@@ -5,9 +5,8 @@ import re
 import pytest
 import yaml
 
-from nightmill.lib.ingest.dialect import Dialect
-from nightmill.lib.ingest.ledger import IngestedFile
-from nightmill.lib.ingest.renamed import renamed_columns
+from nightmill.lib.ingest.ledger import Dialect, IngestedFile
+from nightmill.lib.ingest.normalize.renamed import renamed_columns
 from nightmill.lib.ingest.settings import Source
 
 

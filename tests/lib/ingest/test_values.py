@@ -6,14 +6,14 @@ from datetime import date, datetime
 import pandas as pd
 import pytest
 
-from nightmill.lib.ingest import date_order
-from nightmill.lib.ingest.exports import find_exports
-from nightmill.lib.ingest.intake import take_sources
+from nightmill.lib.ingest.extract.files import find_exports
 from nightmill.lib.ingest.ledger import IngestedFile
-from nightmill.lib.ingest.reading import Reader
+from nightmill.lib.ingest.normalize import date_order
+from nightmill.lib.ingest.normalize.reader import Reader
+from nightmill.lib.ingest.pipeline import take_sources
 from nightmill.lib.ingest.scratch import scratch
 from nightmill.lib.ingest.settings import Source
-from nightmill.lib.ingest.tally import Counts, Tally
+from nightmill.lib.ingest.summary import Counts, Tally
 
 HEAD = "user_id,item_id,time,price\n"
 

@@ -5,8 +5,8 @@ import zipfile
 import pandas as pd
 import pytest
 
-from nightmill.lib.recognise import survey
-from nightmill.lib.recognise.proposal import propose
+from nightmill.lib.ingest.infer import file_groups as survey
+from nightmill.lib.ingest.infer.proposal import propose
 
 
 def rows(pattern, header=None, count=40):

@@ -1,0 +1,156 @@
+"""The names that exports give to columns, and how a file's columns get the table's names."""
+
+import hashlib
+import re
+import unicodedata
+from collections.abc import Collection, Iterable, Sequence
+
+from nightmill.lib.core.masking import masked
+from nightmill.lib.ingest.settings import Source
+from nightmill.lib.ingest.tables import Refusal, plain, shape_of
+
+USER = (
+    "user|customer|cust|client|visitor|member|buyer|shopper|reviewer|rater|subscriber|viewer|listener|reader|player"
+    "|person|account|kunden?|nutzer|benutzer|cliente|utilisateur|usuario|klant"
+)
+ITEM = (
+    "item|product|prod|article|sku|stock|movie|film|book|song|track|video|game|show|recipe|course|listing|content"
+    "|artist|business|artikel|produkt|produit|producto|articulo|prodotto"
+)
+ORDER = "order|invoice|transaction|basket|cart|receipt|purchase|bestell|bestellung|rechnungs?|commande|facture|pedido"
+MACHINE = "host|machine|server|device|sensor|node|instance|pod|container|vm|asset|equipment|meter|station|service|unit"
+KEY = "id|uuid|no|nr|num|number|nummer|numero|code|codigo|key|ref|reference"
+ANY = r"(.+ )?"
+"""Leading words, as in `shipping country`."""
+MOST_COLUMNS = 5000
+NAMES_A_THING = re.compile(r"(?i:^id|[ _-]id)$|[a-z](Id|ID)$")
+NO_NAME = re.compile(r"\S+@\S+\.[^\W\d]+|\d{1,4}([-/.])\d\d?\1\d{1,4}\b.*")
+"""An e-mail address or a date."""
+ROW_INDEX = re.compile(r"|unnamed:_\d+|index_level_\d+")
+
+
+def _key_of(things: str) -> str:
+    return f"({things}) ?({KEY})|({KEY}) ?(de )?({things})"
+
+
+SYNONYMS = {
+    "user_id": (_key_of(USER), f"{USER}|uid", f"{ANY}({_key_of(USER)})", f"(({USER}) ?)?e ?mail|user ?name|login"),
+    "item_id": (_key_of(ITEM), f"{ANY}(sku|asin|isbn|ean|upc|gtin|barcode)", f"{ITEM}|iid", f"{ANY}({_key_of(ITEM)})"),
+    "rating": (f"{ANY}(rating|stars?|bewertung)", "(review )?score|overall|grade|vote|note|liked?|thumbs up"),
+    "time": (
+        "time|time ?stamp|date ?time|ts",
+        f"({ORDER}|event|created|ordered|purchased|rated|review) ?(time|time ?stamp|date|date ?time|datum|at|on|ts)",
+        "date|datum|zeit|zeitpunkt|fecha|day|when",
+        r"(.+ )?(time|timestamp|datetime|date|ts|epoch)( .+)?|.+ (at|on)|.+(datum|date|time)",
+    ),
+    "type": ("(event|action|interaction|activity|behaviou?r)( ?(type|name|kind))?", "type|kind"),
+    "quantity": (f"{ANY}(quantity|qty|menge|anzahl|quantite|cantidad)( ordered| sold)?", "units( sold)?|pieces|count"),
+    "price": (
+        "(unit|item) ?(price|cost)( .+)?|price( each| per unit)?|(einzel|stuck)?preis|(prix|precio)( unit.+)?",
+        "(?!.*total)(.+ )?price( .+)?",
+    ),
+    "amount": (),
+    "order_id": (_key_of(ORDER), ORDER),
+    "country": (f"{ANY}(country|land|pays|pais)( ?(code|name|iso))?",),
+    "event_id": ("event ?(id|uuid)",),
+    "title": (f"(({ITEM}) ?)?(title|name|titel|titre|nom|nombre)", f"{ANY}(description|bezeichnung)"),
+    "categories": (f"{ANY}(categor(y|ies|ie|ia)|kategorien?|genres?)( name)?", "tags|department|product type"),
+    "available": ("(is )?(available|in ?stock|active)|availability|verfugbar|disponible",),
+    "label": ("(is )?(label|anomaly|anomalous|outlier|fraud|fault|faulty|failure|attack)",),
+    "entity": (f"({MACHINE}) ?({KEY}|name)?", f"{ANY}({MACHINE})( ({KEY}|name))?"),
+    "own_id": (KEY,),
+    "context": (_key_of(f"{MACHINE}|store|shop|warehouse|branch|category|campaign|payment|address|row|line"),),
+    "remark": ("tag|comment",),
+}
+"""For each role, patterns over `words`, the surest first."""
+
+
+def words(name: str) -> str:
+    """`CustomerID` is `customer id`, and `Quantité (kg)` is `quantite kg`."""
+    bare = "".join(sign for sign in unicodedata.normalize("NFKD", name) if not unicodedata.combining(sign))
+    return " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", bare))).lower()
+
+
+def named(role: str, names: Iterable[str]) -> list[str]:
+    """The names that could stand for `role`, the surest first."""
+    spelled = {name: words(name) for name in names}
+    patterns = (role.replace("_", " "), *SYNONYMS[role])
+    return list(dict.fromkeys(name for sign in patterns for name in spelled if re.fullmatch(sign, spelled[name])))
+
+
+def usual_names(names: Collection[str]) -> set[str]:
+    """Those that could stand for any role."""
+    return {name for role in SYNONYMS for name in named(role, names)}
+
+
+def hidden_name(name: str) -> str:
+    """Stands in a header for a name that may be a value. `map_columns` still finds it, once `columns` asks for it."""
+    return f"key_{hashlib.sha256(plain(name).encode(errors='replace')).hexdigest()[:8]}"
+
+
+def names_an_id(feature: str, ids: Collection[str]) -> bool:
+    return plain(feature) in map(plain, ids) or bool(NAMES_A_THING.search(feature))
+
+
+def known_names(source: Source) -> set[str]:
+    return {*shape_of(source.table).columns, *_own_names(source)}
+
+
+def _own_names(source: Source) -> set[str]:
+    return {plain(name) for column in source.columns for name in source.own_names(column) if name is not None}
+
+
+def map_columns(header: Sequence[str], source: Source) -> dict[str, int]:
+    """The table's name for each column that is kept, with its place in `header`."""
+    if len(header) > MOST_COLUMNS:
+        raise Refusal(f"it has {len(header):,} columns, and the limit is {MOST_COLUMNS:,}")
+    shape = shape_of(source.table)
+    places: dict[str, list[int]] = {}
+    hidden = {hidden_name(name): name for name in known_names(source)}
+    for place, name in enumerate(header):
+        places.setdefault(hidden.get(name) or plain(name), []).append(place)
+
+    def find(name: str) -> int:
+        found = places[plain(name)]
+        if len(found) > 1:
+            raise Refusal(f"it has {len(found)} columns called {_shown(header, source)[found[0]]}; rename all but one")
+        return found[0]
+
+    mapped, given = {}, _own_names(source)
+    for column in source.columns:
+        if not (own := [name for name in source.own_names(column) if name is not None]):
+            continue
+        # The table's own name does too, unless `columns` gives that to another column.
+        if found := [name for name in (own if plain(column) in given else [*own, column]) if plain(name) in places]:
+            mapped[plain(column) if plain(column) in shape.columns else column] = find(found[0])
+        elif None not in source.own_names(column):
+            absent = "" if column in shape.required else ", or null if a file may lack the column"
+            raise Refusal(
+                f"it has no column {' or '.join(map(repr, own))}, which `columns` gives for {column}; it has "
+                f"{_listed(header, source)}. Map one with `{column}: [{', '.join(own)}, ...]`, adding this file's "
+                f"name for it{absent}"
+            )
+    used = {*map(plain, source.columns), *given}
+    for name, (place, *_) in places.items():
+        if name not in used and (name in shape.columns or (shape.features and not ROW_INDEX.fullmatch(name))):
+            mapped[name if name in shape.columns else header[place].strip().lstrip("_")] = find(header[place])
+    if missing := [column for column in shape.required if column not in mapped]:
+        raise Refusal(
+            f"it has no column for {', '.join(missing)}; it has {_listed(header, source)}. "
+            f"Map one with `columns: {{{missing[0]}: ...}}`, or give `header` if the file has no header line"
+        )
+    return mapped
+
+
+def _listed(header: Sequence[str], source: Source) -> str:
+    return ", ".join(_shown(header[:20], source)) + (" and more" if len(header) > 20 else "")
+
+
+def _shown(header: Sequence[str], source: Source) -> list[str]:
+    """The line may be a row. It counts as a header if it has two usual names of columns, and nothing like a value."""
+    names, known = [name.strip()[:40] for name in header], known_names(source)
+    own, usual = {name for name in names if plain(name) in known}, usual_names(names)
+    like_a_row = any(NO_NAME.fullmatch(name) or re.fullmatch(r"[\W\d]*\d\W*", name) for name in names)
+    headed = source.header or (len(own | usual) > 1 and not like_a_row)
+    clear = names if headed else {*own, *filter(str.isalpha, usual)}
+    return [repr(name if name in clear else masked(name)) for name in names]

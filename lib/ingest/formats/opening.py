@@ -1,0 +1,130 @@
+"""Opening an export with the reader for its format, which its first bytes give."""
+
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from io import BufferedIOBase
+from tempfile import TemporaryFile
+from typing import IO, cast
+from zipfile import ZipFile
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from python_calamine import CalamineError
+
+from nightmill.lib.core.masking import mask_quoted
+from nightmill.lib.ingest.extract.files import Export
+from nightmill.lib.ingest.formats.column_names import map_columns
+from nightmill.lib.ingest.formats.delimited import read_delimited
+from nightmill.lib.ingest.formats.json_records import is_json, read_json
+from nightmill.lib.ingest.formats.packing import DAMAGE, Member, is_workbook, members, open_gzip
+from nightmill.lib.ingest.formats.raw_table import FIRST_ROWS, Sheet
+from nightmill.lib.ingest.formats.workbook import read_workbook
+from nightmill.lib.ingest.settings import Source
+from nightmill.lib.ingest.tables import Refusal
+
+GZIP, ZIP, PARQUET = b"\x1f\x8b", (b"PK\x03\x04", b"PK\x05\x06"), b"PAR1"
+MOST_LAYERS = 3
+UNREAD = {
+    rb"\xd0\xcf\x11\xe0": "an xls workbook, or one with a password; save it as xlsx without one",
+    rb"%PDF": "a PDF; export the table as CSV or xlsx",
+    rb"(?i)(\xef\xbb\xbf)?\s*<(\?xml|!doctype|html|table)": "HTML or XML; export the table as CSV or xlsx",
+    rb"(?s).{257}ustar(\x0000|  \x00)": "a tar archive; unpack it first",
+    rb"BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!\x1a": "packed with neither gzip nor zip; unpack it first",
+}
+
+
+@contextmanager
+def open_sheet(export: Export, source: Source) -> Iterator[Sheet]:
+    """Whatever is wrong with the file, now or while its chunks are read, becomes a `Refusal`."""
+    try:
+        with ExitStack() as stack:
+            yield _open(export, source, stack)
+    except UnicodeError as error:
+        found = getattr(error, "encoding", "readable").replace("charmap", source.encoding or "cp1252")
+        raise Refusal(f"it is not {found} text throughout; set `encoding`, even if that is the right one") from None
+    except (*DAMAGE, pa.ArrowException, CalamineError) as error:
+        raise Refusal(f"it is truncated or damaged ({mask_quoted(str(error))})") from None
+    except OSError as error:
+        raise Refusal(f"it cannot be read ({error.strerror or mask_quoted(str(error))})") from None
+
+
+def _open(export: Export, source: Source, stack: ExitStack) -> Sheet:
+    stream: IO[bytes] = stack.enter_context(export.path.open("rb"))
+    for layer in range(MOST_LAYERS + 1):
+        start = stream.read(4096)
+        stream.seek(0)
+        if layer and start.startswith((*ZIP, PARQUET)):
+            stream = _unpacked_copy(stream, stack)
+        if start.startswith(GZIP):
+            stream = stack.enter_context(open_gzip(stream, export.size))
+        elif start.startswith(ZIP):
+            archive = stack.enter_context(ZipFile(stream))
+            names = [info.filename for info in members(archive, export.size)]
+            if is_workbook(archive):
+                return read_workbook(archive, stream, source)
+            if isinstance(export, Member) and not layer:
+                names = [name for name in names if name == export.inner]
+            stream = stack.enter_context(_only_member(archive, names))
+        elif start.startswith(PARQUET):
+            return _read_parquet(stack.enter_context(pq.ParquetFile(stream if layer else export.path)), source)
+        else:
+            return _open_text(stream, start, source, None if layer or export.finished else export)
+    raise Refusal(f"it is packed more than {MOST_LAYERS} times over; unpack it first")
+
+
+def _unpacked_copy(stream: IO[bytes], stack: ExitStack) -> IO[bytes]:
+    """For formats that are read out of order: each step back in a packed stream unpacks it from the start."""
+    copy = stack.enter_context(TemporaryFile())  # noqa: SIM115
+    shutil.copyfileobj(stream, copy)
+    copy.seek(0)
+    return copy
+
+
+def _only_member(archive: ZipFile, names: list[str]) -> IO[bytes]:
+    if not names:
+        raise Refusal("it is a zip archive without an export in it")
+    if len(names) > 1:
+        raise Refusal(
+            f"it is a zip archive of {len(names)} files ({', '.join(names[:5])}), which cannot be read as one; "
+            "unpack it first"
+        )
+    try:
+        return archive.open(names[0])
+    except NotImplementedError as error:
+        raise Refusal(f"it cannot be unpacked ({error}); unpack it first") from None
+
+
+def _open_text(stream: IO[bytes], start: bytes, source: Source, growing: Export | None) -> Sheet:
+    for magic, kind in UNREAD.items():
+        if re.match(magic, start):
+            raise Refusal(f"it is {kind}")
+    if is_json(start):
+        return read_json(stream, source, growing)
+    return read_delimited(cast(BufferedIOBase, stream), source, growing)
+
+
+def _read_parquet(file: pq.ParquetFile, source: Source) -> Sheet:
+    header = file.schema_arrow.names
+    places = map_columns(header, source)
+    first = next(file.iter_batches(FIRST_ROWS), None)
+    chunks = _parquet_chunks(file, {column: header[place] for column, place in places.items()})
+    return Sheet(chunks, header=header, places=places, first_rows=list(map(_as_text, first.columns)) if first else ())
+
+
+def _as_text(values: pa.Array) -> list[str]:
+    """Lists and bytes count as empty."""
+    try:
+        return [(text or "").strip() for text in values.cast(pa.string()).to_pylist()]
+    except pa.ArrowException:
+        return [""] * len(values)
+
+
+def _parquet_chunks(file: pq.ParquetFile, columns: dict[str, str]) -> Iterator[pa.Table]:
+    line = 1
+    for batch in file.iter_batches(columns=list(set(columns.values()))):
+        lines = np.arange(line, line + len(batch))
+        yield pa.table({column: batch[own] for column, own in columns.items()} | {"_line": lines})
+        line += len(batch)

@@ -1,0 +1,116 @@
+"""What the reader of every format returns.
+
+The values of JSON and workbooks are written as text, so that a column may mix types and is typed as a CSV's is.
+"""
+
+import codecs
+import json
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from nightmill.lib.ingest.settings import Source
+from nightmill.lib.ingest.tables import Kind, shape_of
+
+FIRST_ROWS = 40
+CHUNK_CELLS = 200_000
+DELIMITER = ","
+"""Marks a sheet as text, and joins the cells of a rejected row."""
+LIKE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
+
+
+@dataclass
+class Sheet:
+    chunks: Iterator[pa.Table]
+    """The mapped columns and `_line`. Text formats add `_raw`, and `_problem` for a row that could not be split."""
+    delimiter: str | None = None
+    """None for a format that has types of its own."""
+    waiting: list[int] = field(default_factory=list)
+    """The lines left for a later run, known once the chunks are read."""
+    header: Sequence[str] = ()
+    places: dict[str, int] = field(default_factory=dict)
+    """What `map_columns` gave for `header`."""
+    first_rows: Sequence[Sequence[str]] = ()
+    """For each column of `header`, its first values as text."""
+    alike: dict[str, list[str | None]] = field(default_factory=dict)
+    """The settings that the format heeds, each with further values that give the same chunks, once those are read."""
+
+
+def keeps_ascii(encoding: str | None) -> bool:
+    letters = bytes(range(128))
+    return letters.decode(encoding or "utf-8", "replace") == letters.decode()
+
+
+def alike_encodings(encoding: str, *, is_ascii: bool) -> list[str | None]:
+    """For `Sheet.alike`. "ascii" stands for every encoding that keeps it."""
+    return ["ascii"] if is_ascii and keeps_ascii(encoding) else [codecs.lookup(encoding).name]
+
+
+class Fraction(str):
+    """The digits of a value that its file types as a number, so that its point is surely a decimal point."""
+
+
+class Unfit(NamedTuple):
+    """A value that rejects its row."""
+
+    fault: str
+
+
+class Record(NamedTuple):
+    line: int
+    raw: str
+    values: Sequence[Any]
+    """One for each column that is kept."""
+    problem: str | None = None
+
+
+def text_chunks(records: Iterable[Record], columns: Sequence[str], source: Source) -> Iterator[pa.Table]:
+    kinds: Mapping[str, Kind] = shape_of(source.table).columns
+    remaining = iter(records)
+    while chunk := list(islice(remaining, CHUNK_CELLS // (len(columns) + 1))):
+        lines, raws, rows, given = zip(*chunk, strict=True)
+        problems, texts = list(given), {}
+        for column, values in zip(columns, zip(*rows, strict=True), strict=True):
+            kind = kinds.get(column)
+            cells = [value if type(value) is str and value.isascii() else _text(value, kind) for value in values]
+            for row, cell in enumerate(cells):
+                if type(cell) is Unfit:
+                    problems[row], cells[row] = problems[row] or f"{column} {cell.fault}", None
+            texts[column] = pa.array(cells, pa.string())
+        yield pa.table(texts | {"_line": lines, "_raw": raws, "_problem": pa.array(problems, pa.string())})
+
+
+def _text(value: Any, kind: Kind | None) -> str | Unfit | None:
+    """`kind` is None for a feature."""
+    match value:
+        case None | Unfit():
+            return value
+        case Fraction():
+            return _number(value, kind)
+        case str():
+            return Unfit("has half of a character") if re.search("[\ud800-\udfff]", value) else value
+        case bool():
+            return "true" if value else "false"
+        case list() if kind == "list" and all(isinstance(part, str | None) for part in value):
+            quoted = ('"' + re.sub(r'(["\\])', r"\\\1", part) + '"' for part in value if part)
+            return _text(f"[{','.join(quoted)}]", kind)
+        case list() | dict() if kind:
+            return Unfit("is not a list of names" if kind == "list" else "is not a single value")
+        case list() | dict():
+            return _text(json.dumps(value, ensure_ascii=False), kind)
+    return str(value)
+
+
+def _number(digits: str, kind: Kind | None) -> str:
+    """Keeps the decimal mark of the source's text from applying to a typed number: 1.234 is never 1234."""
+    if kind == "number":
+        whole, _, decimals = digits.partition(".")
+        if decimals.isdigit():
+            return f"{whole}{decimals}e-{len(decimals)}"
+    if kind not in ("number", None):
+        return digits
+    return digits + "0" if LIKE_THOUSANDS.fullmatch(digits) else digits

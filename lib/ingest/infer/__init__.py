@@ -1,0 +1,1 @@
+"""Looking at a user's exports, and proposing a config for them. This is `nightmill init`."""

@@ -1,0 +1,130 @@
+"""Grouping files by their columns, and the paths that find a group's files, tomorrow's included."""
+
+import glob
+import os
+import re
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from nightmill.lib.ingest.extract.files import Export, find_exports
+from nightmill.lib.ingest.formats.column_names import ITEM, USER, named, words
+from nightmill.lib.ingest.infer.sample import Sample, take_sample
+from nightmill.lib.ingest.tables import Refusal, plain
+
+OPENED = 12
+"""How many files of one series or layout are looked at."""
+FILE_NAMES = {"users": f"({USER})s?|people", "items": f"({ITEM})s?|catalog(ue)?|inventory"}
+NORMAL_RUNNING = "reference|baseline|normal|healthy|train|training"
+DATED = re.compile(r"\d{4}|\d\d[-_.]\d\d")
+
+
+@dataclass
+class Pile:
+    """Files with one layout."""
+
+    files: list[Path] = field(default_factory=list)
+    samples: list[Sample] = field(default_factory=list)
+
+
+def series_of(file: Path) -> str:
+    """What files share whose paths differ only in numbers, such as dates."""
+    return re.sub(r"\d+", "0", file.as_posix())
+
+
+def sort_files(exports: Sequence[Export]) -> tuple[list[Pile], dict[Path, str]]:
+    """The piles, and for each file that cannot be read the cause."""
+    series: dict[str, list[Export]] = defaultdict(list)
+    for export in sorted(exports, key=lambda export: export.path):
+        series[series_of(export.path)].append(export)
+    piles: dict[Hashable, Pile] = defaultdict(Pile)
+    unread: dict[Path, str] = {}
+
+    def look(chosen: Sequence[Export]) -> set[Hashable]:
+        layouts = set()
+        for export in chosen:
+            try:
+                sample = take_sample(export)
+            except Refusal as refusal:
+                unread[export.path] = str(refusal)
+                continue
+            layouts.add(layout := _layout(sample))
+            piles[layout].files.append(export.path)
+            if len(piles[layout].samples) < OPENED:
+                piles[layout].samples.append(sample)
+        return layouts
+
+    for alike in series.values():
+        places = {step * (len(alike) - 1) // (OPENED - 1) for step in range(OPENED)}
+        layouts = look([alike[place] for place in sorted(places)])
+        rest = [export for place, export in enumerate(alike) if place not in places]
+        if len(layouts) == 1:
+            piles[layouts.pop()].files += [export.path for export in rest]
+        else:
+            look(rest)
+    return list(piles.values()), unread
+
+
+def _layout(sample: Sample) -> Hashable:
+    """Where the columns do not say what the rows are, the file's name keeps users and items apart."""
+    vague = not sample.headed or named("own_id", sample.columns)
+    return (
+        frozenset(map(plain, sample.columns)),
+        None if sample.headed else tuple((one.numeric, one.dated) for one in sample.columns.values()),
+        hinted_table(sample.file) if vague else None,
+        mentions(sample.file, NORMAL_RUNNING),
+    )
+
+
+def mentions(file: Path, pattern: str) -> bool:
+    """Whether a word of the file's name, or its folder's whole name, fits."""
+    return any(re.fullmatch(pattern, word) for word in (*words(file.name).split(), words(file.parent.name)))
+
+
+def hinted_table(file: Path) -> str | None:
+    places = (Path(file.name), file)
+    return next((table for place in places for table, sign in FILE_NAMES.items() if mentions(place, sign)), None)
+
+
+def exports_at(pattern: str, home: Path) -> list[Export]:
+    """`home` is the config's folder."""
+    return find_exports(pattern, home, home / "workspace")
+
+
+def source_paths(files: Collection[Path], given: Sequence[str], unread: Collection[Path], home: Path) -> list[str]:
+    """`given` are the user's own paths. An `unread` file of the same series may match: ingest will name it."""
+    series: dict[str, list[Path]] = defaultdict(list)
+    for file in sorted(files):
+        series[series_of(file)].append(file)
+    allowed = {*files, *(file for file in unread if series_of(file) in series)}
+
+    def first_exact(patterns: Sequence[str], wanted: Collection[Path]) -> list[str]:
+        for pattern in patterns:
+            if set(wanted) <= {export.path for export in exports_at(pattern, home)} <= allowed:
+                return [pattern]
+        return []
+
+    # The config's own folder will come to hold other files, such as saved query results.
+    own = [path for path in given if not Path(path).is_file() and not home.is_relative_to(path)]
+    paths = first_exact([*own, *_globs(files)], files) or [
+        path for alike in series.values() for path in first_exact(_globs(alike), alike) or map(str, alike)
+    ]
+    starts = (f"{glob.escape(str(home))}/", f"{home}/")
+    return [next((path.removeprefix(start) for start in starts if path.startswith(start)), path) for path in paths]
+
+
+def _globs(files: Collection[Path]) -> list[str]:
+    """The wider first. Numbers in the names of files and folders are left open."""
+    root, first = Path(os.path.commonpath([file.parent for file in files])), min(files)
+    if len(files) == 1 and not DATED.search(first.name):
+        return []
+    while len(files) > 1 and re.fullmatch(r"(\w+=)?[\d_-]+", root.name) and root.parent.name:
+        root = root.parent
+    folder = Path(glob.escape(str(root)), "" if all(file.parent == root for file in files) else "**")
+    heads = {re.split(r"\d", file.name)[0] for file in files}
+    start = heads.pop() if len(heads) == 1 else re.sub(r"[^\W_]+$", "", os.path.commonprefix(list(heads)))  # noqa: RUF071
+    suffix = glob.escape(first.suffix) if all(file.suffix == first.suffix for file in files) else ""
+    wide = glob.escape(start) if all(file.name == start for file in files) else f"{glob.escape(start)}*{suffix}"
+    narrow = re.sub(r"\d+", "[0-9]*", glob.escape(first.name))
+    return [str(folder / wide), str(folder / narrow), str(Path(glob.escape(str(first.parent)), narrow))]

@@ -1,0 +1,1 @@
+"""From a `RawTable` to typed rows and rejects."""

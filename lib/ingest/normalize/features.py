@@ -1,0 +1,156 @@
+"""Choosing the kind of each column of a staged batch: for a feature, whether it holds numbers, ids or text."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import duckdb
+import pyarrow as pa
+
+from nightmill.lib.core import sql
+from nightmill.lib.ingest.formats.column_names import names_an_id
+from nightmill.lib.ingest.normalize.numbers import UNIT, is_number, scan, without_unit
+from nightmill.lib.ingest.normalize.staging import Batch
+from nightmill.lib.ingest.rejects import too_many
+from nightmill.lib.ingest.tables import MEASUREMENTS, Kind, Shape, plain
+from nightmill.lib.store.lake import HIDDEN
+
+FAULT = r"(?i)^#|^e-?\d+$|\berr|fail|fault|time.?out|offline|invalid|unknown|missing|unavailable|no.?data|^[<>]|^\W+$"
+"""What stands where a number could not be had."""
+CODE = r"[A-Z\d][A-Z\d /-]*\d[A-Z\d /-]*|\d[ -]?[A-Z]+|[A-Za-z]+[ -]?\d[\w /-]*"
+"""As in WA1 1DP, 00-950 or 2XL."""
+SEVERAL = 3
+
+
+@dataclass(frozen=True)
+class Column:
+    staged: str
+    name: str
+    kind: Kind
+    unit: str | None = None
+    """What may follow its numbers."""
+
+    @property
+    def text(self) -> str:
+        """SQL for its values as text, without their unit."""
+        return without_unit(f"staged.{sql.name(self.staged)}::varchar", self.unit)
+
+
+@dataclass(frozen=True)
+class _Odd:
+    """The values of one sort, in one column of one file, that are not plain numbers."""
+
+    delivery: int
+    sort: str
+    """`padded`, `code`, `word`, or `in` and a unit."""
+    cells: int
+    different: int
+
+
+def choose_columns(
+    db: duckdb.DuckDBPyConnection,
+    batch: Batch,
+    shape: Shape,
+    numeric: Mapping[str, bool],
+    ids: Collection[str],
+    units: Mapping[str, str],
+) -> list[Column]:
+    """A feature keeps the name that it has in `numeric`, and its unit in `units`. Numbers may turn out to be text."""
+    before = {plain(name): name for name in numeric if name not in HIDDEN}
+    columns = []
+    for staged in batch.columns:
+        if staged in shape.columns:
+            columns.append(Column(staged, staged, shape.columns[staged], "%" if staged == "rating" else None))
+            continue
+        name = before.get(plain(staged))
+        wording: Kind = "id" if names_an_id(staged, ids) else "text"
+        if name is not None:
+            columns.append(Column(staged, name, "number" if numeric[name] else wording))
+        elif wording == "id":
+            columns.append(Column(staged, staged, "id"))
+        elif kind := _first_kind(db, batch, staged):
+            columns.append(Column(staged, staged, kind))
+    written = [one for one in columns if one.kind == "number" and one.staged in batch.odd]
+    for column, odd in _odd_values(db, batch, written).items():
+        found = Counter[str]()
+        for one in odd:
+            if one.sort.startswith("in "):
+                found[one.sort.removeprefix("in ")] += one.cells
+        if (len(found) > 1 and column.name not in numeric) or _is_text(db, batch, shape, column, odd):
+            columns[columns.index(column)] = replace(column, kind="id" if names_an_id(column.staged, ids) else "text")
+        elif found:
+            columns[columns.index(column)] = replace(column, unit=units.get(column.name) or found.most_common()[0][0])
+    return columns
+
+
+def _first_kind(db: duckdb.DuckDBPyConnection, batch: Batch, column: str) -> Kind | None:
+    """A number if half of its first values are, and None for a column that is empty so far."""
+    given = batch.schema.field(column).type
+    if is_number(given) or pa.types.is_boolean(given):
+        return "number"
+    if batch.delimiter and column not in batch.odd:
+        return "number" if db.execute(f"select count({sql.name(column)}) from {batch.table}").fetchall()[0][0] else None
+    [(filled, numbers)] = db.execute(f"""
+        select count(*), count(*) filter (
+            with_point(bare) or with_comma(bare) or lower(bare) in ('true', 'false', 'inf')
+        )
+        from (
+            select regexp_replace(text, {sql.literal(UNIT)}, '\\1') as bare
+            from (select {sql.name(column)}::varchar as text from {batch.table}) where not is_blank(text) limit 20000
+        )
+    """).fetchall()
+    if not filled:
+        return None
+    return "number" if batch.delimiter and 2 * numbers >= filled else "text"
+
+
+def _odd_values(db: duckdb.DuckDBPyConnection, batch: Batch, columns: Sequence[Column]) -> dict[Column, list[_Odd]]:
+    if not columns:
+        return {}
+    found = db.execute(
+        rf"""
+        with odd as (
+            select _delivery, place, text, count(*) as n from ({scan(batch.table, [one.text for one in columns])})
+            where text between '00' and '0:'
+                or (try_cast(text as double) is null and try_cast(replace(text, ',', '.') as double) is null)
+            group by all
+        ),
+        sorted as (
+            select *, regexp_replace(text, $unit, '\1') as bare, case
+                when regexp_full_match(text, '0\d+') then 'padded'
+                when is_blank(text) or lower(text) in ('true', 'false') then null
+                when with_point(bare) or with_comma(bare) then 'in ' || nullif(regexp_extract(text, $unit, 2), '')
+                when regexp_matches(text, $fault) then null
+                when regexp_full_match(text, $code) then 'code'
+                else 'word'
+            end as sort
+            from odd
+        )
+        select place, _delivery, sort, sum(n), count(*) from sorted where sort is not null group by all order by all
+        """,
+        {"unit": UNIT, "fault": FAULT, "code": CODE},
+    ).fetchall()
+    odd: dict[Column, list[_Odd]] = {}
+    for place, *values in found:
+        odd.setdefault(columns[place], []).append(_Odd(*values))
+    return odd
+
+
+def _is_text(db: duckdb.DuckDBPyConnection, batch: Batch, shape: Shape, column: Column, odd: Sequence[_Odd]) -> bool:
+    """Whether any file has real text in the column. It takes more to show that of a measurement than of a customer."""
+    if not (texts := [one for one in odd if not one.sort.startswith("in ")]):
+        return False
+    name, measured = sql.name(column.staged), shape is MEASUREMENTS
+    files = db.execute(rf"""
+        select _delivery, count({name}), bool_or(regexp_full_match({name}, '-?\d*[.,]\d*[1-9]\d*'))
+        from {batch.table} group by all
+    """).fetchall()
+    for delivery, filled, fractions in files:
+        own = {one.sort: one for one in texts if one.delivery == delivery}
+        codes, different = own["code"].different if "code" in own else 0, sum(one.different for one in own.values())
+        many = too_many(sum(one.cells for one in own.values() if one.sort != "padded"), filled)
+        if many and (different >= SEVERAL or not measured):
+            return True
+        if not fractions and ("padded" in own or (codes >= SEVERAL if measured else codes or different >= SEVERAL)):
+            return True
+    return False

@@ -1,0 +1,237 @@
+"""Turning a staged batch into typed rows, each with the reason for its rejection if it has one."""
+
+from collections.abc import Collection, Iterator, Mapping
+
+import duckdb
+import pyarrow as pa
+
+from nightmill.lib.core import sql
+from nightmill.lib.core.masking import mask_quoted
+from nightmill.lib.ingest.ledger import IngestedFile
+from nightmill.lib.ingest.normalize.date_order import FUTURE_DAYS
+from nightmill.lib.ingest.normalize.features import Column
+from nightmill.lib.ingest.normalize.numbers import is_number
+from nightmill.lib.ingest.normalize.staging import Batch
+from nightmill.lib.ingest.rejects import TOLERATED_ROWS, too_many
+from nightmill.lib.ingest.settings import DateOrder
+from nightmill.lib.ingest.tables import SQL_TYPES, WHOLE_NUMBER, Kind, Refusal, Shape, plain
+from nightmill.lib.store.lake_writer import integers
+
+STREAMED_FROM = 20_000
+"""Rows per column. Beyond this, storing the typed rows costs more than planning their conversion for each query."""
+EXPECTED: Mapping[Kind, str] = {"number": "a number", "time": "a time", "label": "1 or 0"}
+YES = ("true", "t", "yes", "y", "1", "1.0", "1,0", "wahr", "ja", "vrai", "oui")
+NO = ("false", "f", "no", "n", "0", "0.0", "0,0", "falsch", "nein", "faux", "non")
+ON_SALE = (
+    "available|instock|stocked|active|enabled|published|publish|live|listed|visible|online|on|onsale|forsale|ok|x|j|si"
+    "|low|lowstock|limited|limitedstock|limitedavailability|onlineonly|preorder|presale|backorder|onbackorder"
+    "|verfugbar|lieferbar|auflager|vorratig|aktiv|disponible|disponibile|enstock|actif|activo|opvoorraad"
+)
+OFF_SALE = (
+    f"(not|un|in|non|nicht|no|nolonger|currentlyun|temporarilyun)({ON_SALE}|stock)|(temporarily)?outofstock|oos|out"
+    "|soldout|sold|discontinued|archived|disabled|deleted|removed|retired|withdrawn|delisted|obsolete|expired|eol"
+    "|endoflife|draft|hidden|private|offline|off|paused|comingsoon|ausverkauft|vergriffen|epuise|agotado|esaurito"
+)
+
+
+def type_rows(
+    db: duckdb.DuckDBPyConnection,
+    batch: Batch,
+    shape: Shape,
+    columns: list[Column],
+    commas: Collection[int],
+    order: DateOrder | None,
+) -> None:
+    """Make the view `batch.typed`. `commas` are the deliveries that write a decimal comma."""
+    comma = f"staged._delivery in {integers(commas)}" if commas else "false"
+    values, checks = [], []
+    for place, column in enumerate(columns):
+        given, value = sql.name(column.staged), f"_{place}"
+        values.append(f"({_value(batch, shape, column, comma, order)})::{SQL_TYPES[column.kind]} as {value}")
+        checks += _checks(column, given, value, column.name in shape.filled)
+    spelled = _spelled(batch) if "time" in batch.columns and batch.is_text("time") and "time" in shape.columns else ""
+    checks = ["when _problem is not null then _problem", *checks] if batch.delimiter else checks
+    raw = _kept_text(batch.columns)
+    converted = f"(select staged.*, {', '.join(values)} from {batch.table} as staged {spelled})"
+    checked = f"(select *, case when false then '' {' '.join(checks)} end as _reason from {converted})"
+    named = ", ".join(f"_{place} as {sql.name(column.name)}" for place, column in enumerate(columns))
+    if commas or not _worth_streaming(db, batch, columns):
+        db.execute(f"""
+            create or replace table {batch.table}_stored as
+            select {named}, _delivery, _line, _reason, if(_reason is null, null, {raw}) as _raw from {checked};
+            create or replace view {batch.typed} as from {batch.table}_stored;
+            create or replace table {batch.table}_faults as
+            select _delivery, _line, _reason, _raw from {batch.typed} where _reason is not null;
+        """)
+    else:
+        db.execute(f"""
+            create or replace table {batch.table}_faults as
+            select _delivery, _line, _reason, {raw} as _raw from {checked} where _reason is not null;
+            create or replace view {batch.typed} as
+            from (select {named}, _delivery, _line from {converted})
+            left join {batch.table}_faults using (_delivery, _line);
+        """)
+
+
+def too_faulty(db: duckdb.DuckDBPyConnection, batch: Batch) -> Iterator[tuple[IngestedFile, Refusal]]:
+    """The files with too many bad rows, once the batch is typed."""
+    faults = db.execute(f"""
+        select _delivery, count(*), min((_line, _reason)) from {batch.table}_faults group by all order by all
+    """).fetchall()
+    if not faults:
+        return
+    sizes = dict(db.execute(f"select _delivery, count(*) from {batch.table} group by all").fetchall())
+    files = {one.number: one for one in batch.deliveries}
+    headers = f"""
+        select _delivery, min((_line, _raw)) from {batch.table} semi join {batch.table}_faults using (_delivery, _line)
+        where regexp_full_match(_raw, '\\D*') group by all
+    """
+    for number, (line, raw) in db.execute(headers).fetchall() if batch.delimiter else ():
+        names, header = {plain(name.strip('" ')) for name in raw.split(batch.delimiter)}, files[number].dialect.header
+        if 2 * len(names.intersection(header)) > len(header):
+            yield files.pop(number), Refusal(f"line {line} is a second header with other columns; split the file there")
+    for number, bad, (line, reason) in [fault for fault in faults if fault[0] in files]:
+        # A query's result comes in parts, and one that has only a stray row says nothing against the query.
+        if too_many(bad, sizes[number]) and not (files[number].queried and bad <= TOLERATED_ROWS):
+            cause = f"{bad:,} of its {sizes[number]:,} rows are bad, the first in line {line}: {mask_quoted(reason)}"
+            yield files[number], Refusal(cause)
+
+
+def local_times(batch: Batch) -> str:
+    """A query for the `_delivery` and `_line` of the rows whose time has no offset."""
+    kind, spelled = batch.schema.field("time").type, ""
+    if batch.is_text("time"):
+        spelled = _spelled(batch)
+        local = r"""case
+            when _local is not null or _instant is not null then _local is not null
+            when spelled.text is not null then spelled.is_local
+            when is_iso(time) then not regexp_matches(time, '(Z|[-+]\d\d:\d\d)$')
+            else counts_local_time(try_cast(replace(time, ',', '.') as double))
+        end"""
+    else:
+        local = "counts_local_time(time::double)" if is_number(kind) else str(not getattr(kind, "tz", None))
+    return f"select staged._delivery, _line from {batch.table} as staged {spelled} where {local}"
+
+
+def as_text(number: str) -> str:
+    """SQL for a number of the SQL `number` in a column of text: 12001, not 12001.0."""
+    return f"coalesce(if({number} = trunc({number}), try_cast({number} as hugeint)::varchar, null), {number}::varchar)"
+
+
+def _kept_text(columns: list[str]) -> str:
+    """SQL for a bad row's `raw`: the columns that the table takes. A line that could not be split has none."""
+    cells = [f"coalesce({sql.name(name)}::varchar, '')" for name in columns]
+    quoted = """if(contains(cell, ','), '"' || replace(cell, '"', '""') || '"', cell)"""
+    return f"rtrim(array_to_string(list_transform([{', '.join(cells)}], lambda cell: {quoted}), ','), ',')"
+
+
+def _spelled(batch: Batch) -> str:
+    return f"""left join {batch.table}_odd_times as spelled
+        on spelled._delivery = staged._delivery and spelled.text = staged.time"""
+
+
+def _worth_streaming(db: duckdb.DuckDBPyConnection, batch: Batch, columns: list[Column]) -> bool:
+    """A view converts its rows for each query, which beats storing them if they are many and nearly all plain."""
+    if batch.rows < STREAMED_FROM * len(columns):
+        return False
+    if not any(column.kind == "time" for column in columns):
+        return True
+    if not batch.is_text("time"):
+        return False
+    quick = "_instant is not null or (_local is not null and current_setting('TimeZone') = 'UTC')"
+    return bool(db.execute(f"select avg(({quick})::int) > 0.9 from {batch.table}").fetchall()[0][0])
+
+
+def _value(batch: Batch, shape: Shape, column: Column, comma: str, order: DateOrder | None) -> str:
+    given, kind = f"staged.{sql.name(column.staged)}", batch.schema.field(column.staged).type
+    text = f"{given}::varchar"
+    match column.kind:
+        case "id" | "text" if pa.types.is_floating(kind):
+            return as_text(given)
+        case "id":
+            return rf"if(ends_with({text}, '.0'), regexp_replace({text}, '{WHOLE_NUMBER}', '\1'), {text})"
+        case "number" if is_number(kind):
+            return given
+        case "number":
+            standard = column.staged in shape.columns and batch.is_text(column.staged)
+            return f"""coalesce(
+                {f"if({comma}, null, _plain_{column.staged})" if standard else "null"},
+                read_number({column.text}, {comma}),
+                list_position(['false', 'true'], lower({text})) - 1
+            )"""
+        case "flag":
+            return f"coalesce(on_sale({text}), if(is_blank({text}), null, false))"
+        case "label":
+            return f"case when lower({text}) in {YES} then true when lower({text}) in {NO} then false end"
+        case "list":
+            written = f"if({text} like '[%]', try_cast({text} as varchar[]), null)"
+            listed = hasattr(kind, "value_field") and not pa.types.is_map(kind)
+            parts = f"{given}::varchar[]" if listed else f"coalesce({written}, split({text}, '|'))"
+            return (
+                f"list_filter(list_transform({parts}, lambda part: nfc_normalize(trim(part))), lambda part: part <> '')"
+            )
+        case "time" if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
+            return given if getattr(kind, "tz", None) else f"local_time({given}::timestamp)"
+        case "time" if is_number(kind):
+            return f"counted_time({given}::double)"
+        case "time" if batch.is_text(column.staged):
+            return f"""case
+                when _local is not null then local_time(_local)
+                when _instant is not null then _instant
+                when spelled.text is not null then spelled.{order or "dmy"}
+                when is_iso({given}) then iso_time({given})
+                else counted_time(try_cast(replace({given}, ',', '.') as double))
+            end"""
+        case "time":
+            return "null"
+    return f"nfc_normalize({text})"
+
+
+def _checks(column: Column, given: str, value: str, filled: bool) -> list[str]:
+    def quoting(fault: str) -> str:
+        return f"{sql.literal(column.name)} || ' ''' || left({given}::varchar, 60) || ''' {fault}'"
+
+    checks = []
+    if column.kind in EXPECTED:
+        unread = f"{value} is null and not is_blank({given}::varchar)"
+        expected = EXPECTED[column.kind] + (f" in {column.unit}" if column.unit and column.name != "rating" else "")
+        checks.append(f"when {unread} then {quoting(f'is not {expected}')}")
+    if filled:
+        checks.append(f"when {value} is null then {sql.literal(f'{column.name} is empty')}")
+    if column.kind == "number":
+        checks.append(f"when isinf({value}) then {quoting('is infinite')}")
+    if column.kind == "time":
+        checks.append(f"when {value} > now() + interval {FUTURE_DAYS} days then {quoting('is far in the future')}")
+        checks.append(f"when {value} < '1900-01-01'::timestamptz then {quoting('is before 1900')}")
+    return checks
+
+
+def define_availability(db: duckdb.DuckDBPyConnection) -> None:
+    """`on_sale` is null for an unknown word. A number is the stock, as is the 3 of `only 3 left`."""
+    db.execute(rf"""
+        create macro stock_word(text) as
+            regexp_replace(lower(strip_accents(text)), '^https?://schema.org/|[\s_.!-]', '', 'g');
+        create macro on_sale(text) as case
+            when lower(text) in {YES} then true
+            when lower(text) in {NO} then false
+            when regexp_full_match(stock_word(text), '{ON_SALE}') then true
+            when regexp_full_match(stock_word(text), '{OFF_SALE}') then false
+            else read_number(regexp_replace(
+                lower(text), '^(only |>=? ?|in stock\W*)|(\+|\)| ?(left|available|in stock|pcs|units))+$', '', 'g'
+            ), false) > 0
+        end;
+    """)
+
+
+def unknown_words(db: duckdb.DuckDBPyConnection, batch: Batch) -> list[tuple[int, int, int, int]]:
+    """For each file that has any: its number, its rows, those with an unknown word, and the line of the first."""
+    return db.execute(f"""
+        select _delivery, sum(n), sum(n) filter (unknown), min(line) filter (unknown)
+        from (
+            select
+                _delivery, available::varchar as text, count(*) as n, min(_line) as line,
+                on_sale(text) is null and not is_blank(text) as unknown
+            from {batch.table} group by _delivery, text
+        )
+        group by _delivery having bool_or(unknown) order by _delivery
+    """).fetchall()

@@ -1,1 +1,0 @@
-"""Looking at a user's exports, and proposing a config for them."""
