@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from benchmarks.measure import Measured, hardware, measure
 from nightmill.lib.core import sql
-from nightmill.lib.ingest.pipeline import take_sources
+from nightmill.lib.ingest.pipeline import ingest_sources
 from nightmill.lib.ingest.settings import Source
 from nightmill.lib.simulate.shop import simulate_shop
 from nightmill.lib.store.workspace import Workspace
@@ -40,10 +40,10 @@ def bare_copy(folder: Path) -> int:
 
 
 def ingest(folder: Path, path: str, workspace: str) -> int:
-    tally = take_sources([Source(table="events", path=path)], Workspace(folder / workspace), folder)
-    if tally.refused or tally.tables["events"].rejected:
-        raise RuntimeError(f"The simulated events were not all taken: {tally}")
-    return tally.tables["events"].read
+    summary = ingest_sources([Source(table="events", path=path)], Workspace(folder / workspace), folder)
+    if summary.refused or summary.tables["events"].rejected:
+        raise RuntimeError(f"The simulated events were not all taken: {summary}")
+    return summary.tables["events"].read
 
 
 def run_cases(folder: Path) -> dict[str, Measured[int]]:

@@ -3,7 +3,7 @@
 from nightmill import tasks
 from nightmill.flows.engine.context import Result, RunContext, RunInputs
 from nightmill.flows.engine.spec import FlowSpec, ReportSection
-from nightmill.lib.ingest.changes import quiet_sources
+from nightmill.lib.ingest.changes import idle_notes
 from nightmill.lib.ingest.settings import Source
 from nightmill.lib.ingest.summary import NO_NEW_ROWS
 from nightmill.lib.report import queries
@@ -13,11 +13,11 @@ Sources = tuple[Source, ...]
 
 def ingest(context: RunContext[Sources]) -> Result:
     """Take the new rows of every export into the lake."""
-    return tasks.ingest.take_exports(context)
+    return tasks.ingest.ingest_exports(context)
 
 
 def _skip_without_new_files(run: RunInputs[Sources]) -> Result | None:
-    notes = quiet_sources(run.settings, run.workspace, run.config.folder, run.config.timezone)
+    notes = idle_notes(run.settings, run.workspace, run.config.folder, run.config.timezone)
     return None if notes is None else Result(NO_NEW_ROWS, notes=tuple(notes))
 
 

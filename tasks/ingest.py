@@ -5,39 +5,38 @@ from prefect import task
 from prefect.cache_policies import NO_CACHE
 
 from nightmill.flows.engine.context import Result, RunContext
-from nightmill.lib.ingest.pipeline import take_sources
+from nightmill.lib.ingest.pipeline import ingest_sources
 from nightmill.lib.ingest.settings import Source
-from nightmill.lib.ingest.summary import NO_NEW_ROWS, Counts, Tally
+from nightmill.lib.ingest.summary import NO_NEW_ROWS, Summary, TableCounts
 
 FIGURES = ("read", "new", "updated", "repeated", "rejected", "removed")
 
 
-@task(name="Take exports", cache_policy=NO_CACHE)
-def take_exports(context: RunContext[tuple[Source, ...]]) -> Result:
+@task(name="Ingest exports", cache_policy=NO_CACHE)
+def ingest_exports(context: RunContext[tuple[Source, ...]]) -> Result:
     config = context.config
     entities: dict[str, list[str]] = {}
     for detector in (config.section("detect") or {}).values():
         for table in detector.tables():
             entities.setdefault(table, []).extend(filter(None, [detector.entity]))
-    tally = take_sources(config.sources, context.workspace, config.folder, config.timezone, entities, context.force)
-    totals = {figure: sum(getattr(counts, figure) for counts in tally.tables.values()) for figure in FIGURES}
-    files = sum(counts.files for counts in tally.tables.values())
+    summary = ingest_sources(config.sources, context.workspace, config.folder, config.timezone, entities, context.force)
+    totals = {figure: sum(getattr(counts, figure) for counts in summary.tables.values()) for figure in FIGURES}
+    files = sum(counts.files for counts in summary.tables.values())
     metrics = {f"rows_{figure}": total for figure, total in totals.items()}
-    metrics |= {"files_read": files, "files_refused": len(tally.refused)}
-    for table, counts in tally.tables.items():
+    metrics |= {"files_read": files, "files_refused": len(summary.refused)}
+    for table, counts in summary.tables.items():
         metrics |= {f"{table}.rows_{figure}": getattr(counts, figure) for figure in FIGURES}
         if counts.usual:
             metrics[f"{table}.volume_against_usual"] = (counts.new + counts.updated) / counts.usual
     if files:
-        context.mlflow.log_table(
-            "intake", pd.DataFrame([_row(table, counts) for table, counts in tally.tables.items()])
-        )
+        tables = [_row(table, counts) for table, counts in summary.tables.items()]
+        context.mlflow.log_table("intake", pd.DataFrame(tables))
     return Result(
-        _headline(totals, files), metrics, _notes(tally), refused=tuple(tally.refused), transient=tally.transient
+        _headline(totals, files), metrics, _notes(summary), refused=tuple(summary.refused), transient=summary.transient
     )
 
 
-def _row(table: str, counts: Counts) -> dict[str, object]:
+def _row(table: str, counts: TableCounts) -> dict[str, object]:
     span = {"first_time": str(counts.first or ""), "last_time": str(counts.last or "")}
     return {"table": table, "files": counts.files, **{figure: getattr(counts, figure) for figure in FIGURES}, **span}
 
@@ -49,13 +48,13 @@ def _headline(totals: dict[str, int], files: int) -> str:
     return f"{_many(totals['new'], 'new row')} from {_many(files, 'file')}{rest}"
 
 
-def _notes(tally: Tally) -> tuple[str, ...]:
+def _notes(summary: Summary) -> tuple[str, ...]:
     rejected = [
         f"{_many(counts.rejected, 'row')} of {table} could not be taken; see nightmill query 'from rejects'."
-        for table, counts in tally.tables.items()
+        for table, counts in summary.tables.items()
         if counts.rejected
     ]
-    return (*rejected, *tally.notes)
+    return (*rejected, *summary.notes)
 
 
 def _many(count: int, thing: str) -> str:

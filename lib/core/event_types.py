@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterable
 from enum import StrEnum
 
+from nightmill.lib.core import sql
+
 
 class Kind(StrEnum):
     PURCHASE = "purchase"
@@ -68,6 +70,11 @@ def kinds_of(types: Iterable[str]) -> dict[str, Kind]:
     if Kind.PURCHASE in kinds.values():
         kinds |= {text: Kind.CART for text in kinds if spelling(text) == "checkout"}
     return kinds
+
+
+def kinds_in(db: sql.Connection, events: str) -> dict[str, Kind]:
+    """`kinds_of` the types in the query `events`."""
+    return kinds_of(sorted(sql.column(db, f"select distinct type from ({events}) where type is not null")))
 
 
 def _kind(text: str) -> Kind:

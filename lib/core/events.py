@@ -1,11 +1,11 @@
 """What a row of `events` means: its kind, the units and the money that it moves, and whether it is a guest's."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from typing import TYPE_CHECKING
 
-import duckdb
-
-from nightmill.lib.core.event_types import GOES_BACK, MONEYLESS, Kind, is_step, kinds_of
+from nightmill.lib.core import sql
+from nightmill.lib.core.event_types import GOES_BACK, MONEYLESS, Kind, is_step, kinds_in
+from nightmill.lib.core.sql import one_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -13,24 +13,17 @@ if TYPE_CHECKING:
 LINES = "_events._lines"
 """The view of `events` that has every column of `OPTIONAL`, and also:
 
-- `kind`, a `Kind` that heeds the line's numbers too. Whatever brings money is a purchase.
+- `kind`, a `Kind` from the line's type and numbers. Whatever brings money is a purchase.
 - `units`, which are negative where they go back.
 """
 OPTIONAL = {"type": "varchar", "order_id": "varchar", "quantity": "double", "price": "double", "amount": "double"}
 IS_GUEST = "(user_id is null)"
 
 
-def one_of(values: Iterable[str]) -> str:
-    """The list for SQL's `in`."""
-    quoted = ("'" + value.replace("'", "''").replace("\0", "' || chr(0) || '") + "'" for value in values)
-    return f"({', '.join(quoted)})"
-
-
-def define_events(db: duckdb.DuckDBPyConnection, stored: str) -> None:
+def define_events(db: sql.Connection, stored: str) -> None:
     """Make the views `events` and `LINES` from a query for the rows as the exports gave them."""
     columns = db.sql(stored).columns
-    types = db.sql(f"select distinct type from ({stored}) where type is not null") if "type" in columns else None
-    kinds = kinds_of(sorted(text for (text,) in types.fetchall())) if types is not None else {}
+    kinds = kinds_in(db, stored) if "type" in columns else {}
     lines = _lines(stored, columns, kinds)
     several = sum(kind == Kind.RETURN for kind in kinds.values()) > 1
     if several or {Kind.CANCELLATION, Kind.RETURNED} & set(kinds.values()):
@@ -45,7 +38,7 @@ def lines_of(events: "pd.DataFrame") -> "pd.DataFrame":
     """A frame of events with the `kind`, `units`, `price` and `amount` that `LINES` would give it."""
     kinds = {"user_id": "varchar", "item_id": "varchar", **OPTIONAL}
     given = {name: kind for name, kind in kinds.items() if name in events}
-    with duckdb.connect(config={"autoinstall_known_extensions": False}) as db:
+    with sql.connect() as db:
         db.register("given", events[[*given, "time"]].assign(place=range(len(events))))
         casts = ", ".join(f"{name}::{kind} as {name}" for name, kind in given.items())
         define_events(db, f"select * replace ({casts}) from given")

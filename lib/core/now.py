@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 from itertools import accumulate, pairwise
 
-import duckdb
+from nightmill.lib.core import sql
 
 MINUTE, HOUR, DAY = 60_000_000, 3_600_000_000, 86_400_000_000
 """Times are microseconds since 1970 here."""
@@ -13,19 +13,19 @@ SLACK = DAY
 """Time zones and quiet nights explain this much, past the clock or past the row before."""
 HANDFUL = 20
 RECENT_HOURS = 1000
-"""So many hours with rows show a log's habits."""
+"""So many hours with rows show how long a log's pauses usually are."""
 SHORTEST_LEAD = 15 * MINUTE
 
 
 def find_now(
-    db: duckdb.DuckDBPyConnection, tables: Iterable[str], entity: str | None = None, clock: datetime | None = None
+    db: sql.Connection, tables: Iterable[str], entity: str | None = None, clock: datetime | None = None
 ) -> datetime | None:
     """For `tables` taken together, or None where they have no times. `entity` is the column that names machines."""
     wall, parts = round((clock or datetime.now(UTC)).timestamp() * 1e6), []
-    for table in map(_quoted, tables):
+    for table in map(sql.name, tables):
         columns = db.sql(f"from {table}").columns
         if "time" in columns:
-            owner = _quoted(entity) if entity and entity in columns else "null"
+            owner = sql.name(entity) if entity and entity in columns else "null"
             parts.append(f"select epoch_us(time) as moment, {owner} as entity from {table} where time is not null")
     if not parts:
         return None
@@ -49,15 +49,15 @@ def _newest(moments: list[int], totals: list[int], wall: int) -> int:
         gap, later = following - moment, totals[-1] - totals[last]
         if gap > SLACK and totals[last] >= max(HANDFUL, 4 * later):
             first = max(last - RECENT_HOURS, 0)
-            if _are_strays(later, gap, moments[first : last + 1], totals[last] - totals[first]):
+            if _are_outliers(later, gap, moments[first : last + 1], totals[last] - totals[first]):
                 return moment
     return moments[-1]
 
 
-def _are_strays(later: int, gap: int, moments: list[int], rows: int) -> bool:
+def _are_outliers(later: int, gap: int, moments: list[int], rows: int) -> bool:
     """Whether the `later` rows are too few, after too long a `gap`, for a log that had `rows` over these `moments`."""
     pauses = sorted((end - start for start, end in pairwise(moments)), reverse=True) or [HOUR]
-    # The longest one or two may be a holiday, or lead to another stray.
+    # The longest one or two may be a holiday, or lead to another outlier.
     usual = pauses[min(len(pauses) // 20, 2)]
     rate = rows / sum(min(pause, usual) for pause in pauses)
     return gap > 3 * usual and later <= max(HANDFUL, rate * min(DAY / 2, gap / 20))
@@ -76,7 +76,7 @@ def _wrong_clocks(rows: str, wall: int) -> str:
             select entity, last, last - quantile_disc(last, 0.5) over () as lead,
                 first - quantile_disc(first, 0.5) over () as delay
             from spans qualify lead > {SHORTEST_LEAD}
-        ), habits as (
+        ), intervals as (
             select entity, median(pause) filter (pause > 0) as step, max(pause) as longest
             from (
                 select entity, moment - lag(moment) over (partition by entity order by moment) as pause
@@ -84,11 +84,7 @@ def _wrong_clocks(rows: str, wall: int) -> str:
             )
             group by entity
         )
-        select entity from leaders join habits using (entity)
+        select entity from leaders join intervals using (entity)
         where last > {wall + SHORTEST_LEAD}
             or least(abs(longest - step - lead), abs(delay - lead)) <= lead / 10 + step
     """
-
-
-def _quoted(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'

@@ -1,80 +1,44 @@
-"""A source's exports as local files, wherever they come from."""
+"""A source's exports as local files, through its spec. Each member of a zip archive is an export of its own."""
 
-import shutil
 import tempfile
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from nightmill.lib.core.errors import TransientError, UserError
-from nightmill.lib.ingest.extract.database.cursors import Bookmark
-from nightmill.lib.ingest.extract.database.fetch import fetch_rows
-from nightmill.lib.ingest.extract.files import Export
-from nightmill.lib.ingest.extract.url import download
+from nightmill.lib.core.errors import TransientError, UserError, one_line
+from nightmill.lib.core.masking import mask_quoted
+from nightmill.lib.core.plugins import resolved
+from nightmill.lib.core.secrets import scrubbed
+from nightmill.lib.ingest.exports import Export
+from nightmill.lib.ingest.extract.files import find_exports, oldest_first
 from nightmill.lib.ingest.formats.packing import with_members
-from nightmill.lib.ingest.settings import Source
-
-_in_use: set[Path] = set()
-"""The folders of this process's open fetches."""
+from nightmill.lib.ingest.settings import Fetched, Source
 
 
-@dataclass(frozen=True)
-class Fetched:
-    source: Source
-    """With the settings that its files are to be read by."""
-    exports: list[Export]
-    bookmark: Bookmark | None = None
-    """Where the next fetch goes on, once these are taken."""
-    failure: str | None = None
-    transient: bool = False
+def local_exports(sources: Sequence[Source], folder: Path, workspace: Path) -> dict[str, list[Export]]:
+    """By label, for the sources whose files are read where they are. `folder` is the config's."""
+    found = (_call(source, None, folder) for source in sources if source.spec.local)
+    return {one.source.label: with_members(oldest_first(one.exports, workspace), one.source) for one in found}
 
 
-@contextmanager
-def fetched(source: Source, last: Bookmark, workspace: Path) -> Iterator[Fetched]:
-    """The caller holds the lake's lock. Fetched files last as long as the context, and several may be open at once."""
-    with _spool(workspace) as spool:
-        try:
-            found = (_fetch_query if source.query else _fetch_url)(source, last, spool)
-        except UserError as error:
-            found = Fetched(source, [], failure=f"{source.label}: {error}", transient=isinstance(error, TransientError))
-        yield found
-
-
-@contextmanager
-def _spool(workspace: Path) -> Iterator[Path]:
-    """A folder for one fetch. What a killed run left goes before the first fetch opens."""
-    root = workspace.resolve() / ".ingest-spool"
-
-    def clear() -> None:
-        if not any(folder.parent == root for folder in _in_use):
-            shutil.rmtree(root, ignore_errors=True)
-
-    clear()
-    root.mkdir(parents=True, exist_ok=True)
-    own = Path(tempfile.mkdtemp(dir=root))
-    _in_use.add(own)
+def fetch_exports(source: Source, bookmark: str | None, spool: Path) -> Fetched:
+    """Any error of the source becomes a `UserError` that shows no secret, and no value of a row."""
     try:
-        yield own
-    finally:
-        _in_use.remove(own)
-        shutil.rmtree(own)
-        clear()
+        found = _call(source, bookmark, Path(tempfile.mkdtemp(dir=spool)))
+    except Exception as error:  # A plug-in may raise anything.
+        kind = TransientError if isinstance(error, TransientError | ConnectionError | TimeoutError) else UserError
+        cause = str(error) if isinstance(error, UserError) else mask_quoted(one_line(error))
+        # A header's value is hidden as a URL's query is.
+        secrets = [source.path or source.url or "", *(f"?{value}" for value in source.headers.values())]
+        raise kind(f"{source.label}: {scrubbed(cause, secrets)}") from None
+    return replace(found, exports=with_members(found.exports, source))
 
 
-def _fetch_url(source: Source, last: Bookmark, spool: Path) -> Fetched:
-    file = spool / "export"
-    bookmark = download(source, last, file)
-    return Fetched(source, with_members([_export(source.label, file)], source) if bookmark else [], bookmark)
-
-
-def _fetch_query(source: Source, last: Bookmark, spool: Path) -> Fetched:
-    rows = fetch_rows(source, last, spool)
-    exports = [_export(f"{source.label} {part}" if part else source.label, file) for part, file in rows.files.items()]
-    written = {"delimiter": ",", "encoding": "utf-8", "decimal": source.decimal or ".", "mode": rows.mode}
-    return Fetched(source.model_copy(update=written), exports, rows.bookmark)
-
-
-def _export(name: str, file: Path) -> Export:
-    return Export(name, file, file.stat().st_size, time.time_ns(), finished=True)
+def _call(source: Source, bookmark: str | None, folder: Path) -> Fetched:
+    result = resolved(source.spec.fetch)(source, bookmark, folder)
+    if isinstance(result, Fetched):
+        return result
+    if not isinstance(result, str | None):
+        raise UserError(f"its plug-in must return the bookmark as text or None, not as {type(result).__name__}")
+    exports = [Export.fetched(f"{source.label}/{file.name}", file.path) for file in find_exports(".", folder)]
+    return Fetched(source, exports, result)

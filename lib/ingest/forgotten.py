@@ -1,15 +1,12 @@
 """The people whom ingest keeps out of the lake. Only digests of their ids are stored."""
 
 import hashlib
-from collections.abc import Collection, Iterable, Sequence
-
-import duckdb
+from collections.abc import Iterable, Sequence
 
 from nightmill.lib.core import sql
-from nightmill.lib.ingest.ledger import IngestedFile
+from nightmill.lib.ingest.ledger import IngestedFile, in_files, rows_by_file
 from nightmill.lib.ingest.tables import WHOLE_NUMBER, plain
 from nightmill.lib.store.lake import Lake
-from nightmill.lib.store.lake_writer import integers
 
 FILE = "_forgotten.txt"
 SEPARATORS = (",", ";", "\t", "|", '"')
@@ -38,15 +35,11 @@ def fields(raw: str, delimiters: Iterable[str] = ()) -> str:
     return f"list_transform(flatten([{splits}]), lambda field: {bare})"
 
 
-def leave_out(
-    db: duckdb.DuckDBPyConnection,
-    typed: str,
-    digests: Collection[str],
-    column: str,
-    deliveries: Sequence[IngestedFile],
-) -> tuple[int, int]:
-    """Take forgotten people out of the view `typed` and the files' counts. Returns the good and bad rows that went."""
-    db.execute("create or replace table forgotten as select unnest(?::varchar[]) as digest", [list(digests)])
+def leave_out(db: sql.Connection, lake: Lake, typed: str, files: Sequence[IngestedFile]) -> int:
+    """Take forgotten people out of the view `typed` and the files' counts. Returns how many rows went."""
+    if not (column := user_column(files[0].columns)) or not (digests := forgotten(lake)):
+        return 0
+    db.execute("create or replace table forgotten as select unnest(?::varchar[]) as digest", [digests])
     db.execute(f"""
         create or replace table {typed}_unwanted as
         select distinct _delivery, _line, _reason is null as good
@@ -56,12 +49,12 @@ def leave_out(
             select _delivery, _line, _reason, unnest({fields("_raw")})
             from {typed} where _reason is not null
         )
-        where sha256(id) in (from forgotten) and _delivery in {integers(one.number for one in deliveries)};
+        where sha256(id) in (from forgotten) and {in_files(files)};
 
         alter view {typed} rename to {typed}_unfiltered;
         create view {typed} as from {typed}_unfiltered anti join {typed}_unwanted using (_delivery, _line);
     """)
-    good = dict(db.execute(f"select _delivery, count(*) from {typed}_unwanted where good group by all").fetchall())
-    for delivery in deliveries:
-        delivery.rows -= good.get(delivery.number, 0)
-    return sum(good.values()), db.execute(f"select count(*) from {typed}_unwanted where not good").fetchall()[0][0]
+    good = rows_by_file(db, f"{typed}_unwanted where good")
+    for file in files:
+        file.rows -= good[file.number]
+    return sql.count(db, f"from {typed}_unwanted")

@@ -1,17 +1,17 @@
-"""A source's rhythm over the runs: how many new rows it usually brings, and how often."""
+"""A source's freshness and volume: how many new rows it usually brings, and how often."""
 
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from itertools import pairwise
 from statistics import median
 
-REMEMBERED, FEWEST = 28, 3
+KEPT_RUNS, MIN_RUNS = 28, 3
 UNUSUAL = 3
-"""How many times below the smallest or above the largest earlier delivery one must be to get a note."""
+"""A run gets a note if it brings this many times fewer or more rows than any earlier one."""
 
 
 @dataclass
-class Pulse:
+class Freshness:
     arrivals: list[tuple[datetime, int]] = field(default_factory=list)
     """The latest runs that brought new rows, with their number."""
     streak: int = 0
@@ -21,22 +21,22 @@ class Pulse:
         """The first arrival is left out, since it tends to bring all of the past."""
         return median(rows for _, rows in self.arrivals[1:]) if len(self.arrivals) > 1 else None
 
-    def beat(self, now: datetime, rows: int) -> str | None:
+    def record(self, now: datetime, rows: int) -> str | None:
         """Record a run, and say what is unusual about it."""
-        warning = self._odd_volume(rows) if rows else self._silence(now)
+        warning = self._unusual_volume(rows) if rows else self._late(now)
         self.streak = self.streak + 1 if rows else 0
         if rows:
-            self.arrivals = [*self.arrivals[-REMEMBERED:], (now, rows)]
+            self.arrivals = [*self.arrivals[-KEPT_RUNS:], (now, rows)]
         return warning
 
-    def _odd_volume(self, rows: int) -> str | None:
+    def _unusual_volume(self, rows: int) -> str | None:
         earlier = [rows for _, rows in self.arrivals[1:]]
-        if len(earlier) < FEWEST or min(earlier) / UNUSUAL <= rows <= max(earlier) * UNUSUAL:
+        if len(earlier) < MIN_RUNS or min(earlier) / UNUSUAL <= rows <= max(earlier) * UNUSUAL:
             return None
         return f"brought {rows:,} new rows, where {self.usual_rows():,.0f} are usual"
 
-    def _silence(self, now: datetime) -> str | None:
-        if len(self.arrivals) < FEWEST or now - self.arrivals[-1][0] < timedelta(minutes=1):
+    def _late(self, now: datetime) -> str | None:
+        if len(self.arrivals) < MIN_RUNS or now - self.arrivals[-1][0] < timedelta(minutes=1):
             return None
         times = [time for time, _ in self.arrivals]
         pauses, silent = [later - earlier for earlier, later in pairwise(times)], now - times[-1]

@@ -5,6 +5,7 @@ and counts from the moment that the table has the Delta commit with its number.
 """
 
 import json
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -13,15 +14,16 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, Field
 
+from nightmill.lib.core import sql
 from nightmill.lib.core.secrets import public_name
-from nightmill.lib.ingest.extract.database.cursors import Bookmark
-from nightmill.lib.ingest.freshness import Pulse
+from nightmill.lib.ingest.exports import save_times
+from nightmill.lib.ingest.freshness import Freshness
 from nightmill.lib.ingest.settings import DateOrder, DecimalMark, Mode, Source
 from nightmill.lib.store.lake import Lake
-from nightmill.lib.store.lake_writer import last_commit
+from nightmill.lib.store.lake_writer import integers, last_commit
 
 FILE = "_ledger.json"
-READING = {"columns", "header", "sheet", "date_order", "decimal", "encoding"}
+READ_SETTINGS = {"columns", "header", "sheet", "date_order", "decimal", "encoding"}
 Precision = Literal["microsecond", "second", "minute", "day"]
 STEPS: dict[Precision, timedelta] = {
     "microsecond": timedelta(microseconds=1),
@@ -30,7 +32,6 @@ STEPS: dict[Precision, timedelta] = {
     "day": timedelta(days=1),
 }
 Span = tuple[datetime, datetime]
-SAME_COPY_NS = 60 * 10**9
 
 
 @dataclass
@@ -42,7 +43,7 @@ class Dialect:
     decimal: DecimalMark | None = None
     """The mark that its own numbers show."""
     comma_signs: int | None = None
-    """How many of the habits that go with a decimal comma it has."""
+    """How many of the conventions that go with a decimal comma it has."""
     clock_parts: int = 3
     """How many of hour, minute and second its first times are written with."""
     units: dict[str, str] = field(default_factory=dict)
@@ -74,14 +75,14 @@ class IngestedFile:
     digest: str
     size: int
     modified_ns: int
-    reading: str
-    """A fingerprint of the settings that it was read with. Empty where no change of settings concerns it."""
+    fingerprint: str
+    """A digest of the settings that it was read with. Empty where no change of settings concerns it."""
     changed_ns: int = 0
     saved_ns: int = 0
     """Its place in the order of recency. Files that were saved in one go share it."""
     mode: Mode = "auto"
-    queried: bool = False
-    """Whether it is the result of a query, whose parts need no evidence to overlap."""
+    partition: bool = False
+    """Whether it is a partition of a query's result. Partitions need no evidence to overlap."""
     columns: tuple[str, ...] = ()
     span: Span | None = None
     """Its first and last time, if all of its rows have one."""
@@ -116,15 +117,15 @@ class IngestedFile:
 
 
 @dataclass
-class Reading:
+class ReadSettings:
     """The settings that decide what a source's files say."""
 
-    settings: dict[str, Any]
+    values: dict[str, Any]
     timezone: str
 
     @classmethod
     def of(cls, source: Source, timezone: str) -> Self:
-        return cls(source.model_dump(mode="json", include={*READING, "delimiter", "query", "cursor"}), timezone)
+        return cls(source.model_dump(mode="json", include={*READ_SETTINGS, "delimiter", "query", "cursor"}), timezone)
 
 
 class Ledger(BaseModel):
@@ -134,9 +135,9 @@ class Ledger(BaseModel):
     files: list[IngestedFile] = Field(default_factory=list)
     """In their order of arrival."""
     timezone: str = "UTC"
-    readings: dict[str, Reading] = Field(default_factory=dict)
-    bookmarks: dict[str, Bookmark] = Field(default_factory=dict)
-    pulses: dict[str, Pulse] = Field(default_factory=dict)
+    read_settings: dict[str, ReadSettings] = Field(default_factory=dict)
+    bookmarks: dict[str, str] = Field(default_factory=dict)
+    freshness: dict[str, Freshness] = Field(default_factory=dict)
     merged: bool = True
     """False until the rows of an earlier format have been merged by today's rules."""
     pending: "Ledger | None" = None
@@ -146,17 +147,12 @@ class Ledger(BaseModel):
         if (text := lake.folder(table).read(FILE)) is None:
             return cls()
         stored = json.loads(text)
-        ledger = cls.model_validate(stored if stored["format"] > 1 else from_format_1(stored, lake.version(table) or 0))
+        ledger = cls.model_validate(stored if stored["format"] > 1 else _from_format_1(stored, lake, table))
         pending, ledger.pending = ledger.pending, None
         return pending if pending and last_commit(lake, table) == pending.counter else ledger
 
     def save(self, lake: Lake, table: str) -> None:
         lake.folder(table).write(FILE, self.model_dump_json(exclude={"pending"} if self.pending is None else None))
-
-    @property
-    def labels(self) -> set[str]:
-        """Of the sources that the table has files of."""
-        return {one.source for one in self.files}
 
     def next_number(self) -> int:
         self.counter += 1
@@ -171,32 +167,37 @@ class Ledger(BaseModel):
         self.save(lake, table)
 
 
-def save_times(modified: Iterable[int]) -> dict[int, int]:
-    """For each time of modification, the first of its run. Files saved in one go are in no meaningful order of time."""
-    starts, start, last = {}, 0, -2 * SAME_COPY_NS
-    for moment in sorted(modified):
-        start = moment if moment - last > SAME_COPY_NS else start
-        starts[moment], last = start, moment
-    return starts
+def numbers(files: Iterable[IngestedFile]) -> set[int]:
+    return {file.number for file in files}
 
 
-def from_format_1(old: dict[str, Any], table_version: int) -> dict[str, Any]:
-    """Its bookmarks are left behind, since every source is read again."""
+def in_files(files: Iterable[IngestedFile]) -> str:
+    """The SQL condition that a row came from one of the files."""
+    return f"_delivery in {integers(numbers(files))}"
+
+
+def rows_by_file(db: sql.Connection, rows: str) -> Counter[int]:
+    """`rows` is a table, or a query in brackets."""
+    return Counter(dict(db.execute(f"select _delivery, count(*) from {rows} group by all").fetchall()))
+
+
+def _from_format_1(old: dict[str, Any], lake: Lake, table: str) -> dict[str, Any]:
+    """The table's next merge saves the result. Bookmarks are left behind, since every source is read again."""
     saved = save_times([one["modified_ns"] for one in old["deliveries"]])
     # Format 1 kept rows that were read under earlier settings, and said so. Only a later change stops a source.
-    readings = {one["source"]: one["reading"] for one in old["deliveries"]}
+    fingerprints = {one["source"]: one["reading"] for one in old["deliveries"]}
     files, last_saved = [], dict[str, int]()
     for one in old["deliveries"]:
-        source, queried = one["source"], one["source"].startswith("query ")
+        source, partition = one["source"], one["source"].startswith("query ")
         by_id = old["bookmarks"].get(source, {}).get("kind") == "int"
         last_saved[one["name"]] = max(saved[one["modified_ns"]], last_saved.get(one["name"], 0))
         new = {
             "source": public_name(source),
             "name": one["name"].replace(source, public_name(source), 1),
-            "reading": "" if queried else one["reading"] if one["retracted"] else readings[source],
+            "fingerprint": "" if partition else one["reading"] if one["retracted"] else fingerprints[source],
             "saved_ns": last_saved[one["name"]],
-            "mode": "snapshot" if one["snapshot"] else "append" if by_id else "overlap" if queried else "auto",
-            "queried": queried,
+            "mode": "snapshot" if one["snapshot"] else "append" if by_id else "overlap" if partition else "auto",
+            "partition": partition,
             "dialect": old["habits"].get(source, {}),
             # A snapshot that a kill cut short has not replaced the one before.
             "columns": one["columns"] if one["taken"] or not one["snapshot"] else [],
@@ -205,6 +206,6 @@ def from_format_1(old: dict[str, Any], table_version: int) -> dict[str, Any]:
         }
         files.append(one | new)
     # Format 1 numbered some rows after the table's versions, and new rows must not meet those.
-    counter = max([table_version + 2, *(one["number"] for one in files)])
-    pulses = {public_name(source): pulse for source, pulse in old["pulses"].items()}
-    return {"counter": counter, "files": files, "pulses": pulses, "merged": False}
+    counter = max([(lake.version(table) or 0) + 2, *(one["number"] for one in files)])
+    freshness = {public_name(source): runs for source, runs in old["pulses"].items()}
+    return {"counter": counter, "files": files, "freshness": freshness, "merged": False}

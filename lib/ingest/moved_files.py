@@ -5,61 +5,61 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from nightmill.lib.core.secrets import bare_url
-from nightmill.lib.ingest.extract.files import Export
-from nightmill.lib.ingest.ledger import IngestedFile, Ledger, Reading
+from nightmill.lib.ingest.exports import Export
+from nightmill.lib.ingest.ledger import IngestedFile, Ledger, ReadSettings
 from nightmill.lib.ingest.settings import Source
 
 
 def follow_config(ledger: Ledger, sources: Sequence[Source], exports: Mapping[str, Sequence[Export]]) -> None:
     """`sources` feed the ledger's table, and `exports` are the local ones' files by label."""
-    heirs = _follow_files(ledger, exports)
-    labels, known = {source.label for source in sources}, ledger.labels
+    successors = _follow_files(ledger, exports)
+    labels, known = {source.label for source in sources}, {file.source for file in ledger.files}
     # A path that finds no file may be mistyped.
     working = [source for source in sources if exports.get(source.label, True)]
-    for label in dict.fromkeys(one.source for one in ledger.files if one.source not in labels):
-        files = [one for one in ledger.files if one.source == label]
-        if label in heirs:
-            _hand_over(ledger, label, heirs[label].most_common(1)[0][0], files)
-        elif heir := _successor(files[-1], ledger.readings.get(label), working, known):
-            known.add(heir.label)
-            _hand_over(ledger, label, heir.label, files)
-            for one in files:
+    for label in dict.fromkeys(other.source for other in ledger.files if other.source not in labels):
+        files = [other for other in ledger.files if other.source == label]
+        if label in successors:
+            _reassign(ledger, label, successors[label].most_common(1)[0][0], files)
+        elif successor := _successor(files[-1], ledger.read_settings.get(label), working, known):
+            known.add(successor.label)
+            _reassign(ledger, label, successor.label, files)
+            for other in files:
                 # Whatever its date, the snapshot that the config now names is the one that counts.
-                one.saved_ns = 0 if heir.mode == "snapshot" else one.saved_ns
-                one.reading = "" if one.outdated else one.reading
-    for label in heirs.keys() - labels:
-        _hand_over(ledger, label, heirs[label].most_common(1)[0][0], [])
-    modes = {source.label: source.mode for source in sources if source.query is None or source.mode != "auto"}
-    for one in ledger.files:
-        one.mode = modes.get(one.source, one.mode)
+                other.saved_ns = 0 if successor.mode == "snapshot" else other.saved_ns
+                other.fingerprint = "" if other.outdated else other.fingerprint
+    for label in successors.keys() - labels:
+        _reassign(ledger, label, successors[label].most_common(1)[0][0], [])
+    modes = {source.label: source.mode for source in sources if not source.spec.partitioned or source.mode != "auto"}
+    for other in ledger.files:
+        other.mode = modes.get(other.source, other.mode)
 
 
 def _follow_files(ledger: Ledger, exports: Mapping[str, Sequence[Export]]) -> dict[str, Counter[str]]:
     """Returns, by earlier label, the sources that now find its files or copies of them."""
     found = {(label, export.name) for label, own in exports.items() for export in own}
-    known = {(one.source, one.name) for one in ledger.files}
-    by_name, by_size, heirs = defaultdict(list), defaultdict(list), defaultdict[str, Counter[str]](Counter)
-    for one in ledger.files:
-        if (one.source, one.name) not in found:
-            by_name[one.name].append(one)
-            by_size[one.size].append(one)
+    known = {(file.source, file.name) for file in ledger.files}
+    by_name, by_size, successors = defaultdict(list), defaultdict(list), defaultdict[str, Counter[str]](Counter)
+    for file in ledger.files:
+        if (file.source, file.name) not in found:
+            by_name[file.name].append(file)
+            by_size[file.size].append(file)
     for label, own in exports.items():
         for export in [export for export in own if (label, export.name) not in known]:
             name, copies = export.name, []
             with suppress(OSError):  # Reading it will say what is wrong.
-                copies = [one for one in by_size[export.size] if name not in by_name and one.digest == export.digest]
-            for one in copies:
-                heirs[one.source][label] += 1
-                if one.modified_ns == export.modified_ns and one.name in by_name:
-                    name = one.name
-            for one in by_name.pop(name, ()):
-                heirs[one.source][label] += 1
-                one.source, one.name = label, export.name
-    return heirs
+                copies = [file for file in by_size[export.size] if name not in by_name and file.digest == export.digest]
+            for file in copies:
+                successors[file.source][label] += 1
+                if file.modified_ns == export.modified_ns and file.name in by_name:
+                    name = file.name
+            for file in by_name.pop(name, ()):
+                successors[file.source][label] += 1
+                file.source, file.name = label, export.name
+    return successors
 
 
 def _successor(
-    last: IngestedFile, reading: Reading | None, sources: Sequence[Source], known: set[str]
+    last: IngestedFile, settings: ReadSettings | None, sources: Sequence[Source], known: set[str]
 ) -> Source | None:
     """A query follows a query, a snapshot follows a snapshot, and a new path follows one that was read alike."""
     for source in sources:
@@ -67,25 +67,25 @@ def _successor(
             return source
     if last.mode == "snapshot":
         alike = [source for source in sources if source.mode == "snapshot"]
-    elif last.queried:
-        alike = [source for source in sources if source.query]
+    elif last.partition:
+        alike = [source for source in sources if source.spec.partitioned]
     else:
-        paths = [source for source in sources if source.query is None and source.mode != "snapshot"]
-        alike = [source for source in paths if reading is None or Reading.of(source, reading.timezone) == reading]
+        paths = [source for source in sources if not source.spec.partitioned and source.mode != "snapshot"]
+        alike = [one for one in paths if settings is None or ReadSettings.of(one, settings.timezone) == settings]
     new = [source for source in alike if source.label not in known]
     # Format 1 counted the files of any label that had left the config as its other sources' own.
     return next(iter(new or (alike if last.outdated else ())), None)
 
 
-def _hand_over(ledger: Ledger, old: str, new: str, files: Sequence[IngestedFile]) -> None:
+def _reassign(ledger: Ledger, old: str, new: str, files: Sequence[IngestedFile]) -> None:
     """A URL with another login or query, such as a rotated token, gives a new version of the same file."""
-    for one in files:
-        one.source = new
-        if one.queried or (bare_url(old) == bare_url(new) and one.name.startswith(old)):
-            one.name = new + one.name.removeprefix(old)
-    if reading := ledger.readings.pop(old, None):
-        ledger.readings.setdefault(new, reading)
-    if pulse := ledger.pulses.pop(old, None):
-        ledger.pulses.setdefault(new, pulse)
-    if (bookmark := ledger.bookmarks.pop(old, None)) and any(one.queried for one in files):
+    for file in files:
+        file.source = new
+        if file.partition or (bare_url(old) == bare_url(new) and file.name.startswith(old)):
+            file.name = new + file.name.removeprefix(old)
+    if settings := ledger.read_settings.pop(old, None):
+        ledger.read_settings.setdefault(new, settings)
+    if freshness := ledger.freshness.pop(old, None):
+        ledger.freshness.setdefault(new, freshness)
+    if (bookmark := ledger.bookmarks.pop(old, None)) and any(file.partition for file in files):
         ledger.bookmarks.setdefault(new, bookmark)

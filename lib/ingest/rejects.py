@@ -1,8 +1,7 @@
-"""The lake's `rejects` table, and the point at which bad rows condemn their whole file."""
+"""The lake's `rejects` table, and the point at which bad rows get their whole file refused."""
 
 from collections.abc import Collection, Sequence
 
-import duckdb
 import pyarrow as pa
 
 from nightmill.lib.core import sql
@@ -35,29 +34,24 @@ def drop_rejects(lake: Lake, table: str, names: Collection[str]) -> None:
     """Those of the files with these names."""
     if names and lake.version(TABLE):
         with lake.opened(TABLE) as delta:
-            delta.delete(f"table_name = {sql.literal(table)} and file in ({', '.join(map(sql.literal, names))})")
+            delta.delete(f"table_name = {sql.literal(table)} and file in {sql.one_of(names)}")
 
 
-def strip_rejects(db: duckdb.DuckDBPyConnection, lake: Lake, table: str, read_again: Collection[str]) -> None:
+def strip_rejects(db: sql.Connection, lake: Lake, table: str, read_again: Collection[str]) -> None:
     """Format 1 kept whole lines, and URLs as written. Files that are `read_again`, as URLs are, get new rejects."""
     if not (version := lake.version(TABLE)):
         return
     own = f"table_name = {sql.literal(table)}"
     rows = db.sql(lake.rows(db, TABLE, version)).filter(own).to_arrow_table().to_pylist()
-    stripped = [
-        row | {"reason": mask_quoted(row["reason"]), "raw": ""}
-        for row in rows
-        if row["file"] not in read_again and not is_url(row["file"])
-    ]
+    kept = [row for row in rows if row["file"] not in read_again and not is_url(row["file"])]
+    stripped = [row | {"reason": mask_quoted(row["reason"]), "raw": ""} for row in kept]
     if rows:
         write_rows(lake, TABLE, pa.Table.from_pylist(stripped, SCHEMA), mode="overwrite", predicate=own)
 
 
-def keep_rejects(
-    db: duckdb.DuckDBPyConnection, lake: Lake, table: str, typed: str, files: Sequence[IngestedFile]
-) -> None:
+def keep_rejects(db: sql.Connection, lake: Lake, table: str, typed: str, files: Sequence[IngestedFile]) -> None:
     """Add the bad rows of the view `typed`, apart from those that an earlier version of the same file left."""
-    db.register("files", pa.Table.from_pylist([{"_delivery": one.number, "_file": one.name} for one in files]))
+    db.register("files", pa.Table.from_pylist([{"_delivery": file.number, "_file": file.name} for file in files]))
     rows = db.sql(
         f"""
         select ? as table_name, _file as file, _line as line, _reason as reason, _raw as raw

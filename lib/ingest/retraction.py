@@ -7,7 +7,7 @@ from pathlib import Path
 from nightmill.lib.core import sql
 from nightmill.lib.core.errors import ConfigError
 from nightmill.lib.core.secrets import public_name
-from nightmill.lib.ingest.changes import local_exports
+from nightmill.lib.ingest.fetching import local_exports
 from nightmill.lib.ingest.ledger import IngestedFile, Ledger
 from nightmill.lib.ingest.load.merge import Merge
 from nightmill.lib.ingest.moved_files import follow_config
@@ -31,13 +31,13 @@ def retract(
         for table, ledger in after.items():
             own = [source for source in sources if source.table == table]
             follow_config(ledger, own, local_exports(own, folder, workspace.root))
-        names = {one.name for ledger in after.values() for one in ledger.files}
+        names = {column.name for ledger in after.values() for column in ledger.files}
         # The members of an archive are named as if it were a folder.
         archives = {name[: found.end()] for name in names if (found := re.search(r"(?i)\.zip(?=/)", name))}
         named = _named(names | archives, folder, file)
         workspace.record_format()
         for table, ledger in after.items():
-            if files := [one for one in ledger.files if f"{one.name}/".startswith(f"{named}/")]:
+            if files := [column for column in ledger.files if f"{column.name}/".startswith(f"{named}/")]:
                 lines += _retract(lake, table, before[table], ledger, named, files, version)
     return lines
 
@@ -69,12 +69,12 @@ def _retract(
 ) -> list[str]:
     """`files` are the versions of the file `named`, or of the members of that archive."""
     chosen, which, hints = [], named, []
-    for name in dict.fromkeys(one.name for one in files):
-        versions = _versions([one for one in files if one.name == name])
+    for name in dict.fromkeys(file.name for file in files):
+        versions = _versions([file for file in files if file.name == name])
         number = wanted or len(versions)
         if not 1 <= number <= len(versions):
             raise ConfigError(f"{name} has no version {number}; {table} took {len(versions)}, numbered from 1.")
-        chosen += [one for one in versions[number - 1] if not one.retracted]
+        chosen += [file for file in versions[number - 1] if not file.retracted]
         which = named if len(versions) == 1 else f"Version {number} of {named}"
         hints = [
             f"  --version {place} would retract the one of {last.modified:%Y-%m-%d %H:%M} UTC, {last.size:,} bytes"
@@ -83,8 +83,8 @@ def _retract(
         ]
     if not chosen:
         return [f"{table}: {which} was already retracted.", *hints[-5:]]
-    for one in chosen:
-        one.retracted = True
+    for file in chosen:
+        file.retracted = True
     rows = _rows(lake, table)
     with scratch(lake) as db:
         db.execute("set TimeZone = ?", [after.timezone])
@@ -97,4 +97,4 @@ def _retract(
 
 def _rows(lake: Lake, table: str) -> int:
     with lake.connect({table: lake.version(table) or 0}) as db:
-        return int(db.execute(f"select count(*) from {sql.name(table)}").fetchall()[0][0])
+        return sql.count(db, f"from {sql.name(table)}")

@@ -1,27 +1,61 @@
-"""An entry of `sources`."""
+"""An entry of `sources`, and the spec of the kind of source that it names."""
 
 import hashlib
+import os
 import re
-from difflib import get_close_matches
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
 from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from nightmill.lib.core.secrets import HIDDEN, holds_secret, public_name
-from nightmill.lib.core.settings import Section
-from nightmill.lib.ingest.tables import OWN_TABLES, shape_of
+from nightmill.lib.core.plugins import ExtensibleSection, Spec, specs_in
+from nightmill.lib.core.secrets import HIDDEN, VARIABLE, expand, holds_secret, public_name
+from nightmill.lib.core.settings import suggestion
+from nightmill.lib.ingest.exports import Export
+from nightmill.lib.ingest.tables import OWN_TABLES, schema_of
 
 DateOrder = Literal["dmy", "mdy", "ymd"]
 DecimalMark = Literal[".", ","]
 Mode = Literal["auto", "overlap", "append", "snapshot"]
 
+BUILT_IN = "nightmill.lib.ingest.extract"
+SCHEME = re.compile(r"([a-z][a-z0-9+.-]*)://", re.IGNORECASE)
+QUERY_SCHEME = "<query>"
+"""Stands for the scheme of a source that has `url` and `query` in place of `path`."""
 
-class Source(Section):
+
+@dataclass(frozen=True)
+class Fetched:
+    """What a `fetch` returns in place of a bare bookmark, to name its files or say how they are written."""
+
+    source: "Source"
+    """With the settings that its files are to be read by."""
+    exports: list[Export]
+    bookmark: str | None = None
+
+
+@dataclass(frozen=True)
+class RowSourceSpec(Spec):
+    schemes: tuple[str, ...]
+    """How its `path` starts, before `://`."""
+    fetch: Callable[["Source", str | None, Path], str | Fetched | None] | str
+    """Given the source, the last bookmark and an empty folder, it writes exports there and returns the next bookmark.
+    That is saved once all of them are in the lake. It may be given as `module:function`."""
+    local: bool = False
+    """Whether `fetch` only lists files, and is given the config's folder. An idle night can afford to call it."""
+    partitioned: bool = False
+    """Whether its files are well-formed partitions of one query result, which can be fetched again as a whole."""
+
+
+class Source(ExtensibleSection):
     table: str
     """The lake table that the files feed: `events`, `ratings`, `users`, `items`, or any name for measurements."""
     path: str | None = Field(default=None, min_length=1)
-    """A file, folder, glob or http(s) URL. A relative path starts at the config file. In a URL, `${NAME}` stands for
-    an environment variable."""
+    """A file, folder, glob, http(s) URL, or a URL that a plug-in reads. A relative path starts at the config file. In a
+    URL, `${NAME}` stands for an environment variable."""
     headers: dict[str, str] = Field(default_factory=dict)
     """HTTP headers for a URL, such as `Authorization: Bearer ${TOKEN}`. With any, redirects are not followed."""
     url: str | None = Field(default=None, min_length=1)
@@ -73,8 +107,29 @@ class Source(Section):
         return self.model_copy(update=public).model_dump(mode="json", exclude_none=True)
 
     @property
-    def is_local(self) -> bool:
-        return self.query is None and not re.match(r"https?://|\$\{\w+\}", self.label, re.IGNORECASE)
+    def spec(self) -> RowSourceSpec:
+        path, scheme = self.path or "", "" if self.path else QUERY_SCHEME
+        if variable := VARIABLE.match(path):
+            # If the variable is unset or holds no URL, the download says so.
+            path, scheme = os.environ.get(variable[1], "") + path[variable.end() :], "https"
+        scheme = found[1].lower() if (found := SCHEME.match(path)) else scheme
+        specs = [*specs_in([import_module(BUILT_IN)], RowSourceSpec), *self.plugin_specs(RowSourceSpec)]
+        known = {scheme.lower(): spec for spec in specs for scheme in spec.schemes}
+        if scheme not in known:
+            urls = ", ".join(filter(SCHEME.match, (f"{scheme}://" for scheme in known)))
+            raise ValueError(f"no source reads {scheme}:// paths; give a file or one of {urls}, or add to `plugins`")
+        return known[scheme]
+
+    def address(self) -> str:
+        """`path` or `url` with its variables filled in. It may hold a secret."""
+        return expand(self.path or self.url or "")
+
+    def header_values(self) -> dict[str, str]:
+        """`headers` with their variables filled in."""
+        return {name: expand(value) for name, value in self.headers.items()}
+
+    def with_settings(self, settings: dict[str, Any]) -> Self:
+        return self.model_validate(self.model_dump(exclude_unset=True) | settings, context={"specs": self._specs})
 
     def own_names(self, column: str) -> tuple[str | None, ...]:
         """What the files may call a column of the table. None among them means that they may lack it."""
@@ -87,7 +142,7 @@ class Source(Section):
             raise ValueError("give either `path`, for files or a URL, or `url` and `query`, for a database")
         if self.cursor and (self.query is None or self.mode == "snapshot"):
             raise ValueError("`cursor` goes with a `query`, and not with `mode: snapshot`")
-        if not self.is_local and holds_secret(self.url or self.path or ""):
+        if not self.spec.local and holds_secret(self.url or self.path or ""):
             raise ValueError("it holds a password; put that in an environment variable, and write ${NAME}")
         return self
 
@@ -98,7 +153,7 @@ class Source(Section):
             raise ValueError(f"'{table}' is no table name; start with a letter, then use letters, digits, _ and -")
         if table.lower() in OWN_TABLES:
             raise ValueError(f"nightmill writes the table '{table.lower()}' itself; choose another name")
-        if shape_of(table.lower()) is not shape_of(table):
+        if schema_of(table.lower()) is not schema_of(table):
             raise ValueError(f"write '{table}' as '{table.lower()}'")
         return table
 
@@ -124,23 +179,21 @@ class Source(Section):
         """The config's lists arrive as text, their `null` too."""
         if not isinstance(columns, dict):
             return columns
-        return {
-            column: [None if name in ("null", "~") else name for name in own] if isinstance(own, list) else own
-            for column, own in columns.items()
-        }
+        lists = {column: own for column, own in columns.items() if isinstance(own, list)}
+        return columns | {key: [None if name in ("null", "~") else name for name in own] for key, own in lists.items()}
 
     @model_validator(mode="after")
     def _check_columns(self) -> Self:
-        shape = shape_of(self.table)
+        schema = schema_of(self.table)
         for column in self.columns:
-            if column not in shape.columns and not shape.features:
-                near = get_close_matches(column.lower(), shape.columns, n=1)
-                hint = f"did you mean '{near[0]}'?" if near else f"its columns are {', '.join(shape.columns)}"
-                raise ValueError(f"columns: {self.table} has no column '{column}'; {hint}")
+            if column not in schema.columns and not schema.features:
+                raise ValueError(
+                    f"columns: {self.table} has no column '{column}'; {suggestion(column, schema.columns)}"
+                )
             if not column or column.startswith("_"):
                 raise ValueError(f"columns: the name '{column}' must start with a letter or digit")
             if not self.own_names(column):
                 raise ValueError(f"columns: the list for {column} is empty; give the files' names for it, or null")
-            if column in shape.required and None in self.own_names(column):
+            if column in schema.required and None in self.own_names(column):
                 raise ValueError(f"columns: every file of {self.table} needs {column}, so it cannot be null")
         return self

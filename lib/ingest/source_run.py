@@ -1,128 +1,136 @@
-"""One source's part in a run: what it found, what of that is taken, and what that makes of its files in the ledger."""
+"""One source's part in a run: the files that it offers, which of them are ingested, and its entries in the ledger."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
-from nightmill.lib.ingest.changes import Arrivals
-from nightmill.lib.ingest.fetching import Fetched
-from nightmill.lib.ingest.ledger import IngestedFile, Ledger
-from nightmill.lib.ingest.load.merge import Change
-from nightmill.lib.ingest.load.related_files import standing
-from nightmill.lib.ingest.missing_files import Remnant, explain, find_remnants, gone_files, without_misread_lines
+from nightmill.lib.core import sql
+from nightmill.lib.core.errors import TransientError, UserError
+from nightmill.lib.ingest.changes import Changes
+from nightmill.lib.ingest.exports import Export
+from nightmill.lib.ingest.fetching import fetch_exports
+from nightmill.lib.ingest.ledger import IngestedFile, Ledger, numbers
+from nightmill.lib.ingest.load.merge import MergeCounts
+from nightmill.lib.ingest.load.related_files import active_files
+from nightmill.lib.ingest.missing_files import OrphanLines, explain, find_orphans, missing_files, without_misread_lines
 from nightmill.lib.ingest.normalize.reader import Reader, TypedRows
-from nightmill.lib.store.workspace import Workspace
+from nightmill.lib.ingest.scratch import spool_folder
+from nightmill.lib.ingest.settings import Fetched
+from nightmill.lib.store.lake import Lake
 
 
 @dataclass
-class Feed:
-    arrivals: Arrivals
-    found: Fetched
-    remnants: list[Remnant] = field(default_factory=list)
+class SourceRun:
+    changes: Changes
+    lake: Lake
+    orphans: list[OrphanLines] = field(default_factory=list)
     taken: list[IngestedFile] = field(default_factory=list)
     stopped: bool = False
-    """Whether the source stays as it is, since it is away or only some of its rows could follow new settings."""
+    """Whether the source stays as it is, since its fetch failed or only some of its rows could follow new settings."""
 
-    def __post_init__(self) -> None:
-        if self.found.failure:
-            self.arrivals.tally.refused.append(self.found.failure)
-            self.arrivals.tally.transient |= self.found.transient
-            self.stopped = True
-        self.arrivals.sort(self.found.exports, self.found.source)
+    def fetch(self, local: list[Export] | None) -> None:
+        """`local` are the source's files, if they are read where they are."""
+        changes, source = self.changes, self.changes.source
+        self.found = Fetched(source, local or [])
+        if local is None:
+            bookmark = None if changes.starts_over else changes.ledger.bookmarks.get(source.label)
+            try:
+                self.found = fetch_exports(source, bookmark, spool_folder(self.lake))
+            except UserError as error:
+                self._stop(str(error))
+                changes.summary.transient |= isinstance(error, TransientError)
+        changes.find_unread(self.found.exports, self.found.source.mode)
+
+    def _stop(self, cause: str) -> None:
+        self.changes.summary.refused.append(cause)
+        self.stopped = True
 
     @property
     def leaving(self) -> list[IngestedFile]:
         """The ledger's files that are due to be read again, or to go."""
-        return [] if self.stopped else [*self.arrivals.replaced.values(), *gone_files(self.arrivals)]
+        return [] if self.stopped else [*self.changes.replaced.values(), *missing_files(self.changes)]
 
     @property
     def new(self) -> list[IngestedFile]:
-        return [one for one in self.taken if one.number not in self.arrivals.replaced]
+        return [file for file in self.taken if file.number not in self.changes.replaced]
 
-    def check_gone_files(self, workspace: Workspace, force: bool) -> None:
-        arrivals = self.arrivals
-        retracted = any(one.queried and one.retracted for one in arrivals.known)
-        if retracted and arrivals.starts_over and not (self.stopped or force):
-            arrivals.tally.refused.append(
-                f"{arrivals.source.label}: it must be fetched again from the start, which may bring back the rows that "
-                "were retracted. Remove them from the database or the query, and go on with "
-                "`nightmill run ingest --force`"
+    def check_missing_files(self, force: bool) -> None:
+        changes, label = self.changes, self.changes.source.label
+        retracted = any(file.partition and file.retracted for file in changes.known)
+        if retracted and changes.starts_over and not (self.stopped or force):
+            self._stop(
+                f"{label}: it must be fetched again from the start, which may bring back the rows that were retracted. "
+                "Remove them from the database or the query, and go on with `nightmill run ingest --force`"
             )
-            self.stopped = True
-        self.remnants = [] if self.stopped else find_remnants(arrivals, self.found, workspace)
-        if self.remnants and arrivals.misread and not force:
-            arrivals.tally.refused.append(explain(arrivals, self.remnants))
-            self.stopped = True
-        elif self.remnants and arrivals.misread:
-            arrivals.tally.notes.append(
-                f"{arrivals.source.label}: rows that are gone from the source stay as they were read."
-            )
+        self.orphans = [] if self.stopped else find_orphans(changes, self.found, self.lake)
+        if self.orphans and changes.misread and not force:
+            self._stop(explain(changes, self.orphans))
+        elif self.orphans and changes.misread:
+            changes.summary.notes.append(f"{label}: rows that are gone from the source stay as they were read.")
 
     def read(self, reader: Reader) -> None:
-        leaving = {one.number for one in self.leaving}
-        earlier = [one for one in self.arrivals.known if one.number not in leaving and not one.retracted]
-        self.taken = reader.read(self.found.source, self.arrivals.unread, earlier) if self.arrivals.unread else []
+        leaving = numbers(self.leaving)
+        earlier = [file for file in self.changes.known if file.number not in leaving and not file.retracted]
+        self.taken = reader.read(self.found.source, self.changes.unread, earlier) if self.changes.unread else []
 
     def kept_lines(self, reader: Reader) -> Iterator[TypedRows]:
-        """What is left of a gone file comes in as its new reading."""
-        arrivals, leaving = self.arrivals, {one.number for one in self.leaving}
-        read_again = [arrivals.replaced[one.number] for one in self.taken if one.number in arrivals.replaced]
-        outdated = [one for one in arrivals.known if one.outdated and one.columns and not one.retracted]
-        gone = [one for one in outdated if one.number not in leaving]
-        mended = without_misread_lines(
-            reader, arrivals.ledger, [one for one in read_again if one.outdated and not one.retracted], gone
-        )
-        for remnant in [one for one in self.remnants if one.lines is not None] + mended:
-            file = replace(remnant.file, number=arrivals.ledger.next_number(), rows=remnant.rows)
-            arrivals.replaced[file.number] = remnant.file
-            self.taken.append(file)
-            lines = (
-                reader.db.sql(remnant.lines) if isinstance(remnant.lines, str) else reader.db.from_arrow(remnant.lines)
-            )
-            lines.project(f"*, {file.number} as _delivery, null::varchar as _reason").create(f"kept_{file.number}")
-            yield TypedRows(f"kept_{file.number}", [file], 0)
+        """The lines that are left of a missing file replace it, as if it had been read again."""
+        changes, leaving = self.changes, numbers(self.leaving)
+        outdated = [other for other in changes.known if other.outdated and not other.retracted]
+        missing = [other for other in outdated if other.columns and other.number not in leaving]
+        replaced = numbers(changes.replaced[other.number] for other in self.taken if other.number in changes.replaced)
+        read_again = [other for other in outdated if other.number in replaced]
+        for orphan in self.orphans + without_misread_lines(reader, changes.ledger, read_again, missing):
+            if orphan.lines:
+                lines = reader.db.sql(f"from {sql.parquet_files([str(orphan.lines)])}")
+                file = replace(orphan.file, number=changes.ledger.next_number(), rows=len(lines))
+                changes.replaced[file.number] = orphan.file
+                self.taken.append(file)
+                lines.project(f"*, {file.number} as _delivery, null::varchar as _reason").create(f"kept_{file.number}")
+                yield TypedRows(f"kept_{file.number}", [file], Counter())
 
-    def refuse(self, faults: Mapping[int, str]) -> list[IngestedFile]:
-        """Returns the files that were read and now stay out."""
-        arrivals, read = self.arrivals, self.taken
-        arrivals.tally.refused += [f"{one.name}: {faults[one.number]}" for one in read if one.number in faults]
-        good = {one.number for one in read if one.number not in faults}
+    def refuse(self, faults: Mapping[int, str]) -> None:
+        """`faults` has the cause for each file that was read and must stay out."""
+        changes, read = self.changes, self.taken
+        changes.summary.refused += [f"{file.name}: {faults[file.number]}" for file in read if file.number in faults]
+        good = {file.number for file in read if file.number not in faults}
         # Rows under the old settings beside the same rows under the new ones would be there twice.
-        standing_in = any(one.columns for one in gone_files(arrivals))
-        due = [one.number for _, one in arrivals.unread if standing_in or arrivals.is_misread(one.number)]
+        replaces_missing = any(file.columns for file in missing_files(changes))
+        due = [file.number for _, file in changes.unread if replaces_missing or changes.is_misread(file.number)]
         if not self.stopped and not good.issuperset(due):
             self.stopped, good = True, set()
-            arrivals.tally.notes.append(
-                f"{arrivals.source.label} must be read again as a whole, and stays as it was until its refused files "
+            changes.summary.notes.append(
+                f"{changes.source.label} must be read again as a whole, and stays as it was until its refused files "
                 "can be read, or are retracted."
             )
-        self.taken = [one for one in read if one.number in good]
-        return [one for one in read if one.number not in good]
+        self.taken = [file for file in read if file.number in good]
 
     def successors(self) -> dict[int, IngestedFile | None]:
         """By number, what takes the place of a file of the ledger."""
         if self.stopped:
             return {}
-        places: dict[int, IngestedFile | None] = dict.fromkeys(one.number for one in gone_files(self.arrivals))
-        places |= {one.file.number: one.file for one in self.remnants if one.lines is None}
-        replaced = self.arrivals.replaced
+        places: dict[int, IngestedFile | None] = dict.fromkeys(one.number for one in missing_files(self.changes))
+        places |= {one.file.number: one.file for one in self.orphans if one.lines is None}
+        replaced = self.changes.replaced
         return places | {replaced[one.number].number: one for one in self.taken if one.number in replaced}
 
-    def close(self, ledger: Ledger, change: Change) -> None:
+    def close(self, ledger: Ledger, merged: MergeCounts) -> None:
         """Bring the source's other entries in the next ledger up to date."""
-        arrivals, label = self.arrivals, self.arrivals.source.label
-        own, finished = [one for one in ledger.files if one.source == label], {one.number for one in self.taken}
-        finished -= {one.number for one in self.taken if one.unfinished}
+        changes, label = self.changes, self.changes.source.label
+        own = [other for other in ledger.files if other.source == label]
+        finished = {file.number for file in self.taken if not file.unfinished}
         if not self.stopped:
-            if self.found.bookmark and finished.issuperset(one.number for _, one in arrivals.unread):
-                ledger.bookmarks[label] = self.found.bookmark
-            elif arrivals.starts_over:
+            complete = all(file.number in finished for _, file in changes.unread)
+            if complete or changes.starts_over:
                 ledger.bookmarks.pop(label, None)
-            arrivals.settle(own)
-        arrivals.take_pulse(sum(change.written[one.number] for one in self.new))
-        for one in [one for one in self.taken if one.number in arrivals.replaced]:
-            if arrivals.replaced[one.number].retracted:
-                arrivals.tally.notes.append(f"{one.name} was retracted, and is taken again with the new settings.")
-        in_force = {one.number for one in standing(own)}
-        if older := [one.name for one in self.new if one.columns and one.number not in in_force]:
+            if complete and self.found.bookmark is not None:
+                ledger.bookmarks[label] = self.found.bookmark
+            changes.settle(own)
+        changes.record_freshness(sum(merged.written[other.number] for other in self.new))
+        for other in self.taken:
+            if other.number in changes.replaced and changes.replaced[other.number].retracted:
+                changes.summary.notes.append(f"{other.name} was retracted, and is taken again with the new settings.")
+        in_force = numbers(active_files(own))
+        if older := [other.name for other in self.new if other.columns and other.number not in in_force]:
             more = f" and {len(older) - 1:,} more are" if older[1:] else " is"
-            arrivals.tally.notes.append(f"{older[-1]}{more} older than the snapshot in the lake.")
+            changes.summary.notes.append(f"{older[-1]}{more} older than the snapshot in the lake.")

@@ -7,7 +7,7 @@ NO_NEW_ROWS = "no new rows"
 
 
 @dataclass
-class Counts:
+class TableCounts:
     """For one table. A row that was read is new, an update, a repeat or rejected."""
 
     files: int = 0
@@ -31,8 +31,8 @@ class Counts:
 
 
 @dataclass
-class Tally:
-    tables: dict[str, Counts] = field(default_factory=dict)
+class Summary:
+    tables: dict[str, TableCounts] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     refused: list[str] = field(default_factory=list)
     transient: bool = False

@@ -1,7 +1,7 @@
 """The input tables: their columns, what identifies a row, and how names and missing values are written."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
@@ -17,12 +17,12 @@ NO_ID = (*NO_TEXT, "Null", "NAN", "None", "none", "NONE", "nil", "undefined", "N
 """Empty as an id or a country. `None` may well be a title, or the name of a discount."""
 
 
-class Refusal(UserError):
-    """A file cannot be taken. The message gives the cause, and whoever catches it adds the file's name."""
+class BadFile(UserError):
+    """A file cannot be ingested. The message gives the cause, and whoever catches it adds the file's name."""
 
 
 @dataclass(frozen=True)
-class Shape:
+class TableSchema:
     columns: Mapping[str, Kind]
     required: tuple[str, ...]
     """Columns that every file must have."""
@@ -49,7 +49,7 @@ class Shape:
         return self.keyed != "true"
 
 
-EVENTS = Shape(
+EVENTS = TableSchema(
     columns={
         "user_id": "id",
         "item_id": "id",
@@ -70,7 +70,7 @@ EVENTS = Shape(
 )
 MONEY = ("quantity", "price", "amount")
 """The columns of `events` that say what a line is worth."""
-RATINGS = Shape(
+RATINGS = TableSchema(
     columns={"user_id": "id", "item_id": "id", "rating": "number", "time": "time"},
     required=("user_id", "item_id", "rating"),
     filled=("user_id", "item_id", "rating"),
@@ -78,23 +78,15 @@ RATINGS = Shape(
     keyed="time is null",
     features=False,
 )
-USERS = Shape(
-    columns={"user_id": "id", "country": "text"},
-    required=("user_id",),
-    filled=("user_id",),
-    key=("user_id",),
-    keyed="true",
-    features=True,
-)
-ITEMS = Shape(
-    columns={"item_id": "id", "title": "text", "categories": "list", "available": "flag"},
-    required=("item_id",),
-    filled=("item_id",),
-    key=("item_id",),
-    keyed="true",
-    features=True,
-)
-MEASUREMENTS = Shape(
+
+
+def _one_row_per(key: str, **others: Kind) -> TableSchema:
+    return TableSchema({key: "id", **others}, required=(key,), filled=(key,), key=(key,), keyed="true", features=True)
+
+
+USERS = _one_row_per("user_id", country="text")
+ITEMS = _one_row_per("item_id", title="text", categories="list", available="flag")
+MEASUREMENTS = TableSchema(
     columns={"time": "time", "row_id": "id", "label": "label"},
     required=(),
     filled=("time",),
@@ -132,7 +124,7 @@ OWN_TABLES = (
 )
 
 
-def shape_of(table: str) -> Shape:
+def schema_of(table: str) -> TableSchema:
     return {"events": EVENTS, "ratings": RATINGS, "users": USERS, "items": ITEMS}.get(table, MEASUREMENTS)
 
 
@@ -145,3 +137,8 @@ def read_id(text: str) -> str:
     """An id as ingest reads it, and "" for a missing one."""
     text = text.strip(PADDING)
     return "" if text in NO_ID else re.sub(WHOLE_NUMBER, r"\1", text)
+
+
+def list_text(names: Iterable[str | None]) -> str:
+    """A list as DuckDB reads it, which knows none of JSON's escapes for control characters."""
+    return "[" + ",".join('"' + re.sub(r'(["\\])', r"\\\1", name) + '"' for name in names if name) + "]"

@@ -10,7 +10,8 @@ import pandas as pd
 
 from nightmill.lib.core.errors import ConfigError
 from nightmill.lib.core.event_types import GOES_BACK, LOOKS, Kind
-from nightmill.lib.core.events import IS_GUEST, LINES, one_of
+from nightmill.lib.core.events import IS_GUEST, LINES
+from nightmill.lib.core.sql import one_of
 from nightmill.lib.segment.scaling import MOST_LEVELS
 
 LONGEST_HINDSIGHT = timedelta(days=90)

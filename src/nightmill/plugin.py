@@ -6,6 +6,7 @@ from nightmill.lib.core.errors import TransientError, UserError
 from nightmill.lib.core.settings import Section
 from nightmill.lib.deliver.payload import DestinationSpec, Payload
 from nightmill.lib.housekeeping.person import UserColumn
+from nightmill.lib.ingest.settings import RowSourceSpec, Source
 from nightmill.lib.store.outputs import Output
 
 __all__ = [
@@ -15,9 +16,11 @@ __all__ = [
     "Payload",
     "ReportSection",
     "Result",
+    "RowSourceSpec",
     "RunContext",
     "RunInputs",
     "Section",
+    "Source",
     "TransientError",
     "UserColumn",
     "UserError",

@@ -6,7 +6,7 @@ import pytest
 
 from nightmill.cli.app import main
 from nightmill.flows.engine.project import load_project
-from nightmill.lib.ingest.pipeline import take_sources
+from nightmill.lib.ingest.pipeline import ingest_sources
 from nightmill.lib.store.workspace import Workspace
 
 ORDERS = "Customer ID,SKU,Order Date,Qty\n" + "".join(f"c{n % 3},p{n},2024-03-01,2\n" for n in range(10))
@@ -22,8 +22,8 @@ def exports(tmp_path, monkeypatch):
 
 def ingest(file=None):
     config = load_project(file).config
-    tally = take_sources(config.sources, Workspace.of(config), config.folder)
-    return {table: counts.new for table, counts in tally.tables.items()}, tally.refused
+    summary = ingest_sources(config.sources, Workspace.of(config), config.folder)
+    return {table: counts.new for table, counts in summary.tables.items()}, summary.refused
 
 
 def test_the_config_takes_todays_files_and_tomorrows(exports, capsys):

@@ -13,7 +13,7 @@ from prefect import get_client, tags
 from pyarrow import fs
 
 from nightmill.cli.servers import free_port
-from nightmill.lib.ingest.freshness import Pulse
+from nightmill.lib.ingest.freshness import Freshness
 from nightmill.lib.ingest.ledger import Ledger
 from nightmill.lib.simulate.fleet import simulate_fleet
 from nightmill.lib.store.s3_client import client as s3
@@ -140,12 +140,12 @@ def test_a_source_that_has_gone_quiet_reaches_the_top_of_the_report(idle):
         return (idle.workspace.out / "report.html").read_text().split("<!-- results")
 
     days = [(datetime.now(UTC) - timedelta(days=back), 100) for back in (5, 4, 3)]
-    edit_ledger(idle, pulses={"telemetry.parquet": Pulse(days, streak=3)})
+    edit_ledger(idle, freshness={"telemetry.parquet": Freshness(days, streak=3)})
     _, results = report()
     assert "has gone quiet" in idle.run()["ingest"].notes[0]
     assert "has gone quiet" in report()[0]
     assert report()[1] == results
-    assert Ledger.load(idle.workspace.lake, "telemetry").pulses["telemetry.parquet"].streak == 0
+    assert Ledger.load(idle.workspace.lake, "telemetry").freshness["telemetry.parquet"].streak == 0
 
 
 def test_a_night_on_s3_is_idle_only_while_s3_answers_and_agrees(idle, bucket, monkeypatch):

@@ -1,13 +1,15 @@
-"""The names that exports give to columns, and how a file's columns get the table's names."""
+"""The names that exports give to tables and columns, and how a file's columns get the table's names."""
 
 import hashlib
 import re
 import unicodedata
 from collections.abc import Collection, Iterable, Sequence
+from pathlib import Path
 
+from nightmill.lib.core import event_types
 from nightmill.lib.core.masking import masked
 from nightmill.lib.ingest.settings import Source
-from nightmill.lib.ingest.tables import Refusal, plain, shape_of
+from nightmill.lib.ingest.tables import BadFile, plain, schema_of
 
 USER = (
     "user|customer|cust|client|visitor|member|buyer|shopper|reviewer|rater|subscriber|viewer|listener|reader|player"
@@ -22,7 +24,9 @@ MACHINE = "host|machine|server|device|sensor|node|instance|pod|container|vm|asse
 KEY = "id|uuid|no|nr|num|number|nummer|numero|code|codigo|key|ref|reference"
 ANY = r"(.+ )?"
 """Leading words, as in `shipping country`."""
-MOST_COLUMNS = 5000
+FILE_NAMES = {"users": f"({USER})s?|people", "items": f"({ITEM})s?|catalog(ue)?|inventory"}
+NORMAL_RUNNING = "reference|baseline|normal|healthy|train|training"
+MAX_COLUMNS = 5000
 NAMES_A_THING = re.compile(r"(?i:^id|[ _-]id)$|[a-z](Id|ID)$")
 NO_NAME = re.compile(r"\S+@\S+\.[^\W\d]+|\d{1,4}([-/.])\d\d?\1\d{1,4}\b.*")
 """An e-mail address or a date."""
@@ -68,7 +72,7 @@ SYNONYMS = {
 def words(name: str) -> str:
     """`CustomerID` is `customer id`, and `Quantité (kg)` is `quantite kg`."""
     bare = "".join(sign for sign in unicodedata.normalize("NFKD", name) if not unicodedata.combining(sign))
-    return " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", bare))).lower()
+    return event_types.words(bare)
 
 
 def named(role: str, names: Iterable[str]) -> list[str]:
@@ -93,7 +97,7 @@ def names_an_id(feature: str, ids: Collection[str]) -> bool:
 
 
 def known_names(source: Source) -> set[str]:
-    return {*shape_of(source.table).columns, *_own_names(source)}
+    return {*schema_of(source.table).columns, *_own_names(source)}
 
 
 def _own_names(source: Source) -> set[str]:
@@ -102,9 +106,9 @@ def _own_names(source: Source) -> set[str]:
 
 def map_columns(header: Sequence[str], source: Source) -> dict[str, int]:
     """The table's name for each column that is kept, with its place in `header`."""
-    if len(header) > MOST_COLUMNS:
-        raise Refusal(f"it has {len(header):,} columns, and the limit is {MOST_COLUMNS:,}")
-    shape = shape_of(source.table)
+    if len(header) > MAX_COLUMNS:
+        raise BadFile(f"it has {len(header):,} columns, and the limit is {MAX_COLUMNS:,}")
+    schema = schema_of(source.table)
     places: dict[str, list[int]] = {}
     hidden = {hidden_name(name): name for name in known_names(source)}
     for place, name in enumerate(header):
@@ -113,7 +117,7 @@ def map_columns(header: Sequence[str], source: Source) -> dict[str, int]:
     def find(name: str) -> int:
         found = places[plain(name)]
         if len(found) > 1:
-            raise Refusal(f"it has {len(found)} columns called {_shown(header, source)[found[0]]}; rename all but one")
+            raise BadFile(f"it has {len(found)} columns called {_shown(header, source)[found[0]]}; rename all but one")
         return found[0]
 
     mapped, given = {}, _own_names(source)
@@ -122,20 +126,20 @@ def map_columns(header: Sequence[str], source: Source) -> dict[str, int]:
             continue
         # The table's own name does too, unless `columns` gives that to another column.
         if found := [name for name in (own if plain(column) in given else [*own, column]) if plain(name) in places]:
-            mapped[plain(column) if plain(column) in shape.columns else column] = find(found[0])
+            mapped[plain(column) if plain(column) in schema.columns else column] = find(found[0])
         elif None not in source.own_names(column):
-            absent = "" if column in shape.required else ", or null if a file may lack the column"
-            raise Refusal(
+            absent = "" if column in schema.required else ", or null if a file may lack the column"
+            raise BadFile(
                 f"it has no column {' or '.join(map(repr, own))}, which `columns` gives for {column}; it has "
                 f"{_listed(header, source)}. Map one with `{column}: [{', '.join(own)}, ...]`, adding this file's "
                 f"name for it{absent}"
             )
     used = {*map(plain, source.columns), *given}
     for name, (place, *_) in places.items():
-        if name not in used and (name in shape.columns or (shape.features and not ROW_INDEX.fullmatch(name))):
-            mapped[name if name in shape.columns else header[place].strip().lstrip("_")] = find(header[place])
-    if missing := [column for column in shape.required if column not in mapped]:
-        raise Refusal(
+        if name not in used and (name in schema.columns or (schema.features and not ROW_INDEX.fullmatch(name))):
+            mapped[name if name in schema.columns else header[place].strip().lstrip("_")] = find(header[place])
+    if missing := [column for column in schema.required if column not in mapped]:
+        raise BadFile(
             f"it has no column for {', '.join(missing)}; it has {_listed(header, source)}. "
             f"Map one with `columns: {{{missing[0]}: ...}}`, or give `header` if the file has no header line"
         )
@@ -154,3 +158,13 @@ def _shown(header: Sequence[str], source: Source) -> list[str]:
     headed = source.header or (len(own | usual) > 1 and not like_a_row)
     clear = names if headed else {*own, *filter(str.isalpha, usual)}
     return [repr(name if name in clear else masked(name)) for name in names]
+
+
+def mentions(file: Path, pattern: str) -> bool:
+    """Whether a word of the file's name, or its folder's whole name, fits."""
+    return any(re.fullmatch(pattern, word) for word in (*words(file.name).split(), words(file.parent.name)))
+
+
+def hinted_table(file: Path) -> str | None:
+    places = (Path(file.name), file)
+    return next((table for place in places for table, sign in FILE_NAMES.items() if mentions(place, sign)), None)

@@ -17,17 +17,17 @@ import pyarrow.compute as pc
 from charset_normalizer import from_bytes
 from pyarrow import csv as arrow_csv
 
-from nightmill.lib.ingest.extract.files import Export
+from nightmill.lib.ingest.exports import Export
 from nightmill.lib.ingest.formats.column_names import map_columns
-from nightmill.lib.ingest.formats.layout import STAND_IN, Layout, find_layout, quotes, split
-from nightmill.lib.ingest.formats.raw_table import FIRST_ROWS, Sheet, alike_encodings
+from nightmill.lib.ingest.formats.layout import FIRST_ROWS, STAND_IN, Layout, find_layout, quotes, split
+from nightmill.lib.ingest.formats.raw_table import RawTable, alike_encodings
 from nightmill.lib.ingest.settings import Source
-from nightmill.lib.ingest.tables import Refusal
+from nightmill.lib.ingest.tables import BadFile
 
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 OTHER_SCRIPTS = ["cp1251", "gb2312", "shift_jis"]
 """A file that fits one of these better is in some other script. Which one, only the user can say."""
-MOST_CHAOS = 0.35
+MAX_CHAOS = 0.35
 """The library's measure of garbled text, beyond which Windows-1252 is not believed."""
 UNDECODED = re.compile("[\udc80-\udcff]")
 CHUNK = 8 << 20
@@ -36,7 +36,7 @@ SETTLED_SECONDS = 2
 ABANDONED_SECONDS = 600
 
 
-def read_delimited(stream: io.BufferedIOBase, source: Source, growing: Export | None) -> Sheet:
+def read_delimited(stream: io.BufferedIOBase, source: Source, growing: Export | None) -> RawTable:
     """`growing` is the file behind `stream`, where a writer may still be adding to it."""
     csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
     # Once the user has named the encoding, a stray byte spoils only its own row.
@@ -45,17 +45,17 @@ def read_delimited(stream: io.BufferedIOBase, source: Source, growing: Export | 
     head = list(islice(_lines(text), FIRST_ROWS))
     alike = {"encoding": alike_encodings(text.encoding, is_ascii="".join(head).isascii())}
     if not "".join(head).strip("\ufeff \t\n"):
-        return Sheet(iter(()), alike=alike)
+        return RawTable(iter(()), alike=alike)
     head[0] = head[0].removeprefix("\ufeff")
     layout = find_layout(head, source)
     alike |= {"delimiter": [layout.delimiter], "header": []}
     header_line = head[layout.skip - 1].removesuffix("\n") if layout.skip else ""
     places, body = map_columns(layout.header, source), head[layout.skip :]
     first_rows = layout.columns_of(next(split([line], layout.delimiter)) for line in body)
-    reader = _Reader(text, layout, header_line, places, growing, not source.query, layout.skip + 1, [], alike)
-    return Sheet(
-        reader.chunks("".join(body)), layout.delimiter, reader.waiting, layout.header, places, first_rows, alike
-    )
+    strays = not source.spec.partitioned
+    reader = _Reader(text, layout, header_line, places, growing, strays, layout.skip + 1, [], alike)
+    chunks = reader.chunks("".join(body))
+    return RawTable(chunks, layout.delimiter, reader.waiting, layout.header, places, first_rows, alike)
 
 
 def _encoding(stream: io.BufferedIOBase, named: str | None) -> str:
@@ -68,8 +68,8 @@ def _encoding(stream: io.BufferedIOBase, named: str | None) -> str:
     if "utf_8" in chaos and not (named and sample.isascii()):
         return "utf_8"
     best = min(ENCODINGS + OTHER_SCRIPTS, key=lambda encoding: chaos.get(encoding, math.inf))
-    if not named and (best in OTHER_SCRIPTS or chaos.get(best, math.inf) > (MOST_CHAOS if best == "cp1252" else 10)):
-        raise Refusal(
+    if not named and (best in OTHER_SCRIPTS or chaos.get(best, math.inf) > (MAX_CHAOS if best == "cp1252" else 10)):
+        raise BadFile(
             "its encoding is not clear; if it is text, set `encoding`, such as utf-8, cp1252 for Western Europe, "
             "cp1251 for Cyrillic, cp932 for Japanese or gbk for Chinese"
         )
@@ -79,7 +79,7 @@ def _encoding(stream: io.BufferedIOBase, named: str | None) -> str:
 def _lines(text: TextIO) -> Iterator[str]:
     while line := text.readline(LONGEST_LINE + 1):
         if len(line) > LONGEST_LINE:
-            raise Refusal(f"it has a line of more than {LONGEST_LINE:,} characters, which is the limit")
+            raise BadFile(f"it has a line of more than {LONGEST_LINE:,} characters, which is the limit")
         yield line
 
 
@@ -133,7 +133,7 @@ class _Reader:
                 self.waiting.append(number)
                 return whole + newline
         if short:
-            raise Refusal(
+            raise BadFile(
                 f"it is truncated: it ends in line {number}, after {fields} of {len(self.layout.header)} fields"
             )
         return chunk + "\n"
@@ -164,11 +164,8 @@ class _Reader:
         raw = pc.split_pattern(pa.array([data], pa.binary()), b"\n").flatten().view(pa.string())[:-1]
         if len(raw) != len(fields) or pc.max(pc.binary_length(raw)).as_py() > LONGEST_LINE:
             return None
-        if (
-            has_quotes
-            and f'{delimiter} "' in chunk
-            and any(pc.any(pc.starts_with(column, ' "')).as_py() for column in fields.columns)
-        ):
+        space_before_quote = has_quotes and f'{delimiter} "' in chunk
+        if space_before_quote and any(pc.any(pc.starts_with(column, ' "')).as_py() for column in fields.columns):
             return None
         lines = np.arange(self.line, self.line + len(raw))
         self.line += len(raw)
@@ -179,21 +176,17 @@ class _Reader:
         """Row by row. A quoted value may span lines, and run on beyond the chunk."""
         delimiter, width = self.layout.delimiter, len(self.layout.header)
         needed = max(place + 1 for place, name in enumerate(self.layout.header) if name.strip() or not place)
-        end, rest, again = (
-            self.line + chunk.count("\n"),
-            chain(_lines(io.StringIO(chunk)), _lines(self.text)),
-            deque[str](),
-        )
-        record: list[str] = []
+        end, rest = self.line + chunk.count("\n"), chain(_lines(io.StringIO(chunk)), _lines(self.text))
+        again, record = deque[str](), list[str]()
 
-        def feed() -> Iterator[str]:
+        def next_lines() -> Iterator[str]:
             while line := again.popleft() if again else next(rest, ""):
                 record.append(line)
                 yield line
 
         rows, lines, raws, problems = [], [], [], []
         try:
-            for fields in split(feed(), delimiter):
+            for fields in split(next_lines(), delimiter):
                 problem, raw = None, "".join(record)
                 if len(record) > 1 or (fields and fields[-1].endswith("\n")):
                     self._note_encoding(raw)
@@ -204,10 +197,8 @@ class _Reader:
                         problem, raw = "a quote that is not closed", record[0]
                         del record[1:]
                 if not raw.isascii() and UNDECODED.search(raw):
-                    problem, raw = (
-                        f"a byte that does not fit `encoding`, {self.text.encoding}",
-                        UNDECODED.sub("\ufffd", raw),
-                    )
+                    problem = f"a byte that does not fit `encoding`, {self.text.encoding}"
+                    raw = UNDECODED.sub("\ufffd", raw)
                 if not problem and (len(fields) < needed or "".join(fields[width:]).strip()):
                     problem = f"{len(fields)} fields where {width} are expected"
                 rows.append([""] * width if problem else fields + [""] * (width - len(fields)))
@@ -219,7 +210,7 @@ class _Reader:
                 if self.line >= end and not again:
                     break
         except csv.Error:
-            raise Refusal(f"a quote opens in line {self.line} and is not closed, or the file is truncated") from None
+            raise BadFile(f"a quote opens in line {self.line} and is not closed, or the file is truncated") from None
         columns = {column: [row[place] for row in rows] for column, place in self.places.items()}
         return pa.table(columns | {"_line": lines, "_raw": raws, "_problem": pa.array(problems, pa.string())})
 

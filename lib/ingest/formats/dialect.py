@@ -7,10 +7,10 @@ import time
 from collections.abc import Mapping, Sequence
 
 from nightmill.lib.ingest.formats.column_names import map_columns
-from nightmill.lib.ingest.formats.raw_table import Sheet, keeps_ascii
+from nightmill.lib.ingest.formats.raw_table import RawTable, keeps_ascii
 from nightmill.lib.ingest.ledger import Dialect
 from nightmill.lib.ingest.settings import Source
-from nightmill.lib.ingest.tables import Refusal, plain, read_id
+from nightmill.lib.ingest.tables import BadFile, plain, read_id
 
 VIEWS = re.compile(r"(?i)(?<![a-z])(page)?(view|click|visit|impression)")
 NUMBER = re.compile(r"[-+−(]?\W{0,2}\d[\d.,'\s]*([eE][-+]?\d+)?[^\w:/]{0,2}|[\d.,]+ ?[A-Z]{3}")
@@ -31,19 +31,18 @@ COMMA_SIGNS = (
 """Dates with dots, and money as it is written where the decimal mark is a comma."""
 
 
-def dialect_of(sheet: Sheet, name: str, source: Source) -> Dialect:
-    """Once the sheet's chunks are read. Dates, numbers and the time zone are settled later."""
+def dialect_of(raw: RawTable, name: str, source: Source) -> Dialect:
+    """Once the file's chunks are read. Dates, numbers and the time zone are settled later."""
     given = _settings(source)
-    types = sheet.first_rows[sheet.places["type"]] if "type" in sheet.places and sheet.first_rows else ()
     return Dialect(
-        comma_signs=comma_signs(sheet.first_rows, sheet.delimiter),
-        clock_parts=clock_parts(sheet),
-        constants=constants(sheet),
-        header=tuple(map(plain, sheet.header)),
-        kinds=kinds(sheet),
-        views=all(map(VIEWS.search, types or [name.rpartition("/")[2]])),
-        mapping=_mapping(sheet.places),
-        needs={key: list(dict.fromkeys([given[key], *same])) for key, same in sheet.alike.items()},
+        comma_signs=comma_signs(raw.first_rows, raw.delimiter),
+        clock_parts=clock_parts(raw),
+        constants=constants(raw),
+        header=tuple(map(plain, raw.header)),
+        kinds=kinds(raw),
+        views=all(map(VIEWS.search, raw.first_values("type") or [name.rpartition("/")[2]])),
+        mapping=_mapping(raw.places),
+        needs={key: list(dict.fromkeys([given[key], *same])) for key, same in raw.alike.items()},
     )
 
 
@@ -51,7 +50,7 @@ def reads_the_same(dialect: Dialect, source: Source, timezone: str) -> bool:
     """Whether these settings would read the file just as it was read. False where that is not known."""
     try:
         places = map_columns(dialect.header, source) if dialect.header else {}
-    except Refusal:
+    except BadFile:
         return False
     given = _settings(source) | {"timezone": timezone}
     if "ascii" in dialect.needs.get("encoding", ()) and keeps_ascii(source.encoding):
@@ -79,21 +78,19 @@ def _digest(names: Sequence[str]) -> str:
     return hashlib.sha256("\n".join(names).encode(errors="replace")).hexdigest()[:12]
 
 
-def kinds(sheet: Sheet) -> str:
+def kinds(raw: RawTable) -> str:
     """A letter for each column: n for numbers, t for times, x for other text, and - for nothing."""
-    return "".join(_kind([cell for cell in cells[:8] if cell] or [*filter(None, cells)]) for cells in sheet.first_rows)
+    return "".join(_kind([cell for cell in cells[:8] if cell] or [*filter(None, cells)]) for cells in raw.first_rows)
 
 
-def clock_parts(sheet: Sheet) -> int:
+def clock_parts(raw: RawTable) -> int:
     """A time that is a number, other than the eight digits of a date, has all three."""
-    times = sheet.first_rows[sheet.places["time"]] if "time" in sheet.places and sheet.first_rows else ()
-    parts = (
-        3
-        if len(text) > 8 and NUMBER.fullmatch(text) and text.count(".") < 2
-        else min(text.count(":") + (":" in text), 3)
-        for text in times
-    )
-    return max(parts, default=3)
+
+    def parts(text: str) -> int:
+        is_number = len(text) > 8 and NUMBER.fullmatch(text) and text.count(".") < 2
+        return 3 if is_number else min(text.count(":") + (":" in text), 3)
+
+    return max(map(parts, raw.first_values("time")), default=3)
 
 
 def _kind(filled: Sequence[str]) -> str:
@@ -104,11 +101,11 @@ def _kind(filled: Sequence[str]) -> str:
     return "n" if 2 * sum(bool(NUMBER.fullmatch(cell)) for cell in filled) > len(filled) else "x"
 
 
-def constants(sheet: Sheet) -> dict[str, str]:
+def constants(raw: RawTable) -> dict[str, str]:
     """A digest for each left-out column whose rows all have one value, unless that is a time."""
-    found, kept = {}, set(sheet.places.values())
-    for place, cells in enumerate(sheet.first_rows):
-        if place not in kept and (name := plain(sheet.header[place])):
+    found, kept = {}, set(raw.places.values())
+    for place, cells in enumerate(raw.first_rows):
+        if place not in kept and (name := plain(raw.header[place])):
             value, *others = {read_id(cell).casefold() if read_id(cell) else "" for cell in set(cells)}
             if value and not others and not _is_time(name, value):
                 found[name] = hashlib.sha256(value.encode(errors="replace")).hexdigest()[:8]
@@ -133,6 +130,6 @@ def _counts_seconds(value: str) -> bool:
 
 
 def comma_signs(columns: Sequence[Sequence[str]], delimiter: str | None) -> int:
-    """How many of the habits that go with a decimal comma the rows show. Semicolons are one."""
+    """How many of the conventions that go with a decimal comma the rows show. Semicolons are one."""
     cells = {cell for column in columns for cell in column[:8]}
     return (delimiter == ";") + sum(any(map(sign.fullmatch, cells)) for sign in COMMA_SIGNS)

@@ -9,20 +9,13 @@ from collections.abc import Iterator
 from itertools import count, islice
 from typing import IO, Any, TextIO
 
-from nightmill.lib.ingest.extract.files import Export
-from nightmill.lib.ingest.formats.column_names import MOST_COLUMNS, hidden_name, known_names, map_columns, usual_names
+from nightmill.lib.ingest.exports import Export
+from nightmill.lib.ingest.formats.column_names import MAX_COLUMNS, hidden_name, known_names, map_columns, usual_names
 from nightmill.lib.ingest.formats.delimited import ABANDONED_SECONDS
-from nightmill.lib.ingest.formats.raw_table import (
-    DELIMITER,
-    FIRST_ROWS,
-    Fraction,
-    Record,
-    Sheet,
-    alike_encodings,
-    text_chunks,
-)
+from nightmill.lib.ingest.formats.layout import DELIMITER, FIRST_ROWS
+from nightmill.lib.ingest.formats.raw_table import Fraction, RawTable, Record, alike_encodings, text_chunks
 from nightmill.lib.ingest.settings import Source
-from nightmill.lib.ingest.tables import Refusal, plain, shape_of
+from nightmill.lib.ingest.tables import BadFile, plain, schema_of
 
 LONGEST_RECORD = 1_000_000
 DECODER = json.JSONDecoder(
@@ -42,7 +35,7 @@ def is_json(start: bytes) -> bool:
     return bool(DOCUMENT.match(text) or OBJECT_LINE.search(text))
 
 
-def read_json(stream: IO[bytes], source: Source, growing: Export | None) -> Sheet:
+def read_json(stream: IO[bytes], source: Source, growing: Export | None) -> RawTable:
     """A first pass collects the keys, since any record may bring a new one."""
     start = stream.read(4)
     text = io.TextIOWrapper(stream, source.encoding or json.detect_encoding(start))
@@ -57,22 +50,22 @@ def read_json(stream: IO[bytes], source: Source, growing: Export | None) -> Shee
             keys.update((flat := _flat(last[2], known)).keys())
             if len(first) < FIRST_ROWS:
                 first.append(flat)
-        if len(keys) > MOST_COLUMNS:
-            raise Refusal(f"it has more than {MOST_COLUMNS:,} different keys, which is the limit of columns")
+        if len(keys) > MAX_COLUMNS:
+            raise BadFile(f"it has more than {MAX_COLUMNS:,} different keys, which is the limit of columns")
     if last and isinstance(last[2], Exception) and not last[1].endswith("\n"):
         if not growing or time.time() - growing.modified_ns / 1e9 > ABANDONED_SECONDS:
-            raise Refusal(f"it is truncated: it ends inside the JSON of line {last[0]}")
+            raise BadFile(f"it is truncated: it ends inside the JSON of line {last[0]}")
         records, waiting = records - 1, [last[0]]
     if not last or not records:
-        return Sheet(iter(()), waiting=waiting)
+        return RawTable(iter(()), waiting=waiting)
     if not keys:
-        raise Refusal('it holds no JSON objects; write each row as one, such as {"item_id": "tea"}')
+        raise BadFile('it holds no JSON objects; write each row as one, such as {"item_id": "tea"}')
     if records == 1 and isinstance(last[2], dict) and not known.intersection(map(plain, keys)):
         _check_unwrapped(last[2])
     # The ledger keeps the header. A key that few records have, as in {"friends": {"ann": 1}}, may be somebody's id.
     rare = {key for key, times in keys.items() if 2 * times <= records or (times == 1 and "." in key)}
     rare -= usual_names([key for key in rare if "." not in key])
-    left_out = set() if shape_of(source.table).features else {key for key in rare if plain(key) not in known}
+    left_out = set() if schema_of(source.table).features else {key for key in rare if plain(key) not in known}
     header = [hidden_name(key) if key in left_out else key for key in keys]
     places = map_columns(header, source)
     names = list(keys)
@@ -88,7 +81,7 @@ def read_json(stream: IO[bytes], source: Source, growing: Export | None) -> Shee
 
     first_rows = [["" if row.get(key) is None else str(row[key]).strip() for row in first] for key in keys]
     alike = {"encoding": alike_encodings(text.encoding, is_ascii=is_ascii)}
-    return Sheet(text_chunks(rows(), list(kept), source), DELIMITER, waiting, header, places, first_rows, alike)
+    return RawTable(text_chunks(rows(), list(kept), source), DELIMITER, waiting, header, places, first_rows, alike)
 
 
 def _rewound(text: TextIO) -> TextIO:
@@ -114,7 +107,7 @@ def _flat(record: dict[str, Any], known: set[str]) -> dict[str, Any]:
 def _check_unwrapped(record: dict[str, Any]) -> None:
     for value in _flat(record, set()).values():
         if isinstance(value, list) and value and isinstance(value[0], dict | list):
-            raise Refusal("it is one JSON object with rows under a key; export that array alone, or JSON Lines")
+            raise BadFile("it is one JSON object with rows under a key; export that array alone, or JSON Lines")
 
 
 def _lines(text: TextIO) -> Iterator[Parsed]:
@@ -122,7 +115,7 @@ def _lines(text: TextIO) -> Iterator[Parsed]:
         if not (line := text.readline(LONGEST_RECORD + 1)):
             return
         if len(line) > LONGEST_RECORD:
-            raise Refusal(
+            raise BadFile(
                 f"line {number} has more than {LONGEST_RECORD:,} characters, which is the limit; "
                 "JSON must be an array of rows, or have one row in each line"
             )
@@ -150,7 +143,7 @@ def _document(text: TextIO) -> Iterator[Parsed]:
             try:
                 value, at = DECODER.raw_decode(buffer, at)
             except (json.JSONDecodeError, RecursionError) as error:
-                raise Refusal(
+                raise BadFile(
                     f"it is truncated or damaged: the record that starts in line {line} is "
                     f"not valid JSON ({getattr(error, 'msg', 'nested too deeply')}), or longer than the limit of "
                     f"{LONGEST_RECORD:,} characters"
@@ -159,4 +152,4 @@ def _document(text: TextIO) -> Iterator[Parsed]:
             yield number, buffer[start:at], value
         line += buffer.count("\n", start, at)
     if in_array:
-        raise Refusal(f"it is truncated: its JSON array is still open at the end, in line {line}")
+        raise BadFile(f"it is truncated: its JSON array is still open at the end, in line {line}")

@@ -9,8 +9,11 @@ from dataclasses import dataclass
 from nightmill.lib.core.masking import masked
 from nightmill.lib.ingest.formats.column_names import NO_NAME, known_names
 from nightmill.lib.ingest.settings import Source
-from nightmill.lib.ingest.tables import Refusal, plain
+from nightmill.lib.ingest.tables import BadFile, plain
 
+FIRST_ROWS = 40
+DELIMITER = ","
+"""For JSON and workbooks. It marks their values as text, and joins the cells of a rejected row."""
 DELIMITERS = ("\t", "::", ";", ",", "|")
 STAND_IN = "\x1f"
 """Takes the place of a delimiter such as `::`, since the parsers split at one byte. Such files do not quote."""
@@ -52,8 +55,8 @@ def find_layout(lines: Sequence[str], source: Source) -> Layout:
 def find_header(rows: list[list[str]], source: Source) -> Layout:
     """For rows that come in cells, all of one length."""
     if source.header and len(source.header) != len(rows[0]):
-        raise Refusal(f"it has {len(rows[0])} columns, and `header` names {len(source.header)}")
-    return _choose({",": rows}, source)
+        raise BadFile(f"it has {len(rows[0])} columns, and `header` names {len(source.header)}")
+    return _choose({DELIMITER: rows}, source)
 
 
 def _choose(splits: dict[str, list[list[str]]], source: Source) -> Layout:
@@ -67,7 +70,7 @@ def _choose(splits: dict[str, list[list[str]]], source: Source) -> Layout:
     like_a_row = (2 * len(numbers) >= len(names) and not counted) or any(map(NO_NAME.fullmatch, names))
     if like_a_row and not known.intersection(map(plain, names)):
         line = masked(layout.delimiter.join(layout.header).strip()[:80])
-        raise Refusal(
+        raise BadFile(
             f"it seems to have no header line (line {layout.skip} is like {line!r}); name its columns with `header`"
         )
     return layout

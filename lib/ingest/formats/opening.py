@@ -15,18 +15,19 @@ import pyarrow.parquet as pq
 from python_calamine import CalamineError
 
 from nightmill.lib.core.masking import mask_quoted
-from nightmill.lib.ingest.extract.files import Export
+from nightmill.lib.ingest.exports import Export
 from nightmill.lib.ingest.formats.column_names import map_columns
 from nightmill.lib.ingest.formats.delimited import read_delimited
 from nightmill.lib.ingest.formats.json_records import is_json, read_json
-from nightmill.lib.ingest.formats.packing import DAMAGE, Member, is_workbook, members, open_gzip
-from nightmill.lib.ingest.formats.raw_table import FIRST_ROWS, Sheet
+from nightmill.lib.ingest.formats.layout import FIRST_ROWS
+from nightmill.lib.ingest.formats.packing import UNPACK_ERRORS, Member, is_workbook, members, open_gzip
+from nightmill.lib.ingest.formats.raw_table import RawTable
 from nightmill.lib.ingest.formats.workbook import read_workbook
 from nightmill.lib.ingest.settings import Source
-from nightmill.lib.ingest.tables import Refusal
+from nightmill.lib.ingest.tables import BadFile
 
 GZIP, ZIP, PARQUET = b"\x1f\x8b", (b"PK\x03\x04", b"PK\x05\x06"), b"PAR1"
-MOST_LAYERS = 3
+MAX_LAYERS = 3
 UNREAD = {
     rb"\xd0\xcf\x11\xe0": "an xls workbook, or one with a password; save it as xlsx without one",
     rb"%PDF": "a PDF; export the table as CSV or xlsx",
@@ -37,23 +38,23 @@ UNREAD = {
 
 
 @contextmanager
-def open_sheet(export: Export, source: Source) -> Iterator[Sheet]:
-    """Whatever is wrong with the file, now or while its chunks are read, becomes a `Refusal`."""
+def open_export(export: Export, source: Source) -> Iterator[RawTable]:
+    """Whatever is wrong with the file, now or while its chunks are read, becomes a `BadFile`."""
     try:
         with ExitStack() as stack:
             yield _open(export, source, stack)
     except UnicodeError as error:
         found = getattr(error, "encoding", "readable").replace("charmap", source.encoding or "cp1252")
-        raise Refusal(f"it is not {found} text throughout; set `encoding`, even if that is the right one") from None
-    except (*DAMAGE, pa.ArrowException, CalamineError) as error:
-        raise Refusal(f"it is truncated or damaged ({mask_quoted(str(error))})") from None
+        raise BadFile(f"it is not {found} text throughout; set `encoding`, even if that is the right one") from None
+    except (*UNPACK_ERRORS, pa.ArrowException, CalamineError) as error:
+        raise BadFile(f"it is truncated or damaged ({mask_quoted(str(error))})") from None
     except OSError as error:
-        raise Refusal(f"it cannot be read ({error.strerror or mask_quoted(str(error))})") from None
+        raise BadFile(f"it cannot be read ({error.strerror or mask_quoted(str(error))})") from None
 
 
-def _open(export: Export, source: Source, stack: ExitStack) -> Sheet:
+def _open(export: Export, source: Source, stack: ExitStack) -> RawTable:
     stream: IO[bytes] = stack.enter_context(export.path.open("rb"))
-    for layer in range(MOST_LAYERS + 1):
+    for layer in range(MAX_LAYERS + 1):
         start = stream.read(4096)
         stream.seek(0)
         if layer and start.startswith((*ZIP, PARQUET)):
@@ -72,7 +73,7 @@ def _open(export: Export, source: Source, stack: ExitStack) -> Sheet:
             return _read_parquet(stack.enter_context(pq.ParquetFile(stream if layer else export.path)), source)
         else:
             return _open_text(stream, start, source, None if layer or export.finished else export)
-    raise Refusal(f"it is packed more than {MOST_LAYERS} times over; unpack it first")
+    raise BadFile(f"it is packed more than {MAX_LAYERS} times over; unpack it first")
 
 
 def _unpacked_copy(stream: IO[bytes], stack: ExitStack) -> IO[bytes]:
@@ -85,33 +86,34 @@ def _unpacked_copy(stream: IO[bytes], stack: ExitStack) -> IO[bytes]:
 
 def _only_member(archive: ZipFile, names: list[str]) -> IO[bytes]:
     if not names:
-        raise Refusal("it is a zip archive without an export in it")
+        raise BadFile("it is a zip archive without an export in it")
     if len(names) > 1:
-        raise Refusal(
+        raise BadFile(
             f"it is a zip archive of {len(names)} files ({', '.join(names[:5])}), which cannot be read as one; "
             "unpack it first"
         )
     try:
         return archive.open(names[0])
     except NotImplementedError as error:
-        raise Refusal(f"it cannot be unpacked ({error}); unpack it first") from None
+        raise BadFile(f"it cannot be unpacked ({error}); unpack it first") from None
 
 
-def _open_text(stream: IO[bytes], start: bytes, source: Source, growing: Export | None) -> Sheet:
+def _open_text(stream: IO[bytes], start: bytes, source: Source, growing: Export | None) -> RawTable:
     for magic, kind in UNREAD.items():
         if re.match(magic, start):
-            raise Refusal(f"it is {kind}")
+            raise BadFile(f"it is {kind}")
     if is_json(start):
         return read_json(stream, source, growing)
     return read_delimited(cast(BufferedIOBase, stream), source, growing)
 
 
-def _read_parquet(file: pq.ParquetFile, source: Source) -> Sheet:
+def _read_parquet(file: pq.ParquetFile, source: Source) -> RawTable:
     header = file.schema_arrow.names
     places = map_columns(header, source)
     first = next(file.iter_batches(FIRST_ROWS), None)
     chunks = _parquet_chunks(file, {column: header[place] for column, place in places.items()})
-    return Sheet(chunks, header=header, places=places, first_rows=list(map(_as_text, first.columns)) if first else ())
+    first_rows = list(map(_as_text, first.columns)) if first else ()
+    return RawTable(chunks, header=header, places=places, first_rows=first_rows)
 
 
 def _as_text(values: pa.Array) -> list[str]:

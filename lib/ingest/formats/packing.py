@@ -1,9 +1,8 @@
-"""Gzip and zip: what is inside, and how far it may unpack."""
+"""Gzip and zip: an archive's members, and the limits on its unpacked size."""
 
 import gzip
 import hashlib
 import lzma
-import re
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -13,17 +12,16 @@ from pathlib import PurePosixPath
 from typing import IO, cast
 from zipfile import BadZipFile, ZipFile, ZipInfo, is_zipfile
 
-from nightmill.lib.ingest.extract.files import NO_EXPORT, PAPERWORK, PIECE, Export
+from nightmill.lib.ingest.exports import BLOCK, Export, is_export, natural_order
 from nightmill.lib.ingest.settings import Source
-from nightmill.lib.ingest.tables import Refusal
+from nightmill.lib.ingest.tables import BadFile
 
-MOST_UNPACKED = 100 * 10**9
-MOST_RATIO = 200
+MAX_UNPACKED = 100 * 10**9
+MAX_RATIO = 200
 """Exports pack 5 to 50 times, and deflate ends at about 1,000."""
 ANY_RATIO_BELOW = 100 * 10**6
-MOST_MEMBERS = 10_000
-BLOCK = 4 << 20
-DAMAGE = (EOFError, zlib.error, lzma.LZMAError, gzip.BadGzipFile, BadZipFile, NotImplementedError)
+MAX_MEMBERS = 10_000
+UNPACK_ERRORS = (EOFError, zlib.error, lzma.LZMAError, gzip.BadGzipFile, BadZipFile, NotImplementedError)
 """`zipfile` takes a damaged header for a feature that it has not implemented."""
 
 
@@ -35,18 +33,15 @@ class Member(Export):
 
     @cached_property
     def digest(self) -> str:
-        digest = hashlib.sha256()
         try:
             with ZipFile(self.path) as archive, archive.open(self.inner) as stream:
-                while piece := stream.read(PIECE):
-                    digest.update(hashlib.sha256(piece).digest())
-        except (*DAMAGE, KeyError):
+                return hashlib.sha256(b"".join(hashlib.sha256(block).digest() for block in blocks(stream))).hexdigest()
+        except (*UNPACK_ERRORS, KeyError):
             return super().digest  # Reading the member will say what is wrong with it.
-        return digest.hexdigest()
 
 
 def with_members(exports: Sequence[Export], source: Source) -> list[Export]:
-    """Each zip archive gives way to its members, which are deliveries of their own.
+    """Each zip archive is replaced by its members.
 
     An archive that cannot be listed stays, to be refused when it is opened. So do several members in `snapshot` mode,
     where each would replace the one before. The suffix spares other files from being opened; a download has none.
@@ -55,10 +50,7 @@ def with_members(exports: Sequence[Export], source: Source) -> list[Export]:
     for export in exports:
         names = []
         if export.path.suffix.lower() in (".zip", "") and not isinstance(export, Member) and is_zipfile(export.path):
-            with (
-                suppress(Refusal, OSError, UnicodeError, *DAMAGE),
-                ZipFile(export.path) as archive,
-            ):
+            with suppress(BadFile, OSError, UnicodeError, *UNPACK_ERRORS), ZipFile(export.path) as archive:
                 names = [] if is_workbook(archive) else [info.filename for info in members(archive, export.size)]
         if not names or (len(names) > 1 and source.mode == "snapshot"):
             found.append(export)
@@ -75,21 +67,17 @@ def is_workbook(archive: ZipFile) -> bool:
 def members(archive: ZipFile, packed: int) -> list[ZipInfo]:
     """The exports in an archive, by name. `zipfile` reads no more of a member than the size that is checked here."""
     listed = archive.infolist()
-    if len(listed) > MOST_MEMBERS:
-        raise Refusal(f"it holds {len(listed):,} files, and the limit is {MOST_MEMBERS:,}")
+    if len(listed) > MAX_MEMBERS:
+        raise BadFile(f"it holds {len(listed):,} files, and the limit is {MAX_MEMBERS:,}")
     check_unpacked(sum(info.file_size for info in listed), packed)
     if any(info.flag_bits & 1 for info in listed):
-        raise Refusal("it is protected by a password; unpack it first")
+        raise BadFile("it is protected by a password; unpack it first")
     if len(set(archive.namelist())) < len(listed):
-        raise Refusal("it holds several files of the same name; pack them under different names")
+        raise BadFile("it holds several files of the same name; pack them under different names")
     if {"mimetype", "[Content_Types].xml"} & set(archive.namelist()) and not is_workbook(archive):
-        raise Refusal("it is an office document other than xlsx; save it as xlsx or CSV")
-    found = [info for info in listed if not info.is_dir() and _is_export(PurePosixPath(info.filename))]
-    return sorted(found, key=lambda info: re.sub(r"\d+", lambda number: number[0].zfill(20), info.filename))
-
-
-def _is_export(name: PurePosixPath) -> bool:
-    return not any(map(NO_EXPORT.search, name.parts)) and not PAPERWORK.search(name.name)
+        raise BadFile("it is an office document other than xlsx; save it as xlsx or CSV")
+    found = [info for info in listed if not info.is_dir() and is_export(PurePosixPath(info.filename))]
+    return sorted(found, key=lambda info: natural_order(info.filename))
 
 
 def open_gzip(stream: IO[bytes], packed: int) -> IO[bytes]:
@@ -107,10 +95,10 @@ def blocks(stream: IO[bytes]) -> Iterator[bytes]:
 
 
 def check_unpacked(size: int, packed: int) -> None:
-    if size > MOST_UNPACKED:
-        raise Refusal(f"it unpacks to more than {MOST_UNPACKED // 10**9} GB, which is the limit; split it")
-    if size > max(ANY_RATIO_BELOW, MOST_RATIO * packed):
-        raise Refusal(
-            f"it unpacks to more than {ANY_RATIO_BELOW // 10**6} MB and {MOST_RATIO} times its own size, which is the "
+    if size > MAX_UNPACKED:
+        raise BadFile(f"it unpacks to more than {MAX_UNPACKED // 10**9} GB, which is the limit; split it")
+    if size > max(ANY_RATIO_BELOW, MAX_RATIO * packed):
+        raise BadFile(
+            f"it unpacks to more than {ANY_RATIO_BELOW // 10**6} MB and {MAX_RATIO} times its own size, which is the "
             "limit; if it is a real export, unpack it first"
         )

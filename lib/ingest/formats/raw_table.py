@@ -14,17 +14,14 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from nightmill.lib.ingest.settings import Source
-from nightmill.lib.ingest.tables import Kind, shape_of
+from nightmill.lib.ingest.tables import Kind, list_text, schema_of
 
-FIRST_ROWS = 40
 CHUNK_CELLS = 200_000
-DELIMITER = ","
-"""Marks a sheet as text, and joins the cells of a rejected row."""
 LIKE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
 
 
 @dataclass
-class Sheet:
+class RawTable:
     chunks: Iterator[pa.Table]
     """The mapped columns and `_line`. Text formats add `_raw`, and `_problem` for a row that could not be split."""
     delimiter: str | None = None
@@ -37,7 +34,10 @@ class Sheet:
     first_rows: Sequence[Sequence[str]] = ()
     """For each column of `header`, its first values as text."""
     alike: dict[str, list[str | None]] = field(default_factory=dict)
-    """The settings that the format heeds, each with further values that give the same chunks, once those are read."""
+    """The settings that apply to the format, each with other values that give the same chunks, once those are read."""
+
+    def first_values(self, column: str) -> Sequence[str]:
+        return self.first_rows[self.places[column]] if column in self.places and self.first_rows else ()
 
 
 def keeps_ascii(encoding: str | None) -> bool:
@@ -46,7 +46,7 @@ def keeps_ascii(encoding: str | None) -> bool:
 
 
 def alike_encodings(encoding: str, *, is_ascii: bool) -> list[str | None]:
-    """For `Sheet.alike`. "ascii" stands for every encoding that keeps it."""
+    """For `RawTable.alike`. "ascii" stands for every encoding that keeps it."""
     return ["ascii"] if is_ascii and keeps_ascii(encoding) else [codecs.lookup(encoding).name]
 
 
@@ -54,7 +54,7 @@ class Fraction(str):
     """The digits of a value that its file types as a number, so that its point is surely a decimal point."""
 
 
-class Unfit(NamedTuple):
+class BadValue(NamedTuple):
     """A value that rejects its row."""
 
     fault: str
@@ -69,7 +69,7 @@ class Record(NamedTuple):
 
 
 def text_chunks(records: Iterable[Record], columns: Sequence[str], source: Source) -> Iterator[pa.Table]:
-    kinds: Mapping[str, Kind] = shape_of(source.table).columns
+    kinds: Mapping[str, Kind] = schema_of(source.table).columns
     remaining = iter(records)
     while chunk := list(islice(remaining, CHUNK_CELLS // (len(columns) + 1))):
         lines, raws, rows, given = zip(*chunk, strict=True)
@@ -78,28 +78,27 @@ def text_chunks(records: Iterable[Record], columns: Sequence[str], source: Sourc
             kind = kinds.get(column)
             cells = [value if type(value) is str and value.isascii() else _text(value, kind) for value in values]
             for row, cell in enumerate(cells):
-                if type(cell) is Unfit:
+                if type(cell) is BadValue:
                     problems[row], cells[row] = problems[row] or f"{column} {cell.fault}", None
             texts[column] = pa.array(cells, pa.string())
         yield pa.table(texts | {"_line": lines, "_raw": raws, "_problem": pa.array(problems, pa.string())})
 
 
-def _text(value: Any, kind: Kind | None) -> str | Unfit | None:
+def _text(value: Any, kind: Kind | None) -> str | BadValue | None:
     """`kind` is None for a feature."""
     match value:
-        case None | Unfit():
+        case None | BadValue():
             return value
         case Fraction():
             return _number(value, kind)
         case str():
-            return Unfit("has half of a character") if re.search("[\ud800-\udfff]", value) else value
+            return BadValue("has half of a character") if re.search("[\ud800-\udfff]", value) else value
         case bool():
             return "true" if value else "false"
         case list() if kind == "list" and all(isinstance(part, str | None) for part in value):
-            quoted = ('"' + re.sub(r'(["\\])', r"\\\1", part) + '"' for part in value if part)
-            return _text(f"[{','.join(quoted)}]", kind)
+            return _text(list_text(value), kind)
         case list() | dict() if kind:
-            return Unfit("is not a list of names" if kind == "list" else "is not a single value")
+            return BadValue("is not a list of names" if kind == "list" else "is not a single value")
         case list() | dict():
             return _text(json.dumps(value, ensure_ascii=False), kind)
     return str(value)

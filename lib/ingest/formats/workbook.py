@@ -9,14 +9,14 @@ from zipfile import ZipFile
 from python_calamine import CalamineSheet, CalamineWorkbook, CellError, SheetTypeEnum, SheetVisibleEnum
 
 from nightmill.lib.ingest.formats.column_names import map_columns
-from nightmill.lib.ingest.formats.layout import Layout, find_header
+from nightmill.lib.ingest.formats.layout import DELIMITER, FIRST_ROWS, Layout, find_header
 from nightmill.lib.ingest.formats.packing import blocks
-from nightmill.lib.ingest.formats.raw_table import DELIMITER, FIRST_ROWS, Fraction, Record, Sheet, Unfit, text_chunks
+from nightmill.lib.ingest.formats.raw_table import BadValue, Fraction, RawTable, Record, text_chunks
 from nightmill.lib.ingest.settings import Source
-from nightmill.lib.ingest.tables import MEASUREMENTS, Kind, Refusal, plain, shape_of
+from nightmill.lib.ingest.tables import MEASUREMENTS, BadFile, Kind, plain, schema_of
 
-MOST_BYTES = 2 * 10**9
-MOST_CELLS = 30_000_000
+MAX_BYTES = 2 * 10**9
+MAX_CELLS = 30_000_000
 EXACT_BELOW = 1e15
 """Spreadsheets keep 15 digits of a number."""
 FILLED_CELL = re.compile(rb"""\sr=["']([A-Za-z]{1,7})(\d{1,10})["'][^<>]*(?<!/)>""")
@@ -30,8 +30,8 @@ Unsaved = dict[int, range]
 def _scan_cells(archive: ZipFile) -> Unsaved:
     """Calamine holds a sheet as one rectangle, so a single far cell could take all memory."""
     unsaved: Unsaved = {}
-    if sum(info.file_size for info in archive.infolist()) > MOST_BYTES:
-        raise Refusal(f"it unpacks to more than {MOST_BYTES // 10**9} GB, the limit for a workbook; save it as CSV")
+    if sum(info.file_size for info in archive.infolist()) > MAX_BYTES:
+        raise BadFile(f"it unpacks to more than {MAX_BYTES // 10**9} GB, the limit for a workbook; save it as CSV")
     for info in archive.infolist():
         height, width, tail = 0, 0, b""
         with archive.open(info) as part:
@@ -43,9 +43,9 @@ def _scan_cells(archive: ZipFile) -> Unsaved:
                     rows = unsaved.get(column := _column_number(letters), range(int(row), 0))
                     unsaved[column] = range(min(rows.start, int(row)), max(rows.stop, int(row) + 1))
                 tail = block[-1000:]
-                if height * width > MOST_CELLS:
-                    raise Refusal(
-                        f"a sheet spans {height:,} rows and {width:,} columns, and the limit is {MOST_CELLS:,} cells; "
+                if height * width > MAX_CELLS:
+                    raise BadFile(
+                        f"a sheet spans {height:,} rows and {width:,} columns, and the limit is {MAX_CELLS:,} cells; "
                         "clear stray cells, or save it as CSV"
                     )
     return unsaved
@@ -55,7 +55,7 @@ def _column_number(letters: bytes) -> int:
     return sum((letter - ord("A") + 1) * 26**place for place, letter in enumerate(reversed(letters.upper())))
 
 
-def read_workbook(archive: ZipFile, stream: IO[bytes], source: Source) -> Sheet:
+def read_workbook(archive: ZipFile, stream: IO[bytes], source: Source) -> RawTable:
     """`archive` is `stream`, opened as the zip archive that a workbook is."""
     unsaved = _scan_cells(archive)
     stream.seek(0)
@@ -70,29 +70,24 @@ def read_workbook(archive: ZipFile, stream: IO[bytes], source: Source) -> Sheet:
         try:
             layout = find_header(head, source)
             places = map_columns(layout.header, source)
-        except Refusal as refusal:
-            faults.append(f"in sheet '{name}', {refusal}")
+        except BadFile as error:
+            faults.append(f"in sheet '{name}', {error}")
             continue
-        prose = shape_of(source.table) is MEASUREMENTS and not _has_numbers(head[layout.skip :])
+        prose = schema_of(source.table) is MEASUREMENTS and not _has_numbers(head[layout.skip :])
         (notes if prose else fitting)[name] = sheet, layout, places
         if len(fitting) > 1:
             break
     if len(fitting := fitting or notes) > 1:
-        raise Refusal(f"its sheets {' and '.join(map(repr, fitting))} could each be meant; choose one with `sheet`")
+        raise BadFile(f"its sheets {' and '.join(map(repr, fitting))} could each be meant; choose one with `sheet`")
     if not fitting and faults:
-        raise Refusal("; ".join(faults[:3]))
+        raise BadFile("; ".join(faults[:3]))
     if not fitting:
-        return Sheet(iter(()), alike={"sheet": []})
+        return RawTable(iter(()), alike={"sheet": []})
     [(name, (sheet, layout, places))] = fitting.items()
     first = [list(map(_written, row)) for _, row in islice(_rows(sheet), layout.skip, layout.skip + FIRST_ROWS)]
-    return Sheet(
-        text_chunks(_records(sheet, layout, places, source, unsaved), list(places), source),
-        DELIMITER,
-        header=layout.header,
-        places=places,
-        first_rows=layout.columns_of(first),
-        alike={"sheet": [plain(name)], "header": []},
-    )
+    chunks = text_chunks(_records(sheet, layout, places, source, unsaved), list(places), source)
+    alike: dict[str, list[str | None]] = {"sheet": [plain(name)], "header": []}
+    return RawTable(chunks, DELIMITER, [], layout.header, places, layout.columns_of(first), alike)
 
 
 def _sheet_names(book: CalamineWorkbook, wanted: str | None) -> list[str]:
@@ -102,7 +97,7 @@ def _sheet_names(book: CalamineWorkbook, wanted: str | None) -> list[str]:
     names = [sheet.name for sheet in sheets]
     if found := [wanted] if wanted in names else [name for name in names if plain(name) == plain(wanted)]:
         return found
-    raise Refusal(f"it has no sheet '{wanted}'; set `sheet` to one of {', '.join(map(repr, names))}")
+    raise BadFile(f"it has no sheet '{wanted}'; set `sheet` to one of {', '.join(map(repr, names))}")
 
 
 def _has_numbers(rows: list[list[str]]) -> bool:
@@ -120,13 +115,13 @@ def _rows(sheet: CalamineSheet) -> Iterator[tuple[int, list[Any]]]:
 def _records(
     sheet: CalamineSheet, layout: Layout, places: dict[str, int], source: Source, unsaved: Unsaved
 ) -> Iterator[Record]:
-    kinds = shape_of(source.table).columns
+    kinds = schema_of(source.table).columns
     kept = [(place, kinds.get(column)) for column, place in places.items()]
     first = 1 + (sheet.start or (0, 0))[1]
     for line, row in islice(_rows(sheet), layout.skip, None):
         if (texts := list(map(_written, row))) != layout.header:
             values = [
-                Unfit("is a formula without a result; open the workbook in a spreadsheet and save it")
+                BadValue("is a formula without a result; open the workbook in a spreadsheet and save it")
                 if not texts[place] and line in unsaved.get(first + place, ())
                 else _value(row[place], texts[place], kind)
                 for place, kind in kept
@@ -142,9 +137,9 @@ def _written(cell: Any) -> str:
     return cell.value if isinstance(cell, CellError) else str(cell)
 
 
-def _value(cell: Any, text: str, kind: Kind | None) -> str | Unfit:
+def _value(cell: Any, text: str, kind: Kind | None) -> str | BadValue:
     if kind == "id" and isinstance(cell, CellError):
-        return Unfit(f"is the error {text}")
+        return BadValue(f"is the error {text}")
     if kind == "id" and isinstance(cell, float | int) and abs(cell) >= EXACT_BELOW:
-        return Unfit("is a number of more than 15 digits, which a spreadsheet rounds; store such ids as text")
+        return BadValue("is a number of more than 15 digits, which a spreadsheet rounds; store such ids as text")
     return text

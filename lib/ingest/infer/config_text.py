@@ -10,7 +10,7 @@ import yaml
 from nightmill.lib.ingest.formats.column_names import words
 from nightmill.lib.ingest.infer.proposal import Guess, Proposal
 from nightmill.lib.ingest.infer.roles import MEASUREMENTS
-from nightmill.lib.ingest.tables import shape_of
+from nightmill.lib.ingest.tables import schema_of
 
 FIRST = {"dmy": "day", "mdy": "month", "ymd": "year"}
 
@@ -43,7 +43,7 @@ def remarks(guess: Guess) -> Iterator[str]:
     if guess.date_order:
         yield f"Dates have the {FIRST[guess.date_order]} first."
     if guess.unused:
-        kept = "Features" if shape_of(guess.table).features else "Not used"
+        kept = "Features" if schema_of(guess.table).features else "Not used"
         more = f" and {len(guess.unused) - 8:,} more" if len(guess.unused) > 8 else ""
         yield f"{kept}: {', '.join(guess.unused[:8])}{more}."
     if guess.match.entity:
@@ -79,11 +79,11 @@ def _source(guess: Guess) -> Iterator[str]:
 
 def _flows(guesses: Sequence[Guess]) -> Iterator[str]:
     behaviour = any(guess.table in ("events", "ratings") for guess in guesses)
-    traits = [name for guess in guesses if guess.table == "users" for name in guess.match.numbers]
+    features = [name for guess in guesses if guess.table == "users" for name in guess.match.numbers]
     if behaviour:
         yield from ("", "# Groups users by their behaviour.", "segment: {k: auto}")
-    elif traits:
-        yield from ("", "# Groups users by these columns.", f"segment: {{k: auto, features: {_list(traits)}}}")
+    elif features:
+        yield from ("", "# Groups users by these columns.", f"segment: {{k: auto, features: {_list(features)}}}")
     if detectors := dict(filter(None, map(_detector, guesses))):
         yield from ("", "# Flags unusual rows, and groups them into incidents.", "detect:")
         yield from (f"  {name}: {{{settings}}}" for name, settings in detectors.items())

@@ -8,20 +8,19 @@ from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from nightmill.lib.ingest.extract.files import Export, find_exports
-from nightmill.lib.ingest.formats.column_names import ITEM, USER, named, words
+from nightmill.lib.ingest.exports import Export
+from nightmill.lib.ingest.extract.files import find_exports, oldest_first
+from nightmill.lib.ingest.formats.column_names import NORMAL_RUNNING, hinted_table, mentions, named
 from nightmill.lib.ingest.infer.sample import Sample, take_sample
-from nightmill.lib.ingest.tables import Refusal, plain
+from nightmill.lib.ingest.tables import BadFile, plain
 
 OPENED = 12
 """How many files of one series or layout are looked at."""
-FILE_NAMES = {"users": f"({USER})s?|people", "items": f"({ITEM})s?|catalog(ue)?|inventory"}
-NORMAL_RUNNING = "reference|baseline|normal|healthy|train|training"
 DATED = re.compile(r"\d{4}|\d\d[-_.]\d\d")
 
 
 @dataclass
-class Pile:
+class FileGroup:
     """Files with one layout."""
 
     files: list[Path] = field(default_factory=list)
@@ -33,12 +32,12 @@ def series_of(file: Path) -> str:
     return re.sub(r"\d+", "0", file.as_posix())
 
 
-def sort_files(exports: Sequence[Export]) -> tuple[list[Pile], dict[Path, str]]:
-    """The piles, and for each file that cannot be read the cause."""
+def group_files(exports: Sequence[Export]) -> tuple[list[FileGroup], dict[Path, str]]:
+    """The groups, and for each file that cannot be read the cause."""
     series: dict[str, list[Export]] = defaultdict(list)
     for export in sorted(exports, key=lambda export: export.path):
         series[series_of(export.path)].append(export)
-    piles: dict[Hashable, Pile] = defaultdict(Pile)
+    groups: dict[Hashable, FileGroup] = defaultdict(FileGroup)
     unread: dict[Path, str] = {}
 
     def look(chosen: Sequence[Export]) -> set[Hashable]:
@@ -46,13 +45,13 @@ def sort_files(exports: Sequence[Export]) -> tuple[list[Pile], dict[Path, str]]:
         for export in chosen:
             try:
                 sample = take_sample(export)
-            except Refusal as refusal:
-                unread[export.path] = str(refusal)
+            except BadFile as error:
+                unread[export.path] = str(error)
                 continue
             layouts.add(layout := _layout(sample))
-            piles[layout].files.append(export.path)
-            if len(piles[layout].samples) < OPENED:
-                piles[layout].samples.append(sample)
+            groups[layout].files.append(export.path)
+            if len(groups[layout].samples) < OPENED:
+                groups[layout].samples.append(sample)
         return layouts
 
     for alike in series.values():
@@ -60,10 +59,10 @@ def sort_files(exports: Sequence[Export]) -> tuple[list[Pile], dict[Path, str]]:
         layouts = look([alike[place] for place in sorted(places)])
         rest = [export for place, export in enumerate(alike) if place not in places]
         if len(layouts) == 1:
-            piles[layouts.pop()].files += [export.path for export in rest]
+            groups[layouts.pop()].files += [export.path for export in rest]
         else:
             look(rest)
-    return list(piles.values()), unread
+    return list(groups.values()), unread
 
 
 def _layout(sample: Sample) -> Hashable:
@@ -77,19 +76,9 @@ def _layout(sample: Sample) -> Hashable:
     )
 
 
-def mentions(file: Path, pattern: str) -> bool:
-    """Whether a word of the file's name, or its folder's whole name, fits."""
-    return any(re.fullmatch(pattern, word) for word in (*words(file.name).split(), words(file.parent.name)))
-
-
-def hinted_table(file: Path) -> str | None:
-    places = (Path(file.name), file)
-    return next((table for place in places for table, sign in FILE_NAMES.items() if mentions(place, sign)), None)
-
-
 def exports_at(pattern: str, home: Path) -> list[Export]:
     """`home` is the config's folder."""
-    return find_exports(pattern, home, home / "workspace")
+    return oldest_first(find_exports(pattern, home), home / "workspace")
 
 
 def source_paths(files: Collection[Path], given: Sequence[str], unread: Collection[Path], home: Path) -> list[str]:

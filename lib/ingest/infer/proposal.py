@@ -4,31 +4,24 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import zip_longest
 from pathlib import Path
 
-import duckdb
 import pyarrow as pa
 
 from nightmill.lib.core import sql
 from nightmill.lib.core.errors import ConfigError
-from nightmill.lib.ingest.extract.files import Export
+from nightmill.lib.ingest.exports import Export
+from nightmill.lib.ingest.formats.column_names import NORMAL_RUNNING, hinted_table, mentions
 from nightmill.lib.ingest.formats.dialect import comma_signs
-from nightmill.lib.ingest.infer.file_groups import (
-    NORMAL_RUNNING,
-    Pile,
-    exports_at,
-    hinted_table,
-    mentions,
-    sort_files,
-    source_paths,
-)
+from nightmill.lib.ingest.infer.file_groups import FileGroup, exports_at, group_files, source_paths
 from nightmill.lib.ingest.infer.roles import MEASUREMENTS, Match, match_table, name_columns
 from nightmill.lib.ingest.infer.sample import Values, pool
 from nightmill.lib.ingest.normalize.date_order import check_order, shown_order
 from nightmill.lib.ingest.normalize.numbers import UNIT, decimal_mark, define_numbers, mark_signs
-from nightmill.lib.ingest.normalize.times import define_times, spell_times
+from nightmill.lib.ingest.normalize.times import define_times, parse_written_times
 from nightmill.lib.ingest.settings import DateOrder
-from nightmill.lib.ingest.tables import Refusal, plain, shape_of
+from nightmill.lib.ingest.tables import BadFile, plain, schema_of
 
 
 @dataclass(frozen=True)
@@ -58,9 +51,9 @@ class Guess:
     @property
     def mapping(self) -> dict[str, str]:
         """The source's `columns`. A feature that has a reserved name, but not its kind of values, is renamed."""
-        roles, shape = self.match.roles, shape_of(self.table)
-        clashes = [name for name in self.unused if plain(name) in shape.columns and plain(name) not in roles]
-        renamed = {f"own_{plain(name)}": name for name in clashes if shape.features and self.columns[name].filled}
+        roles, schema = self.match.roles, schema_of(self.table)
+        clashes = [name for name in self.unused if plain(name) in schema.columns and plain(name) not in roles]
+        renamed = {f"own_{plain(name)}": name for name in clashes if schema.features and self.columns[name].filled}
         return {role: name for role, name in roles.items() if plain(name) != role} | renamed
 
     @property
@@ -83,14 +76,14 @@ def propose(paths: Sequence[str], home: Path) -> Proposal:
         if not (found := exports_at(whole, home)):
             raise ConfigError(f"No export is at {path}. Name files, folders, or globs such as 'exports/*.csv'.")
         exports |= {export.path: export for export in found}
-    piles, unread = sort_files(list(exports.values()))
+    groups, unread = group_files(list(exports.values()))
     guesses: list[Guess] = []
     left_out = [([file], cause) for file, cause in unread.items()]
-    for pile in piles:
+    for group in groups:
         try:
-            guess = _guess(pile)
-        except Refusal as refusal:
-            left_out.append((pile.files, str(refusal)))
+            guess = _guess(group)
+        except BadFile as error:
+            left_out.append((group.files, str(error)))
             continue
         if same := next((other for other in guesses if _one_source(other, guess)), None):
             same.files += guess.files
@@ -99,21 +92,25 @@ def propose(paths: Sequence[str], home: Path) -> Proposal:
         else:
             guesses.append(guess)
     _name_tables(guesses)
-    for guess in guesses:
-        guess.paths = source_paths(guess.files, given, unread, home)
-        _check_spelling(guess)
+    with sql.connect() as db:
+        define_times(db, "UTC")
+        define_numbers(db)
+        for guess in guesses:
+            guess.paths = source_paths(guess.files, given, unread, home)
+            _check_dates(db, guess)
+            _check_numbers(db, guess)
     return Proposal(guesses, left_out)
 
 
-def _guess(pile: Pile) -> Guess:
-    first, columns = pile.samples[0], pool(pile.samples)
+def _guess(group: FileGroup) -> Guess:
+    first, columns = group.samples[0], pool(group.samples)
     hint, own = hinted_table(first.file), first.columns
     header = None if first.headed else name_columns(columns, hint)
     if header:
         columns, own = (dict(zip(header, one.values(), strict=True)) for one in (columns, own))
     match = match_table(columns, hint, one_per_row=lambda name: own[name].distinct >= 0.9 * len(own[name].cells))
     normal = match.table == MEASUREMENTS and mentions(first.file, NORMAL_RUNNING)
-    return Guess(match, pile.files, columns, first.delimiter, header, normal, match.table)
+    return Guess(match, group.files, columns, first.delimiter, header, normal, match.table)
 
 
 def _one_source(one: Guess, other: Guess) -> bool:
@@ -128,7 +125,7 @@ def _alike(one: Guess, other: Guess) -> bool:
 
 
 def _name_tables(guesses: Sequence[Guess]) -> None:
-    """Each kind of measurements gets a table of its own. Those of normal running are what their like are fitted on."""
+    """Each kind of measurements gets a table of its own. Detectors are fitted on the normal running of their kind."""
     measured = [guess for guess in guesses if guess.match.table == MEASUREMENTS]
     live = [guess for guess in measured if not guess.normal]
     for guess in measured:
@@ -144,57 +141,39 @@ def _name_tables(guesses: Sequence[Guess]) -> None:
             other.fit_on = guess.table
 
 
-def _check_spelling(guess: Guess) -> None:
-    roles, kinds = guess.match.roles, shape_of(guess.table).columns
-    if "time" in roles and guess.columns[roles["time"]].dated:
-        guess.date_order, date = _date_order(guess.columns[roles["time"]].filled)
-        if date:
-            why = f"'{date}' may have the day first (dmy), the month (mdy) or the year (ymd)"
-            guess.questions.append(Question("date_order", "dmy", why))
-    numbers = [*guess.match.numbers, *(name for role, name in roles.items() if kinds[role] == "number")]
-    signs = comma_signs([values.filled for values in guess.columns.values()], guess.delimiter)
-    if guess.delimiter and (number := _doubtful_number([guess.columns[name].filled for name in numbers], signs)):
-        why = f'\'{number}\' may have decimals or thousands: the decimal mark is "." or ","'
-        guess.questions.append(Question("decimal", '"."', why))
-
-
-def _date_order(cells: Sequence[str]) -> tuple[DateOrder | None, str | None]:
-    """The order that the dates show, or else a date that could be read in several."""
-    with sql.connect() as db:
-        define_times(db, "UTC")
-        _stage(db, {"time": cells})
-        dates = spell_times(db, "cells").get(0, [])
-    if order := shown_order([dates]):
-        return order, None
+def _check_dates(db: sql.Connection, guess: Guess) -> None:
+    """Set the order of day, month and year that ingest would find, or ask for it."""
+    if "time" not in guess.match.roles or not (times := guess.columns[guess.match.roles["time"]]).dated:
+        return
+    _stage(db, {"time": times.filled})
+    dates = parse_written_times(db, "cells").get(0, [])
     try:
-        check_order(dates, None)
-    except Refusal:
-        return None, dates[0].text
-    return None, None
+        if not (order := shown_order([dates])):
+            check_order(dates, None)
+        guess.date_order = order
+    except BadFile:
+        why = f"'{dates[0].text}' may have the day first (dmy), the month (mdy) or the year (ymd)"
+        guess.questions.append(Question("date_order", "dmy", why))
 
 
-def _doubtful_number(columns: Sequence[Sequence[str]], comma_signs: int) -> str | None:
-    """A number such as 1,200, if nothing else in the rows shows the decimal mark."""
-    if not columns:
-        return None
-    named = {f"number_{place}": cells for place, cells in enumerate(columns)}
-    with sql.connect() as db:
-        define_numbers(db)
-        _stage(db, named)
-        signs = mark_signs(db, "cells", [f"regexp_replace({name}, {sql.literal(UNIT)}, '\\1')" for name in named]).get(
-            0
-        )
+def _check_numbers(db: sql.Connection, guess: Guess) -> None:
+    """Ask for the decimal mark if ingest would, as for 1,200 when no other number shows the mark."""
+    kinds = schema_of(guess.table).columns
+    names = [*guess.match.numbers, *(name for role, name in guess.match.roles.items() if kinds[role] == "number")]
+    if not (guess.delimiter and names):
+        return
+    _stage(db, columns := {f"number_{place}": guess.columns[name].filled for place, name in enumerate(names)})
+    signs = mark_signs(db, "cells", [f"regexp_replace({name}, {sql.literal(UNIT)}, '\\1')" for name in columns]).get(0)
     if signs and signs.doubtful:
         try:
-            decimal_mark(signs, comma_signs, {})
-        except Refusal:
-            return signs.doubtful[1]
-    return None
+            decimal_mark(signs, comma_signs([values.filled for values in guess.columns.values()], guess.delimiter), {})
+        except BadFile:
+            why = f'\'{signs.doubtful[1]}\' may have decimals or thousands: the decimal mark is "." or ","'
+            guess.questions.append(Question("decimal", '"."', why))
 
 
-def _stage(db: duckdb.DuckDBPyConnection, columns: Mapping[str, Sequence[str]]) -> None:
-    length = max(map(len, columns.values()))
-    rows = pa.table(
-        {name: pa.array([*cells, *[None] * (length - len(cells))], pa.string()) for name, cells in columns.items()}
-    )
-    db.from_arrow(rows).project("*, 0 as _delivery, row_number() over () as _line").create("cells")
+def _stage(db: sql.Connection, columns: Mapping[str, Sequence[str]]) -> None:
+    """Make the view `cells`, which looks like the staged rows of the file number 0."""
+    rows = [dict(zip(columns, row, strict=True)) for row in zip_longest(*columns.values())]
+    cells = pa.Table.from_pylist(rows, pa.schema(dict.fromkeys(columns, pa.string())))
+    db.from_arrow(cells).project("*, 0 as _delivery, row_number() over () as _line").create_view("cells")

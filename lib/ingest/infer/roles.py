@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from nightmill.lib.ingest.formats.column_names import NAMES_A_THING, named
 from nightmill.lib.ingest.infer.sample import Values
-from nightmill.lib.ingest.tables import Refusal, plain, shape_of
+from nightmill.lib.ingest.tables import BadFile, plain, schema_of
 
 MEASUREMENTS = "telemetry"
 FITS: Mapping[str, Callable[[Values], bool]] = {
@@ -30,7 +30,7 @@ class Match:
 
 
 def match_table(columns: Mapping[str, Values], hint: str | None, *, one_per_row: Callable[[str], bool]) -> Match:
-    """`hint` is the table that the file's name suggests. Raises a `Refusal` that says why no table fits."""
+    """`hint` is the table that the file's name suggests. Raises a `BadFile` that says why no table fits."""
     events, ratings = _roles("events", columns), _roles("ratings", columns)
     known = events.get("user_id") or events.get("item_id")
     if known and ("rating" in ratings or "time" in events) and not one_per_row(known):
@@ -42,9 +42,9 @@ def match_table(columns: Mapping[str, Values], hint: str | None, *, one_per_row:
         if rated and not ("time" in events and "quantity" in events):
             return Match("ratings", ratings)
         if "time" not in events:
-            raise Refusal(f"it has users ({user}) and items ({item}), but neither times nor ratings")
+            raise BadFile(f"it has users ({user}) and items ({item}), but neither times nor ratings")
         if len(events) == 3 and named("remark", columns):
-            raise Refusal("it holds tags or comments, which are neither events nor ratings")
+            raise BadFile("it holds tags or comments, which are neither events nor ratings")
         return Match("events", events)
     own = next(filter(one_per_row, named("own_id", columns)), None)
     described = "items" if {"title", "categories"} <= set(_roles("items", columns)) else None
@@ -54,18 +54,18 @@ def match_table(columns: Mapping[str, Values], hint: str | None, *, one_per_row:
         if key and one_per_row(key) and (hint == table or not {"order_id", "quantity"} & set(events) or described):
             roles = _roles(table, {name: one for name, one in columns.items() if name != key}) | {role: key}
             if all(name == key or NAMES_A_THING.search(name) for name in columns) and len(columns) > 1:
-                raise Refusal("it holds nothing but ids")
+                raise BadFile("it holds nothing but ids")
             return Match(table, {role: key} | roles, _numbers(columns, roles))
     # A bare `user` with numbers may be a share of processor time.
     if known and (NAMES_A_THING.search(known) or not columns[known].numeric or len(events) > 2):
         lacking = "item" if user else "user"
-        raise Refusal(f"it has '{known}', but no column was recognised as the {lacking} of an event or rating")
+        raise BadFile(f"it has '{known}', but no column was recognised as the {lacking} of an event or rating")
     return _measurements(columns)
 
 
 def _roles(table: str, columns: Mapping[str, Values]) -> dict[str, str]:
     roles: dict[str, str] = {}
-    for role, kind in shape_of(table).columns.items():
+    for role, kind in schema_of(table).columns.items():
         free = [name for name in columns if name not in roles.values()]
         called = named(role, free) if role != "row_id" else [name for name in free if plain(name) == role]
         found = [name for name in called if FITS[kind](columns[name]) or _dated_by_name(role, name, columns[name])]
@@ -100,9 +100,9 @@ def _measurements(columns: Mapping[str, Values]) -> Match:
     entity = _entity({name: one for name, one in columns.items() if name not in roles.values()}, columns, roles)
     numbers = tuple(name for name in _numbers(columns, roles) if name != entity)
     if not numbers:
-        raise Refusal("it has no users, no items and no measured numbers")
+        raise BadFile("it has no users, no items and no measured numbers")
     if "time" not in roles and (len(numbers) < 2 or 2 * len(numbers) < len(columns) - len(roles)):
-        raise Refusal("it has no users, no items and no times, and few columns of numbers")
+        raise BadFile("it has no users, no items and no times, and few columns of numbers")
     return Match(MEASUREMENTS, roles, numbers, entity)
 
 

@@ -13,15 +13,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nightmill.lib.ingest.extract.files import Export
+from nightmill.lib.ingest.exports import Export
 from nightmill.lib.ingest.formats.delimited import SETTLED_SECONDS
 from nightmill.lib.ingest.formats.layout import DELIMITERS, split
-from nightmill.lib.ingest.formats.opening import open_sheet
+from nightmill.lib.ingest.formats.opening import open_export
 from nightmill.lib.ingest.formats.packing import with_members
 from nightmill.lib.ingest.normalize.numbers import BLANKS, CURRENCY, SPACE, UNITS, WITH_COMMA, WITH_POINT
 from nightmill.lib.ingest.normalize.times import WRITTEN
 from nightmill.lib.ingest.settings import Source
-from nightmill.lib.ingest.tables import Refusal, plain
+from nightmill.lib.ingest.tables import BadFile, plain
 
 MOST = 0.8
 """The share of values that decides, so that a few bad rows do not."""
@@ -100,20 +100,20 @@ class Sample:
 
 
 def take_sample(export: Export) -> Sample:
-    """Raises a `Refusal` for a file that is unreadable or has no rows."""
+    """Raises a `BadFile` for a file that is unreadable or has no rows."""
     # The reader would pause to see whether a file that has just been saved still grows.
     export = replace(export, modified_ns=min(export.modified_ns, time.time_ns() - SETTLED_SECONDS * 10**9))
     members = with_members([export], Source(table="sample", path=export.name))
     first, *others = map(_sample_member, members[:: math.ceil(len(members) / MEMBERS)])
     if any(set(map(plain, other.columns)) != set(map(plain, first.columns)) for other in others):
-        raise Refusal("it is a zip archive of files with different columns; unpack it first")
+        raise BadFile("it is a zip archive of files with different columns; unpack it first")
     return replace(first, columns=pool([first, *others]))
 
 
 def _sample_member(export: Export) -> Sample:
     try:
         sample = _read(export)
-    except Refusal:
+    except BadFile:
         if bare := _without_header(export):
             return bare
         raise
@@ -130,13 +130,13 @@ def pool(samples: Sequence[Sample]) -> dict[str, Values]:
 
 def _read(export: Export, header: tuple[str, ...] | None = None, delimiter: str | None = None) -> Sample:
     """The first rows, and as many again spread over the first chunk, since exports are often sorted."""
-    with open_sheet(export, Source(table="sample", path=export.name, header=header, delimiter=delimiter)) as sheet:
-        chunk = next(filter(len, sheet.chunks), None)
+    with open_export(export, Source(table="sample", path=export.name, header=header, delimiter=delimiter)) as raw:
+        chunk = next(filter(len, raw.chunks), None)
     if chunk is None:
-        raise Refusal("it has no rows")
+        raise BadFile("it has no rows")
     rows = chunk.take(np.union1d(np.arange(min(ROWS, len(chunk))), np.linspace(0, len(chunk) - 1, ROWS, dtype=int)))
     columns = {name: _as_text(rows[name]) for name in rows.column_names if not name.startswith("_")}
-    return Sample(export.path, columns, sheet.delimiter, headed=header is None)
+    return Sample(export.path, columns, raw.delimiter, headed=header is None)
 
 
 def _as_text(column: pa.ChunkedArray) -> Values:
@@ -156,7 +156,7 @@ def _without_header(export: Export) -> Sample | None:
         shapes = Counter((mark, len(next(split([line], mark)))) for mark in DELIMITERS for line in lines)
         delimiter, width = max(shapes, key=lambda shape: (shape[1] > 1, shapes[shape], shape[0] == "::"))
         sample = _read(export, tuple(f"column_{place + 1}" for place in range(width)), delimiter)
-    except (Refusal, KeyError):
+    except (BadFile, KeyError):
         return None
     cells = [values.cells for values in sample.columns.values()]
     return sample if _is_a_row([one[0] for one in cells], [Values(one[1:] or one) for one in cells]) else None

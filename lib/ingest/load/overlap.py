@@ -1,5 +1,6 @@
 """Whether a new file and the earlier rows of a log are exports of the same rows, or have some in common by chance.
 
+A log is a group of files that were found to overlap, such as the daily exports of one shop's last week.
 Two exports of one log agree on nearly all rows of the time that they share. Two stores that sell the same few things
 also have equal rows, but seldom equally often: with Poisson counts, at most 37% of the distinct rows agree.
 """
@@ -10,7 +11,6 @@ from dataclasses import dataclass
 from math import sqrt
 from typing import Literal
 
-import duckdb
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
@@ -30,7 +30,7 @@ PLACE = re.compile(
     r"(^|_)(store|shop|branch|outlet|location|site|till|register|terminal|pos|kiosk|warehouse|channel"
     r"|filiale|laden|kasse|magasin|boutique|tienda|sucursal|negozio|loja|winkel)_?(id|no|nr|number|code|name)?$"
 )
-FEWEST_TIMES = 3
+MIN_TIMES = 3
 BARE_ITEM = "ltrim(item_id, '0')"
 COINCIDENCE = 1e-6
 Contents = NDArray[np.uint64]
@@ -89,7 +89,7 @@ def other_place(file: IngestedFile, others: Collection[IngestedFile]) -> bool:
     return all(any(one.dialect.constants.get(name, value) != value for name, value in places.items()) for one in others)
 
 
-def weigh(db: duckdb.DuckDBPyConnection, comparison: Comparison) -> dict[int, Evidence]:
+def weigh(db: sql.Connection, comparison: Comparison) -> dict[int, Evidence]:
     """By log, for those with pairs. An old row counts as the new row that it is surely paired with."""
     day = "epoch_us(time) // 86400000000" if comparison.timed else "0"
     described = f"select _log, _id, {day} as day, hash({sql.names(comparison.columns)}) as content"
@@ -132,8 +132,10 @@ def basket_pairs(comparison: Comparison, logs: str) -> str:
     Without order ids a customer may just have bought the same again that day, so they must also be more than a few.
     """
     sizes = (f"(select count(*) from {side} where {side}._log = baskets._log)" for side in ("new", "old"))
-    habit = comparison.precision == "day" and comparison.shape is EVENTS and "order_id" not in comparison.columns
-    enough = f"qualify 5 * sum(paired) over (partition by _log) >= least({', '.join(sizes)})" if habit else ""
+    by_customer_day = (
+        comparison.precision == "day" and comparison.schema is EVENTS and "order_id" not in comparison.columns
+    )
+    enough = f"qualify 5 * sum(paired) over (partition by _log) >= least({', '.join(sizes)})" if by_customer_day else ""
     by_itself = "true" if comparison.precision != "day" else "false"
     return f"""
         with new as (select _log, _id as _new, {comparison.basket} as basket from new_rows where _log in {logs}),
@@ -153,41 +155,42 @@ def basket_pairs(comparison: Comparison, logs: str) -> str:
 
 
 def rewrite_rules(comparison: Comparison) -> Iterator[Rule]:
+    """For a second export whose rows were rounded or revised. Nearly all then have a counterpart at the same time."""
     if not comparison.timed:
         return
     moments = [comparison.time(max(comparison.precision, "second", key=STEPS.__getitem__))]
     moments += ["(epoch_us(time) + 500000) // 1000000"] if "microsecond" in comparison.precisions else []
     for moment in moments:
-        if comparison.shape is MEASUREMENTS:
+        if comparison.schema is MEASUREMENTS:
             yield Rule(list(map(sql.name, comparison.names)), nullable=True, moment=moment)
-        elif comparison.shape is EVENTS and comparison.precision != "day":
+        elif comparison.schema is EVENTS and comparison.precision != "day":
             one_customer = "coalesce(ltrim(new.user_id, '0') = ltrim(old.user_id, '0'), true)"
             yield Rule([BARE_ITEM, comparison.direction], given=one_customer, moment=moment)
 
 
-def rewritten_logs(db: duckdb.DuckDBPyConnection, comparison: Comparison) -> list[int]:
+def rewritten_logs(db: sql.Connection, comparison: Comparison) -> list[int]:
     """Those in which the `pairs` of `rewrite_rules` take in nearly all rows."""
     times = "select pairs._log, count(distinct time) from pairs join old_rows on _old = _id group by all"
-    spread = {log for log, count in db.execute(times).fetchall() if count >= FEWEST_TIMES}
+    spread = {log for log, count in db.execute(times).fetchall() if count >= MIN_TIMES}
     evidence = weigh(db, comparison) if spread else {}
     return [log for log in spread if evidence[log].agreeing >= BY_OVERLAP * evidence[log].comparable]
 
 
 def judge_rewrite(
     comparison: Comparison, file: IngestedFile, others: Sequence[IngestedFile], declared: bool
-) -> Literal["overlap", "separate", "unclear"]:
+) -> Verdict:
     """Two machines, or two stores' hourly figures, also have counterparts at all times."""
-    if any(one.origin == file.origin for one in others) or (declared and not file.queried):
+    if any(other.origin == file.origin for other in others) or (declared and not file.partition):
         return "overlap"
-    if file.queried or other_place(file, others):
+    if file.partition or other_place(file, others):
         return "separate"
-    if comparison.shape is MEASUREMENTS:
+    if comparison.schema is MEASUREMENTS:
         return "unclear" if comparison.names else "separate"
     return "unclear" if STEPS[comparison.precision] < STEPS["minute"] else "separate"
 
 
-def pair_by_order(db: duckdb.DuckDBPyConnection, comparison: Comparison, logs: Collection[int]) -> list[int]:
-    """Returns the logs that share a run of rows with the new file. Those rows go from `pairs` to `certain`."""
+def pair_by_order(db: sql.Connection, comparison: Comparison, logs: Collection[int]) -> list[int]:
+    """The logs that end with the rows that the file starts with, or the reverse. Those go from `pairs` to `certain`."""
     if not logs:
         return []
     values = f"_log, _id, hash({sql.names(comparison.columns)}) as content, {comparison.basket} is not null as named"

@@ -7,12 +7,10 @@ to one. Whether a log's pairs are more than chance is for `overlap` to say.
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-import duckdb
-
 from nightmill.lib.core import sql
 from nightmill.lib.ingest.ledger import STEPS, Precision
 from nightmill.lib.ingest.normalize.times import truncated
-from nightmill.lib.ingest.tables import EVENTS, MEASUREMENTS, MONEY, Shape
+from nightmill.lib.ingest.tables import EVENTS, MEASUREMENTS, MONEY, TableSchema
 
 
 @dataclass(frozen=True)
@@ -37,7 +35,7 @@ class Rule:
 class Comparison:
     """What two sets of rows can be compared on."""
 
-    shape: Shape
+    schema: TableSchema
     columns: Sequence[str]
     """Those that both have, apart from the key."""
     names: Sequence[str]
@@ -49,7 +47,7 @@ class Comparison:
 
     @property
     def timed(self) -> bool:
-        return "time" in self.columns and "time" in self.shape.columns
+        return "time" in self.columns and "time" in self.schema.columns
 
     @property
     def precision(self) -> Precision:
@@ -59,9 +57,9 @@ class Comparison:
     def basket(self) -> str:
         """SQL for what ties a row to an order, a customer's visit or a machine's moment. Null for an anonymous row."""
         moment = self.time(max(self.precision, "minute", key=STEPS.__getitem__))
-        if not self.timed or (self.shape is MEASUREMENTS and not self.names):
+        if not self.timed or (self.schema is MEASUREMENTS and not self.names):
             return "null"
-        if self.shape is MEASUREMENTS:
+        if self.schema is MEASUREMENTS:
             return f"hash({sql.names(self.names)}, {self.time(self.precision)})"
         order = f"when order_id is not null then hash(order_id, {moment}, {self.direction})"
         visit = f"when user_id is not null then hash(user_id, {self.time(self.precision)}, {self.direction})"
@@ -76,13 +74,13 @@ class Comparison:
         yield Rule(values, nullable=True, exact=True)
         if not self.timed:
             return
-        if self.shape is MEASUREMENTS:
+        if self.schema is MEASUREMENTS:
             names = list(map(sql.name, self.names))
             equal = [f"new.{value} = old.{value}" for value in values if value not in names]
             # Values that were empty have been filled in.
             agree = f"list_bool_and([{', '.join(equal)}]::bool[]) is true"
             yield Rule(names, nullable=True, weak=f"not ({agree})")
-        elif self.shape is not EVENTS:
+        elif self.schema is not EVENTS:
             yield Rule(["user_id", "item_id"])
         else:
             yield from self._corrections()
@@ -119,7 +117,7 @@ class Comparison:
         return [name for name in MONEY if name in self.columns]
 
 
-def pair_rows(db: duckdb.DuckDBPyConnection, comparison: Comparison, rules: Iterable[Rule], allowed: str) -> None:
+def pair_rows(db: sql.Connection, comparison: Comparison, rules: Iterable[Rule], allowed: str) -> None:
     """Make `pairs`. `allowed` is a condition on `new` and `old` that every pair must meet."""
     db.execute("""
         create or replace table pairs (_log int, _new bigint, _old bigint, _exact bool, _weak bool);
@@ -127,7 +125,7 @@ def pair_rows(db: duckdb.DuckDBPyConnection, comparison: Comparison, rules: Iter
             from new_rows anti join pairs on pairs._log = new_rows._log and _new = _id;
         create or replace view old_left as from old_rows anti join pairs on _old = _id;
     """)
-    [(left,)] = db.execute("select least((select count(*) from new_rows), (select count(*) from old_rows))").fetchall()
+    left = min(sql.count(db, "from new_rows"), sql.count(db, "from old_rows"))
     # Where one file has lost the seconds, times are also compared without them.
     coarser = sorted(comparison.precisions, key=STEPS.__getitem__)[1:] if comparison.timed else []
     for rule in rules:
@@ -137,25 +135,22 @@ def pair_rows(db: duckdb.DuckDBPyConnection, comparison: Comparison, rules: Iter
                 left -= _apply(db, comparison, rule, precision, allowed)
 
 
-def _apply(
-    db: duckdb.DuckDBPyConnection, comparison: Comparison, rule: Rule, precision: Precision, allowed: str
-) -> int:
+def _apply(db: sql.Connection, comparison: Comparison, rule: Rule, precision: Precision, allowed: str) -> int:
     """Among the unpaired rows with the same keys, the nth new one pairs with the nth old one."""
     key = f"hash({', '.join([*rule.keys, rule.moment or comparison.time(precision)])})"
     filled = "true" if rule.nullable else f"{rule.keys[0]} is not null"
     exact = rule.exact and precision == "microsecond"
     coarse = " or ".join(f"epoch_us({side}time) = {comparison.time(precision, side)}" for side in ("new.", "old."))
-    return int(
-        db.execute(f"""
-            insert into pairs
-            with new as (
-                select *, {key} as _key, row_number() over (partition by _log, _key order by _line) as _nth
-                from new_left where {filled}
-            ), old as (
-                select *, {key} as _key, row_number() over (partition by _log, _key order by _rank, _line) as _nth
-                from old_left where {filled}
-            )
-            select _log, new._id, old._id, {exact}, {rule.weak} from old join new using (_log, _key, _nth)
-            where {rule.given} and {allowed} and ({"true" if precision == "microsecond" else coarse})
-        """).fetchall()[0][0]
-    )
+    insert = f"""
+        insert into pairs
+        with new as (
+            select *, {key} as _key, row_number() over (partition by _log, _key order by _line) as _nth
+            from new_left where {filled}
+        ), old as (
+            select *, {key} as _key, row_number() over (partition by _log, _key order by _rank, _line) as _nth
+            from old_left where {filled}
+        )
+        select _log, new._id, old._id, {exact}, {rule.weak} from old join new using (_log, _key, _nth)
+        where {rule.given} and {allowed} and ({"true" if precision == "microsecond" else coarse})
+    """
+    return int(sql.column(db, insert)[0])

@@ -8,9 +8,10 @@ from collections.abc import Collection, Mapping, Sequence
 from datetime import UTC, datetime
 from itertools import pairwise
 
-from nightmill.lib.ingest.ledger import IngestedFile, Span, save_times
+from nightmill.lib.ingest.exports import save_times
+from nightmill.lib.ingest.ledger import IngestedFile, Span, numbers
 from nightmill.lib.ingest.normalize.times import MONTHS
-from nightmill.lib.ingest.tables import MEASUREMENTS, MONEY, RATINGS, Shape, plain
+from nightmill.lib.ingest.tables import MEASUREMENTS, MONEY, RATINGS, TableSchema, plain
 
 YEAR, MONTH, DAY = r"(?P<year>(?:19|20)\d\d)", r"(?P<month>0[1-9]|1[0-2])", r"(?P<day>0[1-9]|[12]\d|3[01])"
 CLOCK = r"(?P<clock>(?:[-_T ]?(?:[01]\d|2[0-3])(?:[-_:.]?[0-5]\d){1,2})?)"
@@ -28,37 +29,37 @@ EXPORT_STAMP = re.compile(
 )
 
 
-def date_arrivals(files: Sequence[IngestedFile]) -> None:
+def set_save_times(files: Sequence[IngestedFile]) -> None:
     """Set `saved_ns` for the files that one run found. One from a clock that is ahead must not stay the newest."""
     now = time.time_ns()
-    saved = save_times(min(one.modified_ns, now) for one in files if not one.queried)
-    for one in files:
-        one.saved_ns = one.modified_ns if one.queried else saved[min(one.modified_ns, now)]
+    saved = save_times(min(file.modified_ns, now) for file in files if not file.partition)
+    for file in files:
+        file.saved_ns = file.modified_ns if file.partition else saved[min(file.modified_ns, now)]
 
 
-def standing(files: Sequence[IngestedFile]) -> list[IngestedFile]:
+def active_files(files: Sequence[IngestedFile]) -> list[IngestedFile]:
     """The files whose rows make up the table, oldest first. Of a source's snapshots, only the newest does."""
-    ordered = by_recency([one for one in files if one.columns and not one.retracted])
-    newest = {one.source: one for one in ordered}
-    return [one for one in ordered if one.mode != "snapshot" or one is newest[one.source]]
+    ordered = by_recency([file for file in files if file.columns and not file.retracted])
+    newest = {file.source: file for file in ordered}
+    return [file for file in ordered if file.mode != "snapshot" or file is newest[file.source]]
 
 
 def by_recency(files: Sequence[IngestedFile]) -> list[IngestedFile]:
-    """Oldest first, by the time of saving and then as given.
+    """Oldest first, by the time of saving and then in the order of arrival.
 
     A copy gets a new time, so `items-2024-03-01.csv` is never taken for newer than `items-2024-03-02.csv`.
     """
-    keys = {one.number: (one.saved_ns, place, 0) for place, one in enumerate(files)}
+    keys = {file.number: (file.saved_ns, place, 0) for place, file in enumerate(files)}
     series = defaultdict(list)
-    for one in files:
-        if not one.queried and (dated := _series_and_date(one.name)):
-            series[dated[0]].append((dated[1], keys[one.number], one.number))
+    for file in files:
+        if not file.partition and (dated := _series_and_date(file.name)):
+            series[dated[0]].append((dated[1], keys[file.number], file.number))
     for members in series.values():
         members.sort(reverse=True)
         for (_, _, later), (_, own, number) in pairwise(members):
             saved, place, before = keys[later]
             keys[number] = min(own, (saved, place, before - 1))
-    return sorted(files, key=lambda one: keys[one.number])
+    return sorted(files, key=lambda file: keys[file.number])
 
 
 def _series_and_date(name: str) -> tuple[str, str] | None:
@@ -73,24 +74,24 @@ def _series_and_date(name: str) -> tuple[str, str] | None:
 
 
 def comparable_columns(
-    file: IngestedFile, other: IngestedFile, shape: Shape, types: Mapping[str, str]
+    file: IngestedFile, other: IngestedFile, schema: TableSchema, types: Mapping[str, str]
 ) -> tuple[str, ...]:
     """Those on which the rows of the two files are compared. Empty if only a key can link their rows."""
     (start, end), (other_start, other_end) = file.period or ALWAYS, other.period or ALWAYS
     if end <= other_start or other_end <= start or _are_kept_apart(file, other):
         return ()
-    if not shape.numbered and shape.has_key(file.columns) and shape.has_key(other.columns):
+    if not schema.numbered and schema.has_key(file.columns) and schema.has_key(other.columns):
         return ()
-    keys = shape.key if shape.numbered else ()
+    keys = schema.key if schema.numbered else ()
     own, theirs = (
         {name for name in one.columns if name not in keys and not is_export_stamp(name)} for one in (file, other)
     )
     # Views and orders come from different sources with different columns, and so do different metrics.
-    alike = own == theirs if shape is MEASUREMENTS else len({one.isdisjoint(MONEY) for one in (own, theirs)}) == 1
+    alike = own == theirs if schema is MEASUREMENTS else len({one.isdisjoint(MONEY) for one in (own, theirs)}) == 1
     if not alike and other.source != file.source:
         return ()
     shared = tuple(name for name in file.columns if name in own & theirs)
-    return shared if shape is not MEASUREMENTS or any(types[name] == "DOUBLE" for name in shared) else ()
+    return shared if schema is not MEASUREMENTS or any(types[name] == "DOUBLE" for name in shared) else ()
 
 
 def is_export_stamp(column: str) -> bool:
@@ -102,29 +103,29 @@ def _are_kept_apart(file: IngestedFile, other: IngestedFile) -> bool:
     """That the parts of a query do not overlap one another says nothing about other sources."""
     if other.source == file.source:
         return file.mode == "append" and other.origin != file.origin
-    return any(one.mode == "append" and not one.queried for one in (file, other))
+    return any(one.mode == "append" and not one.partition for one in (file, other))
 
 
-def overlap_is_declared(file: IngestedFile, other: IngestedFile, shape: Shape) -> bool:
+def overlap_is_declared(file: IngestedFile, other: IngestedFile, schema: TableSchema) -> bool:
     """Whether the config or the database says that the two may overlap, so that equal rows are repeats."""
     if other.source == file.source:
         # A user rates an item once, whether or not an export says when.
-        return file.mode == "overlap" or file.queried or shape is RATINGS
-    return any(one.mode == "overlap" and not one.queried for one in (file, other))
+        return file.mode == "overlap" or file.partition or schema is RATINGS
+    return any(one.mode == "overlap" and not one.partition for one in (file, other))
 
 
-def connected(files: Sequence[IngestedFile], seeds: Collection[int], shape: Shape) -> set[int]:
+def connected(files: Sequence[IngestedFile], seeds: Collection[int], schema: TableSchema) -> set[int]:
     """The numbers of `seeds` and of the files that keys or shared time lead to from them, in any number of steps."""
     chains, end = list[list[IngestedFile]](), ALWAYS[0]
-    for one in sorted(files, key=lambda one: one.period or ALWAYS):
-        start, own_end = one.period or ALWAYS
+    for file in sorted(files, key=lambda file: file.period or ALWAYS):
+        start, own_end = file.period or ALWAYS
         if not chains or start >= end:
             chains.append([])
-        chains[-1].append(one)
+        chains[-1].append(file)
         end = max(end, own_end)
-    keyed = [chain for chain in chains if any(shape.has_key(one.columns) for one in chain)]
-    groups = [[one for chain in keyed for one in chain], *chains]
-    return {one.number for group in groups if any(one.number in seeds for one in group) for one in group}
+    keyed = [chain for chain in chains if any(schema.has_key(file.columns) for file in chain)]
+    groups = [[file for chain in keyed for file in chain], *chains]
+    return {file.number for group in groups if any(file.number in seeds for file in group) for file in group}
 
 
 def shared_periods(files: Sequence[IngestedFile], settled: Sequence[IngestedFile]) -> dict[int, tuple[Span, Span]]:
@@ -133,34 +134,32 @@ def shared_periods(files: Sequence[IngestedFile], settled: Sequence[IngestedFile
     Two are enough for the usual file, which meets one neighbour at its start and another at its end.
     """
     everything, groups = [*files, *settled], defaultdict(list)
-    several = len({one.source for one in everything}) > 1
-    overlapping = {one.source for one in everything if one.mode != "append" or (one.queried and several)}
-    for one in everything:
-        groups[None if one.source in overlapping else one.origin].append(one)
-    numbers, found = {one.number for one in files}, {}
+    several = len({file.source for file in everything}) > 1
+    overlapping = {file.source for file in everything if file.mode != "append" or (file.partition and several)}
+    for file in everything:
+        groups[None if file.source in overlapping else file.origin].append(file)
+    wanted, found = numbers(files), {}
     for group in groups.values():
-        crowded = _crowded(group, numbers)
-        firsts, lasts = ([period[side] for period in crowded] for side in (0, 1))
-        for one in group:
-            start, end = one.period or ALWAYS
+        overlaps = _overlaps(group, wanted)
+        firsts, lasts = ([period[side] for period in overlaps] for side in (0, 1))
+        for file in group:
+            start, end = file.period or ALWAYS
             # A row of 10:00 may be the other file's row of 10:00:31.
-            own = [
-                (first - one.step, last)
-                for first, last in crowded[bisect_right(lasts, start) : bisect_left(firsts, end)]
-            ]
+            shared = overlaps[bisect_right(lasts, start) : bisect_left(firsts, end)]
+            own = [(first - file.step, last) for first, last in shared]
             if own:
                 gap = max(range(len(own)), key=lambda place: own[place][0] - own[place - 1][1])
-                found[one.number] = (own[0][0], own[gap - 1][1]), (own[gap][0], own[-1][1])
+                found[file.number] = (own[0][0], own[gap - 1][1]), (own[gap][0], own[-1][1])
     return found
 
 
-def _crowded(files: Sequence[IngestedFile], wanted: Collection[int]) -> list[Span]:
+def _overlaps(files: Sequence[IngestedFile], wanted: Collection[int]) -> list[Span]:
     """The periods that several files cover, with a `wanted` one among them."""
     everyone, of_wanted = Counter[datetime](), Counter[datetime]()
-    for one in files:
-        for moment, change in zip(one.period or ALWAYS, (1, -1), strict=True):
+    for file in files:
+        for moment, change in zip(file.period or ALWAYS, (1, -1), strict=True):
             everyone[moment] += change
-            of_wanted[moment] += change * (one.number in wanted)
+            of_wanted[moment] += change * (file.number in wanted)
     periods, covering, wanted_covering = list[Span](), 0, 0
     for start, end in pairwise(sorted(everyone)):
         covering, wanted_covering = covering + everyone[start], wanted_covering + of_wanted[start]

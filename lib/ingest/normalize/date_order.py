@@ -9,7 +9,7 @@ from typing import get_args
 from nightmill.lib.core.masking import masked
 from nightmill.lib.ingest.ledger import IngestedFile
 from nightmill.lib.ingest.settings import DateOrder
-from nightmill.lib.ingest.tables import Refusal
+from nightmill.lib.ingest.tables import BadFile
 
 FUTURE_DAYS = 30
 YEAR_LAST: tuple[DateOrder, ...] = ("dmy", "mdy")
@@ -37,20 +37,20 @@ def settle_order(
     files: Sequence[IngestedFile],
     dates: Mapping[int, Sequence[WrittenDate]],
     earlier: Sequence[IngestedFile],
-) -> tuple[DateOrder | None, list[tuple[IngestedFile, Refusal]]]:
-    """The order for a source's new files, which their dialects now have, and the files that do not fit it."""
-    usual = next((one.dialect.date_order for one in reversed(earlier) if one.dialect.date_order), None)
-    order, refusals = given or usual or shown_order(dates.values()), []
+) -> tuple[DateOrder | None, dict[int, str]]:
+    """The order for a source's new files, which their dialects now have, and by file why it does not fit."""
+    usual = next((other.dialect.date_order for other in reversed(earlier) if other.dialect.date_order), None)
+    order, causes = given or usual or shown_order(dates.values()), {}
     for file in files:
         if own := dates.get(file.number):
             try:
                 check_order(own, order, given=bool(given))
-            except Refusal as refusal:
-                refusals.append((file, refusal))
+            except BadFile as error:
+                causes[file.number] = str(error)
                 continue
             file.dialect.date_order = order
             file.dialect.needs["date_order"] = list(dict.fromkeys([given, *_alike_orders(own, order)]))
-    return order, refusals
+    return order, causes
 
 
 def shown_order(files: Collection[Sequence[WrittenDate]]) -> DateOrder | None:
@@ -75,7 +75,7 @@ def check_order(dates: Sequence[WrittenDate], order: DateOrder | None, *, given:
     if not given and _year_first(dates) * (-1 if order == "ymd" else 1) >= CLEAR:
         against = against or dates[0]
     if against:
-        raise Refusal(
+        raise BadFile(
             f"{against} does not fit the source's order, {order}; "
             "correct `date_order`, or give the file a source of its own"
         )
@@ -84,15 +84,15 @@ def check_order(dates: Sequence[WrittenDate], order: DateOrder | None, *, given:
 def _check_unordered(dates: Sequence[WrittenDate]) -> None:
     day_first, month_first = _only(dates, "dmy"), _only(dates, "mdy")
     if _year_first(dates) >= 0:
-        raise Refusal(
+        raise BadFile(
             f"the source's dates do not settle whether the year is first or last ({dates[0]}); "
             "set `date_order` to ymd, dmy or mdy"
         )
     if day_first and month_first:
-        raise Refusal(f"{day_first} has the day first and {month_first} the month; set `date_order` to dmy or mdy")
+        raise BadFile(f"{day_first} has the day first and {month_first} the month; set `date_order` to dmy or mdy")
     doubtful = next((day for day in dates if day.readings["dmy"] != day.readings["mdy"]), None)
     if doubtful:
-        raise Refusal(
+        raise BadFile(
             f"the source's dates do not settle whether the day or the month is first ({doubtful}); "
             "set `date_order` to dmy or mdy"
         )
@@ -107,7 +107,7 @@ def _alike_orders(dates: Sequence[WrittenDate], order: DateOrder | None) -> list
     alike: list[DateOrder | None] = [one for one in get_args(DateOrder) if read(one) == read(order)]
     try:
         check_order(dates, shown := shown_order([dates]))
-    except Refusal:
+    except BadFile:
         return alike
     return [*alike, None] if read(shown) == read(order) else alike
 
@@ -136,9 +136,8 @@ def _year_first(dates: Sequence[WrittenDate]) -> int:
         votes += sum((_span(last) >= n * _span(first)) - (_span(first) >= n * _span(last)) for n in (4, 50))
         votes += _in_order(first) - _in_order(last)
     # Exports often reach up to today, and are seldom many years old.
-    votes += any(recent < day <= today for day in ahead.values()) - any(
-        recent < day <= today for day in behind.values()
-    )
+    votes += any(recent < day <= today for day in ahead.values())
+    votes -= any(recent < day <= today for day in behind.values())
     ends = [read for day in dates for order in YEAR_LAST if (read := day.readings[order])]
     return votes - bool(ahead and ends and max(ends) - max(ahead.values()) > STALE)
 

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-import duckdb
 import pyarrow as pa
 
 from nightmill.lib.core import sql
@@ -12,11 +11,11 @@ from nightmill.lib.ingest.formats.column_names import names_an_id
 from nightmill.lib.ingest.normalize.numbers import UNIT, is_number, scan, without_unit
 from nightmill.lib.ingest.normalize.staging import Batch
 from nightmill.lib.ingest.rejects import too_many
-from nightmill.lib.ingest.tables import MEASUREMENTS, Kind, Shape, plain
+from nightmill.lib.ingest.tables import MEASUREMENTS, Kind, plain
 from nightmill.lib.store.lake import HIDDEN
 
 FAULT = r"(?i)^#|^e-?\d+$|\berr|fail|fault|time.?out|offline|invalid|unknown|missing|unavailable|no.?data|^[<>]|^\W+$"
-"""What stands where a number could not be had."""
+"""What programs write in place of a number that they could not measure."""
 CODE = r"[A-Z\d][A-Z\d /-]*\d[A-Z\d /-]*|\d[ -]?[A-Z]+|[A-Za-z]+[ -]?\d[\w /-]*"
 """As in WA1 1DP, 00-950 or 2XL."""
 SEVERAL = 3
@@ -37,10 +36,10 @@ class Column:
 
 
 @dataclass(frozen=True)
-class _Odd:
+class _OddValues:
     """The values of one sort, in one column of one file, that are not plain numbers."""
 
-    delivery: int
+    file: int
     sort: str
     """`padded`, `code`, `word`, or `in` and a unit."""
     cells: int
@@ -48,19 +47,14 @@ class _Odd:
 
 
 def choose_columns(
-    db: duckdb.DuckDBPyConnection,
-    batch: Batch,
-    shape: Shape,
-    numeric: Mapping[str, bool],
-    ids: Collection[str],
-    units: Mapping[str, str],
+    batch: Batch, numeric: Mapping[str, bool], ids: Collection[str], units: Mapping[str, str]
 ) -> list[Column]:
     """A feature keeps the name that it has in `numeric`, and its unit in `units`. Numbers may turn out to be text."""
     before = {plain(name): name for name in numeric if name not in HIDDEN}
     columns = []
     for staged in batch.columns:
-        if staged in shape.columns:
-            columns.append(Column(staged, staged, shape.columns[staged], "%" if staged == "rating" else None))
+        if staged in batch.schema.columns:
+            columns.append(Column(staged, staged, batch.schema.columns[staged], "%" if staged == "rating" else None))
             continue
         name = before.get(plain(staged))
         wording: Kind = "id" if names_an_id(staged, ids) else "text"
@@ -68,29 +62,29 @@ def choose_columns(
             columns.append(Column(staged, name, "number" if numeric[name] else wording))
         elif wording == "id":
             columns.append(Column(staged, staged, "id"))
-        elif kind := _first_kind(db, batch, staged):
+        elif kind := _first_kind(batch, staged):
             columns.append(Column(staged, staged, kind))
     written = [one for one in columns if one.kind == "number" and one.staged in batch.odd]
-    for column, odd in _odd_values(db, batch, written).items():
+    for column, odd in _odd_values(batch, written).items():
         found = Counter[str]()
         for one in odd:
             if one.sort.startswith("in "):
                 found[one.sort.removeprefix("in ")] += one.cells
-        if (len(found) > 1 and column.name not in numeric) or _is_text(db, batch, shape, column, odd):
+        if (len(found) > 1 and column.name not in numeric) or _is_text(batch, column, odd):
             columns[columns.index(column)] = replace(column, kind="id" if names_an_id(column.staged, ids) else "text")
         elif found:
             columns[columns.index(column)] = replace(column, unit=units.get(column.name) or found.most_common()[0][0])
     return columns
 
 
-def _first_kind(db: duckdb.DuckDBPyConnection, batch: Batch, column: str) -> Kind | None:
+def _first_kind(batch: Batch, column: str) -> Kind | None:
     """A number if half of its first values are, and None for a column that is empty so far."""
-    given = batch.schema.field(column).type
+    given = batch.arrow_schema.field(column).type
     if is_number(given) or pa.types.is_boolean(given):
         return "number"
     if batch.delimiter and column not in batch.odd:
-        return "number" if db.execute(f"select count({sql.name(column)}) from {batch.table}").fetchall()[0][0] else None
-    [(filled, numbers)] = db.execute(f"""
+        return "number" if sql.has_rows(batch.db, f"from {batch.table} where {sql.name(column)} is not null") else None
+    [(filled, numbers)] = batch.db.execute(f"""
         select count(*), count(*) filter (
             with_point(bare) or with_comma(bare) or lower(bare) in ('true', 'false', 'inf')
         )
@@ -104,13 +98,13 @@ def _first_kind(db: duckdb.DuckDBPyConnection, batch: Batch, column: str) -> Kin
     return "number" if batch.delimiter and 2 * numbers >= filled else "text"
 
 
-def _odd_values(db: duckdb.DuckDBPyConnection, batch: Batch, columns: Sequence[Column]) -> dict[Column, list[_Odd]]:
+def _odd_values(batch: Batch, columns: Sequence[Column]) -> dict[Column, list[_OddValues]]:
     if not columns:
         return {}
-    found = db.execute(
+    found = batch.db.execute(
         rf"""
         with odd as (
-            select _delivery, place, text, count(*) as n from ({scan(batch.table, [one.text for one in columns])})
+            select _delivery, place, text, count(*) as n from ({scan(batch.table, [column.text for column in columns])})
             where text between '00' and '0:'
                 or (try_cast(text as double) is null and try_cast(replace(text, ',', '.') as double) is null)
             group by all
@@ -130,23 +124,23 @@ def _odd_values(db: duckdb.DuckDBPyConnection, batch: Batch, columns: Sequence[C
         """,
         {"unit": UNIT, "fault": FAULT, "code": CODE},
     ).fetchall()
-    odd: dict[Column, list[_Odd]] = {}
+    odd: dict[Column, list[_OddValues]] = {}
     for place, *values in found:
-        odd.setdefault(columns[place], []).append(_Odd(*values))
+        odd.setdefault(columns[place], []).append(_OddValues(*values))
     return odd
 
 
-def _is_text(db: duckdb.DuckDBPyConnection, batch: Batch, shape: Shape, column: Column, odd: Sequence[_Odd]) -> bool:
-    """Whether any file has real text in the column. It takes more to show that of a measurement than of a customer."""
+def _is_text(batch: Batch, column: Column, odd: Sequence[_OddValues]) -> bool:
+    """Whether any file has real text in the column. Tables of measurements need more evidence than users or items."""
     if not (texts := [one for one in odd if not one.sort.startswith("in ")]):
         return False
-    name, measured = sql.name(column.staged), shape is MEASUREMENTS
-    files = db.execute(rf"""
+    name, measured = sql.name(column.staged), batch.schema is MEASUREMENTS
+    files = batch.db.execute(rf"""
         select _delivery, count({name}), bool_or(regexp_full_match({name}, '-?\d*[.,]\d*[1-9]\d*'))
         from {batch.table} group by all
     """).fetchall()
-    for delivery, filled, fractions in files:
-        own = {one.sort: one for one in texts if one.delivery == delivery}
+    for number, filled, fractions in files:
+        own = {one.sort: one for one in texts if one.file == number}
         codes, different = own["code"].different if "code" in own else 0, sum(one.different for one in own.values())
         many = too_many(sum(one.cells for one in own.values() if one.sort != "padded"), filled)
         if many and (different >= SEVERAL or not measured):

@@ -4,14 +4,13 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-import duckdb
 import pyarrow as pa
 
 from nightmill.lib.core import sql
 from nightmill.lib.core.masking import masked
 from nightmill.lib.ingest.ledger import IngestedFile
 from nightmill.lib.ingest.settings import DecimalMark
-from nightmill.lib.ingest.tables import NO_ID, Refusal
+from nightmill.lib.ingest.tables import NO_ID, BadFile
 from nightmill.lib.store.lake_writer import integers
 
 GAP = r" '’\x{a0}\x{202f}\x{2009}"  # noqa: RUF001
@@ -27,13 +26,13 @@ UNIT = rf"(\d){SPACE}({UNITS})$"
 """The groups are a number's last digit and its unit."""
 BLANKS = {"na", *map(str.lower, NO_ID)}
 """In lower case, what is empty where a number, a time or a flag is expected."""
-MOST_SCANS = 4
+MAX_SCANS = 4
 CLEAR_MAJORITY = 0.9
 ENOUGH_SIGNS = 3
 """Of semicolons, dotted dates, the place of the currency, and whole numbers that look like the smaller ones."""
 
 
-def define_numbers(db: duckdb.DuckDBPyConnection) -> None:
+def define_numbers(db: sql.Connection) -> None:
     db.execute(rf"""
         create macro is_blank(text) as
             text is null or list_contains([{", ".join(map(sql.literal, sorted(BLANKS)))}], lower(text));
@@ -71,7 +70,7 @@ def scan(table: str, columns: Sequence[str]) -> str:
     """A query for the `text` of every cell, with its column's `place` among `columns`, which are SQL over `staged`."""
     # A scan for each column runs twice as fast as one that unnests them, but many scans are slow to plan.
     scans: list[tuple[object, str]] = list(enumerate(columns))
-    if len(columns) > MOST_SCANS:
+    if len(columns) > MAX_SCANS:
         scans = [(f"unnest(range({len(columns)}))", f"unnest([{', '.join(columns)}])")]
     return " union all ".join(
         f"select _delivery, _line, {place} as place, {text} as text from {table} as staged" for place, text in scans
@@ -95,8 +94,8 @@ class MarkSigns:
         return "." if self.points > needed else "," if self.commas > needed else None
 
 
-def mark_signs(db: duckdb.DuckDBPyConnection, table: str, columns: Sequence[str]) -> dict[int, MarkSigns]:
-    """The signs in each delivery that has numbers with a point or comma. `columns` are SQL for their text."""
+def mark_signs(db: sql.Connection, table: str, columns: Sequence[str]) -> dict[int, MarkSigns]:
+    """The signs in each file that has numbers with a point or comma. `columns` are SQL for their text."""
     if not columns:
         return {}
     found = db.execute(f"""
@@ -118,14 +117,14 @@ def mark_signs(db: duckdb.DuckDBPyConnection, table: str, columns: Sequence[str]
             min((line, text)) filter (point and comma)
         from judged group by _delivery
     """).fetchall()
-    unsettled = [delivery for delivery, points, commas, doubtful in found if doubtful and not points + commas]
+    unsettled = [number for number, points, commas, doubtful in found if doubtful and not points + commas]
     grouped = _grouped(db, table, columns, unsettled) if unsettled else set()
     return {row[0]: MarkSigns(row[1], row[2], row[3], row[0] in grouped) for row in found}
 
 
-def _grouped(db: duckdb.DuckDBPyConnection, table: str, columns: Sequence[str], files: list[int]) -> set[int]:
+def _grouped(db: sql.Connection, table: str, columns: Sequence[str], files: list[int]) -> set[int]:
     """A program that writes 2 for 2.000 writes 1.2 for 1.200, and one that groups digits writes no 1200."""
-    found = db.execute(rf"""
+    found = rf"""
         select _delivery
         from (
             select _delivery, place, bare_number(text) as text, abs(try_cast(bare_number(text) as double)) as size
@@ -134,8 +133,8 @@ def _grouped(db: duckdb.DuckDBPyConnection, table: str, columns: Sequence[str], 
         group by _delivery, place
         having bool_or(text like '%.___')
             and max(size) filter (not contains(text, '.')) between if(bool_or(text like '%.__0'), 1, 10) and 999
-    """).fetchall()
-    return {delivery for (delivery,) in found}
+    """
+    return set(sql.column(db, found))
 
 
 def settle_marks(
@@ -143,36 +142,36 @@ def settle_marks(
     files: Sequence[IngestedFile],
     signs: Mapping[int, MarkSigns],
     others: Sequence[IngestedFile],
-) -> tuple[set[int], list[tuple[IngestedFile, Refusal]]]:
-    """The files that write a decimal comma, and those that leave the mark open. `others` are all the source's."""
+) -> tuple[set[int], dict[int, str]]:
+    """The files that write a decimal comma, and why others are refused. `others` are all the source's."""
     marked = [(file, signs[file.number]) for file in files if file.number in signs]
     for file, own in marked:
         file.dialect.decimal = own.shown
-    usual = {_habit(one): one.dialect.decimal for one in others if one.dialect.decimal}
-    for habit in set(usual):
-        if len({own.shown for file, own in marked if own.shown and _habit(file) == habit}) > 1:
-            del usual[habit]
-    commas, refusals = set(), []
+    usual = {_has_comma_signs(other): other.dialect.decimal for other in others if other.dialect.decimal}
+    for by_customer_day in set(usual):
+        if len({own.shown for file, own in marked if own.shown and _has_comma_signs(file) == by_customer_day}) > 1:
+            del usual[by_customer_day]
+    commas, causes = set(), {}
     for file, own in marked:
         try:
             mark = (given if own.doubtful else None) or decimal_mark(own, file.dialect.comma_signs or 0, usual)
-        except Refusal as refusal:
-            refusals.append((file, refusal))
+        except BadFile as error:
+            causes[file.number] = str(error)
             continue
         if mark == ",":
             commas.add(file.number)
         if own.doubtful:
             file.dialect.needs["decimal"] = [mark] if given and own.shown != mark else [mark, None]
-    return commas, refusals
+    return commas, causes
 
 
-def _habit(file: IngestedFile) -> bool | None:
-    """Whether it has any of the habits that go with a decimal comma, if that is known."""
+def _has_comma_signs(file: IngestedFile) -> bool | None:
+    """Whether it has any of the conventions that go with a decimal comma, if that is known."""
     return None if file.dialect.comma_signs is None else file.dialect.comma_signs > 0
 
 
 def decimal_mark(signs: MarkSigns, comma_signs: int, usual: Mapping[bool | None, DecimalMark]) -> DecimalMark:
-    """A file's own numbers decide, then those of the source's files that are written like it, and then its habits."""
+    """A file's own numbers decide, then those of the source's files that are written like it, then its conventions."""
     if signs.shown or not signs.doubtful:
         return signs.shown or "."
     line, value = signs.doubtful
@@ -183,4 +182,4 @@ def decimal_mark(signs: MarkSigns, comma_signs: int, usual: Mapping[bool | None,
             return ","
         if "," not in value and not comma_signs + signs.grouped and "," not in usual.values():
             return "."
-    raise Refusal(f'{masked(value)!r} in line {line} may have decimals or thousands; set `decimal` to "." or ","')
+    raise BadFile(f'{masked(value)!r} in line {line} may have decimals or thousands; set `decimal` to "." or ","')

@@ -2,13 +2,13 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from nightmill.lib.ingest.formats.column_names import SYNONYMS, map_columns, named
 from nightmill.lib.ingest.ledger import IngestedFile
 from nightmill.lib.ingest.settings import Source
-from nightmill.lib.ingest.tables import Refusal, plain, shape_of
+from nightmill.lib.ingest.tables import BadFile, plain, schema_of
 
 MONEY = frozenset({"price", "amount"})
 """Either follows from the other."""
@@ -32,25 +32,22 @@ class _Header:
         return (None, *self.names)[self.names.index(name)]
 
 
-def renamed_columns(
-    source: Source, files: Sequence[IngestedFile], earlier: Sequence[IngestedFile]
-) -> Iterator[tuple[IngestedFile, Refusal]]:
+def renamed_columns(source: Source, files: Sequence[IngestedFile], earlier: Sequence[IngestedFile]) -> dict[int, str]:
     """Of two files that disagree, the one that is not in the lake is refused, or else the one with the unknown name."""
-    taken = _headers(source, [one for one in earlier if one.columns and not one.retracted])
+    taken = _headers(source, [other for other in earlier if other.columns and not other.retracted])
     arriving = _headers(source, files)
-    everything, causes = _headers(source, [one for one in earlier if one.columns] + list(files)), {}
+    everything, causes = _headers(source, [other for other in earlier if other.columns] + list(files)), {}
     for header in arriving:
-        compared = [(header, one) for one in (*taken, *arriving)]
+        compared = [(header, other) for other in (*taken, *arriving)]
         # A snapshot takes the place of the files before it, and so of their mistakes.
         if source.mode != "snapshot":
-            compared += [(one, header) for one in taken]
+            compared += [(other, header) for other in taken]
         for odd, usual in compared:
             if pairs := _renames(source, odd, usual, everything):
                 causes[header] = _cause(source, pairs, odd, usual, everything, own=odd is header)
                 break
-    for file in files if causes else ():
-        if cause := causes.get(_headers(source, [file])[0]):
-            yield file, Refusal(cause)
+    own = {file.number: _headers(source, [file])[0] for file in files if causes}
+    return {number: causes[header] for number, header in own.items() if header in causes}
 
 
 def _headers(source: Source, files: Sequence[IngestedFile]) -> list[_Header]:
@@ -60,7 +57,7 @@ def _headers(source: Source, files: Sequence[IngestedFile]) -> list[_Header]:
     for (names, kinds, views), file in written.items():
         try:
             mapped = {place: column for column, place in map_columns(names, source).items()}
-        except Refusal:
+        except BadFile:
             mapped = {}
         found.append(_Header(tuple(plain(mapped.get(at, name)) for at, name in enumerate(names)), kinds, views, file))
     return list(dict.fromkeys(found))
@@ -68,7 +65,7 @@ def _headers(source: Source, files: Sequence[IngestedFile]) -> list[_Header]:
 
 def _renames(source: Source, odd: _Header, usual: _Header, everything: Sequence[_Header]) -> dict[str, str]:
     """The columns that `usual` has and `odd` seems to have under another name, each with that name."""
-    kinds = shape_of(source.table).columns
+    kinds = schema_of(source.table).columns
     has = {*odd.names, *(MONEY if MONEY.intersection(odd.names) else ())}
     has |= {plain(column) for column in source.columns if None in source.own_names(column)}
     lost = [name for name in usual.names if name in kinds and name not in has]
@@ -103,7 +100,7 @@ def _renames(source: Source, odd: _Header, usual: _Header, everything: Sequence[
         pair(column, free[column])
     unmatched = set(numbers) - set(pairs) - (MONEY if MONEY.intersection(pairs) else set())
     sells = [bool(OF_A_SALE.intersection(header.names)) for header in (odd, usual)]
-    # Views and orders have different columns by nature, so there only a telling name counts.
+    # Views and orders have different columns by nature, so there only a known synonym counts.
     if not by_name and (odd.views != usual.views or (sells[0] != sells[1] and (sells[0] or unmatched))):
         return {}
     return {column: pairs[column] for column in lost if column in pairs}

@@ -8,7 +8,6 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
-import duckdb
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
@@ -16,32 +15,32 @@ from numpy.typing import NDArray
 from nightmill.lib.core import sql
 from nightmill.lib.ingest.normalize.features import Column
 from nightmill.lib.ingest.normalize.staging import Batch
+from nightmill.lib.ingest.tables import MEASUREMENTS
 
 WEEK = 7 * 86400
 AROUND_SECONDS = 3 * 3600
 AROUND_LINES = 16
-MOST_MACHINE_COLUMNS = 8
+MAX_MACHINE_COLUMNS = 8
 JITTER = 0.25
 """Of the steps in a sorted file, the share that may go back; and how far, as a share of the step where clocks did."""
 
 
-def split_repeated_hours(
-    db: duckdb.DuckDBPyConnection, batch: Batch, columns: Sequence[Column], timezone: str, local: str, *, readings: bool
-) -> None:
+def split_repeated_hours(batch: Batch, columns: Sequence[Column], timezone: str, local: str) -> None:
     """Move the first pass's rows in `batch.typed`. `local` is a query for the `_delivery` and `_line` of local times.
 
-    With `readings`, a machine has one row at a time. Otherwise, rows with the same time may well be one order.
+    In a table of measurements, a machine has one row at a time. Elsewhere, rows of one time may well be one order.
     """
-    machines = [one.name for one in columns if readings and one.kind in ("id", "text")][:MOST_MACHINE_COLUMNS]
+    readings = batch.schema is MEASUREMENTS
+    machines = [one.name for one in columns if readings and one.kind in ("id", "text")][:MAX_MACHINE_COLUMNS]
     timed = f"from {batch.typed} where _reason is null and time is not null"
-    [(first, last)] = db.execute(f"select epoch(min(time)), epoch(max(time)) {timed}").fetchall()
-    saved = {one.number: one.modified_ns / 1e9 for one in batch.deliveries}
+    [(first, last)] = batch.db.execute(f"select epoch(min(time)), epoch(max(time)) {timed}").fetchall()
+    saved = {one.number: one.modified_ns / 1e9 for one in batch.files}
     moved = []
     for change, shift in _changes(ZoneInfo(timezone), int(first), int(last)) if first is not None else ():
         inside = f"time >= to_timestamp({change}) and time < to_timestamp({change + shift})"
-        if not db.execute(f"{timed} and {inside} limit 1").fetchall():
+        if not sql.has_rows(batch.db, f"{timed} and {inside}"):
             continue
-        rows = db.execute(f"""
+        rows = batch.db.execute(f"""
             with repeated as (
                 from (select _delivery, _line {timed} and {inside}) semi join ({local}) using (_delivery, _line)
             )
@@ -56,15 +55,15 @@ def split_repeated_hours(
         """).df()
         # From here on it is the wall clock, which has the repeated hour once.
         rows["clock"] += shift * (rows.clock < 0)
-        for delivery, file in rows.groupby("_delivery"):
+        for number, file in rows.groupby("_delivery"):
             early = _first_pass(file, shift, readings=readings)
             # A file that was saved during the first pass has no row of the second.
-            if -shift <= saved.get(delivery, -np.inf) - change < 0:
+            if -shift <= saved.get(number, -np.inf) - change < 0:
                 early = file.index[file.repeated]
             moved.append(file.loc[early, ["_delivery", "_line"]].assign(_shift=shift))
     if any(map(len, moved)):
-        db.from_df(pd.concat(moved)).create(f"{batch.table}_first_pass")
-        db.execute(f"""
+        batch.db.from_df(pd.concat(moved)).create(f"{batch.table}_first_pass")
+        batch.db.execute(f"""
             alter view {batch.typed} rename to {batch.typed}_second_pass;
             create view {batch.typed} as
             select * exclude (_shift) replace (make_timestamptz(epoch_us(time) - coalesce(_shift, 0) * 1000000) as time)

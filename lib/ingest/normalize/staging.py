@@ -6,24 +6,21 @@ Files with the same columns share a view and all later work. A query pays only f
 import re
 from collections.abc import Collection, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import duckdb
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import dataset, fs
 
+from nightmill.lib.core import sql
 from nightmill.lib.ingest.formats.column_names import names_an_id
 from nightmill.lib.ingest.formats.dialect import NUMBER
-from nightmill.lib.ingest.formats.raw_table import Sheet
-from nightmill.lib.ingest.ledger import IngestedFile
-from nightmill.lib.ingest.scratch import scratch_folder
-from nightmill.lib.ingest.tables import NO_ID, NO_TEXT, PADDING, Shape
-from nightmill.lib.store.lake import Lake
-from nightmill.lib.store.lake_writer import integers
+from nightmill.lib.ingest.formats.raw_table import RawTable
+from nightmill.lib.ingest.ledger import IngestedFile, in_files, numbers
+from nightmill.lib.ingest.tables import NO_ID, NO_TEXT, PADDING, TableSchema
 
 BUFFER_BYTES = 16 << 20
 TOTAL = re.compile(r"(?i)((grand )?totals?|sum|summe|gesamt):?")
@@ -33,12 +30,16 @@ TRIED_FIRST = 8
 
 @dataclass
 class Batch:
+    """Neighbouring files with the same columns."""
+
+    db: sql.Connection
+    schema: TableSchema
     table: str
     """Beside a standard column of text, the view has its plain values: `_plain_price`, or `_local` and `_instant`."""
-    schema: pa.Schema
+    arrow_schema: pa.Schema
     delimiter: str | None
-    deliveries: list[IngestedFile] = field(default_factory=list)
-    files: list[Path] = field(default_factory=list)
+    files: list[IngestedFile] = field(default_factory=list)
+    paths: list[Path] = field(default_factory=list)
     rows: int = 0
     odd: set[str] = field(default_factory=set)
     """The features of text in which some value is not a plain number."""
@@ -49,7 +50,7 @@ class Batch:
 
     @property
     def columns(self) -> list[str]:
-        return [name for name in self.schema.names if not name.startswith("_")]
+        return [name for name in self.arrow_schema.names if not name.startswith("_")]
 
     @property
     def typed(self) -> str:
@@ -57,18 +58,17 @@ class Batch:
         return f"{self.table}_typed"
 
     @property
-    def odd_times(self) -> str:
-        """A query for the rows whose time is not plain."""
-        return f"from {self.table} where {'false' if self.all_local else '_local is null and _instant is null'}"
+    def has_written_times(self) -> bool:
+        return "time" in self.schema.columns and "time" in self.columns and self.is_text("time")
 
     def is_text(self, column: str) -> bool:
-        return bool(self.schema.field(column).type == pa.string())
+        return bool(self.arrow_schema.field(column).type == pa.string())
 
 
 @dataclass
 class Stage:
-    db: duckdb.DuckDBPyConnection
-    shape: Shape
+    db: sql.Connection
+    schema: TableSchema
     ids: Collection[str]
     folder: Path
     threads: ThreadPoolExecutor
@@ -76,19 +76,23 @@ class Stage:
     _buffer: list[pa.Table] = field(default_factory=list)
     _buffered: int = 0
     _writing: Future[None] | None = None
-    _shown: bool = False
+
+    def __post_init__(self) -> None:
+        # DuckDB takes the views for one row and would hash them whole. So joins run as written, small side right.
+        self.db.execute("set disabled_optimizers = 'join_order,build_side_probe_side'")
+        self.folder.mkdir()
 
     @property
-    def deliveries(self) -> list[IngestedFile]:
-        return [one for batch in self.batches for one in batch.deliveries]
+    def files(self) -> list[IngestedFile]:
+        return [one for batch in self.batches for one in batch.files]
 
-    def add(self, sheet: Sheet, delivery: IngestedFile) -> bool:
-        """Returns whether the sheet had rows."""
+    def add(self, raw: RawTable, file: IngestedFile) -> bool:
+        """Returns whether the file had rows."""
         batch = None
-        for rows in self._tidied(sheet, delivery):
+        for rows in self._cleaned(raw, file):
             if batch is None:
-                batch = self._batch_for(rows.schema, sheet.delimiter)
-                batch.deliveries.append(delivery)
+                batch = self._batch_for(rows.schema, raw.delimiter)
+                batch.files.append(file)
             batch.rows += len(rows)
             self._buffer.append(rows)
             self._buffered += rows.get_total_buffer_size()
@@ -96,44 +100,38 @@ class Stage:
                 self._flush()
         return batch is not None
 
-    def show(self) -> None:
-        """Make the batches' views, once all sheets are added."""
+    def create_views(self) -> None:
+        """Make the batches' views, once all files are added."""
         self._flush()
         self._wait()
-        self._shown = True
         for batch in self.batches:
-            files = dataset.dataset(batch.files, format="arrow", filesystem=fs.LocalFileSystem(use_mmap=True))
-            self.db.from_arrow(files).create_view(f"{batch.table}_files")
+            rows = dataset.dataset(batch.paths, format="arrow", filesystem=fs.LocalFileSystem(use_mmap=True))
+            self.db.from_arrow(rows).create_view(f"{batch.table}_files")
             self._define_view(batch)
 
-    def remove(self, delivery: IngestedFile) -> None:
+    def remove(self, refused: Collection[int]) -> None:
         for batch in self.batches:
-            if delivery in batch.deliveries:
-                batch.deliveries.remove(delivery)
-                if self._shown:
-                    self._define_view(batch)
+            if numbers(batch.files).intersection(refused):
+                batch.files = [file for file in batch.files if file.number not in refused]
+                self._define_view(batch)
 
-    def _tidied(self, sheet: Sheet, delivery: IngestedFile) -> Iterator[pa.Table]:
-        """One chunk is tidied while the next is read."""
+    def _cleaned(self, raw: RawTable, file: IngestedFile) -> Iterator[pa.Table]:
+        """One chunk is cleaned while the next is read."""
         last = None
-        ids = {
-            name
-            for name in sheet.places
-            if name == "country" or self.shape.columns.get(name) == "id" or names_an_id(name, self.ids)
-        }
-        for chunk in filter(len, sheet.chunks):
-            before, last = last, self.threads.submit(_tidy_rows, chunk, delivery.number, ids)
+        ids = {"country", *(name for name, kind in self.schema.columns.items() if kind == "id")}
+        ids |= {name for name in raw.places if names_an_id(name, self.ids)}
+        for chunk in filter(len, raw.chunks):
+            before, last = last, self.threads.submit(_clean_rows, chunk, file.number, ids)
             if before:
                 yield before.result()
         if last:
-            yield _with_total_marked(last.result(), sheet)
+            yield _with_total_marked(last.result(), raw)
 
     def _define_view(self, batch: Batch) -> None:
-        kept = integers(one.number for one in batch.deliveries)
-        # abs() keeps filters on the delivery in DuckDB. Arrow would apply them by copying every column.
+        # abs() keeps filters on the file in DuckDB. Arrow would apply them by copying every column.
         self.db.execute(f"""
             create or replace view {batch.table} as
-            from (select * replace (abs(_delivery) as _delivery) from {batch.table}_files) where _delivery in {kept}
+            from (select * replace (abs(_delivery) as _delivery) from {batch.table}_files) where {in_files(batch.files)}
         """)
 
     def _flush(self) -> None:
@@ -141,52 +139,38 @@ class Stage:
         if self._buffer:
             self._wait()
             batch = self.batches[-1]
-            batch.files.append(self.folder / f"{batch.table}_{len(batch.files)}.arrow")
-            self._writing = self.threads.submit(
-                _write, pa.concat_tables(self._buffer), self.shape, batch, batch.files[-1]
-            )
+            batch.paths.append(self.folder / f"{batch.table}_{len(batch.paths)}.arrow")
+            self._writing = self.threads.submit(_write, pa.concat_tables(self._buffer), batch, batch.paths[-1])
         self._buffer, self._buffered = [], 0
 
     def _wait(self) -> None:
         if self._writing:
             self._writing.result()
 
-    def _batch_for(self, schema: pa.Schema, delimiter: str | None) -> Batch:
-        """Only neighbours share a batch, which keeps the order of delivery."""
-        if not self.batches or (self.batches[-1].schema, self.batches[-1].delimiter) != (schema, delimiter):
+    def _batch_for(self, arrow_schema: pa.Schema, delimiter: str | None) -> Batch:
+        """Only neighbours share a batch, which keeps the files' order."""
+        if not self.batches or (self.batches[-1].arrow_schema, self.batches[-1].delimiter) != (arrow_schema, delimiter):
             self._flush()
-            self.batches.append(Batch(f"staged_{self.folder.name}_{len(self.batches)}", schema, delimiter))
+            name = f"staged_{self.folder.name}_{len(self.batches)}"
+            self.batches.append(Batch(self.db, self.schema, name, arrow_schema, delimiter))
         return self.batches[-1]
 
 
-@contextmanager
-def open_stage(
-    db: duckdb.DuckDBPyConnection, lake: Lake, shape: Shape, ids: Collection[str], number: int
-) -> Iterator[Stage]:
-    """`number` sets it apart from the other stages of `db`, which `scratch` has opened."""
-    # DuckDB takes the views for one row and would hash them whole. So joins run as written: the small side goes right.
-    db.execute("set disabled_optimizers = 'join_order,build_side_probe_side'")
-    folder = scratch_folder(lake) / str(number)
-    folder.mkdir()
-    with ThreadPoolExecutor(2) as threads:
-        yield Stage(db, shape, ids, folder, threads)
-
-
-def _write(rows: pa.Table, shape: Shape, batch: Batch, file: Path) -> None:
+def _write(rows: pa.Table, batch: Batch, file: Path) -> None:
     """It also notes in `batch` what spares later scans."""
-    parts = [_with_plain_values(part, shape) for part in rows.to_batches()]
+    kinds, parts = batch.schema.columns, [_with_plain_values(part, batch.schema) for part in rows.to_batches()]
     batch.all_local &= all("_local" in part.column_names and not part["_local"].null_count for part in parts)
     for name in filter(batch.is_text, batch.columns):
-        if name not in shape.columns and name not in batch.odd and not all(map(all_plain, rows[name].chunks)):
+        if name not in kinds and name not in batch.odd and not all(map(all_plain, rows[name].chunks)):
             batch.odd.add(name)
-        if shape.columns.get(name, "number") == "number" and any(_has(part, b".,") for part in rows[name].chunks):
+        if kinds.get(name, "number") == "number" and any(_has(part, b".,") for part in rows[name].chunks):
             batch.marked.add(name)
     with pa.ipc.new_file(str(file), parts[0].schema) as writer:
         writer.write_table(pa.Table.from_batches(parts))
 
 
-def _with_plain_values(rows: pa.RecordBatch, shape: Shape) -> pa.RecordBatch:
-    for name, kind in shape.columns.items():
+def _with_plain_values(rows: pa.RecordBatch, schema: TableSchema) -> pa.RecordBatch:
+    for name, kind in schema.columns.items():
         if name in rows.column_names and rows[name].type == pa.string():
             if kind == "number":
                 rows = rows.append_column(f"_plain_{name}", plain_numbers(rows[name]))
@@ -196,11 +180,11 @@ def _with_plain_values(rows: pa.RecordBatch, shape: Shape) -> pa.RecordBatch:
     return rows
 
 
-def _with_total_marked(rows: pa.Table, sheet: Sheet) -> pa.Table:
+def _with_total_marked(rows: pa.Table, raw: RawTable) -> pa.Table:
     """A spreadsheet's last row of sums, which would pass for an item or a machine called Total, is a bad row."""
     if "_problem" not in rows.column_names or len(rows) < 3:
         return rows
-    cells = [rows[name][-1].as_py() for name in sorted(sheet.places, key=sheet.places.__getitem__)]
+    cells = [rows[name][-1].as_py() for name in sorted(raw.places, key=raw.places.__getitem__)]
     label, *sums = list(filter(None, cells)) or [""]
     if not (sums and TOTAL.fullmatch(label) and all(map(NUMBER.fullmatch, sums))):
         return rows
@@ -208,28 +192,25 @@ def _with_total_marked(rows: pa.Table, sheet: Sheet) -> pa.Table:
     return rows.set_column(rows.column_names.index("_problem"), "_problem", problems)
 
 
-def _tidy_rows(chunk: pa.Table, delivery: int, ids: Collection[str]) -> pa.Table:
-    rows = pa.table(
-        {
-            name: chunk[name] if name[0] == "_" else _tidy(chunk[name], NO_ID if name in ids else NO_TEXT)
-            for name in chunk.column_names
-        }
-    )
-    return rows.append_column("_delivery", pa.repeat(pa.scalar(delivery, pa.int32()), len(rows)))
+def _clean_rows(chunk: pa.Table, number: int, ids: Collection[str]) -> pa.Table:
+    columns = {
+        name: values if name[0] == "_" else _clean(values, NO_ID if name in ids else NO_TEXT)
+        for name, values in zip(chunk.column_names, chunk.columns, strict=True)
+    }
+    return pa.table(columns | {"_delivery": pa.repeat(pa.scalar(number, pa.int32()), len(chunk))})
 
 
-def _tidy(column: pa.ChunkedArray, missing: tuple[str, ...]) -> pa.ChunkedArray:
+def _clean(column: pa.ChunkedArray, missing: tuple[str, ...]) -> pa.ChunkedArray:
     """Text of any Arrow type as trimmed strings, and NaN, empty text and the words for `missing` as null."""
     kind = column.type
     if pa.types.is_dictionary(kind):
-        return _tidy(column.cast(kind.value_type), missing)
+        return _clean(column.cast(kind.value_type), missing)
     if pa.types.is_floating(kind):
         column = column.cast(pa.float64())
         return pc.if_else(pc.is_nan(column), None, column)
     if kind in (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary(), pa.null()):
-        return pa.chunked_array(
-            [_emptied(_trimmed(part), missing) for part in column.cast(pa.string()).chunks], pa.string()
-        )
+        parts = column.cast(pa.string()).chunks
+        return pa.chunked_array([_emptied(_trimmed(part), missing) for part in parts], pa.string())
     return column
 
 
@@ -257,7 +238,7 @@ def _trimmed(text: pa.Array) -> pa.Array:
 
 
 def plain_numbers(text: pa.Array) -> pa.Array:
-    """All null unless each value is a finite number with a decimal point or none."""
+    """A fast path for `read_number`. All null unless each value is a finite number with a decimal point or none."""
     numbers = _cast(text, pa.float64())
     return numbers if pc.all(pc.is_finite(numbers)).as_py() else pa.nulls(len(text), numbers.type)
 

@@ -6,11 +6,9 @@ one that it repeats is read as the second of the two, until `repeated_hour` has 
 
 from collections.abc import Sequence
 
-import duckdb
-
-from nightmill.lib.ingest.ledger import STEPS, IngestedFile, Precision
+from nightmill.lib.core import sql
+from nightmill.lib.ingest.ledger import STEPS, IngestedFile, Precision, in_files
 from nightmill.lib.ingest.normalize.date_order import WrittenDate
-from nightmill.lib.store.lake_writer import integers
 
 WRITTEN = (
     r"(?i)^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
@@ -19,11 +17,11 @@ WRITTEN = (
     r" *(z|utc|gmt|(?:utc|gmt)?[-+]\d\d(?::?\d\d)?)?)?$"
 )
 MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
-FEWEST_TIMES = 3
+MIN_TIMES = 3
 """Fewer may be round by chance, so there it counts how they are written."""
 
 
-def define_times(db: duckdb.DuckDBPyConnection, timezone: str) -> None:
+def define_times(db: sql.Connection, timezone: str) -> None:
     db.execute("set TimeZone = ?", [timezone])
     # Going through the calendar of a time zone is slow, and UTC does not need it.
     local = "make_timestamptz(epoch_us(moment))" if timezone == "UTC" else "moment::timestamptz"
@@ -60,10 +58,10 @@ def define_times(db: duckdb.DuckDBPyConnection, timezone: str) -> None:
     """)
 
 
-def spell_times(db: duckdb.DuckDBPyConnection, table: str) -> dict[int, list[WrittenDate]]:
+def parse_written_times(db: sql.Connection, table: str) -> dict[int, list[WrittenDate]]:
     """Make `<table>_times`, with each reading of each time that is neither ISO nor a number.
 
-    Returns, by delivery, the days that depend on the order.
+    Returns, by file, the days that depend on the order.
     """
     db.execute(
         rf"""
@@ -110,8 +108,8 @@ def spell_times(db: duckdb.DuckDBPyConnection, table: str) -> dict[int, list[Wri
         group by _delivery, day order by _delivery, first
     """).fetchall()
     dates: dict[int, list[WrittenDate]] = {}
-    for delivery, (line, text, style, dmy, mdy, ymd) in found:
-        dates.setdefault(delivery, []).append(WrittenDate(line, text, {"dmy": dmy, "mdy": mdy, "ymd": ymd}, style))
+    for number, (line, text, style, dmy, mdy, ymd) in found:
+        dates.setdefault(number, []).append(WrittenDate(line, text, {"dmy": dmy, "mdy": mdy, "ymd": ymd}, style))
     return dates
 
 
@@ -123,19 +121,22 @@ def truncated(time: str, precision: Precision) -> str:
     return f"epoch_us({time})" if step == 1 else f"(epoch_us({time}) - (epoch_us({time}) % {step} + {step}) % {step})"
 
 
-def measure_precision(db: duckdb.DuckDBPyConnection, lines: str, files: Sequence[IngestedFile]) -> None:
-    """`lines` is a query for the files' lines. For most files the first and last time tell, and it is not run."""
+def measure_precision(db: sql.Connection, lines: str, files: Sequence[IngestedFile]) -> None:
+    """Note how exact the files' times are, since an export that has lost its seconds still holds the same rows.
+
+    `lines` is a query for the files' lines. For most files the first and last time tell, and it is not run.
+    """
     round_minutes = {}
-    for one in files:
-        if one.span and not any(end.microsecond for end in one.span):
-            one.precision = "second"
-            if not any(end.second for end in one.span):
-                round_minutes[one.number] = one
+    for other in files:
+        if other.span and not any(end.microsecond for end in other.span):
+            other.precision = "second"
+            if not any(end.second for end in other.span):
+                round_minutes[other.number] = other
     if not round_minutes:
         return
     found = db.execute(f"""
-        select _delivery, count(*) >= {FEWEST_TIMES}, bool_and(epoch_us(time) = {truncated("time", "day")})
-        from (select distinct _delivery, time from ({lines}) where _delivery in {integers(round_minutes)})
+        select _delivery, count(*) >= {MIN_TIMES}, bool_and(epoch_us(time) = {truncated("time", "day")})
+        from (select distinct _delivery, time from ({lines}) where {in_files(round_minutes.values())})
         group by _delivery having bool_and(epoch_us(time) = {truncated("time", "minute")})
     """).fetchall()
     for number, enough, midnights in found:

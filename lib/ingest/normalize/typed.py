@@ -1,20 +1,19 @@
 """Turning a staged batch into typed rows, each with the reason for its rejection if it has one."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 
-import duckdb
 import pyarrow as pa
 
 from nightmill.lib.core import sql
 from nightmill.lib.core.masking import mask_quoted
-from nightmill.lib.ingest.ledger import IngestedFile
+from nightmill.lib.ingest.ledger import rows_by_file
 from nightmill.lib.ingest.normalize.date_order import FUTURE_DAYS
 from nightmill.lib.ingest.normalize.features import Column
 from nightmill.lib.ingest.normalize.numbers import is_number
 from nightmill.lib.ingest.normalize.staging import Batch
 from nightmill.lib.ingest.rejects import TOLERATED_ROWS, too_many
 from nightmill.lib.ingest.settings import DateOrder
-from nightmill.lib.ingest.tables import SQL_TYPES, WHOLE_NUMBER, Kind, Refusal, Shape, plain
+from nightmill.lib.ingest.tables import SQL_TYPES, WHOLE_NUMBER, Kind, plain
 from nightmill.lib.store.lake_writer import integers
 
 STREAMED_FROM = 20_000
@@ -22,6 +21,7 @@ STREAMED_FROM = 20_000
 EXPECTED: Mapping[Kind, str] = {"number": "a number", "time": "a time", "label": "1 or 0"}
 YES = ("true", "t", "yes", "y", "1", "1.0", "1,0", "wahr", "ja", "vrai", "oui")
 NO = ("false", "f", "no", "n", "0", "0.0", "0,0", "falsch", "nein", "faux", "non")
+# In the words of shops' catalogues.
 ON_SALE = (
     "available|instock|stocked|active|enabled|published|publish|live|listed|visible|online|on|onsale|forsale|ok|x|j|si"
     "|low|lowstock|limited|limitedstock|limitedavailability|onlineonly|preorder|presale|backorder|onbackorder"
@@ -34,29 +34,22 @@ OFF_SALE = (
 )
 
 
-def type_rows(
-    db: duckdb.DuckDBPyConnection,
-    batch: Batch,
-    shape: Shape,
-    columns: list[Column],
-    commas: Collection[int],
-    order: DateOrder | None,
-) -> None:
-    """Make the view `batch.typed`. `commas` are the deliveries that write a decimal comma."""
+def type_rows(batch: Batch, columns: list[Column], commas: Collection[int], order: DateOrder | None) -> None:
+    """Make the view `batch.typed`. `commas` are the files that write a decimal comma."""
     comma = f"staged._delivery in {integers(commas)}" if commas else "false"
     values, checks = [], []
     for place, column in enumerate(columns):
         given, value = sql.name(column.staged), f"_{place}"
-        values.append(f"({_value(batch, shape, column, comma, order)})::{SQL_TYPES[column.kind]} as {value}")
-        checks += _checks(column, given, value, column.name in shape.filled)
-    spelled = _spelled(batch) if "time" in batch.columns and batch.is_text("time") and "time" in shape.columns else ""
+        values.append(f"({_value(batch, column, comma, order)})::{SQL_TYPES[column.kind]} as {value}")
+        checks += _checks(column, given, value, column.name in batch.schema.filled)
+    spelled = _join_written_times(batch) if batch.has_written_times else ""
     checks = ["when _problem is not null then _problem", *checks] if batch.delimiter else checks
     raw = _kept_text(batch.columns)
     converted = f"(select staged.*, {', '.join(values)} from {batch.table} as staged {spelled})"
     checked = f"(select *, case when false then '' {' '.join(checks)} end as _reason from {converted})"
     named = ", ".join(f"_{place} as {sql.name(column.name)}" for place, column in enumerate(columns))
-    if commas or not _worth_streaming(db, batch, columns):
-        db.execute(f"""
+    if commas or not _worth_streaming(batch, columns):
+        batch.db.execute(f"""
             create or replace table {batch.table}_stored as
             select {named}, _delivery, _line, _reason, if(_reason is null, null, {raw}) as _raw from {checked};
             create or replace view {batch.typed} as from {batch.table}_stored;
@@ -64,7 +57,7 @@ def type_rows(
             select _delivery, _line, _reason, _raw from {batch.typed} where _reason is not null;
         """)
     else:
-        db.execute(f"""
+        batch.db.execute(f"""
             create or replace table {batch.table}_faults as
             select _delivery, _line, _reason, {raw} as _raw from {checked} where _reason is not null;
             create or replace view {batch.typed} as
@@ -73,35 +66,36 @@ def type_rows(
         """)
 
 
-def too_faulty(db: duckdb.DuckDBPyConnection, batch: Batch) -> Iterator[tuple[IngestedFile, Refusal]]:
-    """The files with too many bad rows, once the batch is typed."""
-    faults = db.execute(f"""
+def check_bad_rows(batch: Batch) -> dict[int, str]:
+    """By file, why it has too many bad rows, once the batch is typed."""
+    faults = batch.db.execute(f"""
         select _delivery, count(*), min((_line, _reason)) from {batch.table}_faults group by all order by all
     """).fetchall()
     if not faults:
-        return
-    sizes = dict(db.execute(f"select _delivery, count(*) from {batch.table} group by all").fetchall())
-    files = {one.number: one for one in batch.deliveries}
+        return {}
+    sizes, causes = rows_by_file(batch.db, batch.table), {}
+    files = {file.number: file for file in batch.files}
     headers = f"""
         select _delivery, min((_line, _raw)) from {batch.table} semi join {batch.table}_faults using (_delivery, _line)
         where regexp_full_match(_raw, '\\D*') group by all
     """
-    for number, (line, raw) in db.execute(headers).fetchall() if batch.delimiter else ():
+    for number, (line, raw) in batch.db.execute(headers).fetchall() if batch.delimiter else ():
         names, header = {plain(name.strip('" ')) for name in raw.split(batch.delimiter)}, files[number].dialect.header
         if 2 * len(names.intersection(header)) > len(header):
-            yield files.pop(number), Refusal(f"line {line} is a second header with other columns; split the file there")
-    for number, bad, (line, reason) in [fault for fault in faults if fault[0] in files]:
+            causes[number] = f"line {line} is a second header with other columns; split the file there"
+    for number, bad, (line, reason) in faults:
         # A query's result comes in parts, and one that has only a stray row says nothing against the query.
-        if too_many(bad, sizes[number]) and not (files[number].queried and bad <= TOLERATED_ROWS):
+        if too_many(bad, sizes[number]) and not (files[number].partition and bad <= TOLERATED_ROWS):
             cause = f"{bad:,} of its {sizes[number]:,} rows are bad, the first in line {line}: {mask_quoted(reason)}"
-            yield files[number], Refusal(cause)
+            causes.setdefault(number, cause)
+    return causes
 
 
 def local_times(batch: Batch) -> str:
     """A query for the `_delivery` and `_line` of the rows whose time has no offset."""
-    kind, spelled = batch.schema.field("time").type, ""
+    kind, spelled = batch.arrow_schema.field("time").type, ""
     if batch.is_text("time"):
-        spelled = _spelled(batch)
+        spelled = _join_written_times(batch)
         local = r"""case
             when _local is not null or _instant is not null then _local is not null
             when spelled.text is not null then spelled.is_local
@@ -125,12 +119,12 @@ def _kept_text(columns: list[str]) -> str:
     return f"rtrim(array_to_string(list_transform([{', '.join(cells)}], lambda cell: {quoted}), ','), ',')"
 
 
-def _spelled(batch: Batch) -> str:
+def _join_written_times(batch: Batch) -> str:
     return f"""left join {batch.table}_odd_times as spelled
         on spelled._delivery = staged._delivery and spelled.text = staged.time"""
 
 
-def _worth_streaming(db: duckdb.DuckDBPyConnection, batch: Batch, columns: list[Column]) -> bool:
+def _worth_streaming(batch: Batch, columns: list[Column]) -> bool:
     """A view converts its rows for each query, which beats storing them if they are many and nearly all plain."""
     if batch.rows < STREAMED_FROM * len(columns):
         return False
@@ -139,11 +133,11 @@ def _worth_streaming(db: duckdb.DuckDBPyConnection, batch: Batch, columns: list[
     if not batch.is_text("time"):
         return False
     quick = "_instant is not null or (_local is not null and current_setting('TimeZone') = 'UTC')"
-    return bool(db.execute(f"select avg(({quick})::int) > 0.9 from {batch.table}").fetchall()[0][0])
+    return bool(sql.column(batch.db, f"select avg(({quick})::int) > 0.9 from {batch.table}")[0])
 
 
-def _value(batch: Batch, shape: Shape, column: Column, comma: str, order: DateOrder | None) -> str:
-    given, kind = f"staged.{sql.name(column.staged)}", batch.schema.field(column.staged).type
+def _value(batch: Batch, column: Column, comma: str, order: DateOrder | None) -> str:
+    given, kind = f"staged.{sql.name(column.staged)}", batch.arrow_schema.field(column.staged).type
     text = f"{given}::varchar"
     match column.kind:
         case "id" | "text" if pa.types.is_floating(kind):
@@ -153,13 +147,13 @@ def _value(batch: Batch, shape: Shape, column: Column, comma: str, order: DateOr
         case "number" if is_number(kind):
             return given
         case "number":
-            standard = column.staged in shape.columns and batch.is_text(column.staged)
+            standard = column.staged in batch.schema.columns and batch.is_text(column.staged)
             return f"""coalesce(
                 {f"if({comma}, null, _plain_{column.staged})" if standard else "null"},
                 read_number({column.text}, {comma}),
                 list_position(['false', 'true'], lower({text})) - 1
             )"""
-        case "flag":
+        case "flag":  # An unknown word takes an item off sale.
             return f"coalesce(on_sale({text}), if(is_blank({text}), null, false))"
         case "label":
             return f"case when lower({text}) in {YES} then true when lower({text}) in {NO} then false end"
@@ -167,9 +161,8 @@ def _value(batch: Batch, shape: Shape, column: Column, comma: str, order: DateOr
             written = f"if({text} like '[%]', try_cast({text} as varchar[]), null)"
             listed = hasattr(kind, "value_field") and not pa.types.is_map(kind)
             parts = f"{given}::varchar[]" if listed else f"coalesce({written}, split({text}, '|'))"
-            return (
-                f"list_filter(list_transform({parts}, lambda part: nfc_normalize(trim(part))), lambda part: part <> '')"
-            )
+            trimmed = f"list_transform({parts}, lambda part: nfc_normalize(trim(part)))"
+            return f"list_filter({trimmed}, lambda part: part <> '')"
         case "time" if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
             return given if getattr(kind, "tz", None) else f"local_time({given}::timestamp)"
         case "time" if is_number(kind):
@@ -206,7 +199,7 @@ def _checks(column: Column, given: str, value: str, filled: bool) -> list[str]:
     return checks
 
 
-def define_availability(db: duckdb.DuckDBPyConnection) -> None:
+def define_availability(db: sql.Connection) -> None:
     """`on_sale` is null for an unknown word. A number is the stock, as is the 3 of `only 3 left`."""
     db.execute(rf"""
         create macro stock_word(text) as
@@ -223,9 +216,9 @@ def define_availability(db: duckdb.DuckDBPyConnection) -> None:
     """)
 
 
-def unknown_words(db: duckdb.DuckDBPyConnection, batch: Batch) -> list[tuple[int, int, int, int]]:
+def unknown_words(batch: Batch) -> list[tuple[int, int, int, int]]:
     """For each file that has any: its number, its rows, those with an unknown word, and the line of the first."""
-    return db.execute(f"""
+    return batch.db.execute(f"""
         select _delivery, sum(n), sum(n) filter (unknown), min(line) filter (unknown)
         from (
             select

@@ -6,7 +6,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from nightmill.lib.ingest.ledger import Ledger
-from nightmill.lib.ingest.pipeline import take_sources
+from nightmill.lib.ingest.pipeline import ingest_sources
 from nightmill.lib.ingest.retraction import retract
 from nightmill.lib.ingest.settings import Source
 from nightmill.lib.store import lake_writer
@@ -37,12 +37,12 @@ class Inbox:
             os.utime(path, (next(self.clock),) * 2)
 
     def take(self, files=None, table="events", timezone="UTC", force=False, **settings):
-        return self.take_sources(files, [{"table": table, "path": "in", **settings}], timezone, force)
+        return self.ingest_sources(files, [{"table": table, "path": "in", **settings}], timezone, force)
 
-    def take_sources(self, files, sources, timezone="UTC", force=False):
+    def ingest_sources(self, files, sources, timezone="UTC", force=False):
         self.put(files or {})
         self.sources = [Source(**source) for source in sources]
-        return take_sources(self.sources, self.workspace, self.folder, timezone, force=force)
+        return ingest_sources(self.sources, self.workspace, self.folder, timezone, force=force)
 
     def retract(self, name, version=None):
         return retract(self.workspace, self.sources, self.folder, name, version)

@@ -5,7 +5,7 @@ import sqlite3
 
 import pytest
 
-from nightmill.lib.ingest import pipeline as intake
+from nightmill.lib.ingest import pipeline
 
 HEAD = "user_id,item_id,time\n"
 A, B, C = "ann,tea,2024-03-01 10:00\n", "bob,jam,2024-03-02 10:00\n", "cy,rye,2024-03-03 10:00\n"
@@ -72,8 +72,8 @@ def test_a_change_that_needs_a_gone_file_stops_the_source_until_the_user_chooses
 
 def test_a_setting_that_refuses_an_old_file_leaves_the_source_as_it_was(inbox):
     inbox.take({"a.csv": "user_id,item_id,time,sku\nann,tea,2024-03-01 10:00,t\n", "b.csv": HEAD + B})
-    tally = inbox.take({"c.csv": HEAD + C}, timezone=BERLIN, columns={"price": "sku"})
-    assert tally.refused
+    summary = inbox.take({"c.csv": HEAD + C}, timezone=BERLIN, columns={"price": "sku"})
+    assert summary.refused
     assert hours(inbox) == {"ann": [10], "bob": [10]}
 
 
@@ -88,7 +88,7 @@ def test_a_retracted_file_stays_out_when_all_files_are_read_again(inbox):
 def test_an_edited_path_keeps_its_files_and_a_new_mode_reaches_them(inbox, monkeypatch):
     inbox.take({"a.csv": HEAD + A + B, "b.csv": HEAD + B})
     with monkeypatch.context() as patch:
-        patch.setattr(intake, "Merge", None)
+        patch.setattr(pipeline, "Merge", None)
         assert inbox.take(path="in/*.csv").tables["events"].read == 0
     for mode, rows in (("append", 3), ("snapshot", 1), ("auto", 2)):
         inbox.take(path="in/*", mode=mode)
@@ -107,7 +107,7 @@ def test_an_edited_query_is_read_again_unless_the_database_has_lost_rows(inbox, 
         with sqlite3.connect(tmp_path / "shop.db") as db:
             db.executescript(change)
         source = {"table": "events", "url": f"sqlite:///{tmp_path}/shop.db", "query": query, "cursor": cursor}
-        refused = inbox.take_sources(None, [source], force=force).refused
+        refused = inbox.ingest_sources(None, [source], force=force).refused
         return refused, [price for (price,) in inbox.rows("select price from events order by 1")]
 
     def sale(number, cents):
@@ -141,8 +141,8 @@ def test_a_new_setting_reaches_the_rows_of_an_earlier_path(inbox):
 
 def test_a_removed_source_holds_up_a_new_time_zone(inbox):
     sources = [{"table": "events", "path": f"in/{name}.csv"} for name in "ab"]
-    inbox.take_sources({"a.csv": HEAD + A, "b.csv": HEAD + A + B}, sources)
-    assert "no longer in `sources`" in inbox.take_sources(None, sources[1:], BERLIN).refused[0]
+    inbox.ingest_sources({"a.csv": HEAD + A, "b.csv": HEAD + A + B}, sources)
+    assert "no longer in `sources`" in inbox.ingest_sources(None, sources[1:], BERLIN).refused[0]
     assert hours(inbox) == {"ann": [10], "bob": [10]}
 
 
@@ -168,5 +168,5 @@ def test_a_database_whose_ids_start_again_keeps_its_earlier_rows(inbox, tmp_path
             db.executemany(
                 f"insert into sales values (?, '{user}', ?, '2024-03-0{day}')", [(n, day + n) for n in range(5)]
             )
-        inbox.take_sources(None, [source])
+        inbox.ingest_sources(None, [source])
     assert inbox.rows("select count(*) from events") == [(10,)]

@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from nightmill.lib.ingest.normalize import reader as reading
+from nightmill.lib.ingest.normalize import reader
 
 HEAD = "user_id,item_id,time\n"
 A, B, C = "ann,tea,2024-03-01\n", "bob,jam,2024-03-02\n", "cy,rye,2024-03-03\n"
@@ -38,7 +38,7 @@ def test_twins_stay_and_repeats_are_counted(inbox):
 def test_unchanged_renamed_and_moved_files_are_not_read(inbox, monkeypatch, tmp_path):
     inbox.take({"a.csv": HEAD + A, "b.csv": HEAD + B})
     versions = inbox.workspace.lake.versions()
-    monkeypatch.setattr(reading, "open_sheet", None)
+    monkeypatch.setattr(reader, "open_export", None)
     (inbox.folder / "in" / "b.csv").rename(inbox.folder / "in" / "old.csv")
     inbox.take()
     inbox.folder = shutil.copytree(inbox.folder, tmp_path / "moved", copy_function=shutil.copy)
@@ -64,7 +64,7 @@ def test_a_new_or_reordered_column_does_not_double_an_overlap(inbox):
 
 def test_a_purchase_is_no_repeat_of_another_sources_view(inbox):
     files = {"views.csv": HEAD + A, "orders.csv": "user_id,item_id,time,price\nann,tea,2024-03-01,2\n"}
-    inbox.take_sources(files, [{"table": "events", "path": f"in/{name}"} for name in files])
+    inbox.ingest_sources(files, [{"table": "events", "path": f"in/{name}"} for name in files])
     assert inbox.rows("select price from events order by 1") == [(2,), (None,)]
 
 
@@ -106,12 +106,12 @@ def test_ratings_are_keyed_only_without_times(inbox):
 
 def test_a_snapshot_replaces_its_own_source_only(inbox):
     sources = [{"table": "items", "path": "in/full*", "mode": "snapshot"}, {"table": "items", "path": "in/extra*"}]
-    inbox.take_sources({"full1.csv": "item_id\ntea\njam\n", "extra.csv": "item_id,kg\ntea,1\ngift,2\n"}, sources)
-    tally = inbox.take_sources({"full2.csv": "item_id\nrye\n", "full3.csv": "item_id\ntea\noat\n"}, sources)
-    assert (tally.tables["items"].new, tally.tables["items"].removed) == (1, 1)
+    inbox.ingest_sources({"full1.csv": "item_id\ntea\njam\n", "extra.csv": "item_id,kg\ntea,1\ngift,2\n"}, sources)
+    summary = inbox.ingest_sources({"full2.csv": "item_id\nrye\n", "full3.csv": "item_id\ntea\noat\n"}, sources)
+    assert (summary.tables["items"].new, summary.tables["items"].removed) == (1, 1)
     versions = inbox.workspace.lake.versions()
-    tally = inbox.take_sources({"full4.csv": "item_id\noat\ntea\n", "full5.csv": "item_id\n"}, sources)
-    assert "full5.csv" in tally.refused[0]
+    summary = inbox.ingest_sources({"full4.csv": "item_id\noat\ntea\n", "full5.csv": "item_id\n"}, sources)
+    assert "full5.csv" in summary.refused[0]
     assert inbox.workspace.lake.versions() == versions
     assert inbox.rows("from items order by 1") == [("gift", 2), ("oat", None), ("tea", 1)]
 
@@ -143,5 +143,5 @@ def test_a_path_without_files_is_refused_unless_it_delivered_before(inbox):
     assert "no file matches" in inbox.take().refused[0]
     inbox.take({"a.csv": HEAD + A})
     shutil.rmtree(inbox.folder / "in")
-    tally = inbox.take()
-    assert (tally.refused, len(tally.notes), users(inbox)) == ([], 1, ["ann"])
+    summary = inbox.take()
+    assert (summary.refused, len(summary.notes), users(inbox)) == ([], 1, ["ann"])

@@ -12,7 +12,7 @@ import pytest
 INGEST = """
 import os, signal, sys
 from pathlib import Path
-from nightmill.lib.ingest.intake import take_sources
+from nightmill.lib.ingest.pipeline import ingest_sources
 from nightmill.lib.ingest.settings import Source
 from nightmill.lib.store.workspace import Workspace
 
@@ -27,7 +27,7 @@ def count(frame, event, _):
 
 if left:
     sys.setprofile(count)
-take_sources([Source(table="events", path="in")], Workspace(folder / "workspace"), folder)
+ingest_sources([Source(table="events", path="in")], Workspace(folder / "workspace"), folder)
 """
 
 

@@ -75,7 +75,7 @@ def old(inbox, written, monkeypatch):
 
 def test_it_opens_as_it_was_and_the_first_run_mends_it(old):
     assert old.rows(EVENTS) == [("NULL", 1), ("ann", 1), ("ann", 9), ("bob", 2), ("cy", 3)]
-    assert old.take_sources(None, SOURCES).refused == []
+    assert old.ingest_sources(None, SOURCES).refused == []
     assert old.rows(EVENTS) == MIGRATED
     assert old.rows("select item_id from items order by 1") == [("rye",), ("tea",)]
     assert old.rows("select count(*) from load") == [(4,)]
@@ -83,12 +83,12 @@ def test_it_opens_as_it_was_and_the_first_run_mends_it(old):
     assert json.loads(Path("workspace/format.json").read_text())["version"] == 2
 
     versions = old.workspace.lake.versions()
-    assert old.take_sources(None, SOURCES).tables["events"].read == 0
+    assert old.ingest_sources(None, SOURCES).tables["events"].read == 0
     assert old.workspace.lake.versions() == versions
 
 
 def test_files_that_are_gone_can_still_be_retracted_and_fallen_back_on(old):
-    old.take_sources(None, SOURCES)
+    old.ingest_sources(None, SOURCES)
     for name, rows in (("mended.csv", [("ann", 1), *MIGRATED[1:]]), ("all.csv", [("ann", 1), ("bob", 2)])):
         old.retract(name)
         assert old.rows(EVENTS) == rows
@@ -107,8 +107,8 @@ def test_a_retraction_may_come_before_the_first_run(old):
 @pytest.mark.parametrize("writes", range(1, 7, 2))
 def test_a_migration_that_dies_is_finished_by_the_next_run(old, dying, writes):
     with dying(writes), pytest.raises(KeyboardInterrupt):
-        old.take_sources(None, SOURCES)
-    assert old.take_sources(None, SOURCES).refused == []
+        old.ingest_sources(None, SOURCES)
+    assert old.ingest_sources(None, SOURCES).refused == []
     assert old.rows(EVENTS) == MIGRATED
     old.retract("mended.csv")
     assert old.rows(EVENTS) == [("ann", 1), *MIGRATED[1:]]

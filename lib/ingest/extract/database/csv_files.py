@@ -1,7 +1,6 @@
 """Writing a database's rows as CSV files, with each value as an export would have it."""
 
 import json
-import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -16,7 +15,7 @@ import pyarrow as pa
 from pyarrow import csv
 
 from nightmill.lib.ingest.settings import Source
-from nightmill.lib.ingest.tables import plain, shape_of
+from nightmill.lib.ingest.tables import list_text, plain, schema_of
 
 ARROW_TYPES = {str: pa.string(), int: pa.int64(), float: pa.float64()}
 
@@ -60,7 +59,7 @@ class CsvFiles:
         return pa.array(texts, pa.string())
 
     def _holds_names(self, name: str) -> bool:
-        lists = (column for column, kind in shape_of(self.source.table).columns.items() if kind == "list")
+        lists = (column for column, kind in schema_of(self.source.table).columns.items() if kind == "list")
         return any(own and plain(own) == plain(name) for column in lists for own in self.source.own_names(column))
 
 
@@ -117,8 +116,7 @@ def _as_json(value: Any) -> Any:
 
 
 def _names(parts: list[Any]) -> str:
-    """A list as DuckDB reads it, which knows none of JSON's escapes for control characters."""
+    """Nested lists are flattened."""
     while any(type(part) is list for part in parts):
         parts = list(chain.from_iterable(part if type(part) is list else [part] for part in parts))
-    quoted = ('"' + re.sub(r'(["\\])', r"\\\1", text) + '"' for text in map(_text, parts) if text)
-    return f"[{','.join(quoted)}]"
+    return list_text(map(_text, parts))

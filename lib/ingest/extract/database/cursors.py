@@ -66,7 +66,7 @@ class Interval:
     grown_at: float | None = None
     """When it last gained rows, in seconds since 1970. None once it has been fetched well after that."""
     moved_in: tuple[str, ...] = ()
-    """Digests of the rows that its export leaves out, because they were delivered while their cursor was null."""
+    """Digests of the rows that its export leaves out, because they were fetched while their cursor was null."""
     checksum: int = 0
     """Of its rows as last fetched, in any order."""
     fetched_at: float = 0
@@ -83,15 +83,13 @@ class Interval:
 
 @dataclass(frozen=True)
 class Bookmark:
-    value: str | None = None
-    """A URL's ETag."""
     intervals: list[Interval] = field(default_factory=list)
     """In order. Together they cover every value that the cursor can have."""
     is_id: bool | None = None
     """Whether a row keeps its cursor value when it changes. None until the cursor has shown a value."""
     nulls: list[str] = field(default_factory=list)
     """In `append` mode, digests of the rows whose cursor is null."""
-    nulls_delivered: int = 0
+    nulls_fetched: int = 0
     """In `append` mode, how many such rows there have been."""
 
 

@@ -8,7 +8,6 @@ from typing import Any, TypeVar
 import sqlalchemy as sa
 
 from nightmill.lib.core.errors import UserError
-from nightmill.lib.core.secrets import expand, scrubbed
 from nightmill.lib.ingest.extract.database.cursors import Bound
 from nightmill.lib.ingest.settings import Source
 from nightmill.lib.store.databases import ANSWER_SECONDS, keep_alive, with_database
@@ -32,7 +31,7 @@ class Query:
     def everything(self) -> tuple[list[str], Iterator[Rows]]:
         """The column names and the rows. The query runs as written, so it need not be fit for a subquery."""
         result = self.connection.execute(self._text, execution_options={"yield_per": BATCH_ROWS})
-        return list(result.keys()), self._partitions(result)
+        return list(result.keys()), self._stream(result)
 
     @cached_property
     def names(self) -> list[str]:
@@ -92,9 +91,9 @@ class Query:
 
     def _batches(self, statement: sa.Select[Any]) -> Iterator[Rows]:
         with self.connection.execute(statement, execution_options={"yield_per": BATCH_ROWS}) as result:
-            yield from self._partitions(result)
+            yield from self._stream(result)
 
-    def _partitions(self, result: sa.Result[Any]) -> Iterator[Rows]:
+    def _stream(self, result: sa.Result[Any]) -> Iterator[Rows]:
         for rows in result.partitions(BATCH_ROWS):
             keep_alive(self.connection)
             yield rows
@@ -122,17 +121,16 @@ def with_query(source: Source, work: Callable[[Query], T]) -> T:
             _load_wild_times(connection.connection.driver_connection)
         return work(Query(connection, source))
 
-    assert source.url
-    address, lock, answer = expand(source.url), source.timeout or LOCK_SECONDS, source.timeout or ANSWER_SECONDS
+    address, lock, answer = source.address(), source.timeout or LOCK_SECONDS, source.timeout or ANSWER_SECONDS
     try:
         return with_database(address, run, lock_seconds=lock, answer_seconds=answer)
     except UserError as error:
-        raise type(error)(f"the query failed ({scrubbed(str(error), [source.url])})") from None
+        raise type(error)(f"the query failed ({error})") from None
 
 
 def _load_wild_times(connection: Any) -> None:
     """Have a time that Python cannot hold, such as `infinity`, arrive as text instead of failing the query."""
-    import psycopg
+    import psycopg  # Slow to load, and only PostgreSQL needs it.
     from psycopg.adapt import Loader
 
     class TimeOrText(Loader):

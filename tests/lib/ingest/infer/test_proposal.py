@@ -5,7 +5,7 @@ import zipfile
 import pandas as pd
 import pytest
 
-from nightmill.lib.ingest.infer import file_groups as survey
+from nightmill.lib.ingest.infer import file_groups
 from nightmill.lib.ingest.infer.proposal import propose
 
 
@@ -133,10 +133,10 @@ def test_files_that_were_not_named_stay_out(look):
 
 
 def test_a_long_series_is_sampled(look, monkeypatch):
-    opened, take_sample = [], survey.take_sample
-    monkeypatch.setattr(survey, "take_sample", lambda export: opened.append(export) or take_sample(export))
+    opened, take_sample = [], file_groups.take_sample
+    monkeypatch.setattr(file_groups, "take_sample", lambda export: opened.append(export) or take_sample(export))
     [guess] = look({f"{n}.csv": ORDERS for n in range(100)}).guesses
-    assert (guess.paths, len(guess.files), len(opened)) == (["data"], 100, survey.OPENED)
+    assert (guess.paths, len(guess.files), len(opened)) == (["data"], 100, file_groups.OPENED)
 
 
 def test_measurements_of_normal_running_are_fitted_on(look):

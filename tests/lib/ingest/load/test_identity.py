@@ -151,15 +151,15 @@ def test_a_machine_that_two_exports_share_and_a_revised_reading(inbox):
 def test_exports_that_each_number_from_one_keep_their_rows(inbox, paths):
     sources = [{"table": "events", "path": path} for path in paths]
     web, shop = (till(seed, event_id=range(200)) for seed in (1, 2))
-    inbox.take_sources({"web.csv": csv(web), "till.csv": csv(shop)}, sources)
-    inbox.take_sources({"web 2.csv": csv(web[:3].assign(price=1))}, sources)
+    inbox.ingest_sources({"web.csv": csv(web), "till.csv": csv(shop)}, sources)
+    inbox.ingest_sources({"web 2.csv": csv(web[:3].assign(price=1))}, sources)
     assert inbox.rows(MONEY) == [(400, 797)]
 
 
 def test_two_sources_of_the_same_events_share_their_ids(inbox):
     rows = till(1, event_id=range(200))
     files = {"dump.csv": csv(rows[:150]), "live.csv": csv(rows[100:].assign(price=3))}
-    inbox.take_sources(files, [{"table": "events", "path": f"in/{name}"} for name in files])
+    inbox.ingest_sources(files, [{"table": "events", "path": f"in/{name}"} for name in files])
     assert inbox.rows(MONEY) == [(200, 500)]
 
 
@@ -171,9 +171,9 @@ def test_row_numbers_that_start_again_in_an_overlapping_export(inbox):
 
 
 def test_an_id_that_names_the_order_is_refused(inbox):
-    tally = inbox.take({"a.csv": WITH_IDS + "o1,ann,tea,2024-03-01\no1,ann,jam,2024-03-01\n"})
-    assert "lines 2 and 3 are different rows with the same event_id" in tally.refused[0]
-    assert (tally.tables["events"].read, inbox.workspace.lake.versions()) == (0, {})
+    summary = inbox.take({"a.csv": WITH_IDS + "o1,ann,tea,2024-03-01\no1,ann,jam,2024-03-01\n"})
+    assert "lines 2 and 3 are different rows with the same event_id" in summary.refused[0]
+    assert (summary.tables["events"].read, inbox.workspace.lake.versions()) == (0, {})
 
 
 def orders(count=12):

@@ -1,6 +1,5 @@
 """Values that are easily misread are read right, or their file is refused with the setting that settles it."""
 
-from contextlib import ExitStack
 from datetime import date, datetime
 
 import pandas as pd
@@ -10,10 +9,10 @@ from nightmill.lib.ingest.extract.files import find_exports
 from nightmill.lib.ingest.ledger import IngestedFile
 from nightmill.lib.ingest.normalize import date_order
 from nightmill.lib.ingest.normalize.reader import Reader
-from nightmill.lib.ingest.pipeline import take_sources
+from nightmill.lib.ingest.pipeline import ingest_sources
 from nightmill.lib.ingest.scratch import scratch
 from nightmill.lib.ingest.settings import Source
-from nightmill.lib.ingest.summary import Counts, Tally
+from nightmill.lib.ingest.summary import Summary, TableCounts
 
 HEAD = "user_id,item_id,time,price\n"
 
@@ -57,9 +56,9 @@ def test_none_may_be_a_title_but_no_id(inbox):
 )
 def test_the_decimal_mark_is_shown_or_asked_for(inbox, delimiter, day, prices, read):
     lines = [HEAD.strip().split(","), *(["a", str(n), day, price] for n, price in enumerate(prices))]
-    tally = inbox.take({"a.csv": "".join(delimiter.join(line) + "\n" for line in lines)})
+    summary = inbox.take({"a.csv": "".join(delimiter.join(line) + "\n" for line in lines)})
     if read is None:
-        assert "set `decimal`" in tally.refused[0]
+        assert "set `decimal`" in summary.refused[0]
         assert inbox.take(decimal=",").refused == []
     else:
         assert inbox.rows("select price from events order by item_id") == [(price,) for price in read]
@@ -68,8 +67,8 @@ def test_the_decimal_mark_is_shown_or_asked_for(inbox, delimiter, day, prices, r
 def test_only_files_that_are_written_alike_settle_a_decimal_mark(inbox):
     inbox.take({"a.csv": HEAD + "a,x,2024-03-01,2.5\n"})
     german = (HEAD + "b,x,13.03.2024,1.200\n").replace(",", ";")
-    tally = inbox.take({"b.csv": german, "c.csv": HEAD + 'c,x,2024-03-02,"1,200"\n'})
-    assert [refusal.partition(":")[0] for refusal in tally.refused] == ["in/b.csv"]
+    summary = inbox.take({"b.csv": german, "c.csv": HEAD + 'c,x,2024-03-02,"1,200"\n'})
+    assert [refusal.partition(":")[0] for refusal in summary.refused] == ["in/b.csv"]
     inbox.take({"d.csv": german.replace("b;", "d;").replace("1.200", "3,5")})
     assert inbox.rows("select price from events order by user_id") == [(2.5,), (1200,), (1200,), (3.5,)]
 
@@ -92,9 +91,9 @@ def test_only_files_that_are_written_alike_settle_a_decimal_mark(inbox):
     ],
 )
 def test_a_short_year_is_found_or_asked_for(inbox, dates, first):
-    tally = inbox.take({"a.csv": HEAD + "".join(f"a,x,{day},{n}\n" for n, day in enumerate(dates.split()))})
+    summary = inbox.take({"a.csv": HEAD + "".join(f"a,x,{day},{n}\n" for n, day in enumerate(dates.split()))})
     if first is None:
-        assert "set `date_order` to ymd, dmy or mdy" in tally.refused[0]
+        assert "set `date_order` to ymd, dmy or mdy" in summary.refused[0]
         inbox.take(date_order="ymd")
         first = "20" + dates.replace("/", "-")
     assert inbox.rows("select time::date::varchar from events where price = 0") == [(first,)]
@@ -134,14 +133,14 @@ def test_availability_in_a_shops_words(inbox):
     on = ["true", "In Stock", "active", "12", "0.5", "only 3 left", "10+", "https://schema.org/InStock", "verfügbar"]
     off = ["no", "discontinued", "out_of_stock", "Sold out", "archived", "inactive", "not available", "0", "-1", "gone"]
     inbox.take({"a.csv": column("available", ["true"] * 21, "item_id")}, table="items")
-    tally = inbox.take({"b.csv": column("available", [*on, *off, "", "NULL"], "item_id")}, table="items")
+    summary = inbox.take({"b.csv": column("available", [*on, *off, "", "NULL"], "item_id")}, table="items")
     read = [flag for (flag,) in inbox.rows("select available from items order by item_id")]
     assert read == [True] * len(on) + [False] * len(off) + [None] * 2
-    assert tally.notes == [
+    assert summary.notes == [
         "in/b.csv: 1 of its 21 items have an unknown word under available, first in line 20. They are not on sale."
     ]
-    tally = inbox.take({"c.csv": column("available", ["kyllä"] * 21, "item_id")}, table="items")
-    assert "`columns: {available: null}`" in tally.refused[0]
+    summary = inbox.take({"c.csv": column("available", ["kyllä"] * 21, "item_id")}, table="items")
+    assert "`columns: {available: null}`" in summary.refused[0]
 
 
 NUMBERS = [str(12000 + n) for n in range(99)]
@@ -169,14 +168,14 @@ def test_real_text_makes_a_feature_text_and_faults_do_not(inbox, table, values, 
 def test_a_later_file_turns_numbers_into_text_and_never_back(inbox):
     inbox.put({"1.csv": column("zip", ["12001"])})
     source = Source(table="users", path="in")
-    take_sources([source], inbox.workspace, inbox.folder)
+    ingest_sources([source], inbox.workspace, inbox.folder)
     inbox.put(
         {"2.csv": column("zip", ["12002"]), "3.csv": column("zip,age", ["N1 9GU,3"]), "4.csv": column("zip", [4])}
     )
-    exports = find_exports("in", inbox.folder, inbox.workspace.root)[1:]
+    exports = find_exports("in", inbox.folder)[1:]
     files = [(one, IngestedFile(n, n, "in", one.name, "", 0, 0, "")) for n, one in enumerate(exports, 2)]
-    with scratch(inbox.workspace.lake) as db, ExitStack() as stack:
-        reader = Reader(db, inbox.workspace.lake, "users", "UTC", (), Tally({"users": Counts()}), stack)
+    with scratch(inbox.workspace.lake) as db:
+        reader = Reader(db, inbox.workspace.lake, "users", "UTC", (), Summary({"users": TableCounts()}))
         reader.read(source, files, [])
         assert (reader.numeric["zip"], reader.numeric["age"]) == (False, True)
         read = [db.sql(f"select zip from {typed.view}").fetchall() for typed in reader.typed]

@@ -5,6 +5,7 @@ import json
 import pandas as pd
 import pytest
 
+from nightmill.lib.ingest.formats.dialect import reads_the_same
 from nightmill.lib.ingest.ledger import Dialect, Ledger
 from nightmill.lib.ingest.settings import Source
 
@@ -18,7 +19,7 @@ def dialects(inbox, files, **settings):
 
 
 def holds(dialect, timezone="UTC", **settings):
-    return dialect.holds_under(Source(table="events", path="in", **settings), timezone)
+    return reads_the_same(dialect, Source(table="events", path="in", **settings), timezone)
 
 
 def test_settings_that_a_file_does_not_depend_on_may_change(inbox):

@@ -43,8 +43,8 @@ def test_streamed_rows_keep_their_zone_rejects_and_refusals(inbox, monkeypatch):
     monkeypatch.setattr(typed, "_worth_streaming", lambda *_: True)
     good = "".join(f"u,{item},2024-07-01 12:00:00,1.5\n" for item in "abc")
     files = {"1.csv": f"{HEADER}{good}u,d,soon,2\n", "2.csv": f"{HEADER}u,e,never,2\n", "3.csv": HEADER + good}
-    tally = inbox.take(files, timezone="Europe/Berlin")
-    assert [refusal.partition(":")[0] for refusal in tally.refused] == ["in/2.csv"]
+    summary = inbox.take(files, timezone="Europe/Berlin")
+    assert [refusal.partition(":")[0] for refusal in summary.refused] == ["in/2.csv"]
     noon = datetime(2024, 7, 1, 10, tzinfo=UTC).timestamp()
     assert inbox.rows("select item_id, epoch(time) from events order by all") == [(item, noon) for item in "abc"]
     assert inbox.rows("select line, raw from rejects") == [(5, "u,d,soon,2")]

@@ -12,11 +12,10 @@ import pandas as pd
 import pytest
 
 from nightmill.lib.ingest.extract.files import find_exports
-from nightmill.lib.ingest.formats import json_records, packing
-from nightmill.lib.ingest.formats import raw_table as cells
-from nightmill.lib.ingest.formats.opening import open_sheet
+from nightmill.lib.ingest.formats import json_records, packing, raw_table
+from nightmill.lib.ingest.formats.opening import open_export
 from nightmill.lib.ingest.settings import Source
-from nightmill.lib.ingest.tables import Refusal
+from nightmill.lib.ingest.tables import BadFile
 
 HEAD = ["user_id", "item_id", "time", "price"]
 CLEAN = [
@@ -52,8 +51,8 @@ def zipped(files):
 def read(inbox, content, table="events", **settings):
     """The rows as the reader hands them on, which is much quicker than the way through the lake."""
     inbox.put({"a": content})
-    [export] = find_exports("in", inbox.folder, inbox.workspace.root)
-    with open_sheet(export, Source(table=table, path="in", **settings)) as sheet:
+    [export] = find_exports("in", inbox.folder)
+    with open_export(export, Source(table=table, path="in", **settings)) as sheet:
         return [row for chunk in sheet.chunks for row in chunk.to_pylist()]
 
 
@@ -72,9 +71,9 @@ def test_every_format_gives_the_same_rows(inbox):
         zipped({"a.csv.gz": gzip.compress(CSV.encode())}),
         zipped({"a.parquet": pd.DataFrame(CLEAN, columns=HEAD).to_parquet()}),
     ]
-    tally = inbox.take({f"{number}.dat": form for number, form in enumerate(forms)})
-    assert tally.refused == []
-    assert (tally.tables["events"].read, tally.tables["events"].rejected) == (2 * len(forms), 0)
+    summary = inbox.take({f"{number}.dat": form for number, form in enumerate(forms)})
+    assert summary.refused == []
+    assert (summary.tables["events"].read, summary.tables["events"].rejected) == (2 * len(forms), 0)
     assert inbox.rows("select user_id, item_id, time, price from events order by time") == CLEAN
 
 
@@ -86,7 +85,7 @@ def test_typed_numbers_are_not_read_with_the_decimal_comma(inbox):
 
 
 def test_json_keeps_digits_lists_and_late_keys(inbox, monkeypatch):
-    monkeypatch.setattr(cells, "CHUNK_CELLS", 6)
+    monkeypatch.setattr(raw_table, "CHUNK_CELLS", 6)
     names = ['a "b", c', "d|e\\", "null", "é\nf"]
     records = [
         {"item_id": 2**70 + 1, "categories": names},
@@ -113,9 +112,9 @@ def test_bad_json_lines_are_rejected_with_their_line(inbox):
 def test_an_unfinished_json_line_waits(inbox):
     inbox.put({"a.jsonl": LINES[:-9]})
     os.utime(inbox.folder / "in" / "a.jsonl")
-    tally = inbox.take()
-    assert (tally.refused, tally.tables["events"].new) == ([], 1)
-    assert "line 2 is unfinished" in tally.notes[0]
+    summary = inbox.take()
+    assert (summary.refused, summary.tables["events"].new) == ([], 1)
+    assert "line 2 is unfinished" in summary.notes[0]
     assert inbox.take({"a.jsonl": LINES}).tables["events"].new == 1
 
 
@@ -143,7 +142,7 @@ def test_a_formula_without_a_result_is_not_taken_for_empty(inbox):
 def test_the_sheet_is_chosen_by_setting_or_by_its_columns(inbox):
     content = workbook(March=CELLS[:2], April=CELLS[::2])
     assert [row["user_id"] for row in read(inbox, content, sheet="april")] == ["007"]
-    with pytest.raises(Refusal, match=r"no sheet 'May'.*'March', 'April'"):
+    with pytest.raises(BadFile, match=r"no sheet 'May'.*'March', 'April'"):
         read(inbox, content, sheet="May")
     assert read(inbox, workbook(Notes=[["About"], ["Load"]], Data=[["cpu"], [5]]), "fleet")[0]["cpu"] == "5"
     assert read(inbox, workbook(Data=[["title"], ["Tea"]]), "fleet")[0]["title"] == "Tea"
@@ -181,7 +180,7 @@ REFUSALS = {
 
 @pytest.mark.parametrize("cause", REFUSALS)
 def test_refusals_name_the_cause(inbox, cause):
-    with pytest.raises(Refusal, match=cause):
+    with pytest.raises(BadFile, match=cause):
         read(inbox, REFUSALS[cause])
 
 
@@ -192,17 +191,17 @@ def test_refusals_name_the_cause(inbox, cause):
 )
 def test_a_bomb_is_refused(inbox, monkeypatch, pack):
     monkeypatch.setattr(packing, "ANY_RATIO_BELOW", 10**6)
-    with pytest.raises(Refusal, match="200 times its own size"):
+    with pytest.raises(BadFile, match="200 times its own size"):
         read(inbox, pack(b"\n" * 2 * 10**6))
 
 
 def test_members_are_exports_of_their_own(inbox):
     inbox.put({"a.zip": zipped({"10.jsonl": LINES, "9.csv": CSV, "LICENSE": ""}), "b.csv": CSV, "c.zip": "PK"})
-    exports = find_exports("in", inbox.folder, inbox.workspace.root)
+    exports = find_exports("in", inbox.folder)
     source = Source(table="events", path="in")
     found = packing.with_members(exports, source)
     assert [export.name for export in found] == ["in/a.zip/9.csv", "in/a.zip/10.jsonl", "in/b.csv", "in/c.zip"]
     assert found[0].digest == found[2].digest != found[1].digest
-    with open_sheet(found[1], source) as sheet:
+    with open_export(found[1], source) as sheet:
         assert next(sheet.chunks)["time"].to_pylist() == ["1709287200000", "2024-03-13"]
     assert packing.with_members(exports, source.model_copy(update={"mode": "snapshot"})) == exports

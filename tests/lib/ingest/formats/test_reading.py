@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from nightmill.lib.ingest.formats import delimited
-from nightmill.lib.ingest.pipeline import take_sources
+from nightmill.lib.ingest.pipeline import ingest_sources
 from nightmill.lib.ingest.settings import Source
 
 HEAD = "user_id,item_id,time,price\n"
@@ -90,9 +90,9 @@ def test_a_refused_file_leaves_no_lake_and_is_taken_once_the_setting_is_there(in
 
 def test_date_order_is_shared_between_files_and_remembered(inbox):
     inbox.take({"a.csv": HEAD + "a,x,01/02/2024,1\n", "b.csv": HEAD + "b,x,13/02/2024,1\n"})
-    tally = inbox.take({"c.csv": HEAD + "c,x,03/02/2024,1\n", "d.csv": HEAD + "d,x,02/03/2024,1\nd,x,02/14/2024,1\n"})
+    summary = inbox.take({"c.csv": HEAD + "c,x,03/02/2024,1\n", "d.csv": HEAD + "d,x,02/03/2024,1\nd,x,02/14/2024,1\n"})
     assert inbox.rows("select user_id, month(time) from events order by 1") == [("a", 2), ("b", 2), ("c", 2)]
-    assert ["in/d.csv" in message for message in tally.refused] == [True]
+    assert ["in/d.csv" in message for message in summary.refused] == [True]
 
 
 @pytest.mark.parametrize("chunk", [30, delimited.CHUNK])
@@ -128,8 +128,8 @@ def test_parquet_types_match_the_same_rows_as_text(inbox):
         index=[4, 9],
     )
     text = frame.to_csv()
-    tally = inbox.take({"a.parquet": frame, "b.csv": text}, timezone="Europe/Berlin")
-    assert tally.tables["events"].repeated == 2
+    summary = inbox.take({"a.parquet": frame, "b.csv": text}, timezone="Europe/Berlin")
+    assert summary.tables["events"].repeated == 2
     assert inbox.rows("select user_id, item_id, hour(time), price, type from events order by time") == [
         ("17850", str(2**63 - 1), 10, 1.1, "buy"),
         (None, "5", 10, None, "view"),
@@ -160,7 +160,7 @@ def test_lists_and_flags_from_parquet(inbox):
 def test_measurements_keep_their_own_columns(inbox):
     text = ',Host,"CPU ""%"".5m",zip,rack,later,Label\n0,web,0.5,01067,1,,1\n1,db,NA,10115,2,,\n'
     inbox.put({"a.csv": text})
-    take_sources([Source(table="fleet", path="in")], inbox.workspace, inbox.folder, ids={"fleet": ["rack"]})
+    ingest_sources([Source(table="fleet", path="in")], inbox.workspace, inbox.folder, ids={"fleet": ["rack"]})
     inbox.take({"b.csv": "host,rack,later\nmail,3,4\n"}, table="fleet")
     assert inbox.rows('select host, "CPU ""%"".5m", zip, rack, later, label from fleet order by rack') == [
         ("web", 0.5, "01067", "1", None, 1),
@@ -173,9 +173,9 @@ def test_an_unfinished_last_line_waits(inbox, monkeypatch):
     monkeypatch.setattr(delimited, "SETTLED_SECONDS", 0)
     inbox.put({"a.csv": HEAD + GOOD + "bob,ja"})
     os.utime(inbox.folder / "in" / "a.csv")
-    tally = inbox.take()
-    assert (tally.refused, tally.tables["events"].new) == ([], 1)
-    assert "line 3 is unfinished" in tally.notes[0]
+    summary = inbox.take()
+    assert (summary.refused, summary.tables["events"].new) == ([], 1)
+    assert "line 3 is unfinished" in summary.notes[0]
     inbox.take({"a.csv": HEAD + GOOD + "bob,jam,2024-03-02,1\n"})
     assert inbox.rows("select item_id from events order by time") == [("tea",), ("jam",)]
 

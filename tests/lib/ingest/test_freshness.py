@@ -1,15 +1,15 @@
 from datetime import UTC, datetime, timedelta
 
-from nightmill.lib.ingest.freshness import Pulse
+from nightmill.lib.ingest.freshness import Freshness
 
 
 def warnings(rows, hours_apart=24):
-    pulse, start = Pulse(), datetime(2024, 3, 1, tzinfo=UTC)
-    said = {run: pulse.beat(start + timedelta(hours=run * hours_apart), count) for run, count in enumerate(rows)}
+    freshness, start = Freshness(), datetime(2024, 3, 1, tzinfo=UTC)
+    said = {run: freshness.record(start + timedelta(hours=run * hours_apart), count) for run, count in enumerate(rows)}
     return {run: words for run, words in said.items() if words}
 
 
-def test_a_nightly_source_is_quiet_from_its_first_missed_night():
+def test_a_nightly_source_is_stale_from_its_first_missed_night():
     found = warnings([9000, 100, 90, 110, 0, 0])
     assert list(found) == [4, 5]
     assert "nothing new for 2 days" in found[5]
@@ -29,8 +29,8 @@ def test_volume_is_set_against_earlier_nights_but_not_the_first():
 
 def test_nights_add_up_to_few_files_and_a_usual_volume(inbox):
     for night in range(20):
-        tally = inbox.take({f"{night}.csv": f"user_id,item_id,time\nann,tea,2024-03-{night + 1:02}\n"})
+        summary = inbox.take({f"{night}.csv": f"user_id,item_id,time\nann,tea,2024-03-{night + 1:02}\n"})
     lake = inbox.workspace.lake
-    assert tally.tables["events"].usual == 1
+    assert summary.tables["events"].usual == 1
     assert len(lake.files("events", lake.version("events"))) < 6
     assert inbox.rows("select count(*), count(distinct time) from events") == [(20, 20)]

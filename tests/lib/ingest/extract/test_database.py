@@ -8,11 +8,12 @@ from datetime import UTC, datetime, timedelta
 import pytest
 import sqlalchemy as sa
 
+from nightmill.lib.core.errors import TransientError, UserError
 from nightmill.lib.ingest import ledger
-from nightmill.lib.ingest.extract.database import fetch as database
+from nightmill.lib.ingest.extract import database
 from nightmill.lib.ingest.extract.database import query
-from nightmill.lib.ingest.extract.database.cursors import Bookmark, is_id
-from nightmill.lib.ingest.fetching import fetched
+from nightmill.lib.ingest.extract.database.cursors import is_id
+from nightmill.lib.ingest.fetching import fetch_exports
 from nightmill.lib.ingest.settings import Source
 
 QUERY = "select id, buyer as user_id, 'tea:green' as item_id, at as time, price::numeric(9, 3) from orders; "
@@ -36,7 +37,7 @@ def orders(postgres, monkeypatch):
 
 
 def take(inbox, **settings):
-    return inbox.take_sources(None, [{"table": "events", "url": "${SHOP_URL}", "query": QUERY, **settings}])
+    return inbox.ingest_sources(None, [{"table": "events", "url": "${SHOP_URL}", "query": QUERY, **settings}])
 
 
 def users(inbox):
@@ -98,7 +99,7 @@ class Shop:
     def __init__(self, db, inbox):
         self.db, self.inbox = db, inbox
         self.source = {"table": "events", "url": "${SHOP_URL}", "query": "select * from sales", "cursor": "mark"}
-        self.bookmark = Bookmark()
+        self.bookmark = None
 
     def create(self, kind):
         self.run("drop table if exists sales")
@@ -112,17 +113,21 @@ class Shop:
         self.db.exec_driver_sql(f"insert into sales values ({n}, {mark}, '{user}', 'tea', '{time}')")
 
     def take(self):
-        return self.inbox.take_sources(None, [self.source])
+        return self.inbox.ingest_sources(None, [self.source])
 
     def failure(self, **settings):
-        with fetched(Source(**self.source | settings), Bookmark(), self.inbox.workspace.root) as found:
-            return found.failure, found.transient
+        with pytest.raises(UserError) as raised:
+            fetch_exports(Source(**self.source | settings), None, self.inbox.folder.parent)
+        return str(raised.value), raised.type is TransientError
+
+    def intervals(self):
+        return database.BOOKMARK.validate_json(self.bookmark).intervals
 
     def fetch(self):
         """The number of rows that leave the database."""
-        with fetched(Source(**self.source), self.bookmark, self.inbox.workspace.root) as found:
-            self.bookmark = found.bookmark
-            return sum(len(export.path.read_text().splitlines()) - 1 for export in found.exports)
+        found = fetch_exports(Source(**self.source), self.bookmark, self.inbox.folder.parent)
+        self.bookmark = found.bookmark
+        return sum(len(export.path.read_text().splitlines()) - 1 for export in found.exports)
 
 
 @pytest.fixture(params=["sqlite", "postgres"])
@@ -326,7 +331,7 @@ def test_each_value_of_a_cursor_is_in_exactly_one_interval(shop, wait, column, m
         wait(24)
     shop.fetch()
     assert shop.fetch() == (2 if column == "timestamptz" else 0)
-    assert sum(interval.rows or 0 for interval in shop.bookmark.intervals) == len(marks)
+    assert sum(interval.rows or 0 for interval in shop.intervals()) == len(marks)
 
 
 @pytest.mark.parametrize(
@@ -366,22 +371,18 @@ def test_postgres_types_arrive_as_an_export_would_write_them(shop, inbox, decima
     }
     select = "select " + ", ".join(f"{given} as {name}" for name, (given, _) in values.items())
     source = {"table": "items", "url": "${SHOP_URL}", "query": select, "decimal": decimal}
-    assert not inbox.take_sources(None, [source]).refused
+    assert not inbox.ingest_sources(None, [source]).refused
     assert inbox.rows(f"select {', '.join(values)} from items") == [tuple(value for _, value in values.values())]
 
 
 @sqlite_only
-def test_open_fetches_keep_their_own_files_and_clear_those_of_a_killed_run(shop, inbox):
+def test_fetches_keep_their_own_files_and_those_of_a_killed_run_go(shop, inbox):
     spool = inbox.workspace.root / ".ingest-spool"
     (spool / "killed").mkdir(parents=True)
-    first, second = (Source(table="items", url="${SHOP_URL}", query=f"select {n} as item_id") for n in (1, 2))
-    start = time.time_ns()
-    with fetched(first, Bookmark(), inbox.workspace.root) as one:
-        assert not (spool / "killed").exists()
-        with fetched(second, Bookmark(), inbox.workspace.root) as other:
-            assert other.exports[0].path.read_text() == "item_id\n2\n"
-        assert one.exports[0].path.read_text() == "item_id\n1\n"
-        assert one.exports[0].modified_ns >= start
+    inbox.ingest_sources(
+        None, [{"table": "items", "url": "${SHOP_URL}", "query": f"select {n} as item_id"} for n in (1, 2)]
+    )
+    assert inbox.rows("select item_id from items order by 1") == [("1",), ("2",)]
     assert not spool.exists()
 
 
@@ -409,7 +410,7 @@ def test_a_late_row_that_hides_behind_a_deleted_one_arrives_within_two_weeks(sho
 
 
 @sqlite_only
-def test_settled_intervals_take_turns(shop, wait, monkeypatch):
+def test_settled_intervals_are_checked_on_different_nights(shop, wait, monkeypatch):
     monkeypatch.setattr(database, "UNSETTLED_ROWS", 0)
     shop.create("int")
     for n in range(28):
@@ -419,13 +420,13 @@ def test_settled_intervals_take_turns(shop, wait, monkeypatch):
     for _ in range(14):
         wait(24)
         assert shop.fetch() == 0
-        nights.append(sum(interval.fetched_at == wait.now for interval in shop.bookmark.intervals))
+        nights.append(sum(interval.fetched_at == wait.now for interval in shop.intervals()))
     assert sum(nights) == 28
     assert max(nights) < 10
 
 
 @every_database
-def test_a_locked_table_is_a_passing_fault_and_timeout_fetches_nothing_anew(shop, inbox):
+def test_a_locked_table_is_a_transient_error_and_timeout_fetches_nothing_anew(shop, inbox):
     shop.create("int")
     shop.add(1, "ann")
     shop.take()
@@ -437,10 +438,10 @@ def test_a_locked_table_is_a_passing_fault_and_timeout_fetches_nothing_anew(shop
     }[shop.db.dialect.name]
     for statement in lock:
         shop.run(statement)
-    tally = shop.take()
+    summary = shop.take()
     shop.run(unlock)
-    assert tally.transient
-    assert "held a lock" in tally.refused[0]
+    assert summary.transient
+    assert "held a lock" in summary.refused[0]
     assert shop.take().tables["events"].read == 0
 
 
@@ -453,7 +454,7 @@ def test_a_locked_table_is_a_passing_fault_and_timeout_fetches_nothing_anew(shop
     ],
     indirect=["shop"],
 )
-def test_a_query_that_gives_no_answer_is_a_passing_fault(shop, endless):
+def test_a_query_that_gives_no_answer_is_a_transient_error(shop, endless):
     failure, transient = shop.failure(query=endless, cursor=None, timeout=0.3)
     assert transient
     assert "no answer" in failure or "timeout" in failure
@@ -461,7 +462,7 @@ def test_a_query_that_gives_no_answer_is_a_passing_fault(shop, endless):
 
 @pytest.mark.parametrize("scheme", ["postgres", "mysql"])
 @sqlite_only
-def test_a_silent_server_is_a_passing_fault(shop, scheme):
+def test_a_silent_server_is_a_transient_error(shop, scheme):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         failure, transient = shop.failure(url=f"{scheme}://127.0.0.1:{silent.getsockname()[1]}/shop", timeout=0.1)
     assert transient
@@ -498,7 +499,7 @@ def test_no_message_quotes_a_row(shop, faulty):
     for user in ("ann@shop", "bob@shop"):
         shop.add(user, user)
         shop.fetch()
-    assert "@shop" not in str([interval.name for interval in shop.bookmark.intervals])
+    assert "@shop" not in str([interval.name for interval in shop.intervals()])
     failure, transient = shop.failure(query=f"select {faulty} as user_id from sales", cursor=None)
     assert "query failed" in failure
     assert ("@shop" in failure, transient) == (False, False)

@@ -115,8 +115,8 @@ def test_events_are_what_the_standing_files_say_under_todays_settings(inbox, dyi
             put(inbox, file.name, file.text(), file.saved)
         if rng.random() < 0.3 and len(standing) > 4:
             zone, column = rng.choice(["UTC", "Asia/Kolkata", "America/Denver"]), rng.choice(["price", "cost"])
-        tally = crashing(dying, rng, lambda: inbox.take(timezone=zone, columns={"price": column}))  # noqa: B023
-        assert tally.refused == []
+        summary = crashing(dying, rng, lambda: inbox.take(timezone=zone, columns={"price": column}))  # noqa: B023
+        assert summary.refused == []
         if rng.random() < 0.4 and len(standing) > 2:
             wrong = standing.pop(rng.randrange(len(standing)))
             crashing(dying, rng, lambda: inbox.retract(wrong.name))  # noqa: B023
@@ -138,7 +138,7 @@ def test_keyed_rows_and_snapshots_are_what_the_newest_files_say(inbox, dying, se
         put(inbox, name, "".join(",".join(row) + "\n" for row in [rows[0], *(row.values() for row in rows)]), saved)
         mode = rng.choice([mode, mode, "auto", "snapshot"])
         sources = [{"table": "items", "path": "in/full", "mode": mode}, {"table": "items", "path": "in/part"}]
-        crashing(dying, rng, lambda: inbox.take_sources(None, sources))  # noqa: B023
+        crashing(dying, rng, lambda: inbox.ingest_sources(None, sources))  # noqa: B023
         if rng.random() < 0.4:
             wrong, _ = standing.pop(rng.choice(list(standing)))
             crashing(dying, rng, lambda: inbox.retract(wrong))  # noqa: B023
