@@ -70,7 +70,7 @@ def file(columns=(), header="", kinds=""):
 
 def test_earlier_files_count_even_if_their_header_is_unknown():
     source, earlier = Source(table="events", path="in"), [file(["quantity", "price"])]
-    [(_, refusal)] = renamed_columns(source, [file(header="price n", kinds="xxtnn")], earlier)
+    [refusal] = renamed_columns(source, [file(header="price n", kinds="xxtnn")], earlier).values()
     assert advice(str(refusal)) == {"quantity": ["quantity", "n"]}
     assert not list(renamed_columns(source, [file(header="price note", kinds="xxtnx")], earlier))
 
