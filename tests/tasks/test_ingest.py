@@ -1,6 +1,6 @@
 from prefect import get_client
 
-from nightmill.flows.ingest import ingest
+from nightmill.flows import ingest
 
 
 def test_ingest_releases_when_the_lake_changes_and_names_what_it_refuses(project):
