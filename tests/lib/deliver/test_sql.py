@@ -148,9 +148,9 @@ def test_a_reader_sees_the_old_release_until_the_new_one_is_whole(shop, engine, 
 def deliver_as_released(shop, released_code, address):
     script = f"""
 from pathlib import Path
-from nightmill.lib.deliver.payload import Payload
+from nightmill.lib.deliver.parcel import Parcel
 file = Path({str(shop.workspace.releases("segment").in_service().table("user_segments"))!r})
-Payload({address!r}, "shop", "", Path(), 1, dict(user_segments=file)).send()
+Parcel({address!r}, "shop", "", Path(), 1, dict(user_segments=file)).send()
 """
     subprocess.run([sys.executable, "-c", script], env={"PYTHONPATH": released_code}, check=True)
 
