@@ -145,8 +145,10 @@ def _check_config(project: Project) -> None:
     if not project.flows:
         raise ConfigError(f"{config.file} turns no flow on: add `sources` or a `policy` section.")
     outputs = [table for spec in project.specs.values() for table in spec.outputs]
-    added = {table for spec in project.specs.values() if spec not in _built_in() for table in spec.outputs}
-    _refuse_taken(_repeated(outputs) + sorted(added & {*config.tables, "rejects"}))
+    _refuse_taken(_repeated(outputs))
+    written = {"rejects", *map(str.lower, outputs), *(output.history for output in project.outputs.values())}
+    if own := [table for table in config.tables if table.lower() in written]:
+        raise ConfigError(f"{config.file}: a flow writes the table '{own[0]}', so a source needs another name.")
     for spec in project.flows.values():
         if spec.upstream:
             project.chosen([spec.upstream])

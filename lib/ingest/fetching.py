@@ -30,7 +30,7 @@ def fetch_exports(source: Source, bookmark: str | None, spool: Path) -> Fetched:
         cause = str(error) if isinstance(error, UserError) else mask_quoted(one_line(error))
         # A header's value is hidden as a URL's query is.
         secrets = [source.path or source.url or "", *(f"?{value}" for value in source.headers.values())]
-        raise kind(f"{source.label}: {scrubbed(cause, secrets)}") from None
+        raise kind(f"{source.label} (for {source.table}): {scrubbed(cause, secrets)}") from None
     return replace(found, exports=with_members(found.exports, source))
 
 

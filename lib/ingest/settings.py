@@ -15,7 +15,7 @@ from nightmill.lib.core.plugins import ExtensibleSection, Spec, specs_in
 from nightmill.lib.core.secrets import HIDDEN, VARIABLE, expand, holds_secret, public_name
 from nightmill.lib.core.settings import suggestion
 from nightmill.lib.ingest.exports import Export
-from nightmill.lib.ingest.tables import OWN_TABLES, schema_of
+from nightmill.lib.ingest.tables import schema_of
 
 DateOrder = Literal["dmy", "mdy", "ymd"]
 DecimalMark = Literal[".", ","]
@@ -151,8 +151,6 @@ class Source(ExtensibleSection):
     def _check_table(cls, table: str) -> str:
         if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]{0,99}", table):
             raise ValueError(f"'{table}' is no table name; start with a letter, then use letters, digits, _ and -")
-        if table.lower() in OWN_TABLES:
-            raise ValueError(f"nightmill writes the table '{table.lower()}' itself; choose another name")
         if schema_of(table.lower()) is not schema_of(table):
             raise ValueError(f"write '{table}' as '{table.lower()}'")
         return table

@@ -105,24 +105,6 @@ SQL_TYPES: Mapping[Kind, str] = {
     "list": "VARCHAR[]",
 }
 
-OWN_TABLES = (
-    "rejects",
-    "anomaly_history",
-    "user_segments",
-    "segments",
-    "segment_items",
-    "segment_moves",
-    "anomaly_scores",
-    "incidents",
-    "candidates",
-    "recommendations",
-    "similar_items",
-    "popular_items",
-    "list_quality",
-    "policy_episodes",
-    "policy_values",
-)
-
 
 def schema_of(table: str) -> TableSchema:
     return {"events": EVENTS, "ratings": RATINGS, "users": USERS, "items": ITEMS}.get(table, MEASUREMENTS)

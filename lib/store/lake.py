@@ -17,9 +17,9 @@ from nightmill.lib.core.errors import UserError
 from nightmill.lib.core.events import define_events
 from nightmill.lib.store.folder import Folder
 
-DELIVERY = "_delivery"
+FILE_NUMBER = "_delivery"
 """The column that says which file first brought a row."""
-HIDDEN = (DELIVERY, "_row")
+HIDDEN = (FILE_NUMBER, "_row")
 """The columns that ingest keeps for itself. Users do not see them."""
 
 

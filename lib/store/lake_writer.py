@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import pyarrow as pa
 from deltalake import ColumnProperties, CommitProperties, Transaction, WriterProperties, write_deltalake
 
-from nightmill.lib.store.lake import DELIVERY, Lake
+from nightmill.lib.store.lake import FILE_NUMBER, Lake
 
 Rows: TypeAlias = pa.RecordBatchReader | pa.Table
 APPLICATION = "nightmill"
@@ -36,11 +36,11 @@ def append_rows(lake: Lake, table: str, rows: Rows, commit: int | None = None) -
     write_rows(lake, table, rows, mode="append", schema_mode="merge", commit_properties=_numbered(commit))
 
 
-def replace_deliveries(
+def replace_files_rows(
     lake: Lake, table: str, deliveries: Collection[int], rows: Rows, commit: int | None = None
 ) -> None:
     """`rows`, all of which belong to `deliveries`, take the place of what the table holds from those."""
-    predicate, numbered = f"{DELIVERY} in {integers(deliveries)}", _numbered(commit)
+    predicate, numbered = f"{FILE_NUMBER} in {integers(deliveries)}", _numbered(commit)
     write_rows(
         lake, table, rows, mode="overwrite", schema_mode="merge", predicate=predicate, commit_properties=numbered
     )

@@ -144,7 +144,7 @@ def test_a_plugin_that_imports_prefect_still_runs_on_the_workspaces_server(shop)
         ("", "plugins: mine adds nothing"),
         ("def segment(context): ...\nX = FlowSpec(segment)", "the name 'segment' of a flow, section or table is taken"),
         ("def seed(context): ...\nX = FlowSpec(seed)", "the name 'seed'"),
-        ("def a(context): ...\nX = FlowSpec(a, outputs={'events': Output()})", "the name 'events'"),
+        ("def a(context): ...\nX = FlowSpec(a, outputs={'events': Output()})", "a flow writes the table 'events'"),
         ("def a(context): ...\nX = FlowSpec(a, upstream='b')", "builds on 'b', which is not an earlier flow"),
         ("def a(context): ...\nX = FlowSpec(a, model='b')", "`forget` needs its erase_from_model"),
     ],

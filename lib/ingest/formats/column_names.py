@@ -28,7 +28,8 @@ FILE_NAMES = {"users": f"({USER})s?|people", "items": f"({ITEM})s?|catalog(ue)?|
 NORMAL_RUNNING = "reference|baseline|normal|healthy|train|training"
 MAX_COLUMNS = 5000
 NAMES_A_THING = re.compile(r"(?i:^id|[ _-]id)$|[a-z](Id|ID)$")
-NO_NAME = re.compile(r"\S+@\S+\.[^\W\d]+|\d{1,4}([-/.])\d\d?\1\d{1,4}\b.*")
+EMAIL = re.compile(r"\S+@\S+\.[^\W\d]+")
+NO_NAME = re.compile(EMAIL.pattern + r"|\d{1,4}([-/.])\d\d?\1\d{1,4}\b.*")
 """An e-mail address or a date."""
 ROW_INDEX = re.compile(r"|unnamed:_\d+|index_level_\d+")
 
@@ -97,7 +98,8 @@ def names_an_id(feature: str, ids: Collection[str]) -> bool:
 
 
 def known_names(source: Source) -> set[str]:
-    return {*schema_of(source.table).columns, *_own_names(source)}
+    left_out = (plain(column) for column, own in source.columns.items() if own is None)
+    return {*schema_of(source.table).columns, *_own_names(source), *left_out}
 
 
 def _own_names(source: Source) -> set[str]:
@@ -143,6 +145,11 @@ def map_columns(header: Sequence[str], source: Source) -> dict[str, int]:
             f"it has no column for {', '.join(missing)}; it has {_listed(header, source)}. "
             f"Map one with `columns: {{{missing[0]}: ...}}`, or give `header` if the file has no header line"
         )
+    if personal := [column for column in mapped if EMAIL.fullmatch(column)]:
+        raise BadFile(
+            f"the name of its column '{masked(personal[0])}' holds an e-mail address, which `forget` could not erase. "
+            "Export such values as rows, or leave out the key that holds them with `columns: {KEY: null}`"
+        )
     return mapped
 
 
@@ -151,11 +158,11 @@ def _listed(header: Sequence[str], source: Source) -> str:
 
 
 def _shown(header: Sequence[str], source: Source) -> list[str]:
-    """The line may be a row. It counts as a header if it has two usual names of columns, and nothing like a value."""
+    """The line may be a row. It counts as a header if most of its names are usual ones, and none like a value."""
     names, known = [name.strip()[:40] for name in header], known_names(source)
     own, usual = {name for name in names if plain(name) in known}, usual_names(names)
     like_a_row = any(NO_NAME.fullmatch(name) or re.fullmatch(r"[\W\d]*\d\W*", name) for name in names)
-    headed = source.header or (len(own | usual) > 1 and not like_a_row)
+    headed = source.header or (len(own | usual) > max(1, len(names) / 2) and not like_a_row)
     clear = names if headed else {*own, *filter(str.isalpha, usual)}
     return [repr(name if name in clear else masked(name)) for name in names]
 

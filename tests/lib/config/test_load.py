@@ -40,6 +40,8 @@ def load(tmp_path):
             "sources: [{table: users, path: a}]\nrecommend:",
             "`recommend` has no table that it can work on; `sources` feed users",
         ),
+        ("sources: [{table: Rejects, path: a}]", "a flow writes the table 'Rejects'"),
+        ("sources: [{table: anomaly_history, path: a}]", "a flow writes the table 'anomaly_history'"),
         ("- name", "must hold `key: value` lines"),
         ("", "turns no flow on"),
     ],

@@ -9,7 +9,6 @@ from nightmill.lib.ingest.settings import Source
     [
         ({"table": "../events"}, "no table name"),
         ({"table": "_private"}, "no table name"),
-        ({"table": "Rejects"}, "writes the table 'rejects' itself"),
         ({"table": "Events"}, "as 'events'"),
         ({"columns": {"userid": "Customer"}}, "did you mean 'user_id'"),
         ({"columns": {"time": ["when", None]}}, "cannot be null"),
