@@ -34,13 +34,13 @@ def rows_a_second(peer: bool) -> float:
         standard = ((rows - reference.mean()) / reference.std()).to_numpy()
         score = partial(KNN(n_jobs=-1).fit(standard[:REFERENCE_ROWS]).decision_function, standard[REFERENCE_ROWS:])
     else:
-        from nightmill.lib.detect.detector import fit_detector
-        from nightmill.lib.detect.features import build_features
+        from nightmill.lib.detect.features.matrix import build_features
+        from nightmill.lib.detect.model.detector import fit_detector
         from nightmill.lib.detect.settings import DetectorSettings
 
         settings = DetectorSettings(table="live", fit_on="reference")
         fitted, scored = (build_features(part, list(rows), settings, "UTC") for part in (reference, live))
-        score = partial(fit_detector(fitted, settings, 0).judge, scored, explain=True)
+        score = partial(fit_detector(fitted, settings, 0).predict, scored, explain=True)
     start = time.perf_counter()
     assert np.isfinite(score() if peer else score()["score"]).all()
     return len(live) / (time.perf_counter() - start)

@@ -14,8 +14,8 @@ from threadpoolctl import threadpool_limits
 from benchmarks.measure import hardware, measure
 from nightmill.lib.policy.environment import open_environment
 from nightmill.lib.policy.episodes import draw_seeds, play
+from nightmill.lib.policy.hyperparameters import choose_hyperparameters
 from nightmill.lib.policy.network import Floats, Integers
-from nightmill.lib.policy.recipe import choose_recipe
 from nightmill.lib.policy.settings import PolicySettings
 from nightmill.lib.policy.training import choose, train
 
@@ -43,21 +43,21 @@ class Trained:
     """On 100 episodes that played no part in training."""
     cpu: float
     first_solved: float | None
-    """CPU seconds until a checkpoint's mean return on the episodes for choosing first reached SOLVED."""
+    """CPU seconds until a checkpoint's mean return on the validation episodes first reached SOLVED."""
 
 
 def nightmill(settings: PolicySettings, seed: int) -> Trained:
     """The clock includes the episodes that choose the checkpoint."""
-    environment, recipe, seeds = open_environment(settings), choose_recipe(settings), draw_seeds(seed, 100)
+    environment, dqn, seeds = open_environment(settings), choose_hyperparameters(settings), draw_seeds(seed, 100)
     checkpoints, first_solved, start = [], None, time.process_time()
     with threadpool_limits(1):
-        for point in train(environment, recipe, seeds):
+        for point in train(environment, dqn, seeds):
             checkpoints.append(point)
             if first_solved is None and point.score >= SOLVED:
                 first_solved = time.process_time() - start
-        kept = choose(environment, recipe, seeds, checkpoints)
+        kept = choose(environment, dqn, seeds, checkpoints)
         cpu = time.process_time() - start
-        episodes = play(environment, kept.network, seeds.reporting, recipe.gamma)
+        episodes = play(environment, kept.network, seeds.test, dqn.gamma)
     return Trained(checkpoints[-1].step, float(episodes.returns.mean()), cpu, first_solved)
 
 
@@ -80,14 +80,14 @@ def peer(settings: PolicySettings, seed: int) -> Trained:
         nonlocal first_solved, start
         if first_solved is None and model.num_timesteps % PEER_CHECK_EVERY == 0:
             paused = time.process_time()
-            if play(environment, Greedy(), seeds.choosing, model.gamma).returns.mean() >= SOLVED:
+            if play(environment, Greedy(), seeds.validation, model.gamma).returns.mean() >= SOLVED:
                 first_solved = paused - start
             start += time.process_time() - paused
         return True
 
     model.learn(PEER_STEPS, check)
     cpu = time.process_time() - start
-    episodes = play(environment, Greedy(), seeds.reporting, model.gamma)
+    episodes = play(environment, Greedy(), seeds.test, model.gamma)
     return Trained(PEER_STEPS, float(episodes.returns.mean()), cpu, first_solved)
 
 

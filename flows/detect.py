@@ -6,18 +6,22 @@ from nightmill.flows.engine.spec import FlowSpec, ReportSection, repeat_headline
 from nightmill.lib.detect.settings import HISTORY, DetectSettings
 from nightmill.lib.housekeeping.person import detector_users
 from nightmill.lib.report import queries
+from nightmill.lib.store.detect_state import FRESHNESS
 from nightmill.lib.store.outputs import Output
 from nightmill.lib.store.verdicts import read_verdicts
-from nightmill.lib.store.watches import silence_to_report
 
 
 def detect(context: RunContext[DetectSettings]) -> Result:
     """Flag anomalous machines and transactions, and group them into incidents."""
-    return tasks.detect.score_rows(context)
+    previous = tasks.detect.read_previous(context)
+    with tasks.detect.open_scores(context) as scores:
+        runs = [tasks.detect.run_detector(context, name, previous, scores) for name in context.settings]
+    return tasks.detect.write_incidents(context, previous, runs)
 
 
 def _skip_unless_a_machine_is_overdue(run: RunInputs[DetectSettings]) -> Result | None:
-    return None if silence_to_report(run.previous, run.scheduled, run.as_of) else repeat_headline(run)
+    unreported = [table for table in FRESHNESS.read(run.previous).values() if not table.reported]
+    return None if any(table.is_overdue(run.scheduled, run.as_of) for table in unreported) else repeat_headline(run)
 
 
 DETECT = FlowSpec(
@@ -29,6 +33,6 @@ DETECT = FlowSpec(
     outputs={"anomaly_scores": Output(history=HISTORY), "incidents": Output(key=("incident_id",))},
     user_columns=detector_users,
     model="nightmill.lib.serving.detect",
-    erase_from_model="nightmill.lib.housekeeping.erase_models:erase_from_detectors",
+    erase_from_model="nightmill.lib.housekeeping.erase_detectors:erase_from_detectors",
     report=ReportSection("Incidents", "detect.html", queries.incidents),
 )

@@ -9,8 +9,13 @@ from nightmill.lib.store.outputs import Output
 
 def policy(context: RunContext[PolicySettings]) -> Result:
     """Train a DQN in simulation, and release it if it beats the policy in service."""
-    tasks.policy.train_policy(context)
-    return tasks.policy.evaluate_policy(context)
+    environment = tasks.policy.open_simulator(context)
+    trainings = tasks.policy.train_policy(context, environment)
+    compare = context.settings.preset == "tuned" and context.settings.compare_textbook
+    textbook = tasks.policy.train_textbook(context, environment, trainings[0]) if compare else []
+    tasks.policy.write_model(context, environment, trainings, textbook)
+    evaluation = tasks.policy.evaluate_policy(context, environment)
+    return tasks.policy.write_evaluation(context, evaluation)
 
 
 POLICY = FlowSpec(

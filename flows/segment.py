@@ -10,7 +10,12 @@ from nightmill.lib.store.outputs import Output
 
 def segment(context: RunContext[SegmentSettings]) -> Result:
     """Group customers into segments with K-means."""
-    return tasks.segment.fit_segments(context)
+    previous = tasks.segment.read_previous(context)
+    features, backtest = tasks.segment.read_features(context)
+    segmentation = tasks.segment.fit_segments(context, features, backtest, previous)
+    tables = tasks.segment.write_segments(context, segmentation, previous)
+    tasks.segment.plot_segments(context, segmentation, tables)
+    return tasks.segment.check_segments(context, segmentation, tables, previous)
 
 
 SEGMENT = FlowSpec(

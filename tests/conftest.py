@@ -139,7 +139,7 @@ def segmented(project, small_shop):
 @pytest.fixture
 def without_plots(monkeypatch):
     """Drawing is much of a small `segment` run."""
-    monkeypatch.setattr("nightmill.tasks.segment._show", lambda *_: None)
+    monkeypatch.setattr("nightmill.tasks.segment.plot_segments", lambda *_: None)
 
 
 @pytest.fixture

@@ -1,1 +1,1 @@
-"""Gaussian density, thresholds and incidents."""
+"""Anomaly detection: `features` → `model`, and `run`, which applies both to the lake's rows."""

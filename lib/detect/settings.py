@@ -13,7 +13,7 @@ HISTORY = "anomaly_history"
 
 class DetectorSettings(Section):
     table: str
-    """The lake table to score. Lines of `events` are judged against the customer's and the item's past."""
+    """The lake table to score. Lines of `events` are compared with the customer's and the item's history."""
     entity: str | None = None
     """The column that tells machines apart. Each gets a baseline of its own."""
     fit_on: str | None = None
@@ -23,7 +23,7 @@ class DetectorSettings(Section):
     model: ModelName = "auto"
     """`diagonal` is the textbook product, `full` adds correlations, `mixture` adds modes, `auto` averages mixtures."""
     transform: Literal["auto", "none"] = "auto"
-    """`auto` draws in long tails, and follows a machine's rhythms and levels. `none` judges each row as it is."""
+    """`auto` draws in long tails, and follows a machine's seasonality and level. `none` scores each row as it is."""
     alerts_per_week: float = Field(default=12, gt=0)
     """The most incidents a week to expect from ordinary noise: for each machine, or for all of `events`."""
     quantile: float = Field(default=0.001, gt=0, lt=0.5)

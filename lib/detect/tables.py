@@ -1,5 +1,7 @@
 """The columns of the two output tables."""
 
+from typing import Any
+
 import pyarrow as pa
 
 TIME = pa.timestamp("us", "UTC")
@@ -24,6 +26,8 @@ SCORES = pa.schema(
         "row_key": pa.int64(),
     }
 )
+REPEATING = ["detector", "entity", "log_epsilon", "incident_id", "order_id", "item_id", "release"]
+"""The columns of `SCORES` that gain from dictionary encoding."""
 INCIDENTS = pa.schema(
     {
         "detector": pa.string(),
@@ -40,3 +44,8 @@ INCIDENTS = pa.schema(
         "label": pa.string(),
     }
 )
+
+
+def as_table(rows: Any, schema: pa.Schema) -> pa.Table:
+    """`rows` is a pandas frame."""
+    return pa.Table.from_pandas(rows, schema, preserve_index=False).replace_schema_metadata()

@@ -2,14 +2,10 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from nightmill.lib.housekeeping.person import watches_users
-from nightmill.lib.serving.detect import RECIPES
-from nightmill.lib.serving.detect_files import load_detector, save_detector
 from nightmill.lib.store.arrays import load_arrays, save_arrays
 from nightmill.lib.store.atomic import replacing
 
@@ -20,15 +16,6 @@ BY_USER = (VOCABULARY, "user_vectors", "lists")
 
 def erase_from_recommender(folder: Path, user_id: str) -> bool:
     return sum(_erase_from_vocabularies(file, user_id) for file in sorted(folder.glob("[!.]*.npz"))) > 0
-
-
-def erase_from_detectors(folder: Path, user_id: str) -> bool:
-    changed = False
-    for number, recipe in enumerate(RECIPES.validate_json((folder / "detectors.json").read_bytes()).values()):
-        by_person = watches_users(recipe.settings.model_dump())
-        if by_person or recipe.settings.scores_transactions:
-            changed |= _erase_from_detector(folder / f"{number}.npz", user_id, by_person)
-    return changed
 
 
 def _erase_from_vocabularies(file: Path, user_id: str) -> bool:
@@ -46,17 +33,6 @@ def _erase_from_vocabularies(file: Path, user_id: str) -> bool:
             arrays[name] = np.delete(arrays[name], rows, axis=0)
     with _replacing_npz(file) as draft:
         save_arrays(draft, arrays)
-    return True
-
-
-def _erase_from_detector(file: Path, user_id: str, by_person: bool) -> bool:
-    detector = load_detector(file)
-    baselines = {entity: one for entity, one in detector.baselines.items() if entity != user_id or not by_person}
-    excuses = {owner: one for owner, one in detector.excuses.items() if owner != user_id}
-    if (len(baselines), len(excuses)) == (len(detector.baselines), len(detector.excuses)):
-        return False
-    with _replacing_npz(file) as draft:
-        save_detector(draft, replace(detector, baselines=baselines, excuses=excuses))
     return True
 
 

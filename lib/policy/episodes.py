@@ -12,7 +12,7 @@ from nightmill.lib.policy.environment import Environment
 from nightmill.lib.policy.network import Floats, Integers
 
 AT_ONCE = 50
-CHOOSING, CONFIRMING = 16, 100
+VALIDATION_EPISODES, CONFIRMATION_EPISODES = 16, 100
 
 
 @dataclass(frozen=True)
@@ -21,29 +21,30 @@ class Seeds:
 
     training: int
     """The first training episode's seed. Further ones count up from it."""
-    choosing: list[int]
+    validation: list[int]
     """To choose the best checkpoint."""
-    confirming: list[int]
+    confirmation: list[int]
     """To make sure that a checkpoint solves the environment, before stopping early, or that it beats the last one."""
-    reporting: list[int]
+    test: Sequence[int]
 
 
-def draw_seeds(seed: int, episodes: int, entrant: int = 1) -> Seeds:
-    """The number of episodes to report on changes no other seed, and so not the policy. Entrants differ in training."""
+def draw_seeds(seed: int, episodes: int, training: int = 1) -> Seeds:
+    """The number of test `episodes` changes no other seed, and so not the policy. `training` counts from 1."""
     first = int(np.random.default_rng(seed).integers(2**30))
-    edges = np.cumsum([first, CHOOSING, CONFIRMING, episodes]).tolist()
-    choosing, confirming, reporting = (list(range(start, end)) for start, end in pairwise(edges))
-    return Seeds(first + entrant * 2**20, choosing, confirming, reporting)
+    edges = np.cumsum([first, VALIDATION_EPISODES, CONFIRMATION_EPISODES, episodes]).tolist()
+    validation, confirmation, test = (range(start, end) for start, end in pairwise(edges))
+    return Seeds(first + training * 2**20, list(validation), list(confirmation), test)
 
 
 @dataclass(frozen=True)
 class Episodes:
+    seeds: Sequence[int]
     returns: NDArray[np.float64]
     """The plain sum of each episode's rewards."""
     discounted: NDArray[np.float64]
     steps: Integers
     scores: NDArray[np.float64]
-    """What policies are judged by: the returns, or the discounted ones for the rover, whose γ is part of its task."""
+    """What policies are compared by: the returns, or the discounted ones for the rover, whose γ is part of its task."""
 
 
 class Actor(Protocol):
@@ -66,4 +67,4 @@ def play(environment: Environment, actor: Actor, seeds: Sequence[int], gamma: fl
                     if ended or cut_off:
                         del states[n]
     scores = discounted if environment.rover else returns
-    return Episodes(np.array(returns), np.array(discounted), np.array(steps), np.array(scores))
+    return Episodes(seeds, np.array(returns), np.array(discounted), np.array(steps), np.array(scores))

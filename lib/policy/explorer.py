@@ -3,10 +3,10 @@
 import numpy as np
 
 from nightmill.lib.policy.environment import Simulator
+from nightmill.lib.policy.hyperparameters import DQNHyperparameters
 from nightmill.lib.policy.learner import Passes
 from nightmill.lib.policy.network import Arrays, QNetwork
-from nightmill.lib.policy.recipe import Recipe
-from nightmill.lib.policy.replay import Replay, Trail
+from nightmill.lib.policy.replay import NStepBuffer, Replay
 
 
 class Explorer:
@@ -16,11 +16,11 @@ class Explorer:
     """
 
     def __init__(
-        self, simulators: list[Simulator], sizes: tuple[int, ...], seed: int, replay: Replay, recipe: Recipe
+        self, simulators: list[Simulator], sizes: tuple[int, ...], seed: int, replay: Replay, dqn: DQNHyperparameters
     ) -> None:
         self.finished: list[float] = []
         self._simulators, self._passes = simulators, Passes(sizes, len(simulators))
-        self._trails = [Trail(replay, recipe.gamma, recipe.lookahead) for _ in simulators]
+        self._buffers = [NStepBuffer(replay, dqn.gamma, dqn.lookahead) for _ in simulators]
         self._seeds = [seed + n for n in range(len(simulators))]
         self._states = [simulator.reset(seed + n) for n, simulator in enumerate(simulators)]
         self._taken: list[list[int]] = [[] for _ in simulators]
@@ -29,22 +29,22 @@ class Explorer:
     def step(self, network: QNetwork, epsilon: float, rng: np.random.Generator) -> None:
         greedy = self._passes.forward(network, np.array(self._states)).argmax(axis=1).tolist()
         for n, (chance, pick) in enumerate(rng.random((len(greedy), 2)).tolist()):
-            trail, state = self._trails[n], self._states[n]
+            buffer, state = self._buffers[n], self._states[n]
             action = int(pick * network.sizes[-1]) if chance < epsilon else greedy[n]
             if chance < epsilon:
                 # What follows a random action says nothing of the greedy policy, so earlier steps must not sum it.
-                trail.cut(state)
+                buffer.cut(state)
             reward, ended, cut_off = self._take(n, action + network.first_action)
-            trail.add(state, action, reward)
+            buffer.add(state, action, reward)
             if ended or cut_off:
-                trail.cut(self._states[n], ended)
+                buffer.cut(self._states[n], ended)
                 self.finished.append(self._returns[n])
                 self._begin(n, max(self._seeds) + 1)
 
     def flush(self) -> None:
         """Put all waiting steps into the replay."""
-        for trail, state in zip(self._trails, self._states, strict=True):
-            trail.cut(state)
+        for buffer, state in zip(self._buffers, self._states, strict=True):
+            buffer.cut(state)
 
     def to_arrays(self) -> Arrays:
         taken = {f"taken_{n}": np.array(actions, np.int64) for n, actions in enumerate(self._taken)}

@@ -61,6 +61,6 @@ def adam(weights: Floats, gradient: Floats, mean: Floats, square: Floats, learni
 
 
 @kernel
-def follow(following: Floats, leading: Floats, share: float) -> None:
-    for n in range(len(following)):
-        following[n] += np.float32(share) * (leading[n] - following[n])
+def soft_update(target: Floats, online: Floats, share: float) -> None:
+    for n in range(len(target)):
+        target[n] += np.float32(share) * (online[n] - target[n])

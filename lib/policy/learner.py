@@ -5,7 +5,7 @@ At this size a call into autograd or an optimiser costs more than its arithmetic
 
 import numpy as np
 
-from nightmill.lib.policy.kernels import activate, activate_backward, adam, follow
+from nightmill.lib.policy.kernels import activate, activate_backward, adam, soft_update
 from nightmill.lib.policy.network import Arrays, Floats, QNetwork
 from nightmill.lib.policy.replay import Transitions
 
@@ -64,7 +64,7 @@ class Learner:
         passes.backward(network, slope, self._gradient)
         self._updates += 1
         adam(network.weights, self._gradient.weights, self._mean, self._square, learning_rate, self._updates)
-        follow(self.target.weights, network.weights, self._soft_update)
+        soft_update(self.target.weights, network.weights, self._soft_update)
         return float(errors.dot(errors)) / len(rows) * network.unit**2
 
     def to_arrays(self) -> Arrays:

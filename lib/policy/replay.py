@@ -63,7 +63,7 @@ class Replay:
             column[: len(self)] = arrays[name]
 
 
-class Trail:
+class NStepBuffer:
     """One simulator's latest steps, which wait for the rewards that follow them before they enter the replay."""
 
     def __init__(self, replay: Replay, gamma: float, lookahead: int) -> None:

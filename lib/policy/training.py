@@ -12,15 +12,15 @@ from nightmill.lib.policy.checkpoints import Checkpoint, best_checkpoint, restor
 from nightmill.lib.policy.environment import Environment
 from nightmill.lib.policy.episodes import Seeds, play
 from nightmill.lib.policy.explorer import Explorer
+from nightmill.lib.policy.hyperparameters import DQNHyperparameters
 from nightmill.lib.policy.learner import Learner
 from nightmill.lib.policy.network import Arrays, QNetwork, new_network, scaled_to
-from nightmill.lib.policy.recipe import Recipe
 from nightmill.lib.policy.replay import Replay
 
 
 def train(
     environment: Environment,
-    recipe: Recipe,
+    dqn: DQNHyperparameters,
     seeds: Seeds,
     advance: Callable[[float], None] = lambda steps: None,
     save: Callable[[Arrays], None] | None = None,
@@ -31,43 +31,43 @@ def train(
     At each one `save` gets the whole state. Given such a state as `resume`, its checkpoints come first, then the rest.
     """
     rng = np.random.default_rng([seeds.training, 1])  # Apart from the first episode's own stream.
-    sizes = (environment.state_size, *recipe.hidden, environment.actions)
-    replay = Replay(recipe.memory, environment.state_size)
-    with environment.simulators(recipe.simulators) as simulators:
-        explorer = Explorer(simulators, sizes, seeds.training, replay, recipe)
+    sizes = (environment.state_size, *dqn.hidden, environment.actions)
+    replay = Replay(dqn.memory, environment.state_size)
+    with environment.simulators(dqn.simulators) as simulators:
+        explorer = Explorer(simulators, sizes, seeds.training, replay, dqn)
         if resume:
-            checkpoints, learner = restore_training(resume, recipe, explorer, replay, rng)
+            checkpoints, learner = restore_training(resume, dqn, explorer, replay, rng)
             step, solved = checkpoints[-1].step, checkpoints[-1].solved
             yield from checkpoints
         else:
-            network = replace(new_network(sizes, recipe.normalise, rng), first_action=environment.first_action)
+            network = replace(new_network(sizes, dqn.normalise, rng), first_action=environment.first_action)
             checkpoints, step, solved = [], 0, False
-            while step < recipe.warm_up:
+            while step < dqn.warm_up:
                 explorer.step(network, 1.0, rng)
-                step += recipe.simulators
-            if recipe.normalise:
+                step += dqn.simulators
+            if dqn.normalise:
                 seen = replay.everything()
                 network = scaled_to(network, seen.states, seen.rewards)
-            learner = Learner(network, recipe.batch, recipe.double, recipe.soft_update)
+            learner = Learner(network, dqn.batch, dqn.double, dqn.soft_update)
         advance(step)
-        network, (first_rate, last_rate) = learner.network, recipe.learning_rate
+        network, (first_rate, last_rate) = learner.network, dqn.learning_rate
 
-        while step < recipe.steps and not solved:
-            next_check = min(recipe.steps, (step // recipe.check_every + 1) * recipe.check_every)
+        while step < dqn.steps and not solved:
+            next_check = min(dqn.steps, (step // dqn.check_every + 1) * dqn.check_every)
             losses = []
             while step < next_check:
-                epsilon = max(recipe.least_epsilon, 1 - step / recipe.exploring_steps)
+                epsilon = max(dqn.least_epsilon, 1 - step / dqn.exploring_steps)
                 explorer.step(network, epsilon, rng)
-                rate = first_rate + (last_rate - first_rate) * step / recipe.steps
-                losses.append(learner.update(replay.sample(recipe.batch, rng), rate))
-                step += recipe.simulators
-                advance(recipe.simulators)
+                rate = first_rate + (last_rate - first_rate) * step / dqn.steps
+                losses.append(learner.update(replay.sample(dqn.batch, rng), rate))
+                step += dqn.simulators
+                advance(dqn.simulators)
             if not np.isfinite(network.weights).all():
                 raise UserError(
                     f"Q grew without bound on {environment.name} within {step:,} steps. "
                     "Lower policy.gamma, or give the rewards and observations smaller units."
                 )
-            score, solved = _check(environment, network, seeds, recipe.gamma)
+            score, solved = _check(environment, network, seeds, dqn.gamma)
             training_return = fmean(explorer.finished) if explorer.finished else math.nan
             explorer.finished.clear()
             explorer.flush()
@@ -77,22 +77,24 @@ def train(
             yield checkpoints[-1]
 
 
-def choose(environment: Environment, recipe: Recipe, seeds: Seeds, checkpoints: Sequence[Checkpoint]) -> Checkpoint:
+def choose(
+    environment: Environment, dqn: DQNHyperparameters, seeds: Seeds, checkpoints: Sequence[Checkpoint]
+) -> Checkpoint:
     """The best of many scores on few episodes is partly luck, so it must also beat the last checkpoint on more."""
-    best, last = best_checkpoint(checkpoints, recipe), checkpoints[-1]
+    best, last = best_checkpoint(checkpoints, dqn), checkpoints[-1]
     if best is last:
         return last
     return max(
-        last, best, key=lambda point: play(environment, point.network, seeds.confirming, recipe.gamma).scores.mean()
+        last, best, key=lambda point: play(environment, point.network, seeds.confirmation, dqn.gamma).scores.mean()
     )
 
 
 def _check(environment: Environment, network: QNetwork, seeds: Seeds, gamma: float) -> tuple[float, bool]:
-    episodes, threshold = play(environment, network, seeds.choosing, gamma), environment.solved_at
+    episodes, threshold = play(environment, network, seeds.validation, gamma), environment.solved_at
     # A mean above the threshold still allows a crash now and then, which more training removes.
     solved = (
         threshold is not None
         and episodes.returns.min() >= threshold
-        and play(environment, network, seeds.confirming, gamma).returns.min() >= threshold
+        and play(environment, network, seeds.confirmation, gamma).returns.min() >= threshold
     )
     return float(episodes.scores.mean()), bool(solved)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
@@ -10,11 +11,12 @@ from nightmill.lib.report.figure import new_figure
 
 POINTS = 1500
 LANES = 12
-SCORE = "Score (0 is typical)"
+PLOTTED = ["time", "score", "flagged"]
 
 
-def plot_timeline(name: str, scores: pd.DataFrame, incidents: pd.DataFrame) -> Figure:
+def plot_timeline(name: str, earlier: pa.Table, new: pd.DataFrame, incidents: pd.DataFrame) -> Figure:
     """Scores over time, above the incidents of the worst entities. Without times, scores by rank."""
+    scores = pd.concat([earlier.select(PLOTTED).to_pandas(), new[PLOTTED]], ignore_index=True)
     timed = scores.dropna(subset="time")
     if timed.empty:
         figure, (top,) = new_figure(f"Anomaly scores: {name}")
@@ -42,7 +44,7 @@ def plot_timeline(name: str, scores: pd.DataFrame, incidents: pd.DataFrame) -> F
         locator = AutoDateLocator()
         top.xaxis.set(major_locator=locator, major_formatter=ConciseDateFormatter(locator))
         [top, *below][-1].set_xlabel("Time (UTC)")
-    top.set_ylabel(SCORE)
+    top.set_ylabel("Score (0 is typical)")
     top.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, frameon=False, fontsize="small")
     return figure
 

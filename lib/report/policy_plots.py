@@ -1,39 +1,54 @@
-"""Pictures of a policy: how it learned, what it earns, and the rover's Q."""
+"""Pictures of a policy: how it learned, what it earns, the rover's Q, and an episode as a GIF."""
 
-from collections.abc import Mapping, Sequence
+import io
+import math
+import os
+from collections.abc import Sequence
+from contextlib import closing
+from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 from numpy.typing import NDArray
+from PIL import Image
 
-from nightmill.lib.policy.checkpoints import Checkpoint
-from nightmill.lib.policy.environment import Environment
-from nightmill.lib.policy.episodes import CHOOSING, Episodes
+from nightmill.lib.policy.checkpoints import Checkpoint, Training
+from nightmill.lib.policy.environment import Environment, Simulator
+from nightmill.lib.policy.episodes import VALIDATION_EPISODES, Episodes
+from nightmill.lib.policy.evaluation import Evaluation
 from nightmill.lib.policy.rover import ACTIONS, Rover
 from nightmill.lib.report.figure import new_figure
 
 MOST_LABELLED_STATES = 12
+MOST_FRAMES, LARGEST = 120, (600, 600)
+HEADLESS = {
+    "SDL_VIDEODRIVER": "dummy",
+    "SDL_AUDIODRIVER": "dummy",
+    "SDL_NO_SIGNAL_HANDLERS": "1",
+    "PYGAME_HIDE_SUPPORT_PROMPT": "1",
+}
 
 
-def plot_learning(
-    environment: Environment,
-    curves: Mapping[str, Sequence[Checkpoint]],
-    kept: Checkpoint,
-    other_seeds: Sequence[Sequence[Checkpoint]],
-) -> Figure:
+def plot_learning(environment: Environment, trainings: Sequence[Training], textbook: Sequence[Checkpoint]) -> Figure:
+    """The best of the `trainings` comes first."""
     figure, (panel,) = new_figure(f"Learning {environment.name}")
-    for n, points in enumerate(other_seeds):
-        label = None if n else "other seeds"
-        panel.plot([point.step for point in points], [point.score for point in points], color="silver", label=label)
-    for preset, points in curves.items():
-        panel.plot([point.step for point in points], [point.score for point in points], ".-", label=f"{preset} DQN")
-    panel.plot(kept.step, kept.score, "o", color="black", fillstyle="none", markersize=11, label="kept")
+
+    def draw(points: Sequence[Checkpoint], **style: Any) -> None:
+        panel.plot([point.step for point in points], [point.score for point in points], **style)
+
+    for n, other in enumerate(trainings[1:]):
+        draw(other.checkpoints, color="silver", label=None if n else "other seeds")
+    draw(trainings[0].checkpoints, marker=".", label=f"{environment.settings.preset} DQN")
+    if textbook:
+        draw(textbook, marker=".", label="textbook DQN")
+    draw([trainings[0].kept], linestyle="", marker="o", color="black", fillstyle="none", markersize=11, label="kept")
     if environment.solved_at is not None:
         panel.axhline(environment.solved_at, color="grey", linestyle="--", label="solved")
-    panel.set(xlabel="Simulator steps", ylabel=f"Mean {environment.score_name} on {CHOOSING} fixed episodes")
-    panel.set_xlim(left=0)
+    panel.set_ylabel(f"Mean {environment.score_name} on {VALIDATION_EPISODES} fixed episodes")
+    panel.set(xlabel="Simulator steps", xlim=(0, None))
     panel.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
     panel.legend()
     return figure
@@ -50,12 +65,12 @@ def plot_returns(environment: Environment, new: Episodes, in_service: Episodes |
     return figure
 
 
-def plot_rover(rover: Rover, gamma: float, learned: NDArray[np.float64], exact: NDArray[np.float64]) -> Figure:
-    """`learned` and `exact` are Q as (states, actions)."""
+def plot_rover(rover: Rover, gamma: float, values: pd.DataFrame) -> Figure:
+    """`values` is the table `policy_values`."""
     figure, panels = new_figure(f"Mars rover: γ = {gamma:g}, chance of a misstep {rover.misstep:g}", columns=2)
     panels[1].sharey(panels[0])
-    for panel, title, q in zip(panels, ("Learned", "Exact"), (learned, exact), strict=True):
-        _draw_q(panel, q)
+    for panel, title, column in zip(panels, ("Learned", "Exact"), ("q", "exact_q"), strict=True):
+        _draw_q(panel, values[column].to_numpy().reshape(rover.states, -1))
         panel.set(title=f"{title} Q, with the policy above it", xlabel="State", ylabel="Q (discounted return)")
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right center", title="Action")
     return figure
@@ -74,3 +89,36 @@ def _draw_q(panel: Axes, q: NDArray[np.float64]) -> None:
     panel.margins(y=0.25)
     panel.xaxis.set_major_locator(MaxNLocator(MOST_LABELLED_STATES + 2, integer=True))
     panel.set_xlim(0.4, len(q) + 0.6)
+
+
+def animate(evaluation: Evaluation) -> bytes:
+    """The episode with the median score as a GIF. Raises whatever a simulator that cannot render raises."""
+    environment, network, episodes = evaluation.environment, evaluation.network, evaluation.episodes
+    median = episodes.scores.argsort()[len(episodes.scores) // 2]
+    seed, steps = episodes.seeds[median], int(episodes.steps[median])
+    for name, value in HEADLESS.items():
+        os.environ.setdefault(name, value)
+    stride = math.ceil(steps / MOST_FRAMES)
+    with closing(environment.make(environment.limit, render_mode="rgb_array")) as env:
+        simulator = Simulator(env, environment.name)
+        state = simulator.reset(seed)
+        frames = [_picture(env.render())]
+        for step in range(1, steps + 1):
+            state, _, ended, cut_off = simulator.step(int(network.act(state[None])[0]))
+            if step % stride == 0 or ended or cut_off:
+                frames.append(_picture(env.render()))
+            if ended or cut_off:
+                break
+        # Browsers slow down frames that are shorter than 20 ms.
+        milliseconds = min(max(20, 1000 * stride // (env.metadata.get("render_fps") or 10)), 500)
+    durations = [milliseconds] * (len(frames) - 1) + [1500]
+    frames[0].save(gif := io.BytesIO(), "GIF", save_all=True, append_images=frames[1:], duration=durations, loop=0)
+    return gif.getvalue()
+
+
+def _picture(pixels: object) -> Image.Image:
+    if not isinstance(pixels, np.ndarray):
+        raise TypeError(f"render() gave {type(pixels).__name__}, not an array of pixels")
+    picture = Image.fromarray(pixels.astype(np.uint8)).convert("RGB")
+    picture.thumbnail(LARGEST)
+    return picture.quantize(64, Image.Quantize.FASTOCTREE)

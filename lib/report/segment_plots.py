@@ -1,5 +1,6 @@
 """Plots of the segment flow."""
 
+from collections.abc import Iterator
 from textwrap import fill, shorten
 
 import numpy as np
@@ -11,6 +12,8 @@ from matplotlib.ticker import MaxNLocator
 from nightmill.lib.report.figure import new_figure
 from nightmill.lib.segment.model import SegmentModel
 from nightmill.lib.segment.scaling import Scaler
+from nightmill.lib.segment.segmentation import Segmentation
+from nightmill.lib.segment.tables import Tables
 
 CURVES = {
     "silhouette": "Silhouette: how far apart the segments are",
@@ -28,6 +31,17 @@ CAUSES = {
     "both": ("Both changed", "grey"),
 }
 COLOURS = np.array([colormaps["tab20"](shade) for shade in (*range(0, 20, 2), *range(1, 20, 2))])
+
+
+def all_plots(found: Segmentation, tables: Tables, scaled: bool) -> Iterator[tuple[str, Figure]]:
+    segments = tables["segments"]
+    yield "elbow", elbow(found.curves, len(segments), scaled)
+    yield "profiles", profiles(segments, found.model.scaler)
+    yield "map", user_map(segments, found.model, found.features)
+    if len(tables.get("segment_items", ())):
+        yield "typical_items", typical_items(segments, tables["segment_items"])
+    if len(moved := tables["segment_moves"][tables["segment_moves"]["cause"].isin(list(CAUSES))]):
+        yield "moves", moves(segments, moved)
 
 
 def elbow(curves: pd.DataFrame, k: int, scaled: bool) -> Figure:
@@ -61,10 +75,10 @@ def profiles(segments: pd.DataFrame, scaler: Scaler) -> Figure:
     bars |= {f"{name} (%)": 100 * texts[name] for name in texts.std().sort_values(ascending=False).index}
     count = min(len(bars), MOST_PANELS)
     rows, columns = (1, count) if count <= 4 else (2, -(-count // 2))
-    title = "Segment profiles" + (
-        f": the largest {len(shown)} of {len(segments)}" if len(shown) < len(segments) else ""
+    which = f": the largest {len(shown)} of {len(segments)}" if len(shown) < len(segments) else ""
+    figure, panels = new_figure(
+        f"Segment profiles{which}", rows, columns, height=0.4 + rows * (0.7 + 0.42 * len(shown))
     )
-    figure, panels = new_figure(title, rows, columns, height=0.4 + rows * (0.7 + 0.42 * len(shown)))
     for panel, (label, values) in zip(panels, bars.items(), strict=False):
         drawn = panel.barh(range(len(shown)), values, color=COLOURS[: len(shown)])
         panel.bar_label(drawn, fmt=lambda value: f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}", padding=3)
@@ -82,16 +96,15 @@ def profiles(segments: pd.DataFrame, scaler: Scaler) -> Figure:
 def user_map(segments: pd.DataFrame, model: SegmentModel, features: pd.DataFrame) -> Figure:
     """A sample of users on the first two principal components of the scaled features."""
     some = features.sample(min(MOST_DOTS, len(features)), random_state=0)
-    points, ids = model.scaler.transform(some), model.assign(some)["segment_id"].to_numpy()
+    points, ids = model.scaler.transform(some), model.predict(some)["segment_id"].to_numpy()
     middle = points.mean(axis=0)
     _, lengths, directions = np.linalg.svd(points - middle, full_matrices=False)
     directions = np.vstack([directions, np.zeros_like(middle)])[:2]
     shares = np.append(lengths**2, 0) / ((lengths**2).sum() or 1)
     (across, up), centres = directions @ (points - middle).T, (model.centroids - middle) @ directions.T
 
-    figure, (panel, key) = new_figure(
-        f"Map of the segments: a dot for each of {len(some):,} users", columns=2, height=5.6
-    )
+    title = f"Map of the segments: a dot for each of {len(some):,} users"
+    figure, (panel, key) = new_figure(title, columns=2, height=5.6)
     panel.get_subplotspec().get_gridspec().set_width_ratios([5, 2])  # type: ignore[union-attr]
     labels = _largest(segments)[1]
     if (others := ~np.isin(ids, list(labels))).any():
@@ -104,12 +117,9 @@ def user_map(segments: pd.DataFrame, model: SegmentModel, features: pd.DataFrame
         panel.text(x, y, str(segment_id), ha="center", va="center", fontweight="bold", bbox=badge)
     for axis, direction, share in zip((panel.xaxis, panel.yaxis), directions, shares, strict=False):
         strongest = [at for at in np.argsort(-np.abs(direction))[:3] if abs(direction[at]) > 0.25]
-        words = ", ".join(
-            f"{'more' if direction[at] > 0 else 'less'} {model.scaler.dimensions[at]}" for at in strongest
-        )
-        axis.set_label_text(
-            f"{fill(words.replace('_', ' '), 60)} →\n{share:.0%} of the variance" if share > 1e-9 else ""
-        )
+        words = [f"{'more' if direction[at] > 0 else 'less'} {model.scaler.dimensions[at]}" for at in strongest]
+        if share > 1e-9:
+            axis.set_label_text(f"{fill(', '.join(words).replace('_', ' '), 60)} →\n{share:.0%} of the variance")
     key.axis("off")
     key.legend(*panel.get_legend_handles_labels(), loc="center", frameon=False, markerscale=2.5, fontsize="small")
     return figure
@@ -150,9 +160,8 @@ def moves(segments: pd.DataFrame, moved: pd.DataFrame) -> Figure:
     panel.bar_label(drawn, [f"{total:,}" for total in totals], padding=3)
     ends = [[shorten(f"{one}: {names.get(one, 'retired')}", 52) for one in route] for route in totals.index]
     panel.set_yticks(range(len(totals)), [f"from {old}\nto {new}" for old, new in ends], fontsize="small")
-    panel.set_xlabel(
-        "Users" + (f", on the {len(totals)} busiest of {len(routes)} routes" if len(routes) > len(totals) else "")
-    )
+    which = f", on the {len(totals)} busiest of {len(routes)} routes" if len(routes) > len(totals) else ""
+    panel.set_xlabel(f"Users{which}")
     panel.set(xlim=(0, 1.15 * totals.max()), ylim=(len(totals) - 0.4, -0.6))
     panel.grid(False, axis="y")
     panel.xaxis.set_major_locator(MaxNLocator(6, integer=True))
@@ -163,6 +172,4 @@ def moves(segments: pd.DataFrame, moved: pd.DataFrame) -> Figure:
 def _largest(segments: pd.DataFrame) -> tuple[pd.DataFrame, dict[int, str]]:
     """The segments that fit a plot, in the order of their ids, and a label by id."""
     shown = segments.nlargest(MOST_SEGMENTS, "size").sort_values("segment_id")
-    return shown, {
-        one: shorten(f"{one}: {name}", 70) for one, name in zip(shown["segment_id"], shown["name"], strict=True)
-    }
+    return shown, {row.segment_id: shorten(f"{row.segment_id}: {row.name}", 70) for row in shown.itertuples()}

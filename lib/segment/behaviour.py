@@ -13,7 +13,7 @@ from nightmill.lib.core.event_types import GOES_BACK, LOOKS, Kind
 from nightmill.lib.core.events import IS_GUEST, LINES, one_of
 from nightmill.lib.segment.scaling import MOST_LEVELS
 
-LONGEST_HINDSIGHT = timedelta(days=90)
+LONGEST_BACKTEST = timedelta(days=90)
 
 # Of the typed events, only the most committed kind in the log counts: purchases, else plays and the like, else looks.
 # Rows after `until` are left out. One that is dated after `now` counts, but its date does not.
@@ -89,17 +89,27 @@ select user_id, first(category order by liking desc, category) as taste from sum
 
 
 @dataclass(frozen=True)
-class Hindsight:
+class Backtest:
     """Users' features at an earlier moment, and how many orders or ratings each of them added afterwards."""
 
     features: pd.DataFrame
     later: pd.Series
 
 
+def user_features(
+    db: duckdb.DuckDBPyConnection, table: str, wanted: Sequence[str], now: datetime | None, zone: str
+) -> tuple[pd.DataFrame, Backtest | None]:
+    """The `wanted` columns where `table` is `users`, and otherwise the behaviour that the table shows."""
+    if table == "users":
+        return user_columns(db, wanted), None
+    features = behaviour(db, table, now, zone)
+    return features, backtest(db, table, features, now, zone)
+
+
 def behaviour(
     db: duckdb.DuckDBPyConnection, table: str, now: datetime | None, zone: str, until: datetime | None = None
 ) -> pd.DataFrame:
-    """Buying habits from `events` (units where nothing has a price), or activity and taste from `ratings`."""
+    """Buying behaviour from `events` (units where nothing has a price), or activity and taste from `ratings`."""
     if table == "ratings":
         rows = _rows(db, RATINGS, now=now, until=until).astype(float)
         if "categories" in item_columns(db):
@@ -109,18 +119,18 @@ def behaviour(
     return rows.drop(columns="units" if rows["spend"].fillna(0).any() else "spend").fillna(0)
 
 
-def hindsight(
+def backtest(
     db: duckdb.DuckDBPyConnection, table: str, features: pd.DataFrame, now: datetime | None, zone: str
-) -> Hindsight | None:
+) -> Backtest | None:
     """Look back by a fifth of the history, or 90 days at most. `features` are today's, from `behaviour`."""
-    if now is None or "recency_days" not in features:
+    if now is None or features.empty or "recency_days" not in features:
         return None
     span = f"select min(time)::timestamp, least(max(time), $now::timestamptz)::timestamp from {table}"
     first, last = db.execute(span, {"now": now}).fetchall()[0]
-    moment = last.replace(tzinfo=UTC) - min(LONGEST_HINDSIGHT, (last - first) / 5)
+    moment = last.replace(tzinfo=UTC) - min(LONGEST_BACKTEST, (last - first) / 5)
     earlier = behaviour(db, table, moment, zone, until=moment)
     count = "ratings" if table == "ratings" else "frequency"
-    return None if earlier.empty else Hindsight(earlier, features[count].reindex(earlier.index) - earlier[count])
+    return None if earlier.empty else Backtest(earlier, features[count].reindex(earlier.index) - earlier[count])
 
 
 def user_columns(db: duckdb.DuckDBPyConnection, wanted: Sequence[str]) -> pd.DataFrame:

@@ -1,16 +1,15 @@
-"""The curves against K, and choosing K from them."""
+"""Choosing the number of segments, K."""
 
 import numpy as np
 import pandas as pd
 from sklearn.metrics import pairwise_distances, silhouette_score
 
 from nightmill.lib.core.progress import track
-from nightmill.lib.segment.kmeans import distortion, quick, sample
+from nightmill.lib.segment.kmeans import distortion, quick, sample, stability
 from nightmill.lib.segment.points import Points, assign
-from nightmill.lib.segment.stability import stability
 
 FEWEST, MOST = 4, 10
-"""What a team can work with."""
+"""The numbers of segments that a team can work with."""
 USERS_PER_SEGMENT = 5
 SAMPLE = 5000
 SILHOUETTE_SAMPLE = 1500
@@ -27,15 +26,17 @@ def candidates(users: int, distinct: int, k: int | None) -> list[int]:
     return sorted({one for one in (*usual, *around) if 2 <= one <= min(distinct, users - 1)})
 
 
-def survey(points: Points, ks: list[int], past: tuple[Points, Points] | None, rng: np.random.Generator) -> pd.DataFrame:
+def curves_by_k(
+    points: Points, ks: list[int], backtest: tuple[Points, Points] | None, rng: np.random.Generator
+) -> pd.DataFrame:
     """By K, on a sample: distortion, silhouette, stability and foresight. What cannot be measured is NaN.
 
-    `past` holds users' points at an earlier time, and a number for what each of them did afterwards.
+    `backtest` holds users' points at an earlier time, and a number for what each of them did afterwards.
     """
     some = sample(points, SAMPLE, rng)
     few = sample(some, SILHOUETTE_SAMPLE, rng)
     distances = pairwise_distances(few)
-    history = None if past is None else sample(np.column_stack(past), SAMPLE, rng)
+    history = None if backtest is None else sample(np.column_stack(backtest), SAMPLE, rng)
     rows = {}
     for k in track(ks, "Trying numbers of segments"):
         centroids = quick(some, k, 5, rng)

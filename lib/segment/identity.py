@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 from scipy.optimize import linear_sum_assignment
 
+from nightmill.lib.segment.kmeans import overlap
 from nightmill.lib.segment.model import SegmentModel
 from nightmill.lib.segment.names import name_segments
 from nightmill.lib.segment.points import Labels, Points
 from nightmill.lib.segment.scaling import Scaler
-from nightmill.lib.segment.stability import overlap
 
 LEAST_OVERLAP = 0.2
 """The Jaccard index below which a segment is a new one."""
@@ -20,12 +20,14 @@ NAME_DRIFT = 0.15
 
 
 @dataclass(frozen=True)
-class Previous:
+class PreviousSegments:
     model: SegmentModel
     segment_ids: pd.Series
     """By user id."""
     next_id: int
     """The lowest id that no release has used."""
+    changed_at: pd.Series | None = None
+    """By user id, when each user entered their segment."""
 
     def labels(self, users: pd.Index) -> Labels:
         """Each user's position among the model's segments, or -1 for a new user."""
@@ -45,7 +47,7 @@ def identify(
     centroids: Points,
     standing: Points,
     labels: pd.Series,
-    previous: Previous | None,
+    previous: PreviousSegments | None,
     chosen: Mapping[int, str],
 ) -> SegmentModel:
     """Give the centroids ids and names. `labels` holds each user's centroid, by user id, and `chosen` names by id."""

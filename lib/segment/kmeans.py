@@ -1,4 +1,4 @@
-"""K-means on scikit-learn's Lloyd iteration."""
+"""K-means on scikit-learn's Lloyd iteration, and how stable its clusters are."""
 
 import warnings
 from typing import Any
@@ -8,7 +8,7 @@ from scipy.spatial.distance import cdist
 from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
 
-from nightmill.lib.segment.points import Points, assign
+from nightmill.lib.segment.points import Labels, Points, assign
 
 SAMPLE = 20_000
 """The search for good centroids runs on this many points. Only the last descent sees them all."""
@@ -77,6 +77,21 @@ def without_empty(points: Points, centroids: Points) -> Points:
             break
         centroids[sizes.argmin()] = points[distances.argmax()]
     return centroids
+
+
+def overlap(first: Labels, second: Labels, shape: tuple[int, int]) -> Points:
+    """The Jaccard index of each group of one labelling with each group of another, both numbered from 0."""
+    both = np.bincount(first * shape[1] + second, minlength=shape[0] * shape[1]).reshape(shape)
+    either = both.sum(axis=1, keepdims=True) + both.sum(axis=0) - both
+    return np.asarray(both / np.maximum(either, 1))
+
+
+def stability(points: Points, centroids: Points, resamples: int, rng: np.random.Generator) -> Points:
+    """Per segment, from 0 to 1: its mean overlap with the closest segment of a new fit on a bootstrap sample."""
+    k, labels = len(centroids), assign(points, centroids)[0]
+    refits = (quick(rng.choice(points, len(points)), k, 3, rng) for _ in range(resamples))
+    closest = [overlap(labels, assign(points, refit)[0], (k, k)).max(axis=1) for refit in refits]
+    return np.asarray(np.mean(closest, axis=0))
 
 
 def _without_least_useful(points: Points, centroids: Points, count: int) -> Points:

@@ -25,7 +25,7 @@ class SegmentModel:
     named_at: Points
     """The segment's standing on the night when it got its name."""
 
-    def assign(self, features: pd.DataFrame) -> pd.DataFrame:
+    def predict(self, features: pd.DataFrame) -> pd.DataFrame:
         """Each row's `segment_id`, `segment_name`, and `distance` from the centroid in scaled units."""
         labels, distances = assign(self.scaler.transform(features), self.centroids)
         columns = {"segment_id": self.ids[labels], "segment_name": self.names[labels], "distance": distances}

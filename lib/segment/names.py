@@ -23,10 +23,10 @@ WORDS = {
 }
 GRADES = ("very low", "low", "medium", "high", "very high")
 GRADE_EDGES = (0.12, 0.36, 0.64, 0.88)
-MOST_TRAITS = 3
-ECHOES = ("tenure_days", "breadth")
+MOST_PHRASES = 3
+CORRELATED = ("tenure_days", "breadth")
 """These often repeat what recency and frequency say, so they must stand out more to enter a name."""
-ECHO_WEIGHT = 0.6
+CORRELATED_WEIGHT = 0.6
 
 
 def standings(values: Points, points: Points, labels: Labels, scaler: Scaler) -> Points:
@@ -40,7 +40,7 @@ def standings(values: Points, points: Points, labels: Labels, scaler: Scaler) ->
 
 
 def name_segments(standing: Points, scaler: Scaler, ids: Labels, kept: Mapping[int, str]) -> list[str]:
-    """A unique name per segment. `kept` holds, by position, the names that stay. Namesakes get finer words."""
+    """A unique name per segment. `kept` holds, by position, the names that stay. Equal names get finer grades."""
     wordings = [
         (_describe(row, scaler, fine=False), fine := _describe(row, scaler, fine=True), f"{fine} ({segment_id})")
         for row, segment_id in zip(standing, ids, strict=True)
@@ -60,9 +60,9 @@ def _describe(standing: Points, scaler: Scaler, fine: bool) -> str:
     grades = np.digitize(standing, GRADE_EDGES)
     grades = grades if fine else grades.clip(1, 3)
     salience = np.where(is_text, standing - 0.5, np.abs(standing - 0.5))
-    salience *= np.where(np.isin(scaler.column, ECHOES), ECHO_WEIGHT, 1)
+    salience *= np.where(np.isin(scaler.column, CORRELATED), CORRELATED_WEIGHT, 1)
     telling = np.where(is_text, standing > GRADE_EDGES[2], salience > 1e-9)
-    traits = sorted([at for at in np.argsort(-salience, kind="stable") if telling[at]][:MOST_TRAITS])
+    named = sorted([at for at in np.argsort(-salience, kind="stable") if telling[at]][:MOST_PHRASES])
 
     def words(at: int) -> str:
         label = scaler.column[at].replace("_", " ")
@@ -70,4 +70,4 @@ def _describe(standing: Points, scaler: Scaler, fine: bool) -> str:
             return f"{'likes' if label == 'taste' else label} {scaler.level[at]}"
         return WORDS.get(scaler.column[at], [f"{grade} {label}" for grade in GRADES])[int(grades[at])]
 
-    return ", ".join(map(words, traits)) or "typical"
+    return ", ".join(map(words, named)) or "typical"

@@ -8,27 +8,27 @@ from threadpoolctl import threadpool_limits
 
 from nightmill.lib.core.errors import UserError
 from nightmill.lib.segment import choice, kmeans
-from nightmill.lib.segment.behaviour import Hindsight
-from nightmill.lib.segment.identity import Previous, identify
+from nightmill.lib.segment.behaviour import Backtest
+from nightmill.lib.segment.identity import PreviousSegments, identify
 from nightmill.lib.segment.model import SegmentModel
 from nightmill.lib.segment.names import standings
 from nightmill.lib.segment.points import Labels, Points, assign
 from nightmill.lib.segment.scaling import fit_scaler
 from nightmill.lib.segment.settings import SegmentSettings
-from nightmill.lib.segment.stability import stability
 
-PRICE_OF_CONTINUITY = 0.02
-"""The previous segments are carried on while their distortion is within this share of the best that was found."""
+WARM_START_TOLERANCE = 0.02
+"""The previous segments are kept while their distortion is within this share of the best that was found."""
 RESAMPLES = 10
 
 
 @dataclass(frozen=True)
 class Segmentation:
+    features: pd.DataFrame
     model: SegmentModel
     user_segments: pd.DataFrame
     segments: pd.DataFrame
     curves: pd.DataFrame
-    """What `choice.survey` found, by K."""
+    """What `choice.curves_by_k` found, by K."""
     distortion: float
     textbook_distortion: float
 
@@ -37,8 +37,8 @@ def segment_users(
     features: pd.DataFrame,
     settings: SegmentSettings,
     seed: int,
-    previous: Previous | None = None,
-    hindsight: Hindsight | None = None,
+    previous: PreviousSegments | None = None,
+    backtest: Backtest | None = None,
 ) -> Segmentation:
     """`features` has a row per user, indexed by user id."""
     if len(features) < 3:
@@ -49,13 +49,13 @@ def segment_users(
     given = None if settings.k == "auto" else settings.k
     ks = choice.candidates(len(points), _distinct_points(points, features, given), given)
     past = None
-    if hindsight:
-        earlier = fit_scaler(hindsight.features, standardise).transform(hindsight.features)
-        past = earlier, np.log1p(hindsight.later.to_numpy())
+    if backtest:
+        earlier = fit_scaler(backtest.features, standardise).transform(backtest.features)
+        past = earlier, np.log1p(backtest.later.to_numpy())
 
     # Hundreds of small fits gain nothing from threads, and on a busy machine they wait for each other.
     with threadpool_limits(1):
-        curves = choice.survey(points, ks, past, rng)
+        curves = choice.curves_by_k(points, ks, past, rng)
         k = given or choice.choose_k(curves, len(previous.model.ids) if previous else None)
         if settings.method == "textbook":
             centroids = plain = kmeans.textbook(points, k, settings.restarts, rng)
@@ -64,20 +64,21 @@ def segment_users(
             plain = kmeans.finish(points, kmeans.textbook(some, k, settings.restarts, rng))
             centroids = min(kmeans.breathing(points, k, rng), plain, key=lambda one: kmeans.distortion(points, one))
             if previous and len(previous.model.ids) == k:
-                centroids = _carried_on(points, previous.labels(features.index), centroids)
+                centroids = _warm_start(points, previous.labels(features.index), centroids)
         centroids = kmeans.without_empty(points, centroids)
-        steadiness = stability(kmeans.sample(points, choice.SAMPLE, rng), centroids, RESAMPLES, rng)
+        stabilities = kmeans.stability(kmeans.sample(points, choice.SAMPLE, rng), centroids, RESAMPLES, rng)
 
     labels = assign(points, centroids)[0]
     values = scaler.values(features)
     standing = standings(values, points, labels, scaler)
     model = identify(scaler, centroids, standing, pd.Series(labels, features.index), previous, settings.names)
-    users = model.assign(features)
+    users = model.predict(features)
     users.insert(2, "previous_segment_id", previous.segment_ids.reindex(features.index) if previous else None)
     return Segmentation(
+        features=features,
         model=model,
         user_segments=users.astype({"previous_segment_id": "Int64"}).reset_index(names="user_id"),
-        segments=_profiles(model, values, labels, steadiness),
+        segments=_profiles(model, values, labels, stabilities),
         curves=curves,
         distortion=kmeans.distortion(points, centroids),
         textbook_distortion=kmeans.distortion(points, plain),
@@ -85,7 +86,7 @@ def segment_users(
 
 
 def _distinct_points(points: Points, features: pd.DataFrame, k: int | None) -> int:
-    """Their number, which must allow k segments."""
+    """The number of distinct points, which must allow k segments."""
     # Squared distances cannot resolve differences much below a millionth of the widest range.
     resolved = np.round(points / (np.ptp(points, axis=0).max() or 1), 6)
     distinct, names = len(pd.DataFrame(resolved).drop_duplicates()), ", ".join(features.columns)
@@ -99,20 +100,20 @@ def _distinct_points(points: Points, features: pd.DataFrame, k: int | None) -> i
     return distinct
 
 
-def _carried_on(points: Points, before: Labels, best: Points) -> Points:
+def _warm_start(points: Points, before: Labels, best: Points) -> Points:
     """Descend from the previous segments. Near-equal minima would otherwise take turns, and reshuffle the users."""
     start = pd.DataFrame(points[before >= 0]).groupby(before[before >= 0]).mean().to_numpy()
     if len(start) < len(best):
         return best
-    carried = kmeans.finish(points, start)
-    affordable = kmeans.distortion(points, carried) <= kmeans.distortion(points, best) * (1 + PRICE_OF_CONTINUITY)
-    return carried if affordable else best
+    warm = kmeans.finish(points, start)
+    affordable = kmeans.distortion(points, warm) <= kmeans.distortion(points, best) * (1 + WARM_START_TOLERANCE)
+    return warm if affordable else best
 
 
-def _profiles(model: SegmentModel, values: Points, labels: Labels, steadiness: Points) -> pd.DataFrame:
+def _profiles(model: SegmentModel, values: Points, labels: Labels, stabilities: Points) -> pd.DataFrame:
     """A row per segment, with each feature's mean under the feature's name, and each number's median."""
     sizes = np.bincount(labels)
-    head = pd.DataFrame({"segment_id": model.ids, "name": model.names, "size": sizes, "stability": steadiness})
+    head = pd.DataFrame({"segment_id": model.ids, "name": model.names, "size": sizes, "stability": stabilities})
     members = pd.DataFrame(values, columns=model.scaler.dimensions).groupby(labels)
     medians = members.median().loc[:, model.scaler.level == ""].add_prefix("median_")
     taken = {*head.columns, "revenue_share", *(name.lower() for name in medians.columns)}

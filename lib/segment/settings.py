@@ -1,6 +1,6 @@
 """The `segment` section."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any, Literal
 
 from pydantic import Field, field_validator
@@ -49,3 +49,8 @@ class SegmentSettings(Section):
         log = [table for table in ("events", "ratings") if table in configured][:1]
         users = ["users"] if self.features or (not log and "users" in configured) else []
         return users + log + (["items"] if log and "items" in configured else [])
+
+    def has_same_features(self, tables: Collection[str], before: Mapping[str, Any], read: Collection[str]) -> bool:
+        """Whether a release with the settings `before`, which had `read` these tables, made its features alike."""
+        same_settings = (before["features"], before["scale"]) == ([*self.features], self.scale)
+        return same_settings and self.tables(read)[0] == self.tables(tables)[0]

@@ -9,7 +9,7 @@ from mlflow.models import ModelSignature
 from mlflow.types import Schema, TensorSpec
 
 from nightmill.lib.policy.network import Integers, QNetwork
-from nightmill.lib.store.arrays import load_arrays, save_arrays
+from nightmill.lib.store.arrays import load_arrays
 
 NETWORK_FILE = "network.npz"
 
@@ -28,10 +28,6 @@ class Policy:
         if len(broken := np.flatnonzero(~np.isfinite(states).all(axis=1))):
             raise ValueError(f"States must be finite, but row {broken[0]} is {states[broken[0]]}.")
         return self.network.act(states)
-
-
-def save_network(path: Path, network: QNetwork) -> None:
-    save_arrays(path / NETWORK_FILE, network.to_arrays())
 
 
 def load_network(path: Path) -> QNetwork:

@@ -1,4 +1,4 @@
-"""A simulated server fleet with a daily rhythm and planted faults."""
+"""A simulated server fleet with a daily cycle and planted faults."""
 
 from dataclasses import dataclass
 
@@ -41,8 +41,8 @@ def simulate_fleet(*, machines: int = 8, days: int = 14, step_minutes: int = 5, 
     def noise(deviation: float) -> np.ndarray:
         return rng.normal(0, deviation, (len(seconds), machines))
 
-    rhythm = 1 - 0.6 * np.cos(2 * np.pi * (seconds / DAY - QUIETEST_HOUR / 24))
-    load = rhythm[:, None] * np.exp(noise(0.06))
+    cycle = 1 - 0.6 * np.cos(2 * np.pi * (seconds / DAY - QUIETEST_HOUR / 24))
+    load = cycle[:, None] * np.exp(noise(0.06))
     level = {
         "cpu": 0.2 + 0.8 * load + noise(0.035),
         "memory": 0.95 + 0.05 * load + noise(0.02),

@@ -127,12 +127,12 @@ def _people(users: int, catalogue: Catalogue, rng: np.random.Generator) -> pd.Da
 
 def _orders(people: pd.DataFrame, days: int, busy: float, rng: np.random.Generator) -> pd.DataFrame:
     """A row per order. A guest shops like `buyer`, a customer picked at random, but in small amounts."""
-    habit = {name: column.to_numpy()[people["type"]] for name, column in CUSTOMER_TYPES.drop(columns="name").items()}
-    counts = np.maximum(1, np.rint(busy * habit["orders"] * rng.lognormal(0, 0.2, len(people)))).astype(int)
+    profile = {name: column.to_numpy()[people["type"]] for name, column in CUSTOMER_TYPES.drop(columns="name").items()}
+    counts = np.maximum(1, np.rint(busy * profile["orders"] * rng.lognormal(0, 0.2, len(people)))).astype(int)
     user = np.repeat(np.arange(len(people)), counts)
-    # One order in each equal part of the user's active period: customers have a rhythm.
+    # One order in each equal part of the user's active period: customers order at regular intervals.
     part = (np.arange(len(user)) - (counts.cumsum() - counts)[user] + rng.random(len(user))) / counts[user]
-    when = habit["first"][user] + part * (habit["last"] - habit["first"])[user]
+    when = profile["first"][user] + part * (profile["last"] - profile["first"])[user]
     guests = int(GUEST_ORDERS * len(user))
     buyer = np.concatenate([user, rng.integers(len(people), size=guests)])
     day = (np.concatenate([when, rng.random(guests)]) * days).astype(int)
@@ -142,8 +142,8 @@ def _orders(people: pd.DataFrame, days: int, busy: float, rng: np.random.Generat
             "buyer": buyer,
             "country": people["country"].to_numpy()[buyer],
             "second": day * DAY + (rng.triangular(7, 14, 23, len(buyer)) * HOUR).astype(int),
-            "lines": 1 + rng.poisson(np.concatenate([habit["lines"][user], np.full(guests, 2.5)]) - 1),
-            "quantity": np.concatenate([habit["quantity"][user], np.full(guests, 1.2)]),
+            "lines": 1 + rng.poisson(np.concatenate([profile["lines"][user], np.full(guests, 2.5)]) - 1),
+            "quantity": np.concatenate([profile["quantity"][user], np.full(guests, 1.2)]),
         }
     )
 

@@ -8,8 +8,8 @@ import pytest
 from PIL import Image
 
 from nightmill.lib.core.errors import UserError
-from nightmill.lib.policy.contest import train_entrant
 from nightmill.lib.policy.episodes import draw_seeds
+from nightmill.lib.policy.multi_seed import train_seed
 from nightmill.lib.serving.policy import load_network
 
 ROVER = {"env": "MarsRover-v0", "steps": 8000}
@@ -142,17 +142,19 @@ def test_the_best_of_several_seeds_is_kept_and_finished_ones_are_not_trained_aga
         if seeds.training in broken:
             raise UserError(f"broken at {broken.pop()}")
         assert seeds.training not in trained
-        # The second seed is the best, whatever the reporting episodes would say.
-        trained[seeds.training] = replace(train_entrant(settings, code, seeds), score=[1, 3, 2][len(trained)])
+        # The second seed is the best, whatever the test episodes would say.
+        trained[seeds.training] = replace(train_seed(settings, code, seeds), score=[1, 3, 2][len(trained)])
         return trained[seeds.training]
 
     monkeypatch.setattr("nightmill.flows.engine.parallel.usable_cpus", lambda: 1)
-    monkeypatch.setattr("nightmill.tasks.policy.train_entrant", train_or_break)
+    monkeypatch.setattr("nightmill.tasks.policy.train_seed", train_or_break)
     assert project.run()["policy"].headline.startswith("broken at")
     run = project.mlflow.get_run(project.run()["policy"].run_id)
     assert (run.data.metrics["seed_kept"], run.data.tags["resumed"]) == (2, "true")
     served = load_network(project.workspace.releases("policy").in_service().model).weights
     assert [np.array_equal(served, one.kept.network.weights) for one in trained.values()] == [False, True, False]
-    for prefix, entrant in zip(("seed_1_", "", "seed_3_"), trained.values(), strict=True):
+    for prefix, training in zip(("seed_1_", "", "seed_3_"), trained.values(), strict=True):
         curve = project.mlflow.get_metric_history(run.info.run_id, f"{prefix}loss")
-        assert {point.step: point.value for point in curve} == {point.step: point.loss for point in entrant.checkpoints}
+        assert {point.step: point.value for point in curve} == {
+            point.step: point.loss for point in training.checkpoints
+        }

@@ -1,16 +1,16 @@
 import numpy as np
 import pytest
 
-from nightmill.lib.policy.replay import Replay, Trail
+from nightmill.lib.policy.replay import NStepBuffer, Replay
 
 
 @pytest.mark.parametrize(("ended", "discounts"), [(True, [0.25, 0, 0]), (False, [0.25, 0.25, 0.5])])
 def test_targets_bootstrap_through_a_time_limit_but_not_an_ending(ended, discounts):
     replay = Replay(10, 1)
-    trail = Trail(replay, gamma=0.5, lookahead=2)
+    buffer = NStepBuffer(replay, gamma=0.5, lookahead=2)
     for state, reward in enumerate([1, 10, 100]):
-        trail.add(np.float32([state]), state, reward)
-    trail.cut(np.float32([3]), ended)
+        buffer.add(np.float32([state]), state, reward)
+    buffer.cut(np.float32([3]), ended)
     rows = replay.everything()
     assert rows.states.ravel().tolist() == rows.actions.tolist() == [0, 1, 2]
     assert rows.rewards.tolist() == [6, 60, 100]

@@ -4,7 +4,7 @@ from nightmill.configs.restock import Shop, best_rule, rule_profits
 from nightmill.flows.engine.project import load_project
 from nightmill.lib.policy.environment import open_environment
 from nightmill.lib.policy.episodes import draw_seeds, play
-from nightmill.lib.policy.recipe import choose_recipe
+from nightmill.lib.policy.hyperparameters import choose_hyperparameters
 from nightmill.lib.policy.training import choose, train
 
 
@@ -19,9 +19,9 @@ def test_the_oldest_goods_sell_first_and_old_ones_are_binned():
 
 def test_the_policy_earns_more_than_the_best_rule_of_thumb():
     config = load_project(str(files("nightmill") / "configs" / "restock.yaml"), ["policy.steps=24000"]).config
-    environment, recipe = open_environment(config.policy, config.folder), choose_recipe(config.policy)
+    environment, dqn = open_environment(config.policy, config.folder), choose_hyperparameters(config.policy)
     seeds, shop = draw_seeds(config.seed, 100), Shop(**config.policy.env_args)
-    network = choose(environment, recipe, seeds, list(train(environment, recipe, seeds))).network
-    learned = play(environment, network, seeds.reporting, recipe.gamma).returns
-    gains = learned - rule_profits(shop, best_rule(shop, episodes=10), seeds.reporting)
+    network = choose(environment, dqn, seeds, list(train(environment, dqn, seeds))).network
+    learned = play(environment, network, seeds.test, dqn.gamma).returns
+    gains = learned - rule_profits(shop, best_rule(shop, episodes=10), seeds.test)
     assert gains.mean() > 4 * gains.std() / len(gains) ** 0.5

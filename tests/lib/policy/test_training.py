@@ -11,8 +11,8 @@ from nightmill.lib.policy.checkpoints import Checkpoint, best_checkpoint
 from nightmill.lib.policy.environment import open_environment
 from nightmill.lib.policy.episodes import draw_seeds, play
 from nightmill.lib.policy.explorer import Explorer
+from nightmill.lib.policy.hyperparameters import PRESETS, choose_hyperparameters
 from nightmill.lib.policy.network import new_network
-from nightmill.lib.policy.recipe import PRESETS, choose_recipe
 from nightmill.lib.policy.replay import Replay
 from nightmill.lib.policy.settings import PolicySettings
 from nightmill.lib.policy.training import choose, train
@@ -20,7 +20,7 @@ from nightmill.lib.policy.training import choose, train
 
 def learn(seed=0, **given):
     settings = PolicySettings(**given)
-    return list(train(open_environment(settings), choose_recipe(settings), draw_seeds(seed, 10)))
+    return list(train(open_environment(settings), choose_hyperparameters(settings), draw_seeds(seed, 10)))
 
 
 @pytest.mark.parametrize("ends", [True, False])
@@ -60,8 +60,8 @@ def test_one_seed_gives_one_result():
 def test_a_resumed_training_equals_one_that_was_never_interrupted():
     pytest.importorskip("Box2D")
     settings = PolicySettings(env="LunarLander-v3", steps=1000, max_episode_steps=20)
-    recipe = replace(choose_recipe(settings), memory=300, check_every=250)
-    start = partial(train, open_environment(settings), recipe, draw_seeds(0, 10))
+    dqn = replace(choose_hyperparameters(settings), memory=300, check_every=250)
+    start = partial(train, open_environment(settings), dqn, draw_seeds(0, 10))
     states, advanced = [], []
     whole = list(start(save=lambda state: states.append(deepcopy(state))))
     resumed = list(start(advanced.append, resume=states[1]))
@@ -91,7 +91,7 @@ def test_the_highest_score_must_also_beat_the_last_checkpoint_on_more_episodes(b
 
 def test_no_seed_serves_two_purposes():
     seeds = draw_seeds(0, 100_000)
-    every = [*range(seeds.training, seeds.training + 64), *seeds.choosing, *seeds.confirming, *seeds.reporting]
+    every = [*range(seeds.training, seeds.training + 64), *seeds.validation, *seeds.confirmation, *seeds.test]
     assert len(set(every)) == len(every)
 
 

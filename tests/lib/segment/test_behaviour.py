@@ -6,8 +6,8 @@ import pytest
 from nightmill.lib.core import sql
 from nightmill.lib.core.errors import UserError
 from nightmill.lib.core.events import define_events
-from nightmill.lib.segment.behaviour import behaviour, hindsight, user_columns
-from nightmill.lib.segment.purchases import revenue_shares, typical_items
+from nightmill.lib.segment.behaviour import backtest, behaviour, user_columns
+from nightmill.lib.segment.tables import revenue_shares, typical_items
 
 NOW = datetime(2024, 3, 31, 12, tzinfo=UTC)
 
@@ -77,7 +77,7 @@ def test_ratings_with_and_without_times():
     timeless = lake("ratings", "user_id rating", ("a", 5.0), ("a", 2.0))
     features = behaviour(timeless, "ratings", None, "UTC")
     assert features.to_dict("index") == {"a": {"ratings": 2, "mean_rating": 3.5, "mainstream": 1}}
-    assert hindsight(timeless, "ratings", features, None, "UTC") is None
+    assert backtest(timeless, "ratings", features, None, "UTC") is None
 
 
 def test_taste_is_the_best_liked_category_and_how_popular_the_rated_items_are():
@@ -102,7 +102,7 @@ def test_typical_items_are_kept_ones_that_set_a_segment_apart():
     assert revenue_shares(members, pd.Series({"a": 10, "b": 20, "c": 10, "other": 99})).to_dict() == {1: 0.75, 2: 0.25}
 
 
-def test_hindsight_sees_nothing_after_its_moment():
+def test_backtest_sees_nothing_after_its_moment():
     db = lake(
         "events",
         "user_id ago price",
@@ -112,7 +112,7 @@ def test_hindsight_sees_nothing_after_its_moment():
         ("new", 3, 1.0),
         ("new", -25, 1.0),
     )
-    past = hindsight(db, "events", behaviour(db, "events", NOW, "UTC"), NOW, "UTC")
+    past = backtest(db, "events", behaviour(db, "events", NOW, "UTC"), NOW, "UTC")
     assert past.features.to_dict("index") == {
         "a": {"recency_days": 80, "frequency": 1, "spend": 1, "tenure_days": 80, "breadth": 1}
     }

@@ -8,12 +8,12 @@ from pydantic import ValidationError
 from sklearn.metrics import adjusted_rand_score
 
 from nightmill.lib.core.errors import UserError
-from nightmill.lib.segment import moves, review
+from nightmill.lib.segment import checks, tables
 from nightmill.lib.segment.choice import choose_k, foresight
-from nightmill.lib.segment.identity import Previous
+from nightmill.lib.segment.identity import PreviousSegments
+from nightmill.lib.segment.kmeans import overlap
 from nightmill.lib.segment.segmentation import segment_users
 from nightmill.lib.segment.settings import SegmentSettings
-from nightmill.lib.segment.stability import overlap
 
 CORNERS = [(0, 0), (0, 10), (10, 0), (10, 10)]
 
@@ -32,7 +32,7 @@ def fit(features, previous=None, seed=0, **settings):
 
 
 def served(found):
-    return Previous(found.model, found.user_segments.set_index("user_id").segment_id, found.model.ids.max() + 1)
+    return PreviousSegments(found.model, found.user_segments.set_index("user_id").segment_id, found.model.ids.max() + 1)
 
 
 @pytest.mark.parametrize("centres", [CORNERS[::3], CORNERS[:3], CORNERS, [*CORNERS, (20, 0), (20, 10), (5, 20)]])
@@ -47,7 +47,7 @@ def test_a_shapeless_cloud_is_called_so_and_still_gives_a_usable_number():
     found = fit(cloud)
     assert 4 <= len(found.segments) <= 10
     assert found.segments.stability.mean() < 0.75
-    assert "no clear groups" in review.notes(found, cloud)[0]
+    assert "no clear groups" in checks.notes(found)[0]
 
 
 def test_the_previous_k_stays_unless_another_is_clearly_better():
@@ -88,7 +88,7 @@ def test_text_missing_and_constant_features():
     found = fit(features, k=3)
     assert set(found.segments.name) == {"plan free, low age", "plan pro, high age", "typical"}
     assert sorted(found.segments["plan pro"]) == [0, 0, 1]
-    assert [note.split("'")[1] for note in review.notes(found, features)] == ["age", "one"]
+    assert [note.split("'")[1] for note in checks.notes(found)] == ["age", "one"]
     assert found.model.assign(users(plan=["unheard of"], age=[np.inf], one=[1.0])).segment_name.item() == "typical"
 
 
@@ -150,7 +150,7 @@ def test_a_chosen_name_holds_until_it_is_lifted_and_stays_unique():
     assert named.segments.name[:2].tolist() == ["VIP", own[2]]
     assert named.segments.name.is_unique
     assert set(named.user_segments.segment_name) == set(named.segments.name)
-    assert "segment 9" in review.notes(named, features, [1, 2, 9])[0]
+    assert "segment 9" in checks.notes(named, [1, 2, 9])[0]
     assert fit(features, served(named), k=4).segments.name[:2].tolist() == own[:2]
     with pytest.raises(ValidationError, match="a different, non-empty name"):
         SegmentSettings(names={1: "VIP", 2: "VIP "})
@@ -161,14 +161,14 @@ def test_customers_who_changed_are_told_apart_from_a_model_that_changed():
     features = users(x=[0.0, 0, 100, 120, 100, 100, 100, 120, 120, 0]).drop("u0000")
     previous = served(first)
     rows = fit(features, previous, k=3, scale="none").user_segments
-    rows["change_cause"] = moves.causes(rows, features, previous)
+    rows["change_cause"] = tables.change_causes(rows, features, previous)
     assert rows.change_cause.fillna("").tolist() == ["", "customer", "both", "", "", "", "model", "model", "new"]
-    counts = moves.count(rows, previous).groupby("cause").users.sum()
+    counts = tables.count_moves(rows, previous).groupby("cause").users.sum()
     assert counts.to_dict() == {"stayed": 4, "customer": 1, "both": 1, "model": 2, "new": 1, "gone": 1}
     may, june = datetime(2024, 5, 1, tzinfo=UTC), datetime(2024, 6, 1, tzinfo=UTC)
     dates = moves.changed_at(rows, first.user_segments.assign(changed_at=may), june)
     assert dates.dt.month.tolist() == [5, 6, 6, 5, 5, 5, 6, 6, 6]
-    assert set(moves.causes(rows, features.astype(str), previous).dropna()) == {"model", "new"}
+    assert set(tables.change_causes(rows, features.astype(str), previous).dropna()) == {"model", "new"}
 
 
 def test_memory_is_a_few_hundred_bytes_per_user():
@@ -184,7 +184,7 @@ def test_equally_good_splits_do_not_take_turns():
     turns = np.linspace(0, 2 * np.pi, 200, endpoint=False)
     ring = users(x=np.cos(turns), y=np.sin(turns))
     first = served(fit(ring, k=3))
-    assert min(review.kept_share(fit(ring, first, seed, k=3)) for seed in (1, 2, 3)) == 1
+    assert min(checks.kept_share(fit(ring, first, seed, k=3)) for seed in (1, 2, 3)) == 1
 
 
 @pytest.mark.parametrize(
@@ -199,8 +199,8 @@ def test_equally_good_splits_do_not_take_turns():
 def test_broken_data_is_a_problem(spoil, sign):
     good = blobs(CORNERS)
     previous, broken = served(fit(good, k=4)), spoil(good)
-    assert review.problems(fit(good, previous, k=4), good, previous) == []
-    assert sign in " ".join(review.problems(fit(broken, previous, k=4), broken, previous))
+    assert checks.problems(fit(good, previous, k=4), previous) == []
+    assert sign in " ".join(checks.problems(fit(broken, previous, k=4), previous))
 
 
 @pytest.mark.parametrize("k", [1, 101, 2.5, True, "many", None])

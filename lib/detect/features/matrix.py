@@ -1,0 +1,116 @@
+"""Which features a detector has, and their values for some rows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from numpy.typing import NDArray
+from pydantic import BaseModel
+
+from nightmill.lib.detect.features import Floats
+from nightmill.lib.detect.features.expressions import evaluate
+from nightmill.lib.detect.features.transactions import NAMES, NEEDED, OPTIONAL, Rows, compare_with_past
+from nightmill.lib.detect.settings import ALL_COLUMNS, DetectorSettings
+
+NO_ENTITY = ""
+
+
+class FeatureSpec(BaseModel, frozen=True):
+    """How a detector's features are made from a table."""
+
+    settings: DetectorSettings
+    numeric: list[str]
+    timezone: str
+
+    def matches(self, other: "FeatureSpec") -> bool:
+        """Whether a detector fitted on these features can score those of `other`."""
+        same_columns = self.numeric == other.numeric or self.settings.table == "events"
+        return same_columns and (self.settings, self.timezone) == (other.settings, other.timezone)
+
+    def inputs(self) -> list[str]:
+        lines = (*NEEDED, *OPTIONAL) if self.settings.scores_transactions else ("time",)
+        return list(dict.fromkeys([*filter(None, [self.settings.entity]), *lines, *self.numeric]))
+
+
+@dataclass(frozen=True)
+class Features:
+    names: tuple[str, ...]
+    entities: NDArray[np.object_]
+    """Whose baseline scores each row."""
+    owners: NDArray[np.object_]
+    """Whom a harmless label concerns: the entity, or an order line's customer."""
+    values: Floats
+    """(rows, features)"""
+    seconds: Floats
+    """Since 1970, or NaN."""
+    clock: Floats
+    """The seconds on the local clock."""
+    observed: Floats | None = None
+    """For order lines, the value behind each of the leading features, which say how far it is from the usual one."""
+
+    @property
+    def timed(self) -> bool:
+        return not np.isnan(self.seconds).any()
+
+    def __getitem__(self, rows: NDArray[np.bool_] | NDArray[np.intp]) -> "Features":
+        if rows.dtype == bool and rows.all():
+            return self
+        own = (array[rows] for array in (self.entities, self.owners, self.values, self.seconds, self.clock))
+        return Features(self.names, *own, observed=None if self.observed is None else self.observed[rows])  # type: ignore[arg-type,misc]
+
+    def by_entity(self, chosen: NDArray[np.bool_] | None = None) -> dict[str, NDArray[np.intp]]:
+        """Each entity's rows among the `chosen` ones, in time order."""
+        order = np.argsort(self.seconds, kind="stable")
+        order = order if chosen is None else order[chosen[order]]
+        if len(order) and (self.entities == self.entities[0]).all():
+            return {self.entities[0]: order}
+        return {name: order[mine] for name, mine in pd.Series(order).groupby(self.entities[order]).indices.items()}
+
+
+def build_features(
+    rows: pd.DataFrame, numeric: Sequence[str], settings: DetectorSettings, timezone: str, wanted: Rows = slice(None)
+) -> Features:
+    """Of the `wanted` rows. `numeric` names the columns that features may use: one that `rows` lacks is missing."""
+    times = pd.to_datetime(rows["time"] if "time" in rows else pd.Series(pd.NaT, rows.index), utc=True, cache=False)
+    seconds = _seconds(times, "UTC")
+    clock = seconds if timezone == "UTC" else _seconds(times, timezone)
+    compared = compare_with_past(rows, seconds, clock, wanted) if settings.scores_transactions else None
+    rows = rows.iloc[wanted]
+    present = rows.reindex(columns=list(numeric))
+    columns = {name: present[name].to_numpy(float, na_value=np.nan) for name in numeric}
+    plain = dict(columns) if ALL_COLUMNS in settings.features and not compared else {}
+    plain |= {formula: evaluate(formula, columns) for formula in settings.features if formula != ALL_COLUMNS}
+    entities = _names(rows, settings.entity)
+    if compared is None:
+        values = np.column_stack(list(plain.values()))
+        return Features(tuple(plain), entities, entities, values, seconds[wanted], clock[wanted])
+    values = np.column_stack([compared.difference, *plain.values()]) if plain else compared.difference
+    owners = _names(rows, "user_id")
+    return Features((*NAMES, *plain), entities, owners, values, seconds[wanted], clock[wanted], compared.observed)
+
+
+def _seconds(times: pd.Series, zone: str) -> Floats:
+    return np.asarray((times.dt.tz_convert(zone).dt.tz_localize(None) - pd.Timestamp(0)).dt.total_seconds())
+
+
+def _names(rows: pd.DataFrame, column: str | None) -> NDArray[np.object_]:
+    """Equal names share one object, which keeps millions of rows small."""
+    if column is None:
+        return np.broadcast_to(np.array(NO_ENTITY, object), len(rows))
+    codes, names = pd.factorize(rows[column], size_hint=1)
+    return np.asarray(np.append(entity_names(pd.Series(names)).to_numpy(object), NO_ENTITY)[codes])
+
+
+def as_text(column: pd.Series) -> pd.Series:
+    if isinstance(column.dtype, pd.ArrowDtype) and pa.types.is_dictionary(column.dtype.pyarrow_dtype):
+        # `astype` would make a Python object of every value.
+        return pd.Series(pa.array(column).cast(pa.large_string()), column.index, "str")
+    return column.astype("str")
+
+
+def entity_names(column: pd.Series) -> pd.Series:
+    """Machines may be numbered, and machine 7 is not called 7.0."""
+    names = as_text(column)
+    return names.str.removesuffix(".0") if pd.api.types.is_float_dtype(column) else names

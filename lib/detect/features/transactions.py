@@ -1,0 +1,166 @@
+"""Order lines compared with the customer's and the item's earlier ones. No line's features depend on a later one."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from nightmill.lib.core.event_types import GOES_BACK, MONEYLESS, Kind, kinds_of
+from nightmill.lib.core.jit import compiled
+from nightmill.lib.detect.features import Floats
+
+NEEDED = ("user_id", "item_id", "time")
+OPTIONAL = ("quantity", "price", "amount", "order_id", "type")
+NAMES = (
+    "quantity for this item",
+    "price for this item",
+    "amount for this customer",
+    "order total for this customer",
+    "orders within an hour",
+    "hour of the day",
+)
+RESOLUTION = np.full(len(NAMES), 0.5)
+"""Per feature, the difference that is too small to matter: a factor of 1.6, or half an hour."""
+KINDS = list(Kind)
+MISSING = 0
+"""The code of a missing value. Guests have it, and so share one history."""
+HOURS = np.arange(24 * 60) // 60 + np.arange(24 * 60) % 60 / 60
+"""By minute of the day."""
+PRIOR_LINES = 2.0
+"""The shop's mean counts as this many lines of a customer's or an item's own, which gives newcomers a usual value."""
+
+Codes = NDArray[np.int32]
+Rows = NDArray[np.intp] | NDArray[np.bool_] | slice
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Both arrays are (lines, features), with the features of `NAMES`."""
+
+    observed: Floats
+    difference: Floats
+    """What the density sees: the log ratio of the observed and the usual value, or the hours between them."""
+
+    @property
+    def usual(self) -> Floats:
+        sizes = np.expm1(np.log1p(self.observed[:, :-1]) - self.difference[:, :-1])
+        return np.column_stack([sizes, (self.observed[:, -1] - self.difference[:, -1]) % 24])
+
+
+def compare_with_past(lines: pd.DataFrame, seconds: Floats, clock: Floats, wanted: Rows = slice(None)) -> Comparison:
+    """For the `wanted` lines, in their order. The others only serve as history. A line without a time gets NaN.
+
+    `lines` have their prices and amounts as the view `events` gives them.
+    `seconds` and `clock` are each line's time since 1970, in UTC and on the local clock. A return counts by its size.
+    """
+    lines = lines.reindex(columns=[name for name in (*NEEDED, *OPTIONAL) if name in lines and name != "time"])
+    if not (seconds[1:] >= seconds[:-1]).all() or np.isnan(seconds[:1]).any():
+        order = np.argsort(seconds, kind="stable")[: np.isfinite(seconds).sum()]
+        timed = compare_with_past(lines.iloc[order], seconds[order], clock[order])
+        observed, difference = np.full((2, len(lines), len(NAMES)), np.nan)
+        observed[order], difference[order] = timed.observed, timed.difference
+        return Comparison(observed[wanted], difference[wanted])
+    observed, difference = (np.empty((len(seconds[wanted]), len(NAMES))) for _ in range(2))
+    # A fresh array is writable, as a frame's is not, so that the loops are compiled for one kind only.
+    seconds, user = np.array(seconds), _codes(lines, "user_id")
+    for feature, (values, owner) in enumerate(_sizes(lines, user, seconds)):
+        logs = np.log1p(values)
+        logs -= _usual(logs, owner, seconds)
+        observed[:, feature], difference[:, feature] = values[wanted], logs[wanted]
+    minute = ((clock / 60).astype(np.int64) % len(HOURS)).astype(np.int16)
+    sine, cosine = (_usual(part(HOURS * np.pi / 12)[minute], user, seconds)[wanted] for part in (np.sin, np.cos))
+    observed[:, -1] = HOURS[minute[wanted]]
+    difference[:, -1] = (observed[:, -1] - np.arctan2(sine, cosine) * 12 / np.pi + 12) % 24 - 12
+    return Comparison(observed, difference)
+
+
+def _sizes(lines: pd.DataFrame, user: Codes, seconds: Floats) -> Iterator[tuple[Floats, Codes]]:
+    """Each feature but the hour, and whose history it is compared with. One at a time saves memory."""
+    kind = _kinds(lines)
+    actor = _pairs(user, kind)
+    basket, item = _baskets(_codes(lines, "order_id"), user, actor, seconds), _codes(lines, "item_id")
+    yield _size(lines, "quantity"), item
+    yield _size(lines, "price"), item
+    values = _size(lines, "amount")
+    # A view, or an order that was never paid, has no amount to set against the usual one.
+    values[(values == 0) & np.isin(kind, [KINDS.index(one) for one in MONEYLESS + GOES_BACK])] = np.nan
+    yield values, user
+    unpriced = np.isnan(values)
+    values = _sums_within(np.nan_to_num(values, copy=False), basket, seconds, np.inf)
+    values[unpriced] = np.nan
+    yield values, user
+    # Baskets are numbered as they open.
+    values = (np.diff(np.maximum.accumulate(basket), prepend=np.int32(-1)) > 0).astype(float)
+    values = _sums_within(values, actor, seconds, 3600.0)
+    values[user == MISSING] = np.nan
+    yield values, actor
+
+
+def _baskets(order: Codes, user: Codes, actor: Codes, seconds: Floats) -> Codes:
+    """Without an order number, a customer's lines of one moment are an order, and a guest's line stands alone."""
+    loose = np.flatnonzero(order == MISSING)
+    opens = np.diff(seconds[loose], prepend=-np.inf) > 0
+    order[loose] = _count(order) + np.where(user[loose] == MISSING, np.arange(len(loose)), len(loose) + opens.cumsum())
+    return _pairs(order, actor)
+
+
+def _kinds(lines: pd.DataFrame) -> Codes:
+    """Positions in `KINDS`. Each kind of event has its own orders, and its own count of them."""
+    codes, types = pd.factorize(lines["type"]) if "type" in lines else (np.full(len(lines), -1, np.int8), [])
+    kinds = kinds_of(map(str, types))
+    return np.array([KINDS.index(kind) for kind in (*kinds.values(), Kind.OTHER)], np.int32)[codes]
+
+
+def _size(lines: pd.DataFrame, column: str) -> Floats:
+    return np.abs(lines[column].to_numpy(float, na_value=np.nan)) if column in lines else np.full(len(lines), np.nan)
+
+
+def _codes(lines: pd.DataFrame, column: str) -> Codes:
+    codes = pd.factorize(lines[column])[0] if column in lines else np.full(len(lines), -1, np.int32)
+    return np.asarray(codes, np.int32) + np.int32(1)
+
+
+def _pairs(first: Codes, second: Codes) -> Codes:
+    """A code for each combination, in the order of their first lines."""
+    combined = first.astype(np.int64) * _count(second) + second
+    return np.asarray(pd.factorize(combined, size_hint=1)[0], np.int32)
+
+
+def _count(codes: Codes) -> int:
+    return int(codes.max(initial=MISSING)) + 1
+
+
+@compiled()
+def _usual(values: Floats, owner: Codes, seconds: Floats) -> Floats:
+    """The mean of the owner's strictly earlier values, drawn toward the shop's. NaN before the shop's first."""
+    owners = owner.max() + 1 if len(owner) else 0
+    found, sums, counts = np.empty(len(values)), np.zeros(owners), np.zeros(owners)
+    shop_sum, shop_count, added = 0.0, 0, 0
+    for line in range(len(values)):
+        while seconds[added] < seconds[line]:
+            if np.isfinite(values[added]):
+                sums[owner[added]] += values[added]
+                counts[owner[added]] += 1
+                shop_sum += values[added]
+                shop_count += 1
+            added += 1
+        shop = shop_sum / shop_count if shop_count else np.nan
+        found[line] = (sums[owner[line]] + PRIOR_LINES * shop) / (counts[owner[line]] + PRIOR_LINES)
+    return found
+
+
+@compiled()
+def _sums_within(values: Floats, owner: Codes, seconds: Floats, span: float) -> Floats:
+    """The sum of the owner's values in the `span` seconds up to each line, those of its own moment included."""
+    found, sums, added, dropped = np.empty(len(values)), np.zeros(owner.max() + 1 if len(owner) else 0), 0, 0
+    for line in range(len(values)):
+        while added < len(values) and seconds[added] <= seconds[line]:
+            sums[owner[added]] += values[added]
+            added += 1
+        while seconds[dropped] <= seconds[line] - span:
+            sums[owner[dropped]] -= values[dropped]
+            dropped += 1
+        found[line] = sums[owner[line]]
+    return found

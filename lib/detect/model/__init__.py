@@ -1,0 +1,1 @@
+"""Gaussian densities of normal rows, and the thresholds that turn them into alerts."""

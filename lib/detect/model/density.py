@@ -1,0 +1,97 @@
+"""The density of normal rows, in the features' own units, and what it expected of a strange row."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nightmill.lib.detect.features import Floats
+from nightmill.lib.detect.model.gaussians import Mixture, complete, fit_mixtures, sizes_for
+from nightmill.lib.detect.model.scaling import Scaling, fit_scaling
+from nightmill.lib.detect.settings import ModelName
+
+MOST_MIXTURE_ROWS = 30_000
+BATCH = 16_384
+SUSPECT = 4.0
+"""A feature this many standard deviations off is not trusted to say what the others should be."""
+
+
+@dataclass(frozen=True)
+class Density:
+    known: NDArray[np.bool_]
+    """The features that the normal rows had values for. Others are ignored."""
+    scaling: Scaling
+    sizes: tuple[int, ...]
+    mixtures: tuple[Mixture, ...] = ()
+
+    @property
+    def centre(self) -> Floats:
+        """Each feature's median among the normal rows."""
+        return self._for_all(self.scaling.centre, 0)
+
+    @property
+    def width(self) -> Floats:
+        return self._for_all(self.scaling.width, np.inf)
+
+    def refitted(self, rows: Floats, seed: int) -> "Density":
+        """With the same scaling."""
+        rows = rows[sample(len(rows), MOST_MIXTURE_ROWS, seed)] if max(self.sizes, default=1) > 1 else rows
+        return replace(self, mixtures=fit_mixtures(self.scaling.apply(rows[:, self.known])[0], self.sizes, seed))
+
+    def log_density(self, rows: Floats) -> Floats:
+        result = np.empty(len(rows))
+        for start in range(0, len(rows), BATCH):
+            scores, log_jacobian = self.scaling.apply(rows[start : start + BATCH, self.known])
+            mean = np.mean([mixture.log_density(scores) for mixture in self.mixtures], axis=0)
+            result[start : start + BATCH] = mean + log_jacobian
+        return result
+
+    def explain(self, rows: Floats) -> tuple[Floats, Floats]:
+        """Per row and feature, the expected value, and a suspect feature's standard deviations from it (else 0).
+
+        The expectation is that of the nearest mode, given the row's unsuspicious features.
+        """
+        scores, _ = self.scaling.apply(rows[:, self.known])
+        mixture = self.mixtures[-1]
+        suspects = np.zeros(scores.shape, bool)
+        for mine, mean, precision, deviations in _by_nearest_mode(mixture, scores):
+            offsets = scores[mine] - mean
+            far = np.abs(offsets) > SUSPECT * deviations
+            # Where every value is ordinary on its own, suspect the one that fits the others least.
+            misfit = np.abs(complete(offsets, precision) @ precision) / np.sqrt(np.diag(precision))
+            subtle = np.flatnonzero(~far.any(axis=1))
+            far[subtle, misfit[subtle].argmax(axis=1)] = True
+            suspects[mine] = far
+        trusted = np.where(suspects, np.nan, scores)
+        usual, distance = np.empty_like(scores), np.empty_like(scores)
+        for mine, mean, precision, deviations in _by_nearest_mode(mixture, trusted):
+            usual[mine] = mean + complete(trusted[mine] - mean, precision)
+            distance[mine] = np.where(suspects[mine], np.nan_to_num(np.abs(scores[mine] - usual[mine]) / deviations), 0)
+        expected, z_scores = np.full(rows.shape, np.nan), np.zeros(rows.shape)
+        expected[:, self.known], z_scores[:, self.known] = self.scaling.invert(usual), distance
+        return expected, z_scores
+
+    def _for_all(self, values: Floats, otherwise: float) -> Floats:
+        spread = np.full(len(self.known), otherwise, float)
+        spread[self.known] = values
+        return spread
+
+
+def _by_nearest_mode(mixture: Mixture, scores: Floats) -> Iterator[tuple[NDArray[np.bool_], Floats, Floats, Floats]]:
+    """Per component, the rows that are nearest to it, and its mean, precision and standard deviations."""
+    nearest = mixture.component_log_densities(scores).argmax(axis=1)
+    for component in np.unique(nearest):
+        precision = mixture.precisions[component]
+        yield nearest == component, mixture.means[component], precision, np.sqrt(np.diag(np.linalg.inv(precision)))
+
+
+def fit_density(rows: Floats, model: ModelName, reshape: bool, fine: bool, seed: int) -> Density:
+    """`rows` is (m, features), and holds at least one finite value. `fine` gives `auto` more modes."""
+    known = np.asarray(np.isfinite(rows).any(axis=0))
+    return Density(known, fit_scaling(rows[:, known], reshape), sizes_for(model, fine)).refitted(rows, seed)
+
+
+def sample(count: int, most: int, seed: int) -> NDArray[np.intp]:
+    """At most `most` positions out of `count`, in order."""
+    return np.arange(count) if count <= most else np.sort(np.random.default_rng(seed).permutation(count)[:most])

@@ -1,0 +1,113 @@
+"""Gaussian mixtures over standard scores, in log space. A single Gaussian is a mixture of one."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nightmill.lib.detect.features import Floats
+from nightmill.lib.detect.settings import ModelName
+
+AUTO_SIZES, FINE_SIZES = (1, 4, 16), (1, 4, 16, 64)
+MIXTURE_SIZE = 8
+ROWS_PER_COMPONENT = 10
+LLOYD_STEPS = 3
+POOLED_ROWS = 3
+"""Each component's covariance gets this many rows' worth of the covariance that all have on average."""
+CELLS = 131_072
+"""Numbers in one product, so that it stays in the processor's cache."""
+MIXTURE_RIDGE = 0.01
+"""Added to a component's variances, so that it cannot collapse onto tied values."""
+
+
+@dataclass(frozen=True)
+class Mixture:
+    weights: Floats
+    means: Floats
+    """(components, features)"""
+    precisions: Floats
+    """(components, features, features)"""
+
+    def component_log_densities(self, rows: Floats) -> Floats:
+        """(rows, components), weighted. A missing value counts as one of ordinary size, given the row's others."""
+        missing, (count, width) = np.isnan(rows).sum(axis=1), self.means.shape
+        roots = np.linalg.cholesky(self.precisions)
+        joined, centres = roots.transpose(0, 2, 1).reshape(-1, width), np.einsum("ki,kij->kj", self.means, roots)
+        # Rows run along the last axis, since NumPy is slow over a short one.
+        distances, step = np.empty((count, len(rows))), max(CELLS // centres.size, 16)
+        for start in range(0, len(rows), step):
+            whitened = (joined @ rows[start : start + step].T).reshape(count, width, -1)
+            whitened -= centres[:, :, None]
+            distances[:, start : start + step] = np.einsum("kjn,kjn->kn", whitened, whitened)
+        gappy = np.flatnonzero(missing)
+        for component in range(count if len(gappy) else 0):
+            offsets = complete(rows[gappy] - self.means[component], self.precisions[component])
+            distances[component, gappy] = np.square(offsets @ roots[component]).sum(axis=1) + missing[gappy]
+        log_volume = width * np.log(2 * np.pi) - 2 * np.log(np.einsum("kii->ki", roots)).sum(axis=1)
+        return np.asarray(np.log(self.weights) - (log_volume + distances.T) / 2)
+
+    def log_density(self, rows: Floats) -> Floats:
+        each = self.component_log_densities(rows)
+        highest = each.max(axis=1)
+        return np.asarray(highest + np.log(np.exp(np.maximum(each - highest[:, None], -50)).sum(axis=1)))
+
+
+def complete(offsets: Floats, precision: Floats) -> Floats:
+    """Offsets from a Gaussian's mean, with each NaN replaced by its expectation given the rest of its row."""
+    missing = np.isnan(offsets)
+    filled = np.where(missing, 0, offsets)
+    counts = missing.sum(axis=1)
+    for count in np.unique(counts[counts > 0]):
+        alike = np.flatnonzero(counts == count)
+        for rows in np.array_split(alike, 1 + len(alike) * count**2 // 4_000_000):
+            gaps = np.nonzero(missing[rows])[1].reshape(len(rows), count)
+            pull = np.take_along_axis(filled[rows] @ precision, gaps, axis=1)
+            blocks = precision[gaps[:, :, None], gaps[:, None, :]]
+            filled[rows[:, None], gaps] = -np.linalg.solve(blocks, pull[..., None])[..., 0]
+    return filled
+
+
+def sizes_for(model: ModelName, fine: bool) -> tuple[int, ...]:
+    """The numbers of components. None at all stands for the diagonal model."""
+    return {"diagonal": (), "full": (1,), "mixture": (MIXTURE_SIZE,), "auto": FINE_SIZES if fine else AUTO_SIZES}[model]
+
+
+def fit_mixtures(rows: Floats, sizes: tuple[int, ...], seed: int) -> tuple[Mixture, ...]:
+    """The mixtures whose log densities are averaged, coarsest first. `rows` holds standard scores or NaN."""
+    count, width = rows.shape
+    if not sizes:
+        return (Mixture(np.ones(1), np.zeros((1, width)), np.eye(width)[None]),)
+    # Few rows leave some directions unseen rather than impossible, so the ridge grows with features per row.
+    ridge = float(np.clip((width / count) ** 2, 1e-6 if sizes == (1,) else MIXTURE_RIDGE, 1))
+    filled, together = np.nan_to_num(rows), np.zeros(count, np.intp)
+    for _ in range(5 if np.isnan(rows).any() else 0):
+        filled = complete(rows, _mixture(filled, together, max(ridge, MIXTURE_RIDGE)).precisions[0])
+    most = max(1, count // max(ROWS_PER_COMPONENT, width // 2))
+    return tuple(
+        _mixture(filled, _clusters(filled, size, seed), ridge) for size in sorted({min(n, most) for n in sizes})
+    )
+
+
+def _clusters(rows: Floats, size: int, seed: int) -> NDArray[np.intp]:
+    """A few steps of K-means. On labelled tables, EM from there found anomalies no better, at many times the cost.
+
+    scikit-learn's would add 70 MB to the run, and a requirement to the registered model.
+    """
+    centres, clusters = (
+        rows[np.random.default_rng(seed).choice(len(rows), size, replace=False)],
+        np.zeros(len(rows), int),
+    )
+    for _ in range(LLOYD_STEPS if size > 1 else 0):
+        clusters = (np.square(centres).sum(axis=1) - 2 * rows @ centres.T).argmin(axis=1)
+        members = clusters == np.unique(clusters)[:, None]
+        centres = members @ rows / members.sum(axis=1, keepdims=True)
+    return clusters
+
+
+def _mixture(rows: Floats, clusters: NDArray[np.intp], ridge: float) -> Mixture:
+    groups = [rows[clusters == cluster] for cluster in np.unique(clusters)]
+    counts, means = np.array([len(group) for group in groups]), np.array([group.mean(axis=0) for group in groups])
+    scatter = np.array([(offsets := group - mean).T @ offsets for group, mean in zip(groups, means, strict=True)])
+    covariances = (scatter + POOLED_ROWS * scatter.sum(axis=0) / len(rows)) / (counts + POOLED_ROWS)[:, None, None]
+    precisions = np.linalg.inv(covariances + ridge * np.eye(rows.shape[1]))
+    return Mixture(counts / len(rows), means, np.asarray(precisions, dtype=np.float64))

@@ -1,0 +1,1 @@
+"""One run of one detector on a DuckDB connection: read the rows → fit → score → incidents."""

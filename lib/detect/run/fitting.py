@@ -1,0 +1,135 @@
+"""Choosing the rows that a detector is fitted on, fitting it, and taking its ε from labels where there are some."""
+
+from dataclasses import dataclass, replace
+from datetime import datetime
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from nightmill.lib.core.errors import UserError
+from nightmill.lib.core.memory import release_memory
+from nightmill.lib.core.now import find_now
+from nightmill.lib.detect.features.matrix import Features, FeatureSpec, build_features
+from nightmill.lib.detect.features.transactions import Rows
+from nightmill.lib.detect.freshness import Days
+from nightmill.lib.detect.model.baseline import FEWEST_ROWS
+from nightmill.lib.detect.model.detector import Detector, DetectorModel, fit_detector
+from nightmill.lib.detect.model.threshold import by_f1, cross_validated, label_metrics
+from nightmill.lib.detect.run.inputs import DetectorRun
+from nightmill.lib.detect.run.keys import keyed_rows
+from nightmill.lib.detect.run.lines import read_lines
+from nightmill.lib.detect.run.rows import numeric_columns, read_rows
+
+MOST_COMPARED = 100
+"""With more entities, the textbook method is not fitted beside the chosen one."""
+
+
+@dataclass(frozen=True)
+class FitResult:
+    model: DetectorModel
+    textbook: Detector | None
+    """The product of untransformed normal densities, for comparison, where the model is something else."""
+    in_sample: bool
+    """Whether the model was fitted on the new rows. The tables publish it as `hindsight`."""
+    label_metrics: dict[str, float]
+    rows: pd.DataFrame
+    """The new rows, and the earlier ones that were read with them."""
+    features: Features
+    days: Days
+
+
+def read_and_fit(run: DetectorRun, served: DetectorModel | None, days: Days) -> FitResult | None:
+    """None while the table has nothing to fit on. `served` and `days` come from the release in service."""
+    settings = run.settings
+    spec = FeatureSpec(settings=settings, numeric=numeric_columns(run.db, settings), timezone=run.timezone)
+    rows, features, days = _read(run, spec, settings.table, days, run.now)
+    reference, labelled = features, []
+
+    if not settings.fit_on:
+        usable = _usable(rows, features, run.now)
+        earlier = usable & (rows["_recent"] & ~rows["_new"]).to_numpy(bool)
+        in_sample = bool(earlier.sum() < FEWEST_ROWS)
+        chosen = usable if in_sample else earlier
+    elif in_sample := settings.fit_on == settings.table:
+        chosen = _usable(rows, features, run.now)
+    else:
+        end = find_now(run.db, [settings.fit_on], settings.machine)
+        given, reference, _ = _read(run, spec, settings.fit_on, {}, end)
+        chosen = _usable(given, reference, end)
+        if (faults := (given["label"] == 1).to_numpy(bool)).any():
+            labelled.append((reference[faults], given["label"][faults]))
+    if settings.fit_on and not chosen.any():
+        raise UserError(f"The table '{settings.fit_on}' has no normal row with any of {', '.join(features.names)}.")
+
+    textbook, metrics = None, dict[str, float]()
+    if in_sample and not settings.fit_on and served and served.spec.matches(spec) and _has_scored_enough(run):
+        # The scored rows have left the lake, as they do when each export replaces the last. Their model remains.
+        detector, in_sample = served.detector, False
+    elif not chosen.any():
+        return None
+    else:
+        detector = fit_detector(reference, settings, run.seed, run.map, chosen)
+        plain = settings.model_copy(update={"model": "diagonal", "transform": "none"})
+        if plain != settings and len(detector.baselines) <= MOST_COMPARED:
+            textbook = fit_detector(reference, plain, run.seed, run.map, chosen)
+    detector = detector.suppressing(features[rows["_harmless"].to_numpy(bool)])
+    if (rows["label"] == 1).any() or labelled:
+        labelled = [(features, _labels(rows)), *labelled]
+        detector, metrics = _tuned(detector, labelled)
+        textbook, textbook_metrics = _tuned(textbook, labelled) if textbook else (None, {})
+        metrics |= {f"textbook_{name}": value for name, value in textbook_metrics.items()}
+    return FitResult(DetectorModel(spec, detector), textbook, in_sample, metrics, rows, features, days)
+
+
+def _read(
+    run: DetectorRun, spec: FeatureSpec, table: str, days: Days, now: datetime | None
+) -> tuple[pd.DataFrame, Features, Days]:
+    """The rows that are needed tonight, without their numeric columns; their features; and the table's days."""
+    keyed, days = keyed_rows(run.db, run.name, table, days)
+    wanted: Rows = slice(None)
+    if run.settings.scores_transactions:
+        rows = read_lines(run, table, keyed, now)
+        needed = (rows["_new"] | rows["_recent"] | rows["_verdict"].notna()).to_numpy(bool)
+        if not (needed.all() or table == run.settings.fit_on or rows["label"].notna().any()):
+            wanted = needed
+    else:
+        rows = read_rows(run, table, keyed, now)
+    features = build_features(rows, spec.numeric, spec.settings, spec.timezone, wanted)
+    rows = rows.drop(columns=spec.numeric, errors="ignore").iloc[wanted]
+    release_memory()
+    return rows.reset_index(drop=True), features, days
+
+
+def _usable(rows: pd.DataFrame, features: Features, now: datetime | None) -> NDArray[np.bool_]:
+    """Rows after `now` would stretch the span of the alert budget, so an entity uses them only if it has no others."""
+    faulty = (rows["label"] == 1) | (rows["_verdict"] == "real")
+    usable = np.asarray(~faulty.to_numpy(bool) & np.isfinite(features.values).any(axis=1))
+    if now and (ahead := (rows["time"] > now).to_numpy(bool)).any():
+        usable[ahead] &= ~pd.Series(features.entities[ahead]).isin(set(features.entities[usable & ~ahead])).to_numpy()
+    return usable
+
+
+def _has_scored_enough(run: DetectorRun) -> bool:
+    query = f"select count(*) >= {FEWEST_ROWS} from _published where detector = ?"
+    return bool(run.db.execute(query, [run.name]).fetchall()[0][0])
+
+
+def _labels(rows: pd.DataFrame) -> pd.Series:
+    labels = rows["label"].fillna(rows["_verdict"].astype("str").map({"real": 1, "harmless": 0}))
+    # Where only anomalies are labelled, flagging every row would be perfect. The unlabelled then count as normal.
+    return labels if (rows["label"] == 0).any() else labels.fillna(0)
+
+
+def _tuned(detector: Detector, labelled: list[tuple[Features, pd.Series]]) -> tuple[Detector, dict[str, float]]:
+    """The detector with the threshold that has the best F1, and the metrics at that threshold."""
+    labels = pd.concat([labels for _, labels in labelled])
+    known = labels.notna().to_numpy()
+    anomalous = (labels == 1).to_numpy(bool)[known]
+    if anomalous.all():
+        return detector, {}
+    scores = np.concatenate([detector.predict(rows)["own_score"] for rows, _ in labelled])[known]
+    best = by_f1(scores, anomalous)
+    metrics = label_metrics(scores > best, anomalous)
+    metrics |= {f"cross_validated_{name}": value for name, value in cross_validated(scores, anomalous).items()}
+    return replace(detector, threshold=best, alerts_per_week=np.nan), metrics

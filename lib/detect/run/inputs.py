@@ -1,0 +1,43 @@
+"""What one detector's run is given, and the views through which it reads earlier scores and the user's verdicts."""
+
+from collections.abc import Callable, Collection, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from datetime import datetime
+
+import duckdb
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from nightmill.lib.core.parallel import Map
+from nightmill.lib.detect.settings import HISTORY, DetectorSettings
+from nightmill.lib.detect.tables import SCORES
+
+
+@dataclass(frozen=True)
+class DetectorRun:
+    db: duckdb.DuckDBPyConnection
+    """It has the detector's tables, and what `define_history` adds."""
+    name: str
+    settings: DetectorSettings
+    timezone: str
+    seed: int
+    release: int
+    as_of: datetime | None
+    now: datetime | None
+    """The time of the table's newest rows, strays aside."""
+    map: Map
+    """Fits the entities' baselines."""
+    spool: Callable[[str], AbstractContextManager[pq.ParquetFile]]
+    """Stores a query's rows outside memory, where DuckDB finds them as `_spooled`."""
+
+
+def define_history(db: duckdb.DuckDBPyConnection, releases: Collection[int], verdicts: Mapping[str, str]) -> None:
+    """`_published` gets the scores that these releases made, and `_verdicts` the verdict on each labelled incident."""
+    if (HISTORY,) in db.sql("show tables").fetchall():
+        in_service = f"list_contains({sorted(releases)}::bigint[], release)"
+        db.execute(f"create view _published as from {HISTORY} where {in_service}")
+    else:
+        db.from_arrow(SCORES.empty_table()).create("_published")
+    columns = {"incident_id": list(verdicts), "verdict": list(verdicts.values())}
+    db.from_arrow(pa.table(columns, pa.schema(dict.fromkeys(columns, pa.string())))).create("_verdicts")

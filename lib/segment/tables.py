@@ -1,0 +1,111 @@
+"""The output tables: who moved where and why, and what each segment brings in and buys. `users` is `user_segments`."""
+
+from collections.abc import Collection
+from datetime import UTC, datetime
+
+import duckdb
+import numpy as np
+import pandas as pd
+from pandas.api.types import is_numeric_dtype
+
+from nightmill.lib.segment.behaviour import COUNTED, RATED, behaviour, item_columns
+from nightmill.lib.segment.identity import PreviousSegments
+from nightmill.lib.segment.scaling import Scaler
+from nightmill.lib.segment.segmentation import Segmentation
+
+Tables = dict[str, pd.DataFrame]
+CAUSES = ("customer", "model", "both")
+ITEMS_PER_SEGMENT = 10
+
+TAKEN = {
+    "events": f"{COUNTED} select user_id, item_id from lines group by all having sum(units) > 0",
+    "ratings": f"{RATED} select distinct user_id, item_id from rated where rating >= (select avg(rating) from rated)",
+}
+
+# Lift compares shares of all that was taken, not of members, or busy segments would have every item as typical.
+# Takers × log lift is the item's part in the divergence of the segment's purchases from everyone's.
+TYPICAL = """
+with counted as (
+    select segment_id, item_id, count(*) as users from ({taken}) join members using (user_id) group by all
+), lifted as (
+    select *, users / sum(users) over (partition by segment_id)
+        / (sum(users) over (partition by item_id) / sum(users) over ()) as lift
+    from counted
+)
+select
+    segment_id,
+    row_number() over (partition by segment_id order by users * ln(lift) desc, item_id) as rank,
+    item_id, title, users, users / size as share, lift
+from lifted
+join (select segment_id, count(*) as size from members group by all) using (segment_id)
+left join ({titles}) using (item_id)
+where users > 1 and lift > 1
+qualify rank <= $most
+order by segment_id, rank
+"""
+
+
+def output_tables(
+    db: duckdb.DuckDBPyConnection,
+    inputs: Collection[str],
+    found: Segmentation,
+    previous: PreviousSegments | None,
+    now: datetime | None,
+    zone: str,
+) -> Tables:
+    users = found.user_segments.assign(change_cause=change_causes(found.user_segments, found.features, previous))
+    users["changed_at"] = pd.Timestamp(now or datetime.now(UTC)).tz_convert("UTC").as_unit("us")
+    if previous and previous.changed_at is not None:
+        earlier = previous.changed_at.reindex(users["user_id"]).set_axis(users.index)
+        users["changed_at"] = users["changed_at"].where(users["change_cause"].notna(), earlier)
+    tables = {"user_segments": users, "segments": found.segments, "segment_moves": count_moves(users, previous)}
+    if "events" in inputs:
+        buying = behaviour(db, "events", now, zone) if "users" in inputs else found.features
+        if "spend" in buying:
+            tables["segments"] = found.segments.join(revenue_shares(users, buying["spend"]), on="segment_id")
+    for log in {"events", "ratings"} & set(inputs):
+        tables["segment_items"] = typical_items(db, log, users)
+    return tables
+
+
+def revenue_shares(users: pd.DataFrame, spend: pd.Series) -> pd.Series:
+    """By segment id, the share of all members' spend after returns. NaN unless that is positive in all."""
+    revenue = spend.reindex(users["user_id"]).groupby(users["segment_id"].to_numpy()).sum()
+    return (revenue / (revenue.sum() if revenue.sum() > 0 else float("nan"))).rename("revenue_share")
+
+
+def typical_items(db: duckdb.DuckDBPyConnection, log: str, users: pd.DataFrame) -> pd.DataFrame:
+    """The items that set each segment apart: bought and kept in `events`, or rated at least average in `ratings`."""
+    titled = "title" in item_columns(db)
+    titles = "select item_id, title from items" if titled else "select null::varchar as item_id, null::varchar as title"
+    db.register("members", users[["user_id", "segment_id"]])
+    values = {"until": None, "most": ITEMS_PER_SEGMENT}
+    return db.sql(TYPICAL.format(taken=TAKEN[log], titles=titles), params=values).to_arrow_table().to_pandas()
+
+
+def change_causes(users: pd.DataFrame, features: pd.DataFrame, previous: PreviousSegments | None) -> pd.Series:
+    """One of `CAUSES` for a user who moved, `new` for a new user, and null for one who stayed.
+
+    The previous model is shown tonight's features. If it makes the same move, the customer changed. If it leaves
+    the user in place, or cannot read these features, the model did.
+    """
+    now, before = users["segment_id"].to_numpy(), users["previous_segment_id"].fillna(0).to_numpy(dtype=np.int64)
+    replayed = before
+    if previous and _readable(features, previous.model.scaler):
+        replayed = previous.model.predict(features)["segment_id"].to_numpy()
+    cause = np.select([before == 0, replayed == before, replayed == now], ["new", "model", "customer"], "both")
+    return pd.Series(cause, users.index, dtype="string").where(now != before)
+
+
+def count_moves(users: pd.DataFrame, previous: PreviousSegments | None) -> pd.DataFrame:
+    """Users by previous segment, segment and cause. It also counts those who `stayed`, are `new` or are `gone`."""
+    rows = users[["previous_segment_id", "segment_id"]].astype("Int64")
+    rows["cause"] = users["change_cause"].fillna("stayed")
+    if previous and len(gone := previous.segment_ids.drop(users["user_id"], errors="ignore")):
+        rows = pd.concat([rows, pd.DataFrame({"previous_segment_id": gone.astype("Int64"), "cause": "gone"})])
+    return rows.groupby(list(rows), dropna=False).size().reset_index(name="users")
+
+
+def _readable(features: pd.DataFrame, scaler: Scaler) -> bool:
+    pairs = zip(scaler.column, scaler.level, strict=True)
+    return all(column in features and is_numeric_dtype(features[column]) == (not level) for column, level in pairs)

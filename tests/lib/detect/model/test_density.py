@@ -1,0 +1,81 @@
+import math
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from nightmill.lib.detect.model.density import fit_density
+from nightmill.lib.detect.model.gaussians import complete
+
+MODELS = ["auto", "diagonal", "full", "mixture"]
+
+
+def test_diagonal_is_the_textbook_product():
+    # Means 5 and 30; variances, divided by m, 5 and 200.
+    density = fit_density(
+        np.array([[2.0, 10], [4, 30], [6, 30], [8, 50]]), "diagonal", reshape=False, fine=True, seed=0
+    )
+    by_hand = math.exp(-4 / 10) / math.sqrt(10 * math.pi) * math.exp(-100 / 400) / math.sqrt(400 * math.pi)
+    assert np.exp(density.log_density(np.array([[7.0, 20]]))) == pytest.approx([by_hand], rel=1e-12)
+
+
+def test_log_space_survives_a_product_that_underflows():
+    rows = np.random.default_rng(0).normal(0, 50, (300, 400))
+    expected = stats.norm(rows.mean(axis=0), rows.std(axis=0)).logpdf(rows[:5]).sum(axis=1)
+    assert np.exp(expected).max() == 0
+    assert fit_density(rows, "diagonal", reshape=False, fine=True, seed=0).log_density(rows[:5]) == pytest.approx(
+        expected
+    )
+
+
+def test_full_is_the_multivariate_normal():
+    rows = np.random.default_rng(0).multivariate_normal([1, -200], [[1, 24], [24, 900]], 5000)
+    expected = stats.multivariate_normal(rows.mean(axis=0), np.cov(rows.T, bias=True)).logpdf(rows[:50])
+    assert fit_density(rows, "full", reshape=False, fine=True, seed=0).log_density(rows[:50]) == pytest.approx(
+        expected, rel=1e-4
+    )
+
+
+def test_a_reshaped_density_still_integrates_to_one():
+    density = fit_density(
+        np.random.default_rng(0).lognormal(3, 1, (2000, 1)), "diagonal", reshape=True, fine=True, seed=0
+    )
+    grid = np.linspace(-2000, 5000, 50_000)
+    assert density.scaling.reshaped.all()
+    assert np.trapezoid(np.exp(density.log_density(grid[:, None])), grid) == pytest.approx(1, abs=1e-3)
+
+
+def test_a_mixture_sees_the_gap_between_modes():
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(1000, 2)) + rng.choice([-8, 8], (1000, 1))
+    between, inside = np.zeros((1, 2)), np.full((1, 2), 8.0)
+    for model, sees in {"mixture": True, "auto": True, "full": False}.items():
+        density = fit_density(rows, model, reshape=False, fine=True, seed=0)
+        assert (density.log_density(between) < density.log_density(inside) - 3) == sees
+
+
+def test_missing_values_take_their_conditional_mean():
+    rng = np.random.default_rng(0)
+    covariance = np.cov(rng.normal(size=(5, 12)))
+    offsets = np.where(rng.random((60, 5)) < 0.4, np.nan, rng.normal(size=(60, 5)))
+    for row, filled in zip(offsets, complete(offsets, np.linalg.inv(covariance)), strict=True):
+        seen = ~np.isnan(row)
+        assert filled == pytest.approx(covariance[:, seen] @ np.linalg.solve(covariance[seen][:, seen], row[seen]))
+
+
+@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("count", [1, 5, 600])
+@pytest.mark.filterwarnings("error")
+def test_awkward_columns_give_finite_scores_that_still_see_a_jump(model, count):
+    rng = np.random.default_rng(1)
+    noise = rng.normal(size=(count, 4))
+    holes = np.where(rng.random(count) < 0.3, np.nan, noise[:, 3])
+    columns = [np.full(count, 0.1), np.zeros(count), noise[:, 0], noise[:, 0], 1e12 * noise[:, 1], 1e-12 * noise[:, 2]]
+    rows = np.column_stack([*columns, rng.integers(2, size=count), holes, np.full(count, np.nan)])
+    density = fit_density(rows, model, reshape=True, fine=True, seed=0)
+    strange = np.tile(rows[0], (4, 1))
+    strange[0, 0], strange[1, 1], strange[2, 5], strange[3, 2] = 0.2, 1e308, 1e-9, np.inf
+    normal, odd = density.log_density(rows), density.log_density(strange)
+    assert np.isfinite([*normal, *odd, *density.log_density(np.full((1, 9), np.nan))]).all()
+    assert odd.max() < normal.min()
+    assert density.explain(strange)[1].argmax(axis=1).tolist() == [0, 1, 5, 2]
