@@ -28,7 +28,7 @@ def telemetry(machines: int, days: int) -> pd.DataFrame:
 def rows_a_second(peer: bool) -> float:
     rows = telemetry(100, 1).drop(columns=["time", "host"]).sample(frac=1, random_state=0)
     reference, live = rows[:REFERENCE_ROWS], rows[REFERENCE_ROWS:]
-    if peer:
+    if peer:  # Each side runs in a process of its own, which loads only that side's libraries.
         from pyod.models.knn import KNN
 
         standard = ((rows - reference.mean()) / reference.std()).to_numpy()
@@ -58,7 +58,7 @@ def prepare_fleet(folder: Path) -> None:
 
 def detect_fleet(folder: Path) -> float:
     """The flow's own seconds."""
-    from nightmill.cli.app import main
+    from nightmill.cli.app import main  # Its start-up is part of the measurement.
 
     assert main(["run", "detect", "-c", str(folder / "nightmill.yaml")]) == 0
     return float(json.loads((folder / "workspace/releases/detect/outcome.json").read_text())["seconds"])

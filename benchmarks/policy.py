@@ -57,22 +57,21 @@ def nightmill(settings: PolicySettings, seed: int) -> Trained:
                 first_solved = time.process_time() - start
         kept = choose(environment, dqn, seeds, checkpoints)
         cpu = time.process_time() - start
-        episodes = play(environment, kept.network, seeds.test, dqn.gamma)
+        episodes = play(environment, kept.network.act, seeds.test, dqn.gamma)
     return Trained(checkpoints[-1].step, float(episodes.returns.mean()), cpu, first_solved)
 
 
 def peer(settings: PolicySettings, seed: int) -> Trained:
     """The clock stops while checkpoints are played, since the peer does not use them."""
-    import torch
+    import torch  # Slow to load, and only the peer's process needs it.
     from stable_baselines3 import DQN
 
     torch.set_num_threads(1)
     environment, seeds = open_environment(settings), draw_seeds(seed, 100)
     model = DQN("MlpPolicy", settings.env, seed=seed, device="cpu", **ZOO)
 
-    class Greedy:
-        def act(self, states: Floats) -> Integers:
-            return np.asarray(model.predict(states, deterministic=True)[0])
+    def act(states: Floats) -> Integers:
+        return np.asarray(model.predict(states, deterministic=True)[0])
 
     first_solved, start = None, time.process_time()
 
@@ -80,14 +79,14 @@ def peer(settings: PolicySettings, seed: int) -> Trained:
         nonlocal first_solved, start
         if first_solved is None and model.num_timesteps % PEER_CHECK_EVERY == 0:
             paused = time.process_time()
-            if play(environment, Greedy(), seeds.validation, model.gamma).returns.mean() >= SOLVED:
+            if play(environment, act, seeds.validation, model.gamma).returns.mean() >= SOLVED:
                 first_solved = paused - start
             start += time.process_time() - paused
         return True
 
     model.learn(PEER_STEPS, check)
     cpu = time.process_time() - start
-    episodes = play(environment, Greedy(), seeds.test, model.gamma)
+    episodes = play(environment, act, seeds.test, model.gamma)
     return Trained(PEER_STEPS, float(episodes.returns.mean()), cpu, first_solved)
 
 

@@ -6,7 +6,7 @@ from nightmill.flows.engine.spec import FlowSpec, ReportSection, repeat_headline
 from nightmill.lib.detect.settings import HISTORY, DetectSettings
 from nightmill.lib.housekeeping.person import detector_users
 from nightmill.lib.report import queries
-from nightmill.lib.store.detect_state import FRESHNESS
+from nightmill.lib.store.detect_state import DetectState
 from nightmill.lib.store.outputs import Output
 from nightmill.lib.store.verdicts import read_verdicts
 
@@ -15,12 +15,12 @@ def detect(context: RunContext[DetectSettings]) -> Result:
     """Flag anomalous machines and transactions, and group them into incidents."""
     previous = tasks.detect.read_previous(context)
     with tasks.detect.open_scores(context) as scores:
-        runs = [tasks.detect.run_detector(context, name, previous, scores) for name in context.settings]
+        runs = {name: tasks.detect.run_detector(context, name, previous, scores) for name in context.settings}
     return tasks.detect.write_incidents(context, previous, runs)
 
 
 def _skip_unless_a_machine_is_overdue(run: RunInputs[DetectSettings]) -> Result | None:
-    unreported = [table for table in FRESHNESS.read(run.previous).values() if not table.reported]
+    unreported = [table for table in DetectState.read(run.previous).watches.values() if not table.reported]
     return None if any(table.is_overdue(run.scheduled, run.as_of) for table in unreported) else repeat_headline(run)
 
 

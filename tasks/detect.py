@@ -23,16 +23,14 @@ from nightmill.lib.core.now import find_now
 from nightmill.lib.detect.freshness import Days, Freshness
 from nightmill.lib.detect.model.detector import DetectorModel
 from nightmill.lib.detect.run.fitting import read_and_fit
-from nightmill.lib.detect.run.incidents import update_incidents
+from nightmill.lib.detect.run.incidents import find_silences, update_incidents
 from nightmill.lib.detect.run.inputs import DetectorRun, define_history
 from nightmill.lib.detect.run.scoring import carried_scores, score_new_rows
-from nightmill.lib.detect.run.silences import find_silences
 from nightmill.lib.detect.settings import HISTORY, DetectSettings
 from nightmill.lib.detect.tables import INCIDENTS, REPEATING, SCORES, as_table
 from nightmill.lib.report.detect_plots import plot_timeline
 from nightmill.lib.serving.detect import load_detectors, save_detectors
-from nightmill.lib.store.detect_state import DAYS, FRESHNESS, LINEAGE
-from nightmill.lib.store.releases import ReleaseFolder
+from nightmill.lib.store.detect_state import DetectState
 
 Context = RunContext[DetectSettings]
 MEMORY = "450MB"
@@ -41,21 +39,32 @@ TOTALS = ("rows_scored", "rows_flagged", "new_incidents")
 
 
 @dataclass(frozen=True)
-class State:
-    """The detectors' models and what goes with them: all of the release in service, or one detector's of tonight."""
-
+class PreviousRelease:
     incidents: pd.DataFrame
     models: dict[str, DetectorModel]
-    days: dict[str, Days]
-    freshness: dict[str, Freshness]
+    state: DetectState
+
+
+@dataclass(frozen=True)
+class Detection:
+    """What one detector's run leaves, beside its scores."""
+
+    model: DetectorModel
+    incidents: pd.DataFrame
+    days: Days
+    freshness: Freshness | None
+
+
+Run = tuple[Result, Detection | None]
 
 
 @task(name="Read the release in service", cache_policy=NO_CACHE)
-def read_previous(context: Context) -> State:
-    release = _base(context)
+def read_previous(context: Context) -> PreviousRelease:
+    """A trial builds on no release, so that it scores and evaluates the whole table."""
+    release = None if context.trial else context.previous
     incidents = pq.read_table(release.table("incidents")) if release else INCIDENTS.empty_table()
     models = load_detectors(release.model) if release else {}
-    return State(incidents.to_pandas(), models, DAYS.read(release), FRESHNESS.read(release))
+    return PreviousRelease(incidents.to_pandas(), models, DetectState.read(release))
 
 
 def open_scores(context: Context) -> pq.ParquetWriter:
@@ -63,12 +72,12 @@ def open_scores(context: Context) -> pq.ParquetWriter:
 
 
 @task(name="Run a detector", task_run_name="Detector {name}", cache_policy=NO_CACHE)
-def run_detector(context: Context, name: str, previous: State, out: pq.ParquetWriter) -> tuple[Result, State | None]:
+def run_detector(context: Context, name: str, previous: PreviousRelease, out: pq.ParquetWriter) -> Run:
     """Fitting and scoring are one task, since Prefect would keep the features in memory until the flow ends."""
-    with _open_run(context, name) as run:
-        served, notes = previous.models.get(name), []
+    served, state, notes = previous.models.get(name), previous.state, []
+    with _open_run(context, name, state) as run:
         try:
-            fit = read_and_fit(run, served, previous.days.get(name, {}))
+            fit = read_and_fit(run, served, state.days.get(name, {}))
         except UserError as error:
             raise type(error)(f"detect.{name}: {error}") from None
         if fit is None:
@@ -78,9 +87,9 @@ def run_detector(context: Context, name: str, previous: State, out: pq.ParquetWr
         release_memory()
 
         known = previous.incidents[previous.incidents["detector"] == name]
-        silences, freshness = find_silences(run, previous.freshness.get(name), context.scheduled, not context.previous)
+        silences, freshness = find_silences(run, state.watches.get(name), context.scheduled, not context.previous)
         incident_ids, incidents = update_incidents(known, scores, silences)
-        out.write_table(carried := carried_scores(run, LINEAGE.read(_base(context))))
+        out.write_table(carried := carried_scores(run, state.lineage))
         for batch in scores.batches(incident_ids):
             out.write_table(batch)
     if len(carried) or len(scores.rows):
@@ -94,40 +103,37 @@ def run_detector(context: Context, name: str, previous: State, out: pq.ParquetWr
     metrics = scores.metrics | {"new_incidents": len(incidents) - len(known)}
     problems = tuple(f"{name}: {problem}" for problem in scores.problems)
     result = Result("", {f"{name}.{metric}": value for metric, value in metrics.items()}, tuple(notes), problems)
-    return result, State(incidents, {name: model}, {name: days}, {name: freshness} if freshness else {})
+    return result, Detection(model, incidents, days, freshness)
 
 
 @task(name="Write incidents and models", cache_policy=NO_CACHE)
-def write_incidents(context: Context, previous: State, runs: list[tuple[Result, State | None]]) -> Result:
-    result, states = Result.joined(*(result for result, _ in runs)), [state for _, state in runs if state]
-    if not (models := {name: model for state in states for name, model in state.models.items()}):
+def write_incidents(context: Context, previous: PreviousRelease, runs: dict[str, Run]) -> Result:
+    result = Result.joined(*(result for result, _ in runs.values()))
+    if not (found := {name: detection for name, (_, detection) in runs.items() if detection}):
         raise UserError(" ".join(result.notes) or "The `detect` section names no detector.")
-    untouched = previous.incidents[~previous.incidents["detector"].isin(models)]
-    incidents = pd.concat([untouched, *(state.incidents for state in states)], ignore_index=True)
+    untouched = previous.incidents[~previous.incidents["detector"].isin(found)]
+    incidents = pd.concat([untouched, *(detection.incidents for detection in found.values())], ignore_index=True)
     incidents["label"] = incidents["incident_id"].map(context.extra).astype("str")
     pq.write_table(as_table(incidents, INCIDENTS), context.draft.table("incidents"))
-    save_detectors(context.draft.model, models)
-    DAYS.write(context.draft, {name: days for state in states for name, days in state.days.items()})
-    FRESHNESS.write(context.draft, {name: due for state in states for name, due in state.freshness.items()})
-    LINEAGE.write(context.draft, LINEAGE.read(_base(context)) | {context.number: datetime.now(UTC)})
+    save_detectors(context.draft.model, {name: detection.model for name, detection in found.items()})
+    DetectState(
+        lineage=previous.state.lineage | {context.number: datetime.now(UTC)},
+        watches={name: detection.freshness for name, detection in found.items() if detection.freshness},
+        days={name: detection.days for name, detection in found.items()},
+    ).write(context.draft)
     context.mlflow.log_table("worst_incidents", incidents.nlargest(50, "peak_score").astype({"start": str, "end": str}))
-    totals = {total: sum(result.metrics[f"{name}.{total}"] for name in models) for total in TOTALS}
+    totals = {total: sum(result.metrics[f"{name}.{total}"] for name in found) for total in TOTALS}
     headline = "{:,} rows scored, {:,} flagged, new incidents: {:,}".format(*totals.values())
     return Result.joined(Result(headline, totals), result)
 
 
-def _base(context: Context) -> ReleaseFolder | None:
-    """The release that this run builds on. A trial builds on none, so that it scores and evaluates the whole table."""
-    return None if context.trial else context.previous
-
-
 @contextmanager
-def _open_run(context: Context, name: str) -> Iterator[DetectorRun]:
+def _open_run(context: Context, name: str, state: DetectState) -> Iterator[DetectorRun]:
     config, settings, lake, draft = context.config, context.settings[name], context.workspace.lake, context.draft.path
     history = {} if (version := lake.version(HISTORY)) is None else {HISTORY: version}
     with lake.connect({**context.inputs, **history}, context.as_of) as db:
         db.execute(f"set memory_limit = '{MEMORY}'; set temp_directory = {sql.literal(str(draft / 'spill'))}")
-        define_history(db, LINEAGE.read(_base(context)), context.extra)
+        define_history(db, state.lineage, context.extra)
         now, spool = find_now(db, [settings.table], settings.machine), partial(_spooled, db, draft / "rows.parquet")
         each = parallel_map(config, "Fit detectors")
         yield DetectorRun(

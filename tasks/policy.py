@@ -18,10 +18,9 @@ from nightmill.lib.policy.environment import Environment, open_environment
 from nightmill.lib.policy.episodes import draw_seeds
 from nightmill.lib.policy.evaluation import Evaluation, describe_task, evaluate
 from nightmill.lib.policy.hyperparameters import DQNHyperparameters, choose_hyperparameters, short_textbook
-from nightmill.lib.policy.multi_seed import train_seed
 from nightmill.lib.policy.network import Arrays
 from nightmill.lib.policy.settings import PolicySettings
-from nightmill.lib.policy.training import choose, train
+from nightmill.lib.policy.training import choose, train, train_seed
 from nightmill.lib.report.policy_plots import animate, plot_learning, plot_returns, plot_rover
 from nightmill.lib.serving.policy import NETWORK_FILE, load_network
 from nightmill.lib.store.arrays import load_arrays, save_arrays

@@ -54,7 +54,8 @@ def write_segments(context: Context, found: Segmentation, previous: PreviousSegm
     for name, table in tables.items():
         table.to_parquet(context.draft.table(name), index=False)
     save_arrays(context.draft.model / MODEL_FILE, found.model.arrays())
-    context.draft.store.write(NEXT_ID_FILE, str(max(found.model.ids.max() + 1, previous.next_id if previous else 1)))
+    next_id = max(found.model.ids.max() + 1, previous.next_id if previous else 1)
+    (context.draft.path / NEXT_ID_FILE).write_text(str(next_id))
     return tables
 
 

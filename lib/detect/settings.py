@@ -2,13 +2,14 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, ValidationInfo, field_validator
+from pydantic import BeforeValidator, Field, ValidationInfo
 
 from nightmill.lib.core.settings import Section
 
 ModelName = Literal["auto", "diagonal", "full", "mixture"]
 ALL_COLUMNS = "*"
 HISTORY = "anomaly_history"
+ONE_OR_MANY = BeforeValidator(lambda given: (given,) if isinstance(given, str) else given)
 
 
 class DetectorSettings(Section):
@@ -18,7 +19,7 @@ class DetectorSettings(Section):
     """The column that tells machines apart. Each gets a baseline of its own."""
     fit_on: str | None = None
     """A table of normal rows to fit on. Without it, the detector fits on the table's own recent past."""
-    features: tuple[str, ...] = Field(default=(ALL_COLUMNS,), min_length=1)
+    features: Annotated[tuple[str, ...], ONE_OR_MANY] = Field(default=(ALL_COLUMNS,), min_length=1)
     """Columns and formulas such as `cpu / traffic`. `*` stands for all numeric columns."""
     model: ModelName = "auto"
     """`diagonal` is the textbook product, `full` adds correlations, `mixture` adds modes, `auto` averages mixtures."""
@@ -34,11 +35,6 @@ class DetectorSettings(Section):
     """The longest pause within an incident: by default 30 for `events`, and otherwise 120 or two reporting steps."""
     silent_minutes: float = Field(default=30, gt=0)
     """A machine that reports regularly is silent after this long, or three of its steps if that is longer."""
-
-    @field_validator("features", mode="before")
-    @classmethod
-    def _allow_one_feature(cls, given: object) -> object:
-        return (given,) if isinstance(given, str) else given
 
     @property
     def scores_transactions(self) -> bool:

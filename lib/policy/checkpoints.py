@@ -35,14 +35,18 @@ class Training:
     """Where several seeds compete, the kept checkpoint's mean on the validation and confirmation episodes."""
 
     def to_arrays(self) -> Arrays:
-        figures = {"kept_step": np.asarray(self.kept.step), "score": np.asarray(self.score)}
-        return _to_arrays(self.checkpoints) | self.kept.network.to_arrays() | figures
+        """The checkpoints' networks differ only in their weights."""
+        metrics = [{name: value for name, value in vars(p).items() if name != "network"} for p in self.checkpoints]
+        summary = json.dumps({"checkpoints": metrics, "kept": self.kept.step, "score": self.score})
+        weights = np.array([point.network.weights for point in self.checkpoints])
+        return self.kept.network.to_arrays() | {"summary": np.asarray(summary), "past_weights": weights}
 
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> "Training":
-        checkpoints = _from_arrays(arrays)
-        kept = next(point for point in checkpoints if point.step == arrays["kept_step"])
-        return cls(checkpoints, kept, float(arrays["score"]))
+        network, summary = QNetwork.from_arrays(arrays), json.loads(arrays["summary"].item())
+        past = zip(arrays["past_weights"], summary["checkpoints"], strict=True)
+        checkpoints = [Checkpoint(network=replace(network, weights=weights), **metrics) for weights, metrics in past]
+        return cls(checkpoints, next(point for point in checkpoints if point.step == summary["kept"]), summary["score"])
 
 
 def best_checkpoint(checkpoints: Sequence[Checkpoint], dqn: DQNHyperparameters) -> Checkpoint:
@@ -51,26 +55,12 @@ def best_checkpoint(checkpoints: Sequence[Checkpoint], dqn: DQNHyperparameters) 
     return max(late, key=lambda point: (point.solved, point.score, point.step))
 
 
-def _to_arrays(checkpoints: Sequence[Checkpoint]) -> Arrays:
-    """To be saved beside the arrays of any one of their networks, which differ only in their weights."""
-    figures = [{name: value for name, value in vars(point).items() if name != "network"} for point in checkpoints]
-    weights = np.array([point.network.weights for point in checkpoints])
-    return {"figures": np.asarray(json.dumps(figures)), "past_weights": weights}
-
-
-def _from_arrays(arrays: Arrays) -> list[Checkpoint]:
-    network = QNetwork.from_arrays(arrays)
-    past = zip(arrays["past_weights"], json.loads(arrays["figures"].item()), strict=True)
-    return [Checkpoint(network=replace(network, weights=weights), **figures) for weights, figures in past]
-
-
 def training_state(
-    checkpoints: Sequence[Checkpoint], learner: Learner, explorer: Explorer, replay: Replay, rng: np.random.Generator
+    checkpoints: list[Checkpoint], learner: Learner, explorer: Explorer, replay: Replay, rng: np.random.Generator
 ) -> Arrays:
-    arrays = _to_arrays(checkpoints) | {"rng": np.asarray(json.dumps(rng.bit_generator.state))}
-    for part in (learner.network, learner, explorer, replay):
-        arrays |= part.to_arrays()
-    return arrays
+    """Taken at the last of the `checkpoints`, whose network is the learner's."""
+    arrays = Training(checkpoints, checkpoints[-1]).to_arrays() | learner.to_arrays() | explorer.to_arrays()
+    return arrays | replay.to_arrays() | {"rng": np.asarray(json.dumps(rng.bit_generator.state))}
 
 
 def restore_training(
@@ -81,4 +71,4 @@ def restore_training(
     for part in (learner, explorer, replay):
         part.restore(arrays)
     rng.bit_generator.state = json.loads(arrays["rng"].item())
-    return _from_arrays(arrays), learner
+    return Training.from_arrays(arrays).checkpoints, learner

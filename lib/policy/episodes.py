@@ -1,9 +1,8 @@
 """Playing a policy without exploration, on episodes that are fixed by their seeds."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -47,18 +46,14 @@ class Episodes:
     """What policies are compared by: the returns, or the discounted ones for the rover, whose γ is part of its task."""
 
 
-class Actor(Protocol):
-    def act(self, states: Floats) -> Integers: ...
-
-
-def play(environment: Environment, actor: Actor, seeds: Sequence[int], gamma: float) -> Episodes:
+def play(environment: Environment, act: Callable[[Floats], Integers], seeds: Sequence[int], gamma: float) -> Episodes:
     returns, discounted, steps = [0.0] * len(seeds), [0.0] * len(seeds), [0] * len(seeds)
     with environment.simulators(min(AT_ONCE, len(seeds))) as simulators:
         for first in range(0, len(seeds), AT_ONCE):
             playing = dict(zip(range(first, len(seeds)), simulators, strict=False))
             states = {n: simulator.reset(seeds[n]) for n, simulator in playing.items()}
             while states:
-                actions = actor.act(np.array(list(states.values()))).tolist()
+                actions = act(np.array(list(states.values()))).tolist()
                 for n, action in zip(list(states), actions, strict=True):
                     states[n], reward, ended, cut_off = playing[n].step(action)
                     returns[n] += reward

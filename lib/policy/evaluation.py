@@ -70,8 +70,8 @@ def evaluate(environment: Environment, network: QNetwork, in_service: QNetwork |
     gamma, values = choose_hyperparameters(environment.settings).gamma, None
     seeds = draw_seeds(seed, environment.settings.episodes).test
     with threadpool_limits(1):
-        episodes = play(environment, network, seeds, gamma)
-        served = play(environment, in_service, seeds, gamma) if in_service else None
+        episodes = play(environment, network.act, seeds, gamma)
+        served = play(environment, in_service.act, seeds, gamma) if in_service else None
     if rover := environment.rover:
         values = pd.DataFrame(product(range(1, rover.states + 1), ACTIONS), columns=["state", "action"])
         values["q"] = network.q(np.eye(rover.states, dtype=np.float32)).astype(np.float64).ravel()

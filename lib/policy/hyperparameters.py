@@ -8,23 +8,25 @@ from nightmill.lib.policy.settings import PolicySettings
 
 @dataclass(frozen=True)
 class DQNHyperparameters:
-    gamma: float
-    hidden: tuple[int, ...]
-    normalise: bool
+    """The defaults are the preset `tuned`."""
+
+    gamma: float = 0.995
+    hidden: tuple[int, ...] = (128, 128)
+    normalise: bool = True
     """Normalise each hidden layer, and bring states and rewards to unit size by what the warm-up saw."""
-    simulators: int
+    simulators: int = 8
     """Each takes one step between two updates."""
-    batch: int
-    memory: int
-    lookahead: int
+    batch: int = 128
+    memory: int = 260_000
+    lookahead: int = 8
     """The most rewards that a target sums before it falls back on Q."""
-    double: bool
+    double: bool = True
     """Let the learning network choose the next action, and the target network value it (van Hasselt et al., 2016)."""
-    soft_update: float
-    learning_rate: tuple[float, float]
+    soft_update: float = 0.02
+    learning_rate: tuple[float, float] = (1e-3, 1e-5)
     """At the first and the last step, with a straight line between."""
-    least_epsilon: float
-    exploring_steps: int
+    least_epsilon: float = 0.02
+    exploring_steps: int = 30_000
     """ε falls from 1 to its least over this many steps, or over half of the run if that is shorter."""
     steps: int = 260_000
     warm_up: int = 2000
@@ -47,22 +49,8 @@ PRESETS = {
         soft_update=0.01,
         learning_rate=(1e-3, 1e-3),
         least_epsilon=0.05,
-        exploring_steps=30_000,
     ),
-    "tuned": DQNHyperparameters(
-        gamma=0.995,
-        hidden=(128, 128),
-        normalise=True,
-        simulators=8,
-        batch=128,
-        memory=260_000,
-        lookahead=8,
-        double=True,
-        soft_update=0.02,
-        learning_rate=(1e-3, 1e-5),
-        least_epsilon=0.02,
-        exploring_steps=30_000,
-    ),
+    "tuned": DQNHyperparameters(),
 }
 
 

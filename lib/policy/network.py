@@ -70,15 +70,10 @@ class QNetwork:
 
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> "QNetwork":
-        return cls(
-            tuple(arrays["sizes"].tolist()),
-            arrays["weights"],
-            bool(arrays["normalise"]),
-            arrays["centre"],
-            arrays["spread"],
-            float(arrays["unit"]),
-            int(arrays["first_action"]),
-        )
+        stored: dict[str, Any] = {name: arrays[name] for name in cls.__dataclass_fields__}
+        stored |= {name: array.item() for name, array in stored.items() if not array.ndim}
+        stored["sizes"] = tuple(stored["sizes"].tolist())
+        return cls(**stored)
 
 
 def new_network(sizes: tuple[int, ...], normalise: bool, rng: np.random.Generator) -> QNetwork:

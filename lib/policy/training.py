@@ -1,21 +1,29 @@
 """The DQN loop: act, remember, update, and now and then check the policy on fixed episodes."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 from statistics import fmean
 
 import numpy as np
 
-from nightmill.lib.core.errors import UserError
-from nightmill.lib.policy.checkpoints import Checkpoint, best_checkpoint, restore_training, training_state
-from nightmill.lib.policy.environment import Environment
+from nightmill.lib.core.errors import ConfigError, UserError
+from nightmill.lib.core.imports import unpacked
+from nightmill.lib.policy.checkpoints import Checkpoint, Training, best_checkpoint, restore_training, training_state
+from nightmill.lib.policy.environment import Environment, open_environment
 from nightmill.lib.policy.episodes import Seeds, play
 from nightmill.lib.policy.explorer import Explorer
-from nightmill.lib.policy.hyperparameters import DQNHyperparameters
+from nightmill.lib.policy.hyperparameters import DQNHyperparameters, choose_hyperparameters
 from nightmill.lib.policy.learner import Learner
 from nightmill.lib.policy.network import Arrays, QNetwork, new_network, scaled_to
 from nightmill.lib.policy.replay import Replay
+from nightmill.lib.policy.settings import PolicySettings
+
+_ONE_AT_A_TIME = threading.Lock()
+"""Training is mostly Python, which threads only slow down, and a user's simulator need not be safe in them."""
 
 
 def train(
@@ -78,23 +86,50 @@ def train(
 
 
 def choose(
-    environment: Environment, dqn: DQNHyperparameters, seeds: Seeds, checkpoints: Sequence[Checkpoint]
+    environment: Environment, dqn: DQNHyperparameters, seeds: Seeds, checkpoints: list[Checkpoint]
 ) -> Checkpoint:
     """The best of many scores on few episodes is partly luck, so it must also beat the last checkpoint on more."""
     best, last = best_checkpoint(checkpoints, dqn), checkpoints[-1]
     if best is last:
         return last
-    return max(
-        last, best, key=lambda point: play(environment, point.network, seeds.confirmation, dqn.gamma).scores.mean()
-    )
+    scores = [play(environment, one.network.act, seeds.confirmation, dqn.gamma).scores.mean() for one in (last, best)]
+    return best if scores[1] > scores[0] else last
 
 
 def _check(environment: Environment, network: QNetwork, seeds: Seeds, gamma: float) -> tuple[float, bool]:
-    episodes, threshold = play(environment, network, seeds.validation, gamma), environment.solved_at
+    episodes, threshold = play(environment, network.act, seeds.validation, gamma), environment.solved_at
     # A mean above the threshold still allows a crash now and then, which more training removes.
     solved = (
         threshold is not None
         and episodes.returns.min() >= threshold
-        and play(environment, network, seeds.confirmation, gamma).returns.min() >= threshold
+        and play(environment, network.act, seeds.confirmation, gamma).returns.min() >= threshold
     )
     return float(episodes.scores.mean()), bool(solved)
+
+
+def train_seed(settings: PolicySettings, code: Path | Mapping[str, bytes], seeds: Seeds) -> Training:
+    """One of several trainings that differ only in their seed. It gives the same policy on any machine.
+
+    `code` is the folder of a user's own simulator, or its Python files for a machine without that folder.
+    """
+    with _ONE_AT_A_TIME, _folder(code) as folder:
+        environment, dqn = open_environment(settings, folder), choose_hyperparameters(settings)
+        checkpoints = list(train(environment, dqn, seeds))
+        kept = choose(environment, dqn, seeds, checkpoints)
+        episodes = play(environment, kept.network.act, seeds.validation + seeds.confirmation, dqn.gamma)
+    return Training(checkpoints, kept, float(episodes.scores.mean()))
+
+
+@contextmanager
+def _folder(code: Path | Mapping[str, bytes]) -> Iterator[Path]:
+    if isinstance(code, Path):
+        yield code
+        return
+    try:
+        with unpacked(code) as folder:
+            yield folder
+    except (ConfigError, OSError, ImportError) as error:
+        raise ConfigError(
+            f"On a Dask worker: {str(error).rstrip('.')}. Workers get the simulator's Python files and nothing else, "
+            "so pass its data in policy.env_args, install what it needs there, or set policy.seeds to 1."
+        ) from None

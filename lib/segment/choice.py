@@ -6,7 +6,8 @@ from sklearn.metrics import pairwise_distances, silhouette_score
 
 from nightmill.lib.core.progress import track
 from nightmill.lib.segment.kmeans import distortion, quick, sample, stability
-from nightmill.lib.segment.points import Points, assign
+from nightmill.lib.segment.model import assign
+from nightmill.lib.segment.scaling import Points
 
 FEWEST, MOST = 4, 10
 """The numbers of segments that a team can work with."""

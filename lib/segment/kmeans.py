@@ -8,7 +8,8 @@ from scipy.spatial.distance import cdist
 from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
 
-from nightmill.lib.segment.points import Labels, Points, assign
+from nightmill.lib.segment.model import assign
+from nightmill.lib.segment.scaling import Labels, Points
 
 SAMPLE = 20_000
 """The search for good centroids runs on this many points. Only the last descent sees them all."""

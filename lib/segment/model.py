@@ -7,9 +7,9 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from scipy.cluster.vq import vq
 
-from nightmill.lib.segment.points import Labels, Points, assign
-from nightmill.lib.segment.scaling import Scaler
+from nightmill.lib.segment.scaling import Labels, Points, Scaler
 
 MODEL_FILE = "segments.npz"
 
@@ -38,3 +38,9 @@ class SegmentModel:
     def from_arrays(cls, arrays: Mapping[str, NDArray[Any]]) -> Self:
         scaler = Scaler(*(arrays[field.name] for field in fields(Scaler)))
         return cls(scaler, *(arrays[field.name] for field in fields(cls)[1:]))
+
+
+def assign(points: Points, centroids: Points) -> tuple[Labels, Points]:
+    """Each point's nearest centroid, and its distance from it."""
+    labels, distances = vq(points, centroids)
+    return labels.astype(np.int64), distances

@@ -9,8 +9,10 @@ from numpy.typing import NDArray
 from pandas.api.types import is_numeric_dtype
 
 from nightmill.lib.core.errors import UserError
-from nightmill.lib.segment.points import Points
 
+Points = NDArray[np.float64]
+"""(users, dimensions), or (k, dimensions) for centroids."""
+Labels = NDArray[np.int64]
 MOST_LEVELS = 20
 TOLERABLE_SKEW = 0.75
 FARTHEST = 3.0

@@ -9,11 +9,9 @@ from threadpoolctl import threadpool_limits
 from nightmill.lib.core.errors import UserError
 from nightmill.lib.segment import choice, kmeans
 from nightmill.lib.segment.behaviour import Backtest
-from nightmill.lib.segment.identity import PreviousSegments, identify
-from nightmill.lib.segment.model import SegmentModel
-from nightmill.lib.segment.names import standings
-from nightmill.lib.segment.points import Labels, Points, assign
-from nightmill.lib.segment.scaling import fit_scaler
+from nightmill.lib.segment.identity import PreviousSegments, identify, standings
+from nightmill.lib.segment.model import SegmentModel, assign
+from nightmill.lib.segment.scaling import Labels, Points, fit_scaler
 from nightmill.lib.segment.settings import SegmentSettings
 
 WARM_START_TOLERANCE = 0.02

@@ -1,34 +1,30 @@
 """What a release of `detect` hands on to the next run. An idle run reads it, so its imports are quick."""
 
-from dataclasses import dataclass
 from datetime import datetime
-from typing import Generic, TypeVar
 
-from pydantic import TypeAdapter
+from pydantic import BaseModel, Field
+from pydantic_core import from_json, to_json
 
 from nightmill.lib.detect.freshness import Days, Freshness
 from nightmill.lib.store.releases import ReleaseFolder
 
-K = TypeVar("K")
-V = TypeVar("V")
 
+class DetectState(BaseModel, frozen=True):
+    """Each field is a JSON file of the release."""
 
-@dataclass(frozen=True)
-class StateFile(Generic[K, V]):
-    name: str
-    schema: TypeAdapter[dict[K, V]]
-    optional: bool = False
+    lineage: dict[int, datetime]
+    """The release and those that it built on, with the times of their runs. A rolled-back release is not among them."""
+    watches: dict[str, Freshness]
+    """By detector, when its table's next rows are due."""
+    days: dict[str, Days] = Field(default_factory=dict)
 
-    def read(self, release: ReleaseFolder | None) -> dict[K, V]:
-        if release is None or (self.optional and not (release.path / self.name).exists()):
-            return {}
-        return self.schema.validate_json((release.path / self.name).read_bytes())
+    @classmethod
+    def read(cls, release: ReleaseFolder | None) -> "DetectState":
+        if release is None:
+            return cls(lineage={}, watches={})
+        texts = {name: release.store.read(f"{name}.json") for name in cls.model_fields}
+        return cls(**{name: from_json(text) for name, text in texts.items() if text})
 
-    def write(self, draft: ReleaseFolder, state: dict[K, V]) -> None:
-        (draft.path / self.name).write_bytes(self.schema.dump_json(state))
-
-
-FRESHNESS = StateFile("watches.json", TypeAdapter(dict[str, Freshness]))
-DAYS = StateFile("days.json", TypeAdapter(dict[str, Days]), optional=True)
-LINEAGE = StateFile("lineage.json", TypeAdapter(dict[int, datetime]))
-"""The release and those that it built on, with the times of their runs. A rolled-back release is not among them."""
+    def write(self, draft: ReleaseFolder) -> None:
+        for name, value in self:
+            (draft.path / f"{name}.json").write_bytes(to_json(value))

@@ -1,9 +1,10 @@
 import re
+import time
 
 import numpy as np
 import pandas as pd
 import pytest
-from prefect import tags
+from prefect import get_client, tags
 from scipy import stats
 
 from nightmill.cli.app import main
@@ -38,6 +39,19 @@ def test_planted_faults_become_incidents_that_name_their_cause(first_night):
         assert len(found) == 1, fault
         assert found.reason.item().startswith(fault.metrics), fault
     assert len(incidents) <= len(FLEET.faults) + 0.002 * len(FLEET.telemetry)
+
+
+def test_prefect_shows_a_task_for_each_detector(first_night):
+    wanted = {"task_runs": {"name": {"any_": ["Detector machines", "Detector orders"]}}}
+    with get_client(sync_client=True) as client:
+        for _ in range(300):  # The server records task runs in the background.
+            if (
+                len(names := {run["name"] for run in client.request("POST", "/task_runs/filter", json=wanted).json()})
+                > 1
+            ):
+                break
+            time.sleep(0.1)
+    assert names == {"Detector machines", "Detector orders"}
 
 
 def test_planted_fraud_tops_the_orders(first_night):

@@ -9,7 +9,7 @@ from PIL import Image
 
 from nightmill.lib.core.errors import UserError
 from nightmill.lib.policy.episodes import draw_seeds
-from nightmill.lib.policy.multi_seed import train_seed
+from nightmill.lib.policy.training import train_seed
 from nightmill.lib.serving.policy import load_network
 
 ROVER = {"env": "MarsRover-v0", "steps": 8000}

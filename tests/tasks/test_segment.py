@@ -60,6 +60,14 @@ def test_retired_ids_are_not_reused(project, shop, without_plots):
     for k in (4, 2, 3):
         project.run(overrides=[f"segment.k={k}"])
         ids.append(set(project.output("segments").segment_id))
+        release = project.workspace.releases("segment").in_service()
+        assert "next_segment_id" not in release.manifest().metrics
+    # As an older version left it.
+    (release.path / "next_segment_id.json").unlink()
+    manifest = release.manifest().model_copy(update={"metrics": {"next_segment_id": 40.0}})
+    (release.path / "manifest.json").write_text(manifest.model_dump_json())
+    project.run(overrides=["segment.k=4"])
+    assert min(set(project.output("segments").segment_id) - ids[2]) == 40
     assert ids[0] == {1, 2, 3, 4}
     assert len(ids[2]) == 3
     assert not ids[2] & (ids[0] - ids[1])

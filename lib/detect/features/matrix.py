@@ -86,9 +86,11 @@ def build_features(
     if compared is None:
         values = np.column_stack(list(plain.values()))
         return Features(tuple(plain), entities, entities, values, seconds[wanted], clock[wanted])
-    values = np.column_stack([compared.difference, *plain.values()]) if plain else compared.difference
-    owners = _names(rows, "user_id")
-    return Features((*NAMES, *plain), entities, owners, values, seconds[wanted], clock[wanted], compared.observed)
+    observed, difference = compared
+    values = np.column_stack([difference, *plain.values()]) if plain else difference
+    return Features(
+        (*NAMES, *plain), entities, _names(rows, "user_id"), values, seconds[wanted], clock[wanted], observed
+    )
 
 
 def _seconds(times: pd.Series, zone: str) -> Floats:

@@ -1,7 +1,6 @@
 """Order lines compared with the customer's and the item's earlier ones. No line's features depend on a later one."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -35,33 +34,20 @@ Codes = NDArray[np.int32]
 Rows = NDArray[np.intp] | NDArray[np.bool_] | slice
 
 
-@dataclass(frozen=True)
-class Comparison:
-    """Both arrays are (lines, features), with the features of `NAMES`."""
+def compare_with_past(lines: pd.DataFrame, seconds: Floats, clock: Floats, wanted: Rows) -> tuple[Floats, Floats]:
+    """Per `wanted` line and feature, the observed value, and its log ratio to the usual one or the hours between them.
 
-    observed: Floats
-    difference: Floats
-    """What the density sees: the log ratio of the observed and the usual value, or the hours between them."""
-
-    @property
-    def usual(self) -> Floats:
-        sizes = np.expm1(np.log1p(self.observed[:, :-1]) - self.difference[:, :-1])
-        return np.column_stack([sizes, (self.observed[:, -1] - self.difference[:, -1]) % 24])
-
-
-def compare_with_past(lines: pd.DataFrame, seconds: Floats, clock: Floats, wanted: Rows = slice(None)) -> Comparison:
-    """For the `wanted` lines, in their order. The others only serve as history. A line without a time gets NaN.
-
+    The other lines only serve as history. A line without a time gets NaN.
     `lines` have their prices and amounts as the view `events` gives them.
     `seconds` and `clock` are each line's time since 1970, in UTC and on the local clock. A return counts by its size.
     """
     lines = lines.reindex(columns=[name for name in (*NEEDED, *OPTIONAL) if name in lines and name != "time"])
     if not (seconds[1:] >= seconds[:-1]).all() or np.isnan(seconds[:1]).any():
         order = np.argsort(seconds, kind="stable")[: np.isfinite(seconds).sum()]
-        timed = compare_with_past(lines.iloc[order], seconds[order], clock[order])
+        timed = compare_with_past(lines.iloc[order], seconds[order], clock[order], slice(None))
         observed, difference = np.full((2, len(lines), len(NAMES)), np.nan)
-        observed[order], difference[order] = timed.observed, timed.difference
-        return Comparison(observed[wanted], difference[wanted])
+        observed[order], difference[order] = timed
+        return observed[wanted], difference[wanted]
     observed, difference = (np.empty((len(seconds[wanted]), len(NAMES))) for _ in range(2))
     # A fresh array is writable, as a frame's is not, so that the loops are compiled for one kind only.
     seconds, user = np.array(seconds), _codes(lines, "user_id")
@@ -73,7 +59,12 @@ def compare_with_past(lines: pd.DataFrame, seconds: Floats, clock: Floats, wante
     sine, cosine = (_usual(part(HOURS * np.pi / 12)[minute], user, seconds)[wanted] for part in (np.sin, np.cos))
     observed[:, -1] = HOURS[minute[wanted]]
     difference[:, -1] = (observed[:, -1] - np.arctan2(sine, cosine) * 12 / np.pi + 12) % 24 - 12
-    return Comparison(observed, difference)
+    return observed, difference
+
+
+def usual_values(observed: Floats, difference: Floats) -> Floats:
+    sizes = np.expm1(np.log1p(observed[:, :-1]) - difference[:, :-1])
+    return np.column_stack([sizes, (observed[:, -1] - difference[:, -1]) % 24])
 
 
 def _sizes(lines: pd.DataFrame, user: Codes, seconds: Floats) -> Iterator[tuple[Floats, Codes]]:

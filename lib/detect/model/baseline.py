@@ -10,10 +10,8 @@ from nightmill.lib.detect.features import Floats
 from nightmill.lib.detect.features.matrix import Features
 from nightmill.lib.detect.features.transactions import RESOLUTION
 from nightmill.lib.detect.model import series
-from nightmill.lib.detect.model.density import Density, fit_density, sample
-from nightmill.lib.detect.model.faults import find_normal
-from nightmill.lib.detect.model.seasonality import TERMS, fit_seasonality, terms
-from nightmill.lib.detect.model.threshold import WEEK, Peaks, level_for
+from nightmill.lib.detect.model.density import Density, find_normal, fit_density, sample
+from nightmill.lib.detect.model.threshold import NO_PEAKS, WEEK, level_for
 from nightmill.lib.detect.settings import DetectorSettings
 
 FEWEST_ROWS = 20
@@ -55,7 +53,9 @@ class Baseline:
     def seasonal(self, rows: Features) -> Floats:
         """What the seasonality adds to each value. A row without a time gets nothing."""
         weights = self.seasonality
-        return np.nan_to_num(terms(rows.clock) @ weights) if weights.any() else np.zeros_like(rows.values)
+        return (
+            np.nan_to_num(series.seasonal_terms(rows.clock) @ weights) if weights.any() else np.zeros_like(rows.values)
+        )
 
 
 @dataclass(frozen=True)
@@ -69,10 +69,10 @@ class BaselineFit:
 
 def fit_baseline(reference: Features, settings: DetectorSettings, is_series: bool, seed: int) -> BaselineFit:
     """Each row holds a finite value, and those of a series are in time order. Without `fit_on`, some may be faults."""
-    rows, seasonality, persistent = reference.values, np.zeros((TERMS, len(reference.names))), False
+    rows, seasonality, persistent = reference.values, np.zeros((series.TERMS, len(reference.names))), False
     if is_series:
-        persistent, seasonality = series.is_persistent(rows), fit_seasonality(rows, reference.clock)
-        rows = rows - terms(reference.clock) @ seasonality if seasonality.any() else rows
+        persistent, seasonality = series.is_persistent(rows), series.fit_seasonality(rows, reference.clock)
+        rows = rows - series.seasonal_terms(reference.clock) @ seasonality if seasonality.any() else rows
     normal = np.ones(len(rows), bool)
     if not settings.fit_on and len(rows) >= FEWEST_ROWS:
         normal = find_normal(rows, reference.timed and not settings.scores_transactions, seed)
@@ -92,7 +92,7 @@ def fit_baseline(reference: Features, settings: DetectorSettings, is_series: boo
     scores, step, limit = np.arcsinh((typical - held_out) / spread), np.inf, -np.inf
     if is_series:
         step, allowed = series.usual_step(seconds), settings.alerts_per_week * max(np.ptp(seconds) / WEEK, 1)
-        limit = level_for(Peaks.of(seconds[normal], scores[normal]).scores, allowed)
+        limit = level_for(NO_PEAKS.extended(seconds[normal], scores[normal]).scores, allowed)
     return BaselineFit(Baseline(density, float(typical), spread, seasonality, step, persistent, limit), scores, normal)
 
 

@@ -1,4 +1,4 @@
-"""The density of normal rows, in the features' own units, and what it expected of a strange row."""
+"""The density of normal rows in the features' own units, which rows are normal, and what it expected of the others."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -7,14 +7,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nightmill.lib.detect.features import Floats
-from nightmill.lib.detect.model.gaussians import Mixture, complete, fit_mixtures, sizes_for
+from nightmill.lib.detect.model.gaussians import Mixture, complete, fit_mixtures
 from nightmill.lib.detect.model.scaling import Scaling, fit_scaling
 from nightmill.lib.detect.settings import ModelName
 
+SIZES = {"diagonal": (), "full": (1,), "mixture": (8,), "auto": (1, 4, 16)}
+"""By model, the number of components of each mixture. No mixture at all stands for the diagonal model."""
+FINE_SIZES = (1, 4, 16, 64)
 MOST_MIXTURE_ROWS = 30_000
 BATCH = 16_384
 SUSPECT = 4.0
 """A feature this many standard deviations off is not trusted to say what the others should be."""
+CORE = 0.85
+"""The share of a trailing window that is taken to be free of faults."""
+FENCE = 4.0
+STRETCHES = 20
+MOST_CORE_ROWS = 10_000
 
 
 @dataclass(frozen=True)
@@ -89,9 +97,39 @@ def _by_nearest_mode(mixture: Mixture, scores: Floats) -> Iterator[tuple[NDArray
 def fit_density(rows: Floats, model: ModelName, reshape: bool, fine: bool, seed: int) -> Density:
     """`rows` is (m, features), and holds at least one finite value. `fine` gives `auto` more modes."""
     known = np.asarray(np.isfinite(rows).any(axis=0))
-    return Density(known, fit_scaling(rows[:, known], reshape), sizes_for(model, fine)).refitted(rows, seed)
+    sizes = FINE_SIZES if fine and model == "auto" else SIZES[model]
+    return Density(known, fit_scaling(rows[:, known], reshape), sizes).refitted(rows, seed)
 
 
 def sample(count: int, most: int, seed: int) -> NDArray[np.intp]:
     """At most `most` positions out of `count`, in order."""
     return np.arange(count) if count <= most else np.sort(np.random.default_rng(seed).permutation(count)[:most])
+
+
+def find_normal(rows: Floats, has_routines: bool, seed: int) -> NDArray[np.bool_]:
+    """Leave out rows far from a single Gaussian of the core, as a mixture would learn a fault as one more mode.
+
+    The core is found by concentration steps (Rousseeuw and Van Driessen 1999).
+    """
+    core, routine = np.ones(len(rows), bool), np.zeros(len(rows), bool)
+    for _ in range(3):
+        chosen = rows[core][sample(int(core.sum()), MOST_CORE_ROWS, seed)]
+        log_density = fit_density(chosen, "full", reshape=False, fine=False, seed=seed).log_density(rows)
+        distance = np.sqrt(log_density.max() - log_density)
+        middle, edge = np.quantile(distance, [0.5, CORE], method="higher")
+        core = distance <= edge
+        if has_routines:
+            routine = _routine(rows, core)
+            core |= routine
+    return np.asarray(routine | (distance <= edge + FENCE * (edge - middle)))
+
+
+def _routine(rows: Floats, core: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """Rows beyond the core's range, but only as far as nine in ten stretches of time go: an hourly job is no fault."""
+    stretches = np.array_split(rows, STRETCHES)
+    low = np.sort([np.fmin.reduce(stretch) for stretch in stretches], axis=0)[-1 - STRETCHES // 10]
+    high = np.sort([np.fmax.reduce(stretch) for stretch in stretches], axis=0)[STRETCHES // 10]
+    bottom, top = np.fmin.reduce(rows[core]), np.fmax.reduce(rows[core])
+    beyond_core = ((rows < bottom) | (rows > top)).any(axis=1)
+    beyond_both = ((rows < np.fmin(low, bottom)) | (rows > np.fmax(high, top))).any(axis=1)
+    return np.asarray(beyond_core & ~beyond_both)

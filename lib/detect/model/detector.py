@@ -17,7 +17,7 @@ from nightmill.lib.detect.model import series
 from nightmill.lib.detect.model.baseline import FEWEST_ROWS, Baseline, BaselineFit, fit_baseline
 from nightmill.lib.detect.model.density import BATCH, sample
 from nightmill.lib.detect.model.reasons import write_reasons
-from nightmill.lib.detect.model.threshold import PEAK_SECONDS, WEEK, Peaks, by_budget, by_quantile
+from nightmill.lib.detect.model.threshold import NO_PEAKS, PEAK_SECONDS, WEEK, Peaks, by_budget, by_quantile
 from nightmill.lib.detect.settings import DetectorSettings
 
 MOST_FLEET_ROWS = 20_000
@@ -31,7 +31,6 @@ MOST_SUPPRESSIONS, LARGEST_SUPPRESSED = 24, 1.25
 """An owner's latest harmless rows suppress alerts for the same deviation, up to this multiple of its size."""
 PARTITION_ROWS, ROWS_PER_FIT = 100_000, 1_000
 """A partition is closed at about a second's work. Each entity's fit counts as ROWS_PER_FIT rows more."""
-NO_PEAKS = Peaks(np.empty(0), np.empty(0))
 
 
 @dataclass(frozen=True)
@@ -68,10 +67,12 @@ class Detector:
                 raw, limits = baseline.score(found), np.full(len(fresh), self.threshold)
                 score[at] = (series.smooth(raw, own.seconds) if is_series and baseline.persistent else raw)[fresh]
                 if np.isfinite(self.alerts_per_week):
-                    limits[:] = max(baseline.limit, baseline.floor)
+                    limits[:] = baseline.limit
                     if is_series:
-                        past = (published or {}).get(entity, NO_PEAKS)
-                        limits = self._limits(baseline, own.seconds[fresh], raw[fresh], past)
+                        seconds = own.seconds[fresh]
+                        peaks = (published or {}).get(entity, NO_PEAKS).extended(seconds, raw[fresh])
+                        limits = by_budget(seconds, peaks, self.alerts_per_week, baseline.step, baseline.limit)
+                    limits = np.maximum(limits, baseline.floor)
                 log_density[at], own_score[at] = found[fresh], raw[fresh]
                 log_epsilon[at], flagged[at] = baseline.log_density_at(limits), raw[fresh] > limits
                 if explain and (wanted := fresh[flagged[at]]).size:
@@ -128,11 +129,6 @@ class Detector:
                 size = np.clip(offsets @ direction / (direction @ direction), 0, LARGEST_SUPPRESSED)
                 consider(strange, level + size[:, None] * deviation)
         return seasonal + adjustments, best
-
-    def _limits(self, baseline: Baseline, seconds: Floats, scores: Floats, past: Peaks) -> Floats:
-        peaks = Peaks.of(np.append(past.slots * PEAK_SECONDS, seconds), np.append(past.scores, scores))
-        limits = by_budget(seconds, peaks, self.alerts_per_week, baseline.step, baseline.limit)
-        return np.maximum(limits, baseline.floor)
 
     def _baseline(self, entity: str) -> Baseline:
         return self.baselines.get(entity, self.baselines[NO_ENTITY])

@@ -6,10 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nightmill.lib.detect.features import Floats
-from nightmill.lib.detect.settings import ModelName
 
-AUTO_SIZES, FINE_SIZES = (1, 4, 16), (1, 4, 16, 64)
-MIXTURE_SIZE = 8
 ROWS_PER_COMPONENT = 10
 LLOYD_STEPS = 3
 POOLED_ROWS = 3
@@ -67,11 +64,6 @@ def complete(offsets: Floats, precision: Floats) -> Floats:
     return filled
 
 
-def sizes_for(model: ModelName, fine: bool) -> tuple[int, ...]:
-    """The numbers of components. None at all stands for the diagonal model."""
-    return {"diagonal": (), "full": (1,), "mixture": (MIXTURE_SIZE,), "auto": FINE_SIZES if fine else AUTO_SIZES}[model]
-
-
 def fit_mixtures(rows: Floats, sizes: tuple[int, ...], seed: int) -> tuple[Mixture, ...]:
     """The mixtures whose log densities are averaged, coarsest first. `rows` holds standard scores or NaN."""
     count, width = rows.shape
@@ -83,20 +75,16 @@ def fit_mixtures(rows: Floats, sizes: tuple[int, ...], seed: int) -> tuple[Mixtu
     for _ in range(5 if np.isnan(rows).any() else 0):
         filled = complete(rows, _mixture(filled, together, max(ridge, MIXTURE_RIDGE)).precisions[0])
     most = max(1, count // max(ROWS_PER_COMPONENT, width // 2))
-    return tuple(
-        _mixture(filled, _clusters(filled, size, seed), ridge) for size in sorted({min(n, most) for n in sizes})
-    )
+    return tuple(_mixture(filled, _kmeans(filled, k, seed), ridge) for k in sorted({min(n, most) for n in sizes}))
 
 
-def _clusters(rows: Floats, size: int, seed: int) -> NDArray[np.intp]:
+def _kmeans(rows: Floats, size: int, seed: int) -> NDArray[np.intp]:
     """A few steps of K-means. On labelled tables, EM from there found anomalies no better, at many times the cost.
 
-    scikit-learn's would add 70 MB to the run, and a requirement to the registered model.
+    scikit-learn's takes 70 MB to import, and splits tied values differently, which would move the scores of counts.
     """
-    centres, clusters = (
-        rows[np.random.default_rng(seed).choice(len(rows), size, replace=False)],
-        np.zeros(len(rows), int),
-    )
+    centres = rows[np.random.default_rng(seed).choice(len(rows), size, replace=False)]
+    clusters = np.zeros(len(rows), int)
     for _ in range(LLOYD_STEPS if size > 1 else 0):
         clusters = (np.square(centres).sum(axis=1) - 2 * rows @ centres.T).argmin(axis=1)
         members = clusters == np.unique(clusters)[:, None]

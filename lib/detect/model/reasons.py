@@ -4,7 +4,7 @@ import numpy as np
 
 from nightmill.lib.detect.features import Floats
 from nightmill.lib.detect.features.matrix import Features
-from nightmill.lib.detect.features.transactions import Comparison
+from nightmill.lib.detect.features.transactions import usual_values
 
 MOST_NAMED = 3
 
@@ -15,7 +15,7 @@ def write_reasons(rows: Features, expected: Floats, z_scores: Floats) -> list[st
     if rows.observed is not None:
         leading = rows.observed.shape[1]
         observed[:, :leading] = rows.observed
-        expected[:, :leading] = Comparison(rows.observed, rows.values[:, :leading]).usual
+        expected[:, :leading] = usual_values(rows.observed, rows.values[:, :leading])
     return [
         "; ".join(
             f"{rows.names[feature]} {_pair(observed[row, feature], expected[row, feature])}"

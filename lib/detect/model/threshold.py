@@ -62,16 +62,18 @@ class Peaks:
     """Hours since 1970, ascending."""
     scores: Floats
 
-    @classmethod
-    def of(cls, seconds: Floats, scores: Floats) -> "Peaks":
-        slots, where = np.unique(seconds // PEAK_SECONDS, return_inverse=True)
+    def extended(self, seconds: Floats, scores: Floats) -> "Peaks":
+        slots, where = np.unique(np.append(self.slots, seconds // PEAK_SECONDS), return_inverse=True)
         highest = np.full(len(slots), -np.inf)
-        np.maximum.at(highest, where, scores)
-        return cls(slots, highest)
+        np.maximum.at(highest, where, np.append(self.scores, scores))
+        return Peaks(slots, highest)
 
     def between(self, start: float, end: float) -> "Peaks":
         inside = slice(*np.searchsorted(self.slots, [start / PEAK_SECONDS, end / PEAK_SECONDS]))
         return Peaks(self.slots[inside], self.scores[inside])
+
+
+NO_PEAKS = Peaks(np.empty(0), np.empty(0))
 
 
 def level_for(peaks: Floats, incidents: float) -> float:

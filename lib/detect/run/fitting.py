@@ -18,8 +18,7 @@ from nightmill.lib.detect.model.detector import Detector, DetectorModel, fit_det
 from nightmill.lib.detect.model.threshold import by_f1, cross_validated, label_metrics
 from nightmill.lib.detect.run.inputs import DetectorRun
 from nightmill.lib.detect.run.keys import keyed_rows
-from nightmill.lib.detect.run.lines import read_lines
-from nightmill.lib.detect.run.rows import numeric_columns, read_rows
+from nightmill.lib.detect.run.rows import numeric_columns, read_lines, read_rows
 
 MOST_COMPARED = 100
 """With more entities, the textbook method is not fitted beside the chosen one."""

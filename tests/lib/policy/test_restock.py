@@ -22,6 +22,6 @@ def test_the_policy_earns_more_than_the_best_rule_of_thumb():
     environment, dqn = open_environment(config.policy, config.folder), choose_hyperparameters(config.policy)
     seeds, shop = draw_seeds(config.seed, 100), Shop(**config.policy.env_args)
     network = choose(environment, dqn, seeds, list(train(environment, dqn, seeds))).network
-    learned = play(environment, network, seeds.test, dqn.gamma).returns
+    learned = play(environment, network.act, seeds.test, dqn.gamma).returns
     gains = learned - rule_profits(shop, best_rule(shop, episodes=10), seeds.test)
     assert gains.mean() > 4 * gains.std() / len(gains) ** 0.5

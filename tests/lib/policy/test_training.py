@@ -104,6 +104,6 @@ def test_playing_many_episodes_at_once_equals_playing_each_alone():
             state, _, ended, cut_off, _ = env.step(network.act(state[None])[0])
             over, length = ended or cut_off, length + 1
         lengths.append(length)
-    episodes = play(open_environment(PolicySettings(env="CartPole-v1")), network, range(70), 0.9)
+    episodes = play(open_environment(PolicySettings(env="CartPole-v1")), network.act, range(70), 0.9)
     assert episodes.returns.tolist() == episodes.steps.tolist() == lengths
     np.testing.assert_allclose(episodes.discounted, (1 - 0.9 ** np.array(lengths)) / 0.1)

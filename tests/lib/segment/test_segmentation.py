@@ -1,4 +1,5 @@
 import tracemalloc
+from dataclasses import replace
 from datetime import UTC, datetime
 
 import numpy as np
@@ -89,7 +90,7 @@ def test_text_missing_and_constant_features():
     assert set(found.segments.name) == {"plan free, low age", "plan pro, high age", "typical"}
     assert sorted(found.segments["plan pro"]) == [0, 0, 1]
     assert [note.split("'")[1] for note in checks.notes(found)] == ["age", "one"]
-    assert found.model.assign(users(plan=["unheard of"], age=[np.inf], one=[1.0])).segment_name.item() == "typical"
+    assert found.model.predict(users(plan=["unheard of"], age=[np.inf], one=[1.0])).segment_name.item() == "typical"
 
 
 @pytest.mark.parametrize(
@@ -160,13 +161,15 @@ def test_customers_who_changed_are_told_apart_from_a_model_that_changed():
     first = fit(users(x=[0.0] * 4 + [100] * 3 + [120] * 2), k=2, scale="none")
     features = users(x=[0.0, 0, 100, 120, 100, 100, 100, 120, 120, 0]).drop("u0000")
     previous = served(first)
-    rows = fit(features, previous, k=3, scale="none").user_segments
+    second = fit(features, previous, k=3, scale="none")
+    rows = second.user_segments
     rows["change_cause"] = tables.change_causes(rows, features, previous)
     assert rows.change_cause.fillna("").tolist() == ["", "customer", "both", "", "", "", "model", "model", "new"]
     counts = tables.count_moves(rows, previous).groupby("cause").users.sum()
     assert counts.to_dict() == {"stayed": 4, "customer": 1, "both": 1, "model": 2, "new": 1, "gone": 1}
     may, june = datetime(2024, 5, 1, tzinfo=UTC), datetime(2024, 6, 1, tzinfo=UTC)
-    dates = moves.changed_at(rows, first.user_segments.assign(changed_at=may), june)
+    previous = replace(previous, changed_at=pd.Series(may, previous.segment_ids.index))
+    dates = tables.output_tables(None, (), second, previous, june, "UTC")["user_segments"].changed_at
     assert dates.dt.month.tolist() == [5, 6, 6, 5, 5, 5, 6, 6, 6]
     assert set(tables.change_causes(rows, features.astype(str), previous).dropna()) == {"model", "new"}
 

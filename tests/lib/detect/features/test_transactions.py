@@ -1,17 +1,20 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
 
 from nightmill.lib.core.events import lines_of
 from nightmill.lib.detect.features.matrix import build_features
-from nightmill.lib.detect.features.transactions import NAMES, Comparison
+from nightmill.lib.detect.features.transactions import NAMES, usual_values
 from nightmill.lib.detect.settings import DetectorSettings
 from nightmill.lib.simulate.shop import simulate_shop
 
 
 def compare(lines, timezone="UTC", wanted=slice(None)):
     features = build_features(lines_of(lines), [], DetectorSettings(table="events"), timezone, wanted)
-    return Comparison(features.observed, features.values)
+    observed, difference = features.observed, features.values
+    return SimpleNamespace(observed=observed, difference=difference, usual=usual_values(observed, difference))
 
 
 def test_a_line_is_set_against_strictly_earlier_ones():

@@ -1,11 +1,8 @@
-from datetime import UTC, datetime, timedelta
-
 import numpy as np
 import pandas as pd
 import pytest
 
 from nightmill.lib.detect.features.matrix import build_features
-from nightmill.lib.detect.freshness import Freshness
 from nightmill.lib.detect.model.detector import fit_detector
 from nightmill.lib.detect.model.threshold import level_for
 from nightmill.lib.detect.settings import DetectorSettings
@@ -72,11 +69,3 @@ def test_the_level_for_a_budget_agrees_with_counting_runs(seed):
 
     level = level_for(peaks, 4)
     assert max(runs(higher) for higher in np.arange(level, 30)) <= 4 < runs(level - 0.5)
-
-
-def test_a_nightly_export_is_due_at_its_first_missed_night_and_a_live_feed_within_its_limit():
-    midnight, limit, hour = datetime(2024, 3, 1, tzinfo=UTC), timedelta(minutes=30), timedelta(hours=1)
-    nightly = Freshness(midnight, limit).after(midnight, limit, midnight + 2 * hour)
-    assert midnight + 25 * hour < nightly.due < midnight + 26 * hour
-    assert nightly.after(midnight, limit, midnight + 9 * hour) == nightly
-    assert Freshness(midnight, limit).after(midnight, limit, midnight + hour / 60).due == midnight + limit

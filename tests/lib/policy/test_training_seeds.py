@@ -6,8 +6,8 @@ import pytest
 
 from nightmill.lib.core.errors import ConfigError
 from nightmill.lib.policy.episodes import draw_seeds
-from nightmill.lib.policy.multi_seed import train_seed
 from nightmill.lib.policy.settings import PolicySettings
+from nightmill.lib.policy.training import train_seed
 
 SETTINGS = PolicySettings(env="barn.pole:make", steps=1000, max_episode_steps=5)
 
