@@ -28,19 +28,19 @@ def telemetry(machines: int, days: int) -> pd.DataFrame:
 def rows_a_second(peer: bool) -> float:
     rows = telemetry(100, 1).drop(columns=["time", "host"]).sample(frac=1, random_state=0)
     reference, live = rows[:REFERENCE_ROWS], rows[REFERENCE_ROWS:]
-    if peer:
+    if peer:  # Each side runs in a process of its own, which loads only that side's libraries.
         from pyod.models.knn import KNN
 
         standard = ((rows - reference.mean()) / reference.std()).to_numpy()
         score = partial(KNN(n_jobs=-1).fit(standard[:REFERENCE_ROWS]).decision_function, standard[REFERENCE_ROWS:])
     else:
-        from nightmill.lib.detect.detector import fit_detector
-        from nightmill.lib.detect.features import build_features
+        from nightmill.lib.detect.features.matrix import build_features
+        from nightmill.lib.detect.model.detector import fit_detector
         from nightmill.lib.detect.settings import DetectorSettings
 
         settings = DetectorSettings(table="live", fit_on="reference")
         fitted, scored = (build_features(part, list(rows), settings, "UTC") for part in (reference, live))
-        score = partial(fit_detector(fitted, settings, 0).judge, scored, explain=True)
+        score = partial(fit_detector(fitted, settings, 0).predict, scored, explain=True)
     start = time.perf_counter()
     assert np.isfinite(score() if peer else score()["score"]).all()
     return len(live) / (time.perf_counter() - start)
@@ -58,7 +58,7 @@ def prepare_fleet(folder: Path) -> None:
 
 def detect_fleet(folder: Path) -> float:
     """The flow's own seconds."""
-    from nightmill.cli.app import main
+    from nightmill.cli.app import main  # Its start-up is part of the measurement.
 
     assert main(["run", "detect", "-c", str(folder / "nightmill.yaml")]) == 0
     return float(json.loads((folder / "workspace/releases/detect/outcome.json").read_text())["seconds"])
