@@ -2,9 +2,7 @@
 
 from dataclasses import asdict
 from functools import partial
-from pathlib import Path
 
-import numpy as np
 from prefect import task
 from prefect.cache_policies import NO_CACHE
 from threadpoolctl import threadpool_limits
@@ -18,13 +16,11 @@ from nightmill.lib.policy.environment import Environment, open_environment
 from nightmill.lib.policy.episodes import draw_seeds
 from nightmill.lib.policy.evaluation import Evaluation, describe_task, evaluate
 from nightmill.lib.policy.hyperparameters import DQNHyperparameters, choose_hyperparameters, short_textbook
-from nightmill.lib.policy.network import Arrays
 from nightmill.lib.policy.settings import PolicySettings
 from nightmill.lib.policy.training import choose, train, train_seed
 from nightmill.lib.report.policy_plots import animate, plot_learning, plot_returns, plot_rover
 from nightmill.lib.serving.policy import NETWORK_FILE, load_network
 from nightmill.lib.store.arrays import load_arrays, save_arrays
-from nightmill.lib.store.atomic import replacing
 
 Context = RunContext[PolicySettings]
 TASK_FILE = "task.json"
@@ -99,7 +95,7 @@ def _train(
         context.mlflow.set_tags({"resumed": "true"})
     seeds = draw_seeds(context.config.seed, context.settings.episodes)
     with threadpool_limits(1), progress(title, dqn.steps) as advance:
-        for point in train(environment, dqn, seeds, advance, partial(_save, saved), resume):
+        for point in train(environment, dqn, seeds, advance, partial(save_arrays, saved), resume):
             checkpoints.append(point)
             _log_curves(context, prefix, [point])
     return checkpoints
@@ -118,7 +114,7 @@ def _train_seeds(context: Context) -> list[Training]:
     with progress(f"Learning {settings.env} from {settings.seeds} seeds", len(waiting)) as advance:
         trained = parallel_map(config, "Train a seed")(partial(train_seed, settings, code), partitions)
         for number, training in zip(waiting, trained, strict=True):
-            _save(files[number], training.to_arrays())
+            save_arrays(files[number], training.to_arrays())
             advance(1)
     trainings = {number: Training.from_arrays(load_arrays(file)) for number, file in files.items()}
     for number, training in trainings.items():
@@ -128,11 +124,6 @@ def _train_seeds(context: Context) -> list[Training]:
     _log_curves(context, "", trainings[ranking[0]].checkpoints)
     context.mlflow.log_metrics({"seed_kept": ranking[0]})
     return [trainings[number] for number in ranking]
-
-
-def _save(file: Path, state: Arrays) -> None:
-    with replacing(file) as draft, draft.open("wb") as stream:
-        np.savez(stream, allow_pickle=False, **state)
 
 
 def _log_curves(context: Context, prefix: str, points: list[Checkpoint]) -> None:

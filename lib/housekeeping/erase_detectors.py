@@ -3,11 +3,9 @@
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
 from nightmill.lib.housekeeping.person import watches_users
 from nightmill.lib.serving.detect import detector_arrays, load_detectors
-from nightmill.lib.store.atomic import replacing
+from nightmill.lib.store.arrays import save_arrays
 
 
 def erase_from_detectors(folder: Path, user_id: str) -> bool:
@@ -21,7 +19,6 @@ def erase_from_detectors(folder: Path, user_id: str) -> bool:
             baselines = {entity: kept for entity, kept in old.baselines.items() if entity != user_entity}
             suppressions = {owner: kept for owner, kept in old.suppressions.items() if owner != user_owner}
             arrays = detector_arrays(replace(old, baselines=baselines, suppressions=suppressions))
-            with replacing(folder / f"{number}.npz") as draft, draft.open("wb") as stream:
-                np.savez(stream, allow_pickle=False, **arrays)
+            save_arrays(folder / f"{number}.npz", arrays)
             changed = True
     return changed

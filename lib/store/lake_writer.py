@@ -36,11 +36,11 @@ def append_rows(lake: Lake, table: str, rows: Rows, commit: int | None = None) -
     write_rows(lake, table, rows, mode="append", schema_mode="merge", commit_properties=_numbered(commit))
 
 
-def replace_files_rows(
-    lake: Lake, table: str, deliveries: Collection[int], rows: Rows, commit: int | None = None
+def replace_rows_of_files(
+    lake: Lake, table: str, files: Collection[int], rows: Rows, commit: int | None = None
 ) -> None:
-    """`rows`, all of which belong to `deliveries`, take the place of what the table holds from those."""
-    predicate, numbered = f"{FILE_NUMBER} in {integers(deliveries)}", _numbered(commit)
+    """`rows`, all of which belong to `files`, take the place of what the table holds from those."""
+    predicate, numbered = f"{FILE_NUMBER} in {integers(files)}", _numbered(commit)
     write_rows(
         lake, table, rows, mode="overwrite", schema_mode="merge", predicate=predicate, commit_properties=numbered
     )

@@ -30,7 +30,7 @@ import nightmill.flows.engine.flow_run
 from nightmill.flows.engine.night import run_flows
 from nightmill.flows.engine.context import RunOptions
 
-nightmill.tasks.segment._show = lambda *_: None
+nightmill.tasks.segment.plot_segments = lambda *_: None
 
 def deadly(rename):
     def wrapped(path, target):
@@ -120,7 +120,7 @@ def test_a_run_goes_on_when_mlflows_server_dies_under_it(segmented):
 def test_passing_faults_are_retried_and_bad_input_is_not(segmented, monkeypatch, fault, calls):
     made, told = [], []
 
-    def fail(context):
+    def fail(context, *_):
         made.append(context)
         raise fault
 
@@ -135,7 +135,7 @@ def test_a_night_that_hangs_is_stopped_and_alerts(segmented, monkeypatch, deaf):
     """A deaf step goes on after it is told to stop, as native code does."""
     told, alerted = [], threading.Event()
 
-    def hang(context):
+    def hang(*_):
         signal.setitimer(signal.ITIMER_REAL, 0.01)  # The deadline comes now, however slow the machine is.
         try:
             threading.Event().wait(300)
@@ -178,7 +178,7 @@ def test_a_retry_reports_the_rows_that_the_first_attempt_took(project):
 def test_a_scheduled_run_that_crashes_alerts(segmented, monkeypatch):
     told = []
     monkeypatch.setattr(prefect_flow, "send_alerts", lambda _, outcome: told.append(outcome) or [])
-    monkeypatch.setattr(segment, "fit_segments", lambda _: sys.exit("out of memory"))
+    monkeypatch.setattr(segment, "fit_segments", lambda *_: sys.exit("out of memory"))
     with tags("auto-scheduled"), pytest.raises(SystemExit):
         segmented.run("segment")
     assert [(outcome.flow, outcome.status) for outcome in told] == [("ingest", "released"), ("segment", "failed")]

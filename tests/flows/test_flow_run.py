@@ -49,8 +49,8 @@ def test_a_trial_is_tracked_and_releases_nothing(segmented, small_shop):
 
 def test_a_result_that_is_no_better_is_not_fitted_again(segmented, monkeypatch):
     segmented.run()
-    fit = segment_tasks.fit_segments
-    monkeypatch.setattr(segment_tasks, "fit_segments", lambda context: replace(fit(context), no_better="It lost."))
+    check = segment_tasks.check_segments
+    monkeypatch.setattr(segment_tasks, "check_segments", lambda *given: replace(check(*given), no_better="It lost."))
     assert [run(segmented, "seed=1")[0] for _ in range(3)] == ["no better", "unchanged", "unchanged"]
     assert champion(segmented) == 1
 

@@ -23,7 +23,7 @@ def night(module_project, small_shop):
     sources = [project.source("events", small_shop.events)]
     project.configure(sources=sources, segment={"k": 3}, detect={}, recommend={}, simulated=True)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("nightmill.tasks.detect.score_rows", explode)
+        patch.setattr("nightmill.tasks.detect.run_detector", explode)
         patch.setattr("nightmill.tasks.train.choose_recipe", explode)
         return project.run()
 

@@ -1,9 +1,11 @@
 """Gaussian mixtures over standard scores, in log space. A single Gaussian is a mixture of one."""
 
+import warnings
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.cluster.vq import kmeans2
 
 from nightmill.lib.detect.features import Floats
 
@@ -75,21 +77,18 @@ def fit_mixtures(rows: Floats, sizes: tuple[int, ...], seed: int) -> tuple[Mixtu
     for _ in range(5 if np.isnan(rows).any() else 0):
         filled = complete(rows, _mixture(filled, together, max(ridge, MIXTURE_RIDGE)).precisions[0])
     most = max(1, count // max(ROWS_PER_COMPONENT, width // 2))
-    return tuple(_mixture(filled, _kmeans(filled, k, seed), ridge) for k in sorted({min(n, most) for n in sizes}))
+    return tuple(_mixture(filled, _clusters(filled, k, seed), ridge) for k in sorted({min(n, most) for n in sizes}))
 
 
-def _kmeans(rows: Floats, size: int, seed: int) -> NDArray[np.intp]:
+def _clusters(rows: Floats, size: int, seed: int) -> NDArray[np.intp]:
     """A few steps of K-means. On labelled tables, EM from there found anomalies no better, at many times the cost.
 
-    scikit-learn's takes 70 MB to import, and splits tied values differently, which would move the scores of counts.
+    SciPy's spares the registered model scikit-learn, which segments need for their restarts.
     """
-    centres = rows[np.random.default_rng(seed).choice(len(rows), size, replace=False)]
-    clusters = np.zeros(len(rows), int)
-    for _ in range(LLOYD_STEPS if size > 1 else 0):
-        clusters = (np.square(centres).sum(axis=1) - 2 * rows @ centres.T).argmin(axis=1)
-        members = clusters == np.unique(clusters)[:, None]
-        centres = members @ rows / members.sum(axis=1, keepdims=True)
-    return clusters
+    start = rows[np.random.default_rng(seed).choice(len(rows), size, replace=False)]
+    distinct = np.sort(np.unique(start, axis=0, return_index=True)[1])
+    with warnings.catch_warnings(action="ignore"):  # A cluster may end up empty, and is then left out.
+        return np.asarray(kmeans2(rows, start[distinct], LLOYD_STEPS, minit="matrix", check_finite=False)[1], np.intp)
 
 
 def _mixture(rows: Floats, clusters: NDArray[np.intp], ridge: float) -> Mixture:

@@ -18,7 +18,7 @@ from nightmill.lib.ingest.normalize.times import measure_precision
 from nightmill.lib.ingest.rejects import drop_rejects, keep_rejects, strip_rejects
 from nightmill.lib.ingest.tables import TableSchema, schema_of
 from nightmill.lib.store.lake import HIDDEN, Lake
-from nightmill.lib.store.lake_writer import append_rows, integers, replace_all, replace_files_rows
+from nightmill.lib.store.lake_writer import append_rows, integers, replace_all, replace_rows_of_files
 
 
 @dataclass(frozen=True)
@@ -170,7 +170,7 @@ class Merge:
         if reshaped:
             replace_all(self.lake, self.table, batches, commit)
         elif touched:
-            replace_files_rows(self.lake, self.table, touched, batches, commit)
+            replace_rows_of_files(self.lake, self.table, touched, batches, commit)
         else:
             append_rows(self.lake, self.table, batches, commit)
 

@@ -21,7 +21,7 @@ folder, left = Path(sys.argv[1]), int(sys.argv[2])
 def count(frame, event, _):
     global left
     if event in ("call", "return") and frame.f_code.co_filename.endswith(("atomic.py", "lake_writer.py")):
-        left -= frame.f_code.co_name in ("replacing", "append_rows", "replace_files_rows")
+        left -= frame.f_code.co_name in ("replacing", "append_rows", "replace_rows_of_files")
         if not left:
             os.kill(os.getpid(), signal.SIGKILL)
 

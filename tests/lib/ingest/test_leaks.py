@@ -30,6 +30,8 @@ REFUSED = {
     "truncated JSON": ("events", OBJECT + '{"user_id": "zq7', "line 2"),
     "damaged JSON": ("events", '[{"user_id": zq7}]', "line 1"),
     "ids as keys": ("events", '{"zq7": {"item_id": "zq7"}, "zq7x": {"item_id": "zq7"}}\n', "no column for user_id"),
+    "a pivot table": ("events", "Date,Product,zq7 Smith,zq7 Jones\n2024-03-01,tea,1,2\n", "no column for user_id"),
+    "addresses as keys": ("users", '{"user_id": "ann", "friends": {"zq7@example.org": 2}}\n', "e-mail address"),
     "rows under an id": ("events", '{"zq7": [{"item_id": "zq7"}]}\n', "under a key"),
 }
 
@@ -41,6 +43,12 @@ def test_a_refusal_names_the_place_and_no_value(inbox, case):
     assert said in refusal
     assert not any(value in refusal for value in ("zq7", "07/07", "01/02", "7,077"))
     assert inbox.holding("zq7") == []
+
+
+def test_a_key_that_holds_addresses_can_be_left_out(inbox):
+    row = '{"user_id": "ann", "friends": {"zq7@example.org": 2}}\n'
+    assert inbox.take({"a.jsonl": row}, table="users", columns={"friends": None}).refused == []
+    assert (inbox.rows("from users"), inbox.holding("zq7")) == ([("ann",)], [])
 
 
 def test_a_plain_header_is_quoted(inbox):

@@ -6,7 +6,7 @@ import pytest
 from nightmill.lib.core.errors import UserError
 from nightmill.lib.store.folder import DiskFolder
 from nightmill.lib.store.lake import Lake
-from nightmill.lib.store.lake_writer import append_rows, replace_files_rows
+from nightmill.lib.store.lake_writer import append_rows, replace_rows_of_files
 
 
 def rows(delivery, day, **more):
@@ -40,7 +40,7 @@ def test_events_get_whichever_of_price_and_amount_they_lack(tmp_path):
 def test_replacing_a_delivery_leaves_the_others(tmp_path):
     lake = Lake(DiskFolder(tmp_path))
     append_rows(lake, "load", pa.concat_tables([rows(1, 1), rows(2, 2)]))
-    replace_files_rows(lake, "load", {2, 3}, rows(3, 9).to_reader())
+    replace_rows_of_files(lake, "load", {2, 3}, rows(3, 9).to_reader())
     assert lake.connect(lake.versions()).sql("select day(time) from load order by 1").fetchall() == [(1,), (9,)]
 
 
