@@ -11,12 +11,12 @@ import yaml
 
 from benchmarks.measure import hardware
 from nightmill.cli.servers import on_free_ports, prefect_server, use_prefect
-from nightmill.lib.recommend.effort import Effort
+from nightmill.lib.recommend.budget import Budget
 from nightmill.lib.simulate.shop import simulate_shop
 from nightmill.lib.store.workspace import Workspace
 
 PAST_DAYS = 120
-EFFORT = Effort(windows=2, window_users=200, trials=1, tower_steps=1, ranker_steps=1, depth=20, sweeps=1)
+BUDGET = Budget(windows=2, window_users=200, trials=1, tower_steps=1, ranker_steps=1, depth=20, sweeps=1)
 CONFIG = {
     "name": "nights",
     "sources": [{"table": "events", "path": "exports/*.csv"}],
@@ -92,7 +92,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nights", type=int, default=60)
     nights = parser.parse_args().nights
-    with tempfile.TemporaryDirectory() as folder, patch.object(Effort, "for_rows", lambda rows: EFFORT):
+    with tempfile.TemporaryDirectory() as folder, patch.object(Budget, "for_rows", lambda rows: BUDGET):
         workspace, ports = Workspace(Path(folder, "workspace")), on_free_ports()
         use_prefect(workspace, ports.url("prefect"))
         with prefect_server(workspace, ports, temporary=True):

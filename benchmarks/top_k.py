@@ -2,6 +2,7 @@
 
 import argparse
 import time
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -14,12 +15,15 @@ from threadpoolctl import threadpool_limits
 from benchmarks.measure import hardware, measure
 from nightmill.lib.core.parallel import thread_pool
 from nightmill.lib.core.threads import usable_cpus
-from nightmill.lib.recommend.als import als_source, fit_als
-from nightmill.lib.recommend.dataset import build_dataset
-from nightmill.lib.recommend.history import Goal, History
-from nightmill.lib.recommend.recipe import AlsRecipe
-from nightmill.lib.recommend.scorers import Eligible, Pairs, VectorSource
-from nightmill.lib.recommend.shards import split
+from nightmill.lib.recommend.budget import Budget
+from nightmill.lib.recommend.data.dataset import build_dataset
+from nightmill.lib.recommend.data.history import History, Target
+from nightmill.lib.recommend.hyperparameters import RecommenderHyperparameters
+from nightmill.lib.recommend.kernels.scorers import Eligible, Pairs, VectorScorer
+from nightmill.lib.recommend.ranking.retrieval import source_context
+from nightmill.lib.recommend.ranking.shards import split
+from nightmill.lib.recommend.sources import als
+from nightmill.lib.recommend.sources.spec import FitContext
 from nightmill.lib.simulate.shop import simulate_shop
 
 K, CHECKED_EVERY, TRIAL_USERS = 100, 50, 10_000
@@ -28,18 +32,20 @@ KINDS = {"als": "ALS, fitted to a simulated shop", "random": "Random normal"}
 
 def write_vectors(folder: Path, users: int, items: int) -> None:
     data = build_dataset({"events": simulate_shop(users=users, items=items).events}, {}, None)
-    history, recipe = History(data, Goal(14, repeats=False, like_at=0)), AlsRecipe()
-    fitted, random = als_source(history, recipe, fit_als(history, recipe, 0)), np.random.default_rng(0)
-    np.savez(folder / "als.npz", fitted.user_vectors, fitted.item_vectors)
-    np.savez(folder / "random.npz", *(random.standard_normal((n, recipe.factors), np.float32) for n in data.shape))
+    history, params = History(data, Target(14, repeats=False, like_at=0)), RecommenderHyperparameters()
+    model = als.fit(FitContext(history, params.of(als.SPEC), 0, Budget.for_rows(len(data.rows)), "item"))
+    context = replace(source_context(history, params, data.available), params=params.of(als.SPEC), model=model)
+    (user_vectors, by_factor), random = als.build(context), np.random.default_rng(0)
+    np.savez(folder / "als.npz", user_vectors, by_factor.T)
+    np.savez(folder / "random.npz", *(random.standard_normal((n, len(by_factor)), np.float32) for n in data.shape))
     sparse.save_npz(folder / "seen.npz", history.excluded)
 
 
-def load(folder: Path, kind: str) -> tuple[VectorSource, sparse.csr_array]:
-    return VectorSource(*np.load(folder / f"{kind}.npz").values()), sparse.load_npz(folder / "seen.npz")
+def load(folder: Path, kind: str) -> tuple[VectorScorer, sparse.csr_array]:
+    return VectorScorer(*np.load(folder / f"{kind}.npz").values()), sparse.load_npz(folder / "seen.npz")
 
 
-def checked(source: VectorSource, best: np.ndarray, seconds: float) -> tuple[float, np.ndarray]:
+def checked(source: VectorScorer, best: np.ndarray, seconds: float) -> tuple[float, np.ndarray]:
     """Users a second, and some lists' scores. Items may tie, so the lists themselves need not agree."""
     users = np.arange(0, len(best), CHECKED_EVERY)
     scores = source.score(Pairs.of(users, np.arange(len(users)).repeat(K), best[users].ravel()))

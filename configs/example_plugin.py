@@ -4,7 +4,9 @@ plugins: [example_plugin]
 top_customers: {n: 50}
 """
 
-from nightmill.plugin import FlowSpec, Output, Result, RunContext, Section
+from nightmill.plugin import CandidateSourceSpec, Factors, FlowSpec, Output, Result, RunContext, Section, SourceContext
+
+PRICE_BANDS = 10
 
 
 class TopCustomersSettings(Section):
@@ -31,3 +33,22 @@ def top_customers(context: RunContext[TopCustomersSettings]) -> Result:
 TOP_CUSTOMERS = FlowSpec(
     top_customers, TopCustomersSettings, tables=["events"], outputs={"top_customers": Output(key=("user_id",))}
 )
+
+
+def same_price(context: SourceContext) -> Factors | None:
+    """Popular items in the price bands of the user's likes, as users × bands and bands × items."""
+    # Imported here, because every command loads this module, and these libraries are slow to load.
+    import pandas as pd
+    from scipy import sparse
+
+    history, rows = context.history, context.history.data.rows
+    prices = pd.Series(rows.price).groupby(rows.item).median().loc[lambda price: price > 0]
+    if prices.nunique() < 2:
+        return None  # Without prices to tell items apart, the source is off.
+    bands = ((prices.rank(method="min") - 1) * PRICE_BANDS // len(prices)).astype(int)
+    in_band = sparse.csr_array(([1.0] * len(bands), (bands.index, bands)), shape=(history.items, PRICE_BANDS))
+    likes = history.taste(half_life=4 * history.target.horizon)  # Users × items.
+    return likes @ in_band, in_band.T * context.popular().overall
+
+
+SAME_PRICE = CandidateSourceSpec("same_price", same_price, reason="priced like items that you chose before")

@@ -10,7 +10,9 @@ from nightmill.lib.store.outputs import Output
 
 def refresh(context: RunContext[RecommendSettings]) -> Result:
     """Refresh candidates, rankings, similar items and popular lists from the model in service."""
-    return tasks.refresh.refresh_lists(context)
+    with tasks.train.read_dataset(context) as dataset, tasks.refresh.build_sources(context, dataset) as model:
+        lists = tasks.refresh.write_lists(context, model)
+        return Result.joined(lists, tasks.refresh.evaluate_published(context, model))
 
 
 REFRESH = FlowSpec(

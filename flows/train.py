@@ -8,10 +8,12 @@ from nightmill.lib.recommend.settings import LIST_RULES, RecommendSettings
 
 def train(context: RunContext[RecommendSettings]) -> Result:
     """Train and evaluate the recommenders."""
-    recipe, evaluation = tasks.train.choose_recipe(context)
-    ratings = tasks.train_ratings.train_ratings(context)
-    fit = tasks.train_final.fit_recommender(context, recipe)
-    return Result.joined(evaluation, ratings, fit)
+    with tasks.train.read_dataset(context) as dataset, tasks.train.split_by_time(context, dataset) as training:
+        tuned, in_service = tasks.train.tune_sources(context, training)
+        chosen, validation = tasks.train.select(context, training, tuned, in_service)
+        ratings = tasks.train.train_ratings(context, training)
+        tasks.train.fit_recommender(context, training, chosen)
+        return Result.joined(validation, ratings, tasks.train.make_lists(context, dataset))
 
 
 TRAIN = FlowSpec(
@@ -21,6 +23,6 @@ TRAIN = FlowSpec(
     tables=lambda settings, config: settings.tables(config.tables),
     params=lambda settings, config: settings.params(config.has_whole_catalogue, exclude=LIST_RULES),
     model="nightmill.lib.serving.train",
-    erase_from_model="nightmill.lib.housekeeping.erase_models:erase_from_recommender",
+    erase_from_model="nightmill.lib.serving.train_files:erase_from_recommender",
     report=ReportSection("Recommenders", "train.html", None),
 )

@@ -10,8 +10,6 @@ if TYPE_CHECKING:
     from nightmill.tasks import refresh as refresh
     from nightmill.tasks import segment as segment
     from nightmill.tasks import train as train
-    from nightmill.tasks import train_final as train_final
-    from nightmill.tasks import train_ratings as train_ratings
 else:
 
     def __getattr__(name: str) -> object:

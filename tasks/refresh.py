@@ -1,9 +1,9 @@
-"""Making and checking the lists, from the model in service and today's rows."""
+"""The steps of `refresh`, after `train.read_dataset`."""
 
 from contextlib import ExitStack
-from pathlib import Path
+from datetime import timedelta
 
-import pyarrow as pa
+import pandas as pd
 import pyarrow.parquet as pq
 from prefect import task
 from prefect.cache_policies import NO_CACHE
@@ -11,71 +11,90 @@ from prefect.cache_policies import NO_CACHE
 from nightmill.flows.engine.context import Result, RunContext
 from nightmill.flows.engine.parallel import parallel_map
 from nightmill.lib.core.progress import progress
-from nightmill.lib.recommend.arrays import positions
-from nightmill.lib.recommend.rating_model import RatingModel
+from nightmill.lib.recommend.data.dataset import Dataset, day_of
+from nightmill.lib.recommend.data.handle import Handle
+from nightmill.lib.recommend.evaluation.checks import ListStats
+from nightmill.lib.recommend.evaluation.published import score_published
+from nightmill.lib.recommend.ranking.metrics import K
+from nightmill.lib.recommend.ranking.retrieval import Sources, popularity_days
+from nightmill.lib.recommend.ratings.model import RatingModel
+from nightmill.lib.recommend.recommender import Recommender
 from nightmill.lib.recommend.settings import RecommendSettings
-from nightmill.lib.recommend.tables import Tables
-from nightmill.lib.recommend.tally import Tally
+from nightmill.lib.recommend.tables import Tables, parquet_writer
+from nightmill.lib.report.recommend_plots import published_quality
+from nightmill.lib.serving.train_files import load_recommender
 from nightmill.lib.store.arrays import load_arrays
 from nightmill.lib.store.recommender_files import RATINGS
-from nightmill.tasks.list_checks import check_lists
-from nightmill.tasks.recommend_data import load_recommender, read_dataset
-from nightmill.tasks.refresh_record import record_published
 
+Context = RunContext[RecommendSettings]
+Model = Handle[tuple[Recommender, Sources]]
 ROW_GROUP = 4_000_000
+RECORD = "list_quality"
+
+
+@task(name="Build the candidate sources", cache_policy=NO_CACHE)
+def build_sources(context: Context, dataset: Handle[Dataset]) -> Model:
+    """The model in service, with today's users, items and rows folded in."""
+    assert context.upstream
+    recommender = load_recommender(context.upstream.model)
+    context.mlflow.log_params(
+        {"train_release": context.upstream.manifest().number, "ranked_by": recommender.params.rank_by}
+    )
+    return Handle((recommender, recommender.sources(dataset.value, context.settings)))
 
 
 @task(name="Retrieve and rank", cache_policy=NO_CACHE)
-def refresh_lists(context: RunContext[RecommendSettings]) -> Result:
-    assert context.upstream is not None
-    data, settings, folder = read_dataset(context), context.settings, context.upstream.model
-    recommender = load_recommender(folder)
-    ratings = RatingModel.from_arrays(load_arrays(folder / RATINGS)) if (folder / RATINGS).exists() else None
-    sources = recommender.sources(data, settings)
-    tables, tally, users = Tables(sources, ratings), Tally(sources, settings.n), len(data.user_ids)
-    with progress("Ranking", users) as advance, ExitStack() as files:
+def write_lists(context: Context, model: Model) -> Result:
+    assert context.upstream
+    (recommender, sources), settings, file = model.value, context.settings, context.upstream.model / RATINGS
+    tables = Tables(sources, RatingModel.from_arrays(load_arrays(file)) if file.exists() else None)
+    stats = ListStats(sources, settings, recommender.params.rank_by)
+    with progress("Ranking", sources.history.users) as advance, ExitStack() as files:
         writers: dict[str, pq.ParquetWriter] = {}
         for shard in recommender.recommend(sources, settings, parallel_map(context.config, "Score a shard")):
-            for name, rows in {
-                "candidates": tables.candidates(shard),
-                "recommendations": tables.recommendations(shard),
-            }.items():
+            for name, make in (("candidates", tables.candidates), ("recommendations", tables.recommendations)):
+                rows = make(shard)
                 if name not in writers:
-                    writers[name] = files.enter_context(_writer(context.draft.table(name), rows.schema))
+                    writers[name] = files.enter_context(parquet_writer(context.draft.table(name), rows.schema))
                 writers[name].write_table(rows, row_group_size=ROW_GROUP)
-            tally.add(shard)
+            stats.add(shard)
             advance(len(shard.lists.items))
     pq.write_table(tables.similar_items(settings.n), context.draft.table("similar_items"))
     pq.write_table(tables.popular_items(settings.n), context.draft.table("popular_items"))
-    context.mlflow.log_params(
-        {"train_release": context.upstream.manifest().number, "ranked_by": recommender.recipe.rank_by}
-    )
-
-    metrics, problems = check_lists(context, tally, recommender.recipe)
+    metrics = stats.metrics()
     metrics["coverage"] = metrics["listed_items"] / max(metrics["eligible_items"], 1)
-    metrics |= record_published(context, data, sources.history.goal, recommender.recipe)
     headline = (
-        f"lists of {settings.n} for {users:,} users, "
+        f"lists of {settings.n} for {metrics['users']:,} users, "
         f"covering {metrics['coverage']:.0%} of {metrics['eligible_items']:,} items"
     )
-    notes = list(recommender.fallback(sources))
-    if tally.short_lists:
-        notes.append(
-            f"No more items are eligible for {tally.short_lists:,} of the lists, which have under {settings.n}."
-        )
-    places = positions(data.item_ids, list(settings.blocked))
-    if unknown := [item for item, place in zip(settings.blocked, places, strict=True) if place < 0]:
-        notes.append(f"`blocked` names items that the data does not have: {', '.join(unknown[:5])}.")
-    return Result(headline, metrics, tuple(notes), problems)
+    problems = stats.problems(context.previous.manifest() if context.previous else None, context.params)
+    return Result(headline, metrics, (*recommender.fallback(sources), *stats.notes()), tuple(problems))
 
 
-def _writer(file: Path, schema: pa.Schema) -> pq.ParquetWriter:
-    """Without Arrow's schema in the file, dictionary-encoded columns are read back as plain text."""
-    return pq.ParquetWriter(
-        file,
-        schema,
-        compression="zstd",
-        store_schema=False,
-        use_dictionary=["user_id", "rank", "item_id", "reason", "sources.list.element"],
-        write_statistics=["user_id", "rank"],
-    )
+@task(name="Evaluate the published lists", cache_policy=NO_CACHE)
+def evaluate_published(context: Context, model: Model) -> Result | None:
+    """Score the lists in service on the rows since they were made, and add the figures to the record."""
+    params, data, target = model.value[0].params, model.value[1].history.data, model.value[1].history.target
+    made = context.previous and context.previous.manifest()
+    if not (context.previous and made and made.as_of and context.now and data.timed):
+        return None
+    # After a rollback the newest release is not the one in service, but it has the fullest record.
+    releases = context.workspace.releases(context.flow)
+    newest = releases.folder(releases.numbers()[-1])
+    parts = [pd.read_parquet(newest.table(RECORD))] if newest.table(RECORD).exists() else []
+    start = max(made.as_of, newest.manifest().as_of or made.as_of)
+    end = min(context.now, start + timedelta(days=target.horizon))
+    figures = None
+    if start < end:
+        columns = ["user_id", "rank", "item_id"]
+        lists = pd.read_parquet(context.previous.table("recommendations"), columns=columns, filters=[("rank", "<=", K)])
+        half_life = popularity_days(params, target.horizon)
+        figures = score_published(lists, data, target, day_of(start), day_of(end), half_life)
+    if figures:
+        times = {"start": pd.Timestamp(start).tz_convert("UTC"), "end": pd.Timestamp(end).tz_convert("UTC")}
+        parts.append(pd.DataFrame([{"release": made.number, **times, **figures}]))
+    if parts:
+        record = pd.concat(parts, ignore_index=True)
+        record.to_parquet(context.draft.table(RECORD), index=False)
+        context.save_plot("published_lists", published_quality(record))
+    return Result("", {f"published_{name}": value for name, value in (figures or {}).items()})

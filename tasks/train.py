@@ -1,109 +1,162 @@
-"""Tuning a recipe for the lists, and deciding between it and the one in service."""
+"""The steps of `train`."""
 
 from dataclasses import asdict
 
+import numpy as np
 from prefect import task
 from prefect.cache_policies import NO_CACHE
 
 from nightmill.flows.engine.context import Result, RunContext
 from nightmill.flows.engine.parallel import parallel_map
+from nightmill.lib.core.memory import release_memory
 from nightmill.lib.core.progress import progress
-from nightmill.lib.recommend import review
-from nightmill.lib.recommend.damage import quality_drop
-from nightmill.lib.recommend.decision import Decision, decide, final_ranker
-from nightmill.lib.recommend.effort import Effort
-from nightmill.lib.recommend.history import decide_goal
-from nightmill.lib.recommend.recipe import RANKER, Recipe
-from nightmill.lib.recommend.settings import RecommendSettings
-from nightmill.lib.recommend.tuning import Attempt, tune
-from nightmill.lib.recommend.validation import ALL_TIME
-from nightmill.lib.recommend.windows import Window, latest_windows
+from nightmill.lib.recommend.budget import Budget
+from nightmill.lib.recommend.data.dataset import Dataset, build_dataset, read_table
+from nightmill.lib.recommend.data.handle import Handle
+from nightmill.lib.recommend.data.history import History, Target
+from nightmill.lib.recommend.data.windows import TrainingData, latest_windows
+from nightmill.lib.recommend.evaluation.checks import ListStats, quality_drop
+from nightmill.lib.recommend.evaluation.rating_selection import BASELINE, choose_rating_model
+from nightmill.lib.recommend.evaluation.review import review
+from nightmill.lib.recommend.evaluation.selection import decide, final_ranker
+from nightmill.lib.recommend.evaluation.tuning import TuningTrial, tune
+from nightmill.lib.recommend.hyperparameters import RecommenderHyperparameters
+from nightmill.lib.recommend.ranking.retrieval import fit_models
+from nightmill.lib.recommend.recommender import Recommender
+from nightmill.lib.recommend.settings import RANKER, RecommendSettings
+from nightmill.lib.recommend.sources import FALLBACK
+from nightmill.lib.recommend.sources.spec import FitContext
 from nightmill.lib.report import recommend_plots
+from nightmill.lib.serving.train_files import load_recommender
 from nightmill.lib.store.arrays import save_arrays
-from nightmill.lib.store.recommender_files import RANKER_WEIGHTS
-from nightmill.tasks.list_checks import comparable_metrics
-from nightmill.tasks.recommend_data import load_recommender, read_dataset
+from nightmill.lib.store.recommender_files import LISTS, RANKER_WEIGHTS, RATINGS, RECOMMENDER
 
+Context = RunContext[RecommendSettings]
+Params = RecommenderHyperparameters
 UNVALIDATED = "There is too little history to compare recommenders, so the lists fall back to popularity."
 
 
-@task(name="Tune and compare recipes", cache_policy=NO_CACHE)
-def choose_recipe(context: RunContext[RecommendSettings]) -> tuple[Recipe, Result]:
-    """Leaves the ranker in the draft, where the winning recipe has one."""
-    data, settings, seed = read_dataset(context), context.settings, context.config.seed
-    goal, effort = decide_goal(data, settings), Effort.for_rows(len(data.rows))
-    context.mlflow.log_params({"goal": asdict(goal), "effort": asdict(effort)})
-    in_service = load_recommender(context.previous.model).recipe if context.previous else None
-    windows = latest_windows(data, goal, effort.windows, effort.window_users, seed)
-    if not windows:
-        problems = tuple(quality_drop(comparable_metrics(context), {}))
-        if settings.rank_by not in ("auto", RANKER):
-            return Recipe(rank_by=settings.rank_by), Result(f"by {settings.rank_by}, not validated", {}, (), problems)
-        return Recipe(), Result("by popularity, not validated", {}, (UNVALIDATED,), problems)
-
-    tuned = _tune(context, windows[1:], in_service or Recipe(), effort)
-    with progress("Fitting before each window", len(windows)) as advance:
-        decision = decide(windows, tuned, in_service, settings, effort, seed, advance)
-    recipe = decision.winner.recipe
-    if ranker := final_ranker(decision.winner, effort, seed):
-        save_arrays(context.draft.model / RANKER_WEIGHTS, ranker.to_arrays())
-    metrics = _review(context, decision)
-    headline = f"nDCG@10 {metrics['ndcg']:.3f} by {recipe.rank_by} (recent popularity {metrics['ndcg_trending']:.3f})"
-    notes = _verdict(decision)
-    if settings.rank_by == RANKER != recipe.rank_by:
-        notes += (f"There is too little history for a ranker, so {recipe.rank_by} orders the lists.",)
-    return recipe, Result(headline, metrics, notes, tuple(quality_drop(comparable_metrics(context), metrics)))
+@task(name="Read the dataset", cache_policy=NO_CACHE)
+def read_dataset(context: Context) -> Handle[Dataset]:
+    release_memory()
+    with context.connect() as db:
+        tables = {table: read_table(db, table) for table in context.inputs}
+    data = build_dataset(
+        tables, context.settings.weights, context.now, whole_catalogue=context.config.has_whole_catalogue
+    )
+    del tables
+    release_memory()
+    return Handle(data)
 
 
-def _tune(context: RunContext[RecommendSettings], windows: list[Window], start: Recipe, effort: Effort) -> Recipe:
-    if not windows:
-        return start
+@task(name="Split by time", cache_policy=NO_CACHE)
+def split_by_time(context: Context, dataset: Handle[Dataset]) -> Handle[TrainingData]:
+    data, settings, budget = dataset.value, context.settings, Budget.for_rows(len(dataset.value.rows))
+    target = Target.infer(data, settings.horizon_days, settings.repeats, settings.like_at)
+    context.mlflow.log_params({"goal": asdict(target), "effort": asdict(budget)})
+    windows = latest_windows(data, target, budget.windows, budget.window_users, context.config.seed)
+    return Handle(TrainingData(data, target, budget, windows))
 
-    def report(attempt: Attempt) -> None:
-        values = attempt.settings.model_dump()
-        name = ", ".join(f"{setting} {value:g}" for setting, value in values.items())
-        with context.mlflow.child(f"{attempt.source}: {name}") as run:
-            run.log_params({"source": attempt.source, **values})
-            run.log_metrics({"tuning_ndcg": attempt.ndcg})
 
-    each = parallel_map(context.config, "Tune a source")
+@task(name="Tune the sources", cache_policy=NO_CACHE)
+def tune_sources(context: Context, training: Handle[TrainingData]) -> tuple[Params, Params | None]:
+    """The new hyperparameters, and those in service that they started from."""
+
+    def report(trial: TuningTrial) -> None:
+        name = ", ".join(f"{setting} {value:g}" for setting, value in trial.values.items())
+        with context.mlflow.child(f"{trial.source}: {name}") as run:
+            run.log_params({"source": trial.source, **trial.values})
+            run.log_metrics({"tuning_ndcg": trial.ndcg})
+
+    specs, each = context.settings.source_specs(), parallel_map(context.config, "Tune a source")
+    in_service = load_recommender(context.previous.model).params.for_sources(specs) if context.previous else None
+    start, windows = in_service or Params().for_sources(specs), training.value.windows[1:]
     with progress("Tuning", None):
-        return tune(windows, start, context.settings, effort.trials, context.config.seed, report, each)
+        return tune(
+            windows, start, context.settings, training.value.budget, context.config.seed, report, each
+        ), in_service
 
 
-def _review(context: RunContext[RecommendSettings], decision: Decision) -> dict[str, float]:
-    """Log the tables and plots, and return the metrics."""
-    winner, window = decision.winner, decision.winner.trial.window
-    rankings = review.leaderboard(winner.rankings | {ALL_TIME: winner.trial.all_time_popular()})
-    contenders = {"new": decision.new.quality, "recent_popularity": decision.new.rankings["trending"]}
-    if decision.in_service:
-        contenders["in_service"] = decision.in_service.quality
-    recipes, activity = review.leaderboard(contenders), review.by_activity(contenders, window)
-    sources = review.source_recall(winner.trial)
-    context.mlflow.log_table("leaderboard", rankings.reset_index(names="ranking"))
-    context.mlflow.log_table("decision", recipes.reset_index(names="recipe"))
-    context.mlflow.log_table("by_activity", activity)
-    context.mlflow.log_table("sources", sources.reset_index(names="source"))
-    context.save_plot("leaderboard", recommend_plots.leaderboard(rankings, winner.recipe.rank_by))
-    context.save_plot("sources", recommend_plots.source_recall(sources))
-    won = activity[activity.ranking == ("new" if winner is decision.new else "in_service")]
-    return {
-        **rankings.loc[winner.recipe.rank_by].to_dict(),
-        **rankings.ndcg.add_prefix("ndcg_").to_dict(),
-        **recipes.ndcg.add_prefix("recipe_ndcg_").to_dict(),
-        **won.set_index("activity").ndcg.add_prefix("activity_ndcg_").to_dict(),
-        **sources.recall.add_prefix("source_recall_").to_dict(),
-        **sources.recall_alone.drop("all").add_prefix("source_recall_alone_").to_dict(),
-        "validation_users": len(window.users),
-        "new_recipe_chosen": winner is decision.new,
-    }
+@task(name="Validate and select", cache_policy=NO_CACHE)
+def select(
+    context: Context, training: Handle[TrainingData], tuned: Params, in_service: Params | None
+) -> tuple[Params, Result]:
+    """Saves the ranker in the draft, where the winner has one."""
+    windows, budget, settings, seed = (
+        training.value.windows,
+        training.value.budget,
+        context.settings,
+        context.config.seed,
+    )
+    served = context.previous and context.previous.manifest()
+    before = served.metrics if served and served.settings == context.params else {}
+    if not windows:
+        problems = tuple(quality_drop(before, {}))
+        if settings.rank_by not in ("auto", RANKER):
+            return Params(rank_by=settings.rank_by), Result(f"by {settings.rank_by}, not validated", {}, (), problems)
+        return Params(), Result("by popularity, not validated", {}, (UNVALIDATED,), problems)
+    with progress("Fitting before each window", len(windows)) as advance:
+        decision = decide(windows, tuned, in_service, settings, budget, seed, advance)
+    if ranker := final_ranker(decision.winner, budget, seed):
+        save_arrays(context.draft.model / RANKER_WEIGHTS, ranker.to_arrays())
+    (tables, metrics), rank_by, notes = review(decision), decision.winner.params.rank_by, tuple(decision.notes())
+    for name, table in tables.items():
+        context.mlflow.log_table(name, table)
+    context.save_plot("leaderboard", recommend_plots.leaderboard(tables["leaderboard"].set_index("ranking"), rank_by))
+    context.save_plot("sources", recommend_plots.source_recall(tables["sources"].set_index("source")))
+    if settings.rank_by == RANKER != rank_by:
+        notes += (f"There is too little history for a ranker, so {rank_by} orders the lists.",)
+    headline = f"nDCG@10 {metrics['ndcg']:.3f} by {rank_by} (recent popularity {metrics[f'ndcg_{FALLBACK}']:.3f})"
+    return decision.winner.params, Result(headline, metrics, notes, tuple(quality_drop(before, metrics)))
 
 
-def _verdict(decision: Decision) -> tuple[str, ...]:
-    new, old = decision.new, decision.in_service
-    if old is None or new.recipe == old.recipe:
-        return ()
-    figures = f"nDCG@10 {new.quality.ndcg.mean():.3f} against {old.quality.ndcg.mean():.3f}"
-    if decision.winner is new:
-        return (f"A new recipe beat the one in service: {figures}.",)
-    return (f"The recipe in service was refitted, as the new one was not clearly better: {figures}.",)
+@task(name="Train the rating models", cache_policy=NO_CACHE)
+def train_ratings(context: Context, training: Handle[TrainingData]) -> Result | None:
+    if "ratings" not in context.inputs:
+        return None
+    history = History(training.value.data, training.value.target)
+    choice = choose_rating_model(
+        history, context.settings, Budget.for_rows(max(len(history.ratings), 1)), context.config.seed
+    )
+    if choice is None:
+        return None
+    save_arrays(context.draft.model / RATINGS, choice.model.to_arrays())
+    context.mlflow.log_params({"rating_model": choice.name})
+    finite = np.isfinite(choice.model.user_vectors).all() and np.isfinite(choice.model.item_vectors).all()
+    problems = () if finite else (f"The {choice.name} rating model has values that are not finite.",)
+    if choice.errors.empty:
+        return Result(f"ratings by {choice.name}, too few to validate", {}, problems=problems)
+    context.mlflow.log_table("rating_errors", choice.errors.reset_index(names="model"))
+    context.save_plot("rating_errors", recommend_plots.rating_errors(choice.errors, choice.name))
+    rmse = choice.errors.rmse
+    metrics = {"rmse": rmse[choice.name], **{f"rmse_{name}": value for name, value in rmse.items()}}
+    return Result(f"rating RMSE {rmse[choice.name]:.3f} (item means {rmse[BASELINE]:.3f})", metrics, problems=problems)
+
+
+@task(name="Fit on all rows", cache_policy=NO_CACHE)
+def fit_recommender(context: Context, training: Handle[TrainingData], params: Params) -> None:
+    settings, target, budget = context.settings, training.value.target, training.value.budget
+    history, params = History(training.value.data, target), params.for_sources(settings.source_specs())
+    fit = FitContext(history, {}, context.config.seed, budget, settings.normalise, context.mlflow.log_curve)
+    context.mlflow.log_params({"recipe": params.to_dict()})
+    recommender = Recommender(target, params, fit_models(fit, params, settings), budget.depth)
+    save_arrays(context.draft.model / RECOMMENDER, recommender.to_arrays())
+
+
+@task(name="Make and check the lists", cache_policy=NO_CACHE)
+def make_lists(context: Context, dataset: Handle[Dataset]) -> Result:
+    """The registered model's lists. They come from the saved files, as those of `refresh` will."""
+    data, settings, recommender = dataset.value, context.settings, load_recommender(context.draft.model)
+    sources, lists = recommender.sources(data, settings), []
+    stats = ListStats(sources, settings, recommender.params.rank_by)
+    with progress("Making the registered model's lists", len(data.user_ids)) as advance:
+        for shard in recommender.recommend(sources, settings, parallel_map(context.config, "Score a shard")):
+            lists.append(shard.lists.items)
+            stats.add(shard)
+            advance(len(shard.lists.items))
+    popular = sources.popular.order[: settings.n]
+    lists.append(np.pad(popular, (0, settings.n - len(popular)), constant_values=-1)[None])
+    ids = {"user_ids": data.user_ids.astype(str), "item_ids": data.item_ids.astype(str)}
+    save_arrays(context.draft.model / LISTS, {**ids, "lists": np.concatenate(lists)})
+    problems = stats.problems(context.previous.manifest() if context.previous else None, context.params)
+    return Result("", stats.metrics(), problems=tuple(problems))

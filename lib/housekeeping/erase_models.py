@@ -5,21 +5,10 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
 from nightmill.lib.housekeeping.person import watches_users
 from nightmill.lib.serving.detect import RECIPES
 from nightmill.lib.serving.detect_files import load_detector, save_detector
-from nightmill.lib.store.arrays import load_arrays, save_arrays
 from nightmill.lib.store.atomic import replacing
-
-VOCABULARY = "user_ids"
-BY_USER = (VOCABULARY, "user_vectors", "lists")
-"""The arrays beside a vocabulary that have a row for each of its users."""
-
-
-def erase_from_recommender(folder: Path, user_id: str) -> bool:
-    return sum(_erase_from_vocabularies(file, user_id) for file in sorted(folder.glob("[!.]*.npz"))) > 0
 
 
 def erase_from_detectors(folder: Path, user_id: str) -> bool:
@@ -29,24 +18,6 @@ def erase_from_detectors(folder: Path, user_id: str) -> bool:
         if by_person or recipe.settings.scores_transactions:
             changed |= _erase_from_detector(folder / f"{number}.npz", user_id, by_person)
     return changed
-
-
-def _erase_from_vocabularies(file: Path, user_id: str) -> bool:
-    with np.load(file, allow_pickle=False) as stored:
-        places = {
-            name.removesuffix(VOCABULARY): np.flatnonzero(stored[name] == user_id)
-            for name in stored
-            if name.endswith(VOCABULARY)
-        }
-    if not any(map(len, places.values())):
-        return False
-    arrays = load_arrays(file)
-    for prefix, rows in places.items():
-        for name in arrays.keys() & {prefix + name for name in BY_USER}:
-            arrays[name] = np.delete(arrays[name], rows, axis=0)
-    with _replacing_npz(file) as draft:
-        save_arrays(draft, arrays)
-    return True
 
 
 def _erase_from_detector(file: Path, user_id: str, by_person: bool) -> bool:

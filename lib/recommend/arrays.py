@@ -1,6 +1,7 @@
-"""The array types of this package. Users and items are positions in a dataset's vocabularies, and -1 is nobody."""
+"""The array types of this package. Users and items are positions in a dataset's vocabularies, and -1 is unknown."""
 
 from collections.abc import Mapping
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -8,12 +9,14 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 
+from nightmill.lib.core.errors import UserError
+
 Ints = NDArray[np.integer[Any]]
 Floats = NDArray[np.floating[Any]]
 Flags = NDArray[np.bool_]
 Texts = NDArray[Any]
 Columns = dict[str, Floats]
-Named = dict[str, NDArray[Any]]
+Arrays = dict[str, NDArray[Any]]
 
 
 def positions(vocabulary: Texts, ids: Any) -> Ints:
@@ -54,10 +57,25 @@ def rank_within(groups: Ints) -> Ints:
     return np.asarray(places - np.maximum.accumulate(places * (np.diff(groups, prepend=groups[:1]) != 0)))
 
 
-def nested(prefix: str, arrays: Mapping[str, NDArray[Any]]) -> Named:
-    return {f"{prefix}/{name}": array for name, array in arrays.items()}
+def flattened(tree: Mapping[str, Any], prefix: str = "") -> Arrays:
+    """Nested dicts as arrays named `outer/inner`, which can be saved without pickle."""
+    arrays: Arrays = {}
+    for name, value in tree.items():
+        if isinstance(value, Mapping):
+            arrays |= flattened(value, f"{prefix}{name}/")
+        elif (array := np.asarray(value)).dtype != object:
+            arrays[prefix + name] = array
+        elif pd.api.types.infer_dtype(array.ravel(), skipna=False) in ("string", "empty"):
+            arrays[prefix + name] = array.astype(str)
+        else:
+            raise UserError(f"Cannot save {prefix}{name}: a {type(value).__name__} is no array of numbers or text.")
+    return arrays
 
 
-def under(prefix: str, arrays: Mapping[str, NDArray[Any]]) -> Named:
-    """The inverse of `nested`."""
-    return {name.removeprefix(f"{prefix}/"): array for name, array in arrays.items() if name.startswith(f"{prefix}/")}
+def nested(arrays: Arrays) -> dict[str, Any]:
+    """The inverse of `flattened`."""
+    tree: dict[str, Any] = {}
+    for path, array in arrays.items():
+        *parents, name = path.split("/")
+        reduce(lambda branch, parent: branch.setdefault(parent, {}), parents, tree)[name] = array
+    return tree

@@ -1,25 +1,27 @@
 """The `recommend` section."""
 
+import re
 from collections.abc import Collection
 from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import Field, field_validator, model_validator
 
-from nightmill.lib.core.settings import Section
+from nightmill.lib.core.plugins import ExtensibleSection
+from nightmill.lib.core.settings import suggestion
+from nightmill.lib.recommend.sources import BUILT_IN, SourceName, built_in
+from nightmill.lib.recommend.sources.spec import CandidateSourceSpec
 
 ModelName = Literal["als", "ease", "two_tower", "cf", "regression", "bayesian"]
-SourceName = Literal[
-    "history", "ease", "next", "similar", "als", "two_tower", "cf", "new", "category", "country", "trending"
-]
 MODELS: tuple[ModelName, ...] = get_args(ModelName)
-SOURCES: tuple[SourceName, ...] = get_args(SourceName)
-
+RANKER = "ranker"
+RESERVED = (*MODELS, RANKER, "auto", "all", "popular", "all_time_popular", "rank_by", "item_ids", "patterns", "towers")
+"""Names that stand beside the sources' in the settings, the tables or the saved model."""
 LIST_RULES = {"n", "blocked", "max_per_category"}
 """The settings that take effect at the next `refresh`, without training."""
 WHOLE_CATALOGUE = "whole_catalogue"
 
 
-class RecommendSettings(Section):
+class RecommendSettings(ExtensibleSection):
     n: int = Field(20, ge=1, le=500)
     """The length of each list."""
     horizon_days: float = Field(14, gt=0, le=3650)
@@ -32,9 +34,9 @@ class RecommendSettings(Section):
     """The weight of each event `type`, on top of the built-in ones. An event that weighs 0 is no like."""
     models: tuple[ModelName, ...] = MODELS
     """The models to train, where the data can feed them."""
-    sources: tuple[SourceName, ...] = SOURCES
-    """The candidate sources, where the data and `models` can feed them."""
-    rank_by: Literal["auto", "ranker", SourceName] = "auto"
+    sources: tuple[SourceName | str, ...] | None = None
+    """The candidate sources, where the data and `models` can feed them. By default all, those of plug-ins too."""
+    rank_by: Literal["auto", "ranker", SourceName] | str = "auto"
     """What orders the candidates: the learned ranker, one source's score, or whichever validates best."""
     normalise: Literal["item", "user"] = "item"
     """Whose mean rating `cf` and `regression` subtract."""
@@ -49,7 +51,21 @@ class RecommendSettings(Section):
         return tables if {"events", "ratings"} & set(tables) else []
 
     def params(self, whole_catalogue: bool, exclude: set[str] | None = None) -> dict[str, Any]:
-        return self.model_dump(mode="json", exclude=exclude) | ({WHOLE_CATALOGUE: True} if whole_catalogue else {})
+        values = self.model_dump(mode="json", exclude=exclude)
+        if self.sources is None:
+            values["sources"] = [*BUILT_IN, *(spec.name for spec in self.plugin_specs(CandidateSourceSpec))]
+        return values | ({WHOLE_CATALOGUE: True} if whole_catalogue else {})
+
+    def source_specs(self) -> dict[str, CandidateSourceSpec]:
+        """Every candidate source, on or off. This loads the model libraries."""
+        return {spec.name: spec for spec in (*map(built_in, BUILT_IN), *self.plugin_specs(CandidateSourceSpec))}
+
+    def retrieves(self, source: str) -> bool:
+        return self.sources is None or source in self.sources
+
+    def trains(self, source: str) -> bool:
+        """One of `models` is trained even if it gives no candidates, since it may find the similar items."""
+        return source in self.models if source in MODELS else self.retrieves(source)
 
     @field_validator("blocked", mode="before")
     @classmethod
@@ -63,8 +79,18 @@ class RecommendSettings(Section):
         return {kind.strip().lower(): weight for kind, weight in weights.items()}
 
     @model_validator(mode="after")
-    def _ranks_by_what_is_on(self) -> Self:
-        if self.rank_by in SOURCES and self.rank_by not in self.sources:
+    def _names_known_sources(self) -> Self:
+        known = [*BUILT_IN]
+        for spec in self.plugin_specs(CandidateSourceSpec):
+            if not re.fullmatch(r"[a-z][a-z0-9_]*", spec.name) or spec.name in (*known, *RESERVED):
+                raise ValueError(f"a plug-in's source '{spec.name}' needs a name that is not taken, in a-z, 0-9 and _")
+            known.append(spec.name)
+        for name in self.sources or ():
+            if name not in known:
+                raise ValueError(f"`sources` has the unknown '{name}'; {suggestion(name, known)}")
+        if self.rank_by not in (choices := ["auto", RANKER, *known]):
+            raise ValueError(f"rank_by is the unknown '{self.rank_by}'; {suggestion(self.rank_by, choices)}")
+        if self.rank_by in known and not self.retrieves(self.rank_by):
             raise ValueError(f"rank_by is '{self.rank_by}', which `sources` leaves out")
         if self.rank_by in MODELS and self.rank_by not in self.models:
             raise ValueError(f"rank_by is '{self.rank_by}', which `models` leaves out")

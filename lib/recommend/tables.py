@@ -1,15 +1,18 @@
 """The output tables of `refresh`, from positions back to ids."""
 
+from pathlib import Path
+
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 from scipy import sparse
 
 from nightmill.lib.recommend.arrays import Floats, positions, rank_within
-from nightmill.lib.recommend.rating_model import RatingModel
-from nightmill.lib.recommend.reasons import explain
-from nightmill.lib.recommend.scorers import largest_per_row
-from nightmill.lib.recommend.shards import Ranked
-from nightmill.lib.recommend.sources import Sources
+from nightmill.lib.recommend.kernels.scorers import largest_per_row
+from nightmill.lib.recommend.ranking.reasons import explain
+from nightmill.lib.recommend.ranking.retrieval import Sources
+from nightmill.lib.recommend.ranking.shards import RankedShard
+from nightmill.lib.recommend.ratings.model import RatingModel
 
 FILLER = "popular"
 """The source of the items that fill up a list for which the candidates were too few."""
@@ -23,13 +26,12 @@ class Tables:
         if ratings:
             self._rated = positions(ratings.user_ids, data.user_ids), positions(ratings.item_ids, data.item_ids)
 
-    def candidates(self, shard: Ranked) -> pa.Table:
+    def candidates(self, shard: RankedShard) -> pa.Table:
         """Its text is dictionary-encoded, which Parquet takes over without a look at each row."""
         pairs, names = shard.pairs, [*shard.places, FILLER]
         filled = (shard.lists.items >= 0) & (shard.lists.pairs < 0)
-        masks = np.append(shard.found_by, np.full(filled.sum(), 1 << (len(names) - 1), shard.found_by.dtype))
-        chosen = [[bit for bit in range(len(names)) if mask >> bit & 1] for mask in range(1 << len(names))]
-        bits = pa.array(chosen, pa.list_(pa.int8())).take(masks)
+        found_by = np.append(shard.found_by, np.full(filled.sum(), len(names) - 1, np.int32))
+        offsets = np.concatenate([[0], shard.source_counts, np.ones(filled.sum(), np.int32)]).cumsum(dtype=np.int32)
         rows, items = np.append(pairs.rows, np.nonzero(filled)[0]), np.append(pairs.items, shard.lists.items[filled])
         # The whole dictionary is stored, and `forget` would not look for someone who is in it but has no row.
         present = np.bincount(rows, minlength=len(pairs.users)) > 0
@@ -40,12 +42,12 @@ class Tables:
                     np.cumsum(present, dtype=np.int32)[rows] - 1, self._users.take(pairs.users[present])
                 ),
                 "item_id": encoded(items, self._items),
-                "sources": pa.ListArray.from_arrays(bits.offsets, encoded(bits.values, names)),
+                "sources": pa.ListArray.from_arrays(offsets, encoded(found_by, names)),
                 "score": np.append(shard.scores, _list_scores(shard)[filled]).astype(np.float32),
             }
         )
 
-    def recommendations(self, shard: Ranked) -> pa.Table:
+    def recommendations(self, shard: RankedShard) -> pa.Table:
         rows, places = np.nonzero(shard.lists.items >= 0)
         users, items = shard.pairs.users[rows], shard.lists.items[rows, places]
         columns = {
@@ -94,6 +96,18 @@ class Tables:
         return pa.concat_tables(parts)
 
 
-def _list_scores(shard: Ranked) -> Floats:
+def parquet_writer(file: Path, schema: pa.Schema) -> pq.ParquetWriter:
+    """Without Arrow's schema in the file, dictionary-encoded columns are read back as plain text."""
+    return pq.ParquetWriter(
+        file,
+        schema,
+        compression="zstd",
+        store_schema=False,
+        use_dictionary=["user_id", "rank", "item_id", "reason", "sources.list.element"],
+        write_statistics=["user_id", "rank"],
+    )
+
+
+def _list_scores(shard: RankedShard) -> Floats:
     """Users × n. What fills a list up scores no higher than any candidate."""
     return np.append(shard.scores, shard.scores.min(initial=0))[shard.lists.pairs]

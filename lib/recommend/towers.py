@@ -1,21 +1,27 @@
-"""The two-tower network, and the inputs that it takes from a history."""
+"""The two-tower network, its inputs and its training loop. A candidate source and a rating model each bring a loss."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
 from torch.nn import functional
 
-from nightmill.lib.recommend.arrays import Floats, Ints, Named, Texts, nested, positions, rank_within, under
-from nightmill.lib.recommend.history import History
-from nightmill.lib.recommend.tags import Tags
+from nightmill.lib.recommend.arrays import Floats, Ints, Texts, positions, rank_within
+from nightmill.lib.recommend.data.history import History
+from nightmill.lib.recommend.data.tags import Tags
 
 EMBEDDING = 48
 HISTORY, LATEST = 48, 4
 """The user tower sees the mean of this many recent likes, and of the last few apart."""
 TAGS_EACH = 32
 BLOCK = 8_192
+BATCH, EPOCHS, FEWEST_STEPS = 512, 4, 200
+MOST_TAGS = 20_000
+HIDDEN_SHARE = 0.15
+"""How often an item's own embedding, or a user's likes, are hidden. That teaches the towers to manage with tags."""
 
 
 def tower(inputs: int) -> nn.Sequential:
@@ -106,16 +112,59 @@ class TwoTower:
         items = self.network.catalogue(torch.tensor(inputs.items), torch.tensor(inputs.item_tags)).numpy()
         return np.concatenate(users), items * ((inputs.items > 0) | inputs.item_tags.any(axis=1))[:, None]
 
-    def to_arrays(self) -> Named:
-        names = {name: getattr(self, name).astype(str) for name in ("item_ids", "user_tags", "item_tags")}
-        return names | nested("weights", {name: value.numpy() for name, value in self.network.state_dict().items()})
+    def to_arrays(self) -> dict[str, Any]:
+        weights = {name: value.numpy() for name, value in self.network.state_dict().items()}
+        return {"item_ids": self.item_ids, "user_tags": self.user_tags, "item_tags": self.item_tags, "weights": weights}
 
     @classmethod
-    def from_arrays(cls, arrays: Named) -> "TwoTower":
+    def from_arrays(cls, arrays: dict[str, Any]) -> "TwoTower":
         names = arrays["item_ids"], arrays["user_tags"], arrays["item_tags"]
         network = Network(*map(len, names))
-        network.load_state_dict({name: torch.tensor(value) for name, value in under("weights", arrays).items()})
+        network.load_state_dict({name: torch.tensor(value) for name, value in arrays["weights"].items()})
         return cls(network, *names)
+
+
+class TowerTrainer:
+    """A new network for one history, on a GPU where there is one."""
+
+    def __init__(self, history: History, known: Ints, user_tags: Tags, item_tags: Tags, seed: int) -> None:
+        self.random = np.random.default_rng(seed)
+        self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        names = history.data.item_ids[known], user_tags.shared(MOST_TAGS).names, item_tags.shared(MOST_TAGS).names
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(seed)
+            self.model = TwoTower(Network(*map(len, names)), *names)
+        self.inputs: Inputs = self.model.inputs(history, user_tags, item_tags)
+
+    def tensor(self, array: Ints | Floats) -> torch.Tensor:
+        return torch.tensor(array, device=self.device, dtype=torch.float32 if array.dtype.kind == "f" else torch.long)
+
+    def users(self, users: Ints, likes: Ints) -> torch.Tensor:
+        shown = self.random.random((len(users), 1)) > HIDDEN_SHARE
+        return self.model.network.users(self.tensor(likes * shown), self.tensor(self.inputs.user_tags[users]))
+
+    def items(self, items: Ints) -> torch.Tensor:
+        tags = self.inputs.item_tags[items]
+        shown = (self.random.random(len(items)) > HIDDEN_SHARE) | ~tags.any(axis=1)
+        return self.model.network.catalogue(self.tensor(self.inputs.items[items] * shown), self.tensor(tags))
+
+    def train(self, loss: Callable[[], torch.Tensor], examples: int, most_steps: int) -> list[tuple[int, float]]:
+        """Returns the loss at every tenth step."""
+        network, curve = self.model.network.to(self.device), []
+        steps = min(most_steps, max(FEWEST_STEPS, EPOCHS * examples // BATCH))
+        optimiser = torch.optim.AdamW(network.parameters(), weight_decay=0.05, fused=True)
+        # The sparse gradients add up in this dense one, which the optimiser needs.
+        network.items.weight.grad = torch.zeros_like(network.items.weight)
+        for step in range(steps):
+            optimiser.param_groups[0]["lr"] = 0.008 * min((step + 1) / 10, 1 - step / steps)
+            optimiser.zero_grad(set_to_none=False)
+            value = loss()
+            value.backward()
+            optimiser.step()
+            if step % 10 == 0:
+                curve.append((step, value.item()))
+        network.cpu().zero_grad()
+        return curve
 
 
 def _padded(tags: Tags, vocabulary: Texts) -> Ints:

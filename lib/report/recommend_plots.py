@@ -5,9 +5,10 @@ from matplotlib.axes import Axes
 from matplotlib.dates import ConciseDateFormatter
 from matplotlib.figure import Figure
 
+from nightmill.lib.recommend.sources import FALLBACK
 from nightmill.lib.report.figure import new_figure
 
-BASELINES = ("trending", "all_time_popular", "item_means")
+BASELINES = (FALLBACK, "all_time_popular", "item_means")
 
 
 def leaderboard(board: pd.DataFrame, chosen: str) -> Figure:

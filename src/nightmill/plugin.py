@@ -6,10 +6,14 @@ from nightmill.lib.core.errors import TransientError, UserError
 from nightmill.lib.core.settings import Section
 from nightmill.lib.deliver.payload import DestinationSpec, Payload
 from nightmill.lib.housekeeping.person import UserColumn
+from nightmill.lib.recommend.sources.spec import CandidateSourceSpec, Factors, FitContext, SourceContext, Tunable
 from nightmill.lib.store.outputs import Output
 
 __all__ = [
+    "CandidateSourceSpec",
     "DestinationSpec",
+    "Factors",
+    "FitContext",
     "FlowSpec",
     "Output",
     "Payload",
@@ -18,7 +22,9 @@ __all__ = [
     "RunContext",
     "RunInputs",
     "Section",
+    "SourceContext",
     "TransientError",
+    "Tunable",
     "UserColumn",
     "UserError",
     "holds_no_users",

@@ -7,11 +7,11 @@ from nightmill.cli.demo import VIEWS, write_config, write_exports
 from nightmill.flows.engine.project import load_project
 from nightmill.lib.core.errors import ConfigError
 from nightmill.lib.policy.environment import open_environment
-from nightmill.lib.recommend.effort import Effort
+from nightmill.lib.recommend.budget import Budget
 
 
 def test_the_demo_runs_every_flow_and_has_something_to_show(project, tmp_path_factory, monkeypatch):
-    monkeypatch.setattr(Effort, "for_rows", lambda rows: Effort(1, 500, 1, 10, 100, 20, 5))
+    monkeypatch.setattr(Budget, "for_rows", lambda rows: Budget(1, 500, 1, 10, 100, 20, 5))
     project.file = write_config(tmp_path_factory.mktemp("demo"))
     write_exports(project.file.parent, days_left=1)
     quick = [f"workspace={project.workspace.root}", "policy.steps=3000", "policy.episodes=2", "recommend.models=[als]"]

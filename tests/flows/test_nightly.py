@@ -22,7 +22,7 @@ def night(module_project, small_shop):
     project.configure(sources=sources, segment={"k": 3}, detect={}, recommend={}, simulated=True)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("nightmill.tasks.detect.score_rows", explode)
-        patch.setattr("nightmill.tasks.train.choose_recipe", explode)
+        patch.setattr("nightmill.tasks.train.tune_sources", explode)
         return project.run()
 
 

@@ -7,15 +7,15 @@ import pandas as pd
 import pytest
 
 from nightmill.cli.app import main
-from nightmill.lib.recommend.effort import Effort
-from nightmill.lib.recommend.rating_model import RatingModel
+from nightmill.lib.recommend.budget import Budget
+from nightmill.lib.recommend.ratings.model import RatingModel
 from nightmill.lib.simulate.shop import simulate_shop
 from nightmill.lib.store.arrays import load_arrays
 from nightmill.lib.store.recommender_files import RATINGS
 from nightmill.lib.store.verdicts import give_verdict
 
 SHOP = simulate_shop(users=80, items=40, days=60, seed=1)
-EFFORT = Effort(windows=2, window_users=100, trials=1, tower_steps=1, ranker_steps=1, depth=20, sweeps=1)
+BUDGET = Budget(windows=2, window_users=100, trials=1, tower_steps=1, ranker_steps=1, depth=20, sweeps=1)
 # It sorts last, so that Delta's statistics quote it too.
 PERSON = "zz-ada-7731"
 REGULAR = SHOP.events.user_id.value_counts().index[0]
@@ -55,7 +55,7 @@ def forget(project, user=PERSON):
 @pytest.fixture(scope="module")
 def shop(module_project):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Effort, "for_rows", lambda rows: EFFORT)
+        patch.setattr(Budget, "for_rows", lambda rows: BUDGET)
         patch.setattr("nightmill.flows.engine.context.RunContext.save_plot", lambda *_: None)
         for night in (1, 2):
             export(module_project, night)

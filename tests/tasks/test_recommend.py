@@ -7,13 +7,13 @@ import pandas as pd
 import pytest
 
 from nightmill.cli.app import main
-from nightmill.lib.recommend.effort import Effort
-from nightmill.lib.recommend.ranker import Ranker
+from nightmill.lib.recommend.budget import Budget
+from nightmill.lib.recommend.ranking.ranker import Ranker
 from nightmill.lib.simulate.shop import simulate_shop
 
 SHOP = simulate_shop(users=400, items=100, days=120, seed=2)
 END = SHOP.events.time.max()
-EFFORT = Effort(windows=3, window_users=500, trials=2, tower_steps=20, ranker_steps=100, depth=30, sweeps=10)
+BUDGET = Budget(windows=3, window_users=500, trials=2, tower_steps=20, ranker_steps=100, depth=30, sweeps=10)
 
 
 def deliver(project, days_short, events=SHOP.events, items=SHOP.items):
@@ -30,7 +30,7 @@ def metrics_of(project, outcome):
 @pytest.fixture(scope="module")
 def shop(module_project):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Effort, "for_rows", lambda rows: EFFORT)
+        patch.setattr(Budget, "for_rows", lambda rows: BUDGET)
         deliver(module_project, 12)
         module_project.first = module_project.run()
         yield module_project
@@ -99,7 +99,7 @@ def test_the_next_night_starts_from_the_recipe_in_service(shop):
 
 def test_scores_that_are_not_finite_are_held(shop, monkeypatch):
     monkeypatch.setattr(Ranker, "score", lambda self, columns, starts: columns["item_age"] * np.nan)
-    monkeypatch.setattr("nightmill.lib.recommend.shards.source_scores", lambda *given: given[2].items * np.nan)
+    monkeypatch.setattr("nightmill.lib.recommend.ranking.shards.source_scores", lambda *given: given[2].items * np.nan)
     outcome = shop.run("refresh", overrides=["recommend.n=5"])["refresh"]
     assert outcome.status == "held"
     assert "not finite" in outcome.notes[0]

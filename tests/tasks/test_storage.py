@@ -9,16 +9,16 @@ import pytest
 
 from nightmill.cli.app import main
 from nightmill.cli.servers import free_port
-from nightmill.lib.recommend.effort import Effort
+from nightmill.lib.recommend.budget import Budget
 from nightmill.lib.store.verdicts import give_verdict, read_verdicts
 from nightmill.lib.store.workspace import Workspace
 
-EFFORT = Effort(windows=2, window_users=100, trials=1, tower_steps=1, ranker_steps=1, depth=20, sweeps=1)
+BUDGET = Budget(windows=2, window_users=100, trials=1, tower_steps=1, ranker_steps=1, depth=20, sweeps=1)
 PERSON = "zz-ada-7731"
 
 
 def test_every_command_works_from_s3_alone(project, small_shop, bucket, monkeypatch, capsys, tmp_path, traces):
-    monkeypatch.setattr(Effort, "for_rows", lambda rows: EFFORT)
+    monkeypatch.setattr(Budget, "for_rows", lambda rows: BUDGET)
     monkeypatch.setattr("nightmill.flows.engine.context.RunContext.save_plot", lambda *_: None)
     monkeypatch.setenv("LAKE", "s3://shop/nightly/")
     root, regular = project.workspace.root, small_shop.events.user_id.value_counts().index[0]

@@ -7,7 +7,7 @@ from nightmill.cli.spreadsheet import write_csv
 from nightmill.flows.engine.project import load_project
 from nightmill.lib.core.errors import UserError
 from nightmill.lib.ingest.pairs import read_pairs
-from nightmill.lib.recommend.rating_model import RatingModel
+from nightmill.lib.recommend.ratings.model import RatingModel
 from nightmill.lib.store.arrays import load_arrays
 from nightmill.lib.store.recommender_files import RATINGS
 

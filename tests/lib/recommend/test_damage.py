@@ -1,14 +1,14 @@
 import pandas as pd
 import pytest
 
-from nightmill.lib.recommend.damage import quality_drop, shrinkage, strangers
-from nightmill.lib.recommend.dataset import build_dataset, day_of
+from nightmill.lib.recommend.data.dataset import build_dataset, day_of
+from nightmill.lib.recommend.evaluation.checks import quality_drop, count_drops, unknown_ids
 
 
 def test_counts_may_fall_but_not_collapse():
     before = {"rows": 1000, "users": 10, "listed_items": 400}
-    assert not list(shrinkage(before, {"rows": 600, "users": 1, "listed_items": 150}))
-    assert [*shrinkage(before, {"rows": 1000, "users": 10, "listed_items": 12})] == [
+    assert not list(count_drops(before, {"rows": 600, "users": 1, "listed_items": 150}))
+    assert [*count_drops(before, {"rows": 1000, "users": 10, "listed_items": 12})] == [
         "Coverage collapsed. The items that are in some list fell from 400 to 12."
     ]
 
@@ -25,5 +25,5 @@ def test_an_export_whose_ids_changed_form_is_noticed(shop, column):
     events, moment = shop.events.copy(), shop.events.time.max() - pd.Timedelta(days=3)
     if column:
         events.loc[events.time > moment, column] = events[column].str.lower()
-    found = list(strangers(build_dataset({"events": events}, {}, None), day_of(moment)))
+    found = list(unknown_ids(build_dataset({"events": events}, {}, None), day_of(moment)))
     assert [column in problem for problem in found] == ([True] if column else [])

@@ -6,44 +6,44 @@ import pytest
 import torch
 
 from nightmill.lib.core.errors import ConfigError
-from nightmill.lib.recommend import review
-from nightmill.lib.recommend.dataset import build_dataset, day_of
-from nightmill.lib.recommend.decision import decide, final_ranker
-from nightmill.lib.recommend.effort import Effort
-from nightmill.lib.recommend.history import Goal
+from nightmill.lib.recommend.budget import Budget
+from nightmill.lib.recommend.data.dataset import build_dataset, day_of
+from nightmill.lib.recommend.data.history import Target
+from nightmill.lib.recommend.data.windows import cut, latest_windows
+from nightmill.lib.recommend.evaluation import review
+from nightmill.lib.recommend.evaluation.backtest import Backtest
+from nightmill.lib.recommend.evaluation.selection import decide, final_ranker
+from nightmill.lib.recommend.hyperparameters import AlsRecipe, RecommenderHyperparameters
 from nightmill.lib.recommend.models import fit_models
-from nightmill.lib.recommend.ranker import standardised
-from nightmill.lib.recommend.ranker_training import NETWORKS, forward
-from nightmill.lib.recommend.recipe import AlsRecipe, Recipe
+from nightmill.lib.recommend.ranking.ranker import standardised
+from nightmill.lib.recommend.ranking.ranker_training import NETWORKS, forward
+from nightmill.lib.recommend.ranking.retrieval import build_sources
 from nightmill.lib.recommend.settings import RecommendSettings
-from nightmill.lib.recommend.sources import build_sources
-from nightmill.lib.recommend.validation import Trial
-from nightmill.lib.recommend.windows import cut, latest_windows
 
-EFFORT = replace(Effort.for_rows(1000), ranker_steps=200)
+BUDGET = replace(Budget.for_rows(1000), ranker_steps=200)
 QUICK = RecommendSettings(models=("als", "ease"))
-GOAL = Goal(horizon=14, repeats=True, like_at=3.5)
-CRIPPLED = Recipe(als=AlsRecipe(regularisation=0.1, confidence=1, factors=1), rank_by="als")
+TARGET = Target(horizon=14, repeats=True, like_at=3.5)
+CRIPPLED = RecommenderHyperparameters(als=AlsRecipe(regularisation=0.1, confidence=1, factors=1), rank_by="als")
 
 
 @pytest.fixture(scope="module")
 def windows(shop):
-    return latest_windows(build_dataset({"events": shop.events, "items": shop.items}, {}, None), GOAL, 4, 5000, 0)
+    return latest_windows(build_dataset({"events": shop.events, "items": shop.items}, {}, None), TARGET, 4, 5000, 0)
 
 
 @pytest.fixture(scope="module")
 def decision(windows):
-    return decide(windows, Recipe(), None, QUICK, EFFORT, 0)
+    return decide(windows, RecommenderHyperparameters(), None, QUICK, BUDGET, 0)
 
 
 def test_the_ranker_beats_every_source_and_is_chosen(decision):
     means = {name: quality.ndcg.mean() for name, quality in decision.winner.rankings.items()}
-    assert decision.winner.recipe.rank_by == "ranker"
+    assert decision.winner.params.rank_by == "ranker"
     assert means.pop("ranker") > max(means.values()) > 2 * means["trending"]
 
 
 def test_the_saved_ranker_scores_as_the_trained_networks_do(decision):
-    ranker, columns = final_ranker(decision.winner, EFFORT, 0), decision.winner.trial.columns
+    ranker, columns = final_ranker(decision.winner, BUDGET, 0), decision.winner.backtest.columns
     inputs = standardised(np.column_stack([columns[name] for name in ranker.names]), ranker.mean, ranker.spread)
     weights = [torch.tensor(weight) for weight in list(ranker.to_arrays().values())[3:]]
     expected = forward(weights, torch.tensor(inputs).float().expand(NETWORKS, -1, -1)).mean(0)[:, 0]
@@ -51,22 +51,22 @@ def test_the_saved_ranker_scores_as_the_trained_networks_do(decision):
 
 
 def test_without_an_earlier_window_the_best_source_is_used(windows):
-    winner = decide(windows[:1], Recipe(), None, QUICK, EFFORT, 0).winner
+    winner = decide(windows[:1], RecommenderHyperparameters(), None, QUICK, BUDGET, 0).winner
     assert "ranker" not in winner.rankings
     assert winner.quality.ndcg.mean() == max(quality.ndcg.mean() for quality in winner.rankings.values())
 
 
 def test_the_recipe_in_service_stays_unless_the_new_one_is_better(windows):
-    settings, good = QUICK.model_copy(update={"rank_by": "als"}), Recipe(rank_by="als")
-    twin = Recipe(als=AlsRecipe(regularisation=30.001))
-    assert decide(windows, good, CRIPPLED, settings, EFFORT, 0).winner.recipe == good
-    assert decide(windows, CRIPPLED, good, settings, EFFORT, 0).winner.recipe == good
-    assert decide(windows, twin, good, settings, EFFORT, 0).winner.recipe == good
+    settings, good = QUICK.model_copy(update={"rank_by": "als"}), RecommenderHyperparameters(rank_by="als")
+    twin = RecommenderHyperparameters(als=AlsRecipe(regularisation=30.001))
+    assert decide(windows, good, CRIPPLED, settings, BUDGET, 0).winner.params == good
+    assert decide(windows, CRIPPLED, good, settings, BUDGET, 0).winner.params == good
+    assert decide(windows, twin, good, settings, BUDGET, 0).winner.params == good
 
 
 def test_ranking_by_a_source_that_the_data_cannot_feed_is_refused(windows):
     with pytest.raises(ConfigError, match="rank_by is 'cf'"):
-        decide(windows, Recipe(), None, RecommendSettings(models=("cf",), rank_by="cf"), EFFORT, 0)
+        decide(windows, RecommenderHyperparameters(), None, RecommendSettings(models=("cf",), rank_by="cf"), BUDGET, 0)
 
 
 def test_intervals_are_those_of_the_standard_error(decision):
@@ -74,27 +74,27 @@ def test_intervals_are_those_of_the_standard_error(decision):
     assert row.ndcg == pytest.approx(ndcg.mean())
     assert row.ndcg_high - row.ndcg_low == pytest.approx(2 * 1.96 * ndcg.std() / np.sqrt(len(ndcg)), rel=0.2)
     assert row.coverage_low <= row.coverage <= row.coverage_high
-    groups = review.by_activity({"one": decision.winner.quality}, decision.winner.trial.window)
+    groups = review.by_activity({"one": decision.winner.quality}, decision.winner.backtest.window)
     assert np.average(groups.ndcg, weights=groups.users) == pytest.approx(ndcg.mean())
 
 
 def test_recall_by_source_agrees_with_sets(decision):
-    trial = decision.winner.trial
-    pairs, wanted = trial.candidates.pairs, trial.window.wanted
+    backtest = decision.winner.backtest
+    pairs, relevant = backtest.candidates.pairs, backtest.window.relevant
     found = {
         name: set(zip(pairs.rows[ranks >= 0].tolist(), pairs.items[ranks >= 0].tolist(), strict=True))
-        for name, ranks in trial.candidates.ranks.items()
+        for name, ranks in backtest.candidates.ranks.items()
     }
     als = found.pop("als")
-    liked = pd.DataFrame(dict(zip(("user", "item"), wanted.nonzero(), strict=True)))
+    liked = pd.DataFrame(dict(zip(("user", "item"), relevant.nonzero(), strict=True)))
     for column, retrieved in {"recall": als, "recall_alone": als.difference(*found.values())}.items():
         hits = pd.Series([pair in retrieved for pair in zip(liked.user, liked.item, strict=True)])
-        assert review.source_recall(trial)[column]["als"] == pytest.approx(hits.groupby(liked.user).mean().mean())
+        assert review.source_recall(backtest)[column]["als"] == pytest.approx(hits.groupby(liked.user).mean().mean())
 
 
 def test_rows_after_the_cut_change_no_feature_and_no_list(shop, decision):
     moment = shop.events.time.max() - pd.Timedelta(days=30)
-    ranker, settings = final_ranker(decision.winner, EFFORT, 0), RecommendSettings()
+    ranker, settings = final_ranker(decision.winner, BUDGET, 0), RecommendSettings()
 
     def scrambled(rows):
         later = rows[rows.time >= moment]
@@ -105,11 +105,11 @@ def test_rows_after_the_cut_change_no_feature_and_no_list(shop, decision):
 
     def at_the_cut(events, ratings):
         data = build_dataset({"events": events, "ratings": ratings, "items": shop.items, "users": shop.users}, {}, None)
-        window = cut(data, GOAL, day_of(moment), np.inf, 5000, 0)
+        window = cut(data, TARGET, day_of(moment), np.inf, 5000, 0)
         history = window.history
-        models = fit_models(history, Recipe(), settings, EFFORT, 0)
-        sources = build_sources(history, models, Recipe(), settings.sources, history.data.available)
-        return Trial(replace(window, users=np.arange(history.users)), sources, 50)
+        models = fit_models(history, RecommenderHyperparameters(), settings, BUDGET, 0)
+        sources = build_sources(history, models, RecommenderHyperparameters(), settings.sources, history.data.available)
+        return Backtest(replace(window, users=np.arange(history.users)), sources, 50)
 
     real, changed = at_the_cut(shop.events, shop.ratings), at_the_cut(scrambled(shop.events), scrambled(shop.ratings))
     assert len(real.sources.by_name) == 11

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from nightmill.lib.recommend.dataset import build_dataset, day_of
+from nightmill.lib.recommend.data.dataset import build_dataset, day_of
 
 
 def liked(history):
@@ -45,13 +45,13 @@ def test_the_latest_rating_decides(history_of):
 @pytest.mark.parametrize(("scale", "like_at"), [([0, 1], 1), ([1, 2, 3, 4, 5], 3.5), (range(11), 7), ([-1, 1], 1)])
 def test_like_at_follows_the_scale(history_of, scale, like_at):
     ratings = {"user_id": "a", "item_id": [f"i{value}" for value in scale], "rating": list(scale)}
-    assert history_of(ratings=ratings).goal.like_at == like_at
+    assert history_of(ratings=ratings).target.like_at == like_at
 
 
 def test_repeats_are_decided_from_the_data(history_of):
-    assert history_of(events={"user_id": "a", "item_id": list("xyxy"), "day": range(4)}).goal.repeats
-    assert not history_of(events={"user_id": "a", "item_id": list("wxyz"), "day": range(4)}).goal.repeats
-    assert not history_of(events={"user_id": "a", "item_id": list("xxyy"), "day": [0, 0.1, 1, 1.1]}).goal.repeats
+    assert history_of(events={"user_id": "a", "item_id": list("xyxy"), "day": range(4)}).target.repeats
+    assert not history_of(events={"user_id": "a", "item_id": list("wxyz"), "day": range(4)}).target.repeats
+    assert not history_of(events={"user_id": "a", "item_id": list("xxyy"), "day": [0, 0.1, 1, 1.1]}).target.repeats
 
 
 def test_event_types_have_weights(history_of):

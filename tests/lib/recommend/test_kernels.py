@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from nightmill.lib.recommend.ordering import order_by
-from nightmill.lib.recommend.scorers import Eligible, Pairs, VectorSource, largest_per_row
+from nightmill.lib.recommend.kernels.ordering import order_by
+from nightmill.lib.recommend.kernels.scorers import Eligible, Pairs, VectorScorer, largest_per_row
 
 
 @pytest.mark.parametrize(("users", "items", "k", "skew"), [(300, 1500, 40, 0), (300, 1500, 5, 2), (7, 9, 12, 1)])
@@ -20,7 +20,7 @@ def test_the_vector_search_is_exact_however_the_lengths_are_spread(users, items,
     scores = np.pad(scores, [(0, 0), (0, k)], constant_values=-np.inf)
     expected = np.where(np.isfinite(-np.sort(-scores)[:, :k]), np.argsort(-scores)[:, :k], -1)
     eligible = Eligible(allowed, sparse.csr_array(seen))
-    assert (VectorSource(user_vectors, item_vectors).retrieve(np.arange(users), eligible, k) == expected).all()
+    assert (VectorScorer(user_vectors, item_vectors).retrieve(np.arange(users), eligible, k) == expected).all()
 
 
 @pytest.mark.parametrize("block", [1, 7, 300])
@@ -28,7 +28,7 @@ def test_near_ties_follow_the_pairs_scores_however_users_are_split(block):
     """Each item has the same numbers in another order, and each user weighs them alike, so only rounding differs."""
     random = np.random.default_rng(0)
     numbers = random.integers(-1000, 1000, 64) / 64
-    source = VectorSource(random.random((300, 1)).repeat(64, 1), random.permuted(np.tile(numbers, (700, 1)), axis=1))
+    source = VectorScorer(random.random((300, 1)).repeat(64, 1), random.permuted(np.tile(numbers, (700, 1)), axis=1))
     users, eligible = np.arange(300), Eligible(np.ones(700, bool), sparse.csr_array((300, 700)))
     scores = source.score(Pairs.of(users, *np.indices((300, 700)).reshape(2, -1))).reshape(300, 700)
     found = [source.retrieve(users[start : start + block], eligible, 20) for start in range(0, 300, block)]

@@ -7,25 +7,25 @@ import pandas as pd
 import pytest
 
 from nightmill.lib.core.errors import UserError
-from nightmill.lib.recommend.dataset import build_dataset
-from nightmill.lib.recommend.decision import decide, final_ranker
-from nightmill.lib.recommend.effort import Effort
+from nightmill.lib.recommend.budget import Budget
+from nightmill.lib.recommend.data.dataset import build_dataset
+from nightmill.lib.recommend.data.windows import latest_windows
+from nightmill.lib.recommend.evaluation.selection import decide, final_ranker
+from nightmill.lib.recommend.hyperparameters import RecommenderHyperparameters
 from nightmill.lib.recommend.models import fit_models
-from nightmill.lib.recommend.recipe import Recipe
 from nightmill.lib.recommend.recommender import Recommender
 from nightmill.lib.recommend.settings import RecommendSettings
 from nightmill.lib.recommend.tables import Tables
-from nightmill.lib.recommend.windows import latest_windows
 
-EFFORT = Effort(windows=2, window_users=500, trials=1, tower_steps=5, ranker_steps=100, depth=20, sweeps=5)
+BUDGET = Budget(windows=2, window_users=500, trials=1, tower_steps=5, ranker_steps=100, depth=20, sweeps=5)
 
 
 def trained(history, settings):
-    recipe, ranker = Recipe(), None
-    if windows := latest_windows(history.data, history.goal, EFFORT.windows, EFFORT.window_users, 0):
-        winner = decide(windows, recipe, None, settings, EFFORT, 0).winner
-        recipe, ranker = winner.recipe, final_ranker(winner, EFFORT, 0)
-    return Recommender(history.goal, recipe, fit_models(history, recipe, settings, EFFORT, 0), EFFORT.depth, ranker)
+    params, ranker = RecommenderHyperparameters(), None
+    if windows := latest_windows(history.data, history.target, BUDGET.windows, BUDGET.window_users, 0):
+        winner = decide(windows, params, None, settings, BUDGET, 0).winner
+        params, ranker = winner.params, final_ranker(winner, BUDGET, 0)
+    return Recommender(history.target, params, fit_models(history, params, settings, BUDGET, 0), BUDGET.depth, ranker)
 
 
 def listed(recommender, history, settings):
@@ -128,7 +128,12 @@ def test_an_item_that_is_not_on_sale_is_in_no_table(history_of, shop, whole_cata
     items.loc[sold_out, "available"] = False
     tables = {"events": shop.events, "items": items.drop(unlisted).reset_index()}
     data = build_dataset(tables, {}, None, whole_catalogue=whole_catalogue)
-    recommender = Recommender(history.goal, Recipe(), fit_models(history, Recipe(), settings, EFFORT, 0), 20)
+    recommender = Recommender(
+        history.target,
+        RecommenderHyperparameters(),
+        fit_models(history, RecommenderHyperparameters(), settings, BUDGET, 0),
+        20,
+    )
     sources = recommender.sources(data, settings)
     made, shard = Tables(sources, None), next(recommender.recommend(sources, settings))
     for offered in (

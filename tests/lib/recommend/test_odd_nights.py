@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from nightmill.lib.recommend.damage import same_list_rules
+from nightmill.lib.recommend.evaluation.checks import same_list_rules
+from nightmill.lib.recommend.hyperparameters import RecommenderHyperparameters
+from nightmill.lib.recommend.kernels.scorers import VectorScorer
 from nightmill.lib.recommend.models import Models
-from nightmill.lib.recommend.recipe import Recipe
 from nightmill.lib.recommend.recommender import Recommender
-from nightmill.lib.recommend.scorers import VectorSource
 from nightmill.lib.recommend.settings import RecommendSettings
 from nightmill.lib.recommend.tables import Tables
 
@@ -18,7 +18,7 @@ EVENTS = {"user_id": list("abc"), "item_id": list("xyz"), "day": [0, 300, 300]}
 
 
 def untrained(history, rank_by="trending"):
-    return Recommender(history.goal, Recipe(rank_by=rank_by), Models(history.data.item_ids), 10)
+    return Recommender(history.target, RecommenderHyperparameters(rank_by=rank_by), Models(history.data.item_ids), 10)
 
 
 def reasons(history, *names, **extra_sources):
@@ -36,7 +36,7 @@ def test_ratings_that_are_all_0_are_no_likes(history_of):
 def test_first_ratings_that_arrive_after_training_are_judged_by_their_scale(history_of):
     later = history_of(events=EVENTS, ratings={"user_id": list("ab"), "item_id": "z", "rating": [1, 5], "day": 301})
     history = untrained(history_of(events=EVENTS)).sources(later.data, RecommendSettings()).history
-    assert history.goal.like_at == 3.5
+    assert history.target.like_at == 3.5
     assert history.activity.tolist() == [1, 2, 1]
 
 
@@ -54,7 +54,7 @@ def test_one_basket_claims_no_order(history_of):
 
 def test_only_a_user_with_a_profile_is_like_other_people(history_of):
     history = history_of(events=EVENTS, users={"user_id": ["blank", "known"], "job": [None, "cook"]})
-    found = reasons(history, two_tower=VectorSource(np.ones((5, 2)), np.ones((3, 2))))
+    found = reasons(history, two_tower=VectorScorer(np.ones((5, 2)), np.ones((3, 2))))
     assert found["known", "y"] == "chosen by people like you"
     assert found["blank", "y"] == "popular right now"
 

@@ -3,13 +3,13 @@
 import numpy as np
 import pytest
 
-from nightmill.lib.recommend.candidates import gather
-from nightmill.lib.recommend.ease import fit_ease
-from nightmill.lib.recommend.effort import Effort
+from nightmill.lib.recommend.budget import Budget
+from nightmill.lib.recommend.hyperparameters import EaseRecipe, RecommenderHyperparameters
 from nightmill.lib.recommend.models import Models, fit_models
-from nightmill.lib.recommend.recipe import EaseRecipe, Recipe
+from nightmill.lib.recommend.ranking.candidates import gather
+from nightmill.lib.recommend.ranking.retrieval import build_sources
 from nightmill.lib.recommend.settings import SOURCES, RecommendSettings
-from nightmill.lib.recommend.sources import build_sources
+from nightmill.lib.recommend.sources.ease import fit_ease
 
 
 @pytest.fixture(scope="module")
@@ -20,8 +20,10 @@ def bought(shop):
 @pytest.fixture(scope="module")
 def sources(history_of, shop, bought):
     history = history_of(events=bought, items=shop.items, users=shop.users, settings={"repeats": False})
-    models = fit_models(history, Recipe(), RecommendSettings(models=("als",)), Effort.for_rows(1000), 0)
-    return build_sources(history, models, Recipe(), SOURCES, np.ones(history.items, bool))
+    models = fit_models(
+        history, RecommenderHyperparameters(), RecommendSettings(models=("als",)), Budget.for_rows(1000), 0
+    )
+    return build_sources(history, models, RecommenderHyperparameters(), SOURCES, np.ones(history.items, bool))
 
 
 def retrieved(sources, name, user):
@@ -58,7 +60,9 @@ def test_category_and_country_rules(history_of):
         events={"user_id": user, "item_id": item, "country": country, "day": 0},
         items={"item_id": [row[0] for row in catalogue], "categories": [[row[1]] for row in catalogue]},
     )
-    sources = build_sources(history, Models(history.data.item_ids), Recipe(), SOURCES, history.data.available)
+    sources = build_sources(
+        history, Models(history.data.item_ids), RecommenderHyperparameters(), SOURCES, history.data.available
+    )
     assert retrieved(sources, "category", "u") == {f"{c}{n}" for c in "abc" for n in range(10)} - {"a0"}
     assert retrieved(sources, "country", "u") == {f"d{n}" for n in range(20)} - {"d1"}
 
@@ -67,7 +71,9 @@ def test_next_finds_what_follows(history_of):
     rows = [(f"u{n}", item, day) for n in range(9) for day, item in enumerate(["part 1", "part 2"])]
     user, item, day = zip(*rows, ("starts", "part 1", 2), ("ends", "part 2", 2), strict=True)
     history = history_of(events={"user_id": user, "item_id": item, "day": day})
-    sources = build_sources(history, Models(history.data.item_ids), Recipe(), SOURCES, history.data.available)
+    sources = build_sources(
+        history, Models(history.data.item_ids), RecommenderHyperparameters(), SOURCES, history.data.available
+    )
     assert retrieved(sources, "next", "starts") == {"part 2"}
     assert retrieved(sources, "next", "ends") == set()
 

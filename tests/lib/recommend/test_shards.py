@@ -4,31 +4,36 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from nightmill.lib.recommend import shards
-from nightmill.lib.recommend.effort import Effort
+from nightmill.lib.recommend.budget import Budget
+from nightmill.lib.recommend.data.windows import latest_windows
+from nightmill.lib.recommend.evaluation.backtest import Backtest
+from nightmill.lib.recommend.hyperparameters import RecommenderHyperparameters
 from nightmill.lib.recommend.models import Models, fit_models
-from nightmill.lib.recommend.ranker_training import Examples, fit_ranker
-from nightmill.lib.recommend.recipe import Recipe
+from nightmill.lib.recommend.ranking import shards
+from nightmill.lib.recommend.ranking.ranker_training import Examples, fit_ranker
 from nightmill.lib.recommend.recommender import Recommender
 from nightmill.lib.recommend.settings import RecommendSettings
 from nightmill.lib.recommend.tables import Tables
-from nightmill.lib.recommend.validation import Trial
-from nightmill.lib.recommend.windows import latest_windows
 
 
-def elsewhere(work, pieces):
-    return (pickle.loads(pickle.dumps(work(pickle.loads(pickle.dumps(piece))))) for piece in pieces)
+def elsewhere(work, partitions):
+    return (pickle.loads(pickle.dumps(work(pickle.loads(pickle.dumps(partition))))) for partition in partitions)
 
 
 def test_shards_score_as_all_users_at_once_do(shop, history_of, monkeypatch):
     monkeypatch.setattr(shards, "BLOCK_USERS", 40)
-    settings, effort = RecommendSettings(repeats=True, n=5), replace(Effort.for_rows(1000), tower_steps=5)
+    settings, budget = RecommendSettings(repeats=True, n=5), replace(Budget.for_rows(1000), tower_steps=5)
     whole = history_of(events=shop.events, users=shop.users, items=shop.items, settings={"repeats": True})
-    (window,) = latest_windows(whole.data, whole.goal, 1, 500, 0)
-    recommender = Recommender(whole.goal, Recipe(), fit_models(window.history, Recipe(), settings, effort, 0), 20)
+    (window,) = latest_windows(whole.data, whole.target, 1, 500, 0)
+    recommender = Recommender(
+        whole.target,
+        RecommenderHyperparameters(),
+        fit_models(window.history, RecommenderHyperparameters(), settings, budget, 0),
+        20,
+    )
     sources = recommender.sources(window.history.data, settings)
-    ranker = fit_ranker([Examples.of(Trial(window, sources, 20))], 20, 0)
-    everyone = Trial(replace(window, users=np.arange(sources.history.users)), sources, 20)
+    ranker = fit_ranker([Examples.of(Backtest(window, sources, 20))], 20, 0)
+    everyone = Backtest(replace(window, users=np.arange(sources.history.users)), sources, 20)
 
     ranked = list(replace(recommender, ranker=ranker).recommend(sources, settings, elsewhere))
     assert len(ranked) == shards.FEWEST_SHARDS
@@ -53,7 +58,10 @@ def test_every_user_is_in_one_shard(users):
 
 def test_a_user_without_candidates_is_not_in_the_tables_dictionary(history_of):
     history = history_of(events={"user_id": list("aab"), "item_id": list("xyx"), "day": range(3)})
-    recommender, settings = Recommender(history.goal, Recipe(), Models(history.data.item_ids), 10), RecommendSettings()
+    recommender, settings = (
+        Recommender(history.target, RecommenderHyperparameters(), Models(history.data.item_ids), 10),
+        RecommendSettings(),
+    )
     sources = recommender.sources(history.data, settings)
     (shard,) = recommender.recommend(sources, settings)
     users = Tables(sources, None).candidates(shard)["user_id"].chunk(0)

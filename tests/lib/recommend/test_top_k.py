@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from nightmill.lib.recommend.neighbours import nearest
-from nightmill.lib.recommend.scorers import Eligible, Pairs, TableSource, VectorSource
+from nightmill.lib.recommend.kernels.neighbours import nearest
+from nightmill.lib.recommend.kernels.scorers import Eligible, Pairs, TableScorer, VectorScorer
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -13,9 +13,9 @@ def test_sources_agree_with_a_full_sort(kind, seed):
     left, right = random.normal(size=(30, 6)), random.normal(size=(40, 6))
     allowed, excluded = random.random(40) < 0.8, random.random((30, 40)) < random.random((30, 1)) ** 0.3
     if kind == "vectors":
-        source = VectorSource(left, right)
+        source = VectorScorer(left, right)
     else:
-        source = TableSource(sparse.csr_array(left), sparse.csr_array(right.T))
+        source = TableScorer(sparse.csr_array(left), sparse.csr_array(right.T))
     scores, users = left @ right.T, np.arange(30)
     best = source.retrieve(users, Eligible(allowed, sparse.csr_array(excluded)), 8)
     for user in users:

@@ -1,0 +1,1 @@
+"""The log as arrays, and what is counted from it."""

@@ -1,0 +1,1 @@
+"""Tuning, backtests, model selection and the checks before a release."""

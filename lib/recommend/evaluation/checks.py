@@ -1,0 +1,146 @@
+"""Checks against the release in service, for changes that point to a damaged export."""
+
+from collections.abc import Iterator, Mapping
+from datetime import datetime
+from typing import Any, Protocol
+
+import numpy as np
+
+from nightmill.lib.recommend.arrays import Ints, positions
+from nightmill.lib.recommend.data.dataset import Dataset, day_of
+from nightmill.lib.recommend.ranking.retrieval import Sources
+from nightmill.lib.recommend.ranking.shards import RankedShard
+from nightmill.lib.recommend.settings import WHOLE_CATALOGUE, RecommendSettings
+
+FEWEST = 20
+"""A count below this may halve by chance."""
+FEWEST_NEW_ROWS = 200
+COUNTS = {
+    "rows": ("The events and ratings", 1 / 2),
+    "users": ("The users", 1 / 2),
+    "available_items": ("The available items", 1 / 2),
+    "listed_items": ("Coverage collapsed. The items that are in some list", 1 / 4),
+}
+"""By metric, its words and the share of its former value that it must keep."""
+
+
+class Manifest(Protocol):
+    """Of the release in service."""
+
+    @property
+    def settings(self) -> Mapping[str, Any]: ...
+    @property
+    def metrics(self) -> Mapping[str, float]: ...
+    @property
+    def as_of(self) -> datetime | None: ...
+
+
+class ListStats:
+    """Counts over all users' lists, taken a shard at a time."""
+
+    def __init__(self, sources: Sources, settings: RecommendSettings, rank_by: str) -> None:
+        self.sources, self.settings, self.rank_by = sources, settings, rank_by
+        self.candidates = self.entries = self.filled = self.short_lists = self.broken_scores = 0
+        self._listed = np.zeros(sources.history.items, bool)
+
+    def add(self, shard: RankedShard) -> None:
+        items = shard.lists.items
+        self.candidates += len(shard.scores)
+        self.entries += int((items >= 0).sum())
+        self.filled += int(((items >= 0) & (shard.lists.pairs < 0)).sum())
+        self.short_lists += int((items[:, -1] < 0).sum())
+        self.broken_scores += int((~np.isfinite(shard.scores)).sum())
+        self._listed[items[items >= 0]] = True
+
+    def metrics(self) -> dict[str, float]:
+        history, spec = self.sources.history, self.sources.specs.get(self.rank_by)
+        return {
+            "rows": len(history.data.rows),
+            "users": history.users,
+            "available_items": int(history.data.available.sum()),
+            "eligible_items": int(self.sources.eligible.allowed.sum()),
+            "listed_items": int(self._listed.sum()),
+            "list_length": self.settings.n,
+            "candidates_per_user": self.candidates / max(history.users, 1),
+            "filled_by_popularity": self.filled,
+            "short_lists": self.short_lists,
+            "shortfall": history.users * self.settings.n - self.entries,
+            "personalised": spec is None or spec.personalised,
+            "category_cap": self.settings.max_per_category or 0,
+        }
+
+    def notes(self) -> Iterator[str]:
+        if self.short_lists:
+            yield f"{self.short_lists:,} of the lists have under {self.settings.n} items, as no more are eligible."
+        places = positions(self.sources.history.data.item_ids, list(self.settings.blocked))
+        if unknown := [item for item, place in zip(self.settings.blocked, places, strict=True) if place < 0]:
+            yield f"`blocked` names items that the data does not have: {', '.join(unknown[:5])}."
+
+    def problems(self, served: Manifest | None, params: Mapping[str, Any]) -> Iterator[str]:
+        """What holds the lists back. `params` are this run's settings, as a manifest records them."""
+        if self.broken_scores:
+            yield f"{self.broken_scores:,} scores are not finite."
+        if served is None:
+            return
+        before, now, data = dict(served.metrics), self.metrics(), self.sources.history.data
+        # Other settings, or popularity winning the validation, explain a narrower choice.
+        if served.settings != params or not now["personalised"] or not same_list_rules(before, now):
+            before.pop("listed_items")
+        if WHOLE_CATALOGUE in params and WHOLE_CATALOGUE not in served.settings:
+            before.pop("available_items")
+        yield from count_drops(before, now)
+        if served.as_of and data.timed:
+            yield from unknown_ids(data, day_of(served.as_of))
+
+
+def count_drops(before: Mapping[str, float], now: Mapping[str, float]) -> Iterator[str]:
+    for name, (words, least) in COUNTS.items():
+        if before.get(name, 0) >= FEWEST and now.get(name, np.inf) < least * before[name]:
+            yield f"{words} fell from {before[name]:,.0f} to {now[name]:,.0f}."
+
+
+def same_list_rules(before: Mapping[str, float], now: Mapping[str, float]) -> bool:
+    """Whether two sets of lists had the same length, cap and number of blocked items. Each of them moves coverage."""
+
+    def rules(metrics: Mapping[str, float]) -> tuple[float, ...]:
+        blocked = metrics["available_items"] - metrics["eligible_items"]
+        return metrics["list_length"], metrics.get("category_cap", 0), blocked
+
+    return rules(before) == rules(now)
+
+
+def quality_drop(before: Mapping[str, float], now: Mapping[str, float]) -> Iterator[str]:
+    """Seasons move nDCG a good deal, so the whole of its interval must fall below half of what it was."""
+    if "ndcg" not in before:
+        return
+    if "ndcg" not in now:
+        if before["validation_users"] >= 5 * FEWEST:
+            yield "Almost no known user has a like in the latest window. The last export may be damaged."
+    elif now["ndcg_high"] < before["ndcg_low"] / 2:
+        yield f"nDCG@10 fell from {before['ndcg']:.3f} to {now['ndcg']:.3f}. The last export may be damaged."
+
+
+def unknown_ids(data: Dataset, since: float) -> Iterator[str]:
+    """Whether the rows after the day `since` have far fewer known ids than the rows just before them had."""
+    rated = ~np.isnan(data.rows.rating)
+    for table, rows in (("events", data.rows[~rated]), ("ratings", data.rows[rated])):
+        first = int(np.searchsorted(rows.day, since, "right"))
+        count = len(rows) - first
+        if count < FEWEST_NEW_ROWS or first < 2 * FEWEST_NEW_ROWS:
+            continue
+        earlier = first - min(count, first // 2)
+        for column, ids in (("user_id", rows.user), ("item_id", rows.item)):
+            usual, now = _known_share(ids[earlier:first], ids[:earlier]), _known_share(ids[first:], ids[:first])
+            if usual >= 0.4 and now < usual / 8:
+                yield (
+                    f"In the {count:,} newest {table}, {now:.0%} have a known {column}, against {usual:.0%} before. "
+                    "Check the ids in the last export."
+                )
+
+
+def _known_share(ids: Ints, past: Ints) -> float:
+    """Each id counts once, as one keen newcomer may bring most of a day's rows. NaN where the ids are too few."""
+    given, distinct = float(np.mean(ids >= 0)), np.unique(ids[ids >= 0])
+    if len(distinct) < FEWEST:
+        return given if given < 0.05 else np.nan
+    return given * float(np.isin(distinct, past).mean())

@@ -1,0 +1,93 @@
+"""Each user's exact best items by dot product, from tiles of scores that never leave the processor's cache.
+
+How BLAS rounds a score depends on the user's place in the tile. So its scores only shortlist, and `dot` decides.
+"""
+
+import numpy as np
+
+from nightmill.lib.core.jit import compiled
+from nightmill.lib.recommend.kernels.top_k import Array, Csr, dot, empty_lists, insert
+
+TILE_USERS, TILE_ITEMS = 256, 512
+SLACK = 1.001
+"""Covers the rounding of a single-precision product, which the bound on it does not know."""
+ROUNDING = 2.0**-22
+"""Times the number of terms and both lengths, twice the most by which two orders of summing a product can differ."""
+BYTE_PLACES = 0x0001020304050607
+"""Times 256 to the power of n, its top byte is n."""
+
+
+@compiled()
+def best_of_vectors(
+    users: Array, catalogue: tuple[Array, Array, Array], allowed: Array, excluded: Csr, k: int
+) -> Array:
+    """Users × k, padded with -1. `catalogue` is items, their vectors and those vectors' lengths, the longest first.
+
+    No score exceeds the product of the two lengths, so a user drops out once that cannot reach their k-th best
+    (Teflioudi, Gemulla and Mykytiuk 2015). A user whose vector is zero gets nothing.
+    """
+    items, vectors, lengths = catalogue
+    best, kept = empty_lists(len(users), k, -np.inf)
+    reach, cells = (
+        SLACK * np.sqrt((users.astype(np.float64) ** 2).sum(axis=1)),
+        np.empty(TILE_USERS * TILE_ITEMS, np.float32),
+    )
+    for first in range(0, len(users), TILE_USERS):
+        open_users = first + np.flatnonzero(reach[first : first + TILE_USERS] > 0)
+        asking = users[open_users]
+        for start in range(0, len(items), TILE_ITEMS):
+            hopeful = reach[open_users] * lengths[start] >= kept[open_users, 0]
+            if not hopeful.all():
+                open_users, asking = open_users[hopeful], asking[hopeful]
+            if not len(open_users):
+                break
+            tile = vectors[start : start + TILE_ITEMS]
+            scores = cells[: len(asking) * len(tile)].reshape(len(asking), len(tile))
+            np.dot(asking, tile.T, scores)
+            margins = ROUNDING * users.shape[1] * lengths[start] * reach[open_users]
+            _take_better(scores, margins, (open_users, asking), (items[start:], tile), allowed, excluded, best, kept)
+    return best[:, ::-1]
+
+
+@compiled()
+def _take_better(
+    scores: Array,
+    margins: Array,
+    rows: tuple[Array, Array],
+    columns: tuple[Array, Array],
+    allowed: Array,
+    excluded: Csr,
+    best: Array,
+    kept: Array,
+) -> None:
+    """`rows` are the tile's users with their vectors, and `columns` its items with theirs."""
+    (users, user_vectors), (items, item_vectors) = rows, columns
+    flags = np.zeros(TILE_ITEMS, np.uint8)
+    words = flags.view(np.int64)
+    for row in range(len(users)):
+        user = users[row]
+        own, own_best, own_kept, margin = scores[row], best[user], kept[user], np.float32(margins[row])
+        vector, bar = user_vectors[row], own_kept[0] - margin
+        barred = excluded[1][excluded[0][user] : excluded[0][user + 1]]
+        # Few scores pass the bar. So all are compared in one vector loop, and the flags are read eight at a time.
+        for column in range(len(own)):
+            flags[column] = own[column] > bar
+        for word in range(len(words)):
+            bits = words[word]
+            while bits:
+                column = 8 * word + ((bits & -bits) * BYTE_PLACES >> 56)
+                bits &= bits - 1
+                item = items[column]
+                if own[column] > own_kept[0] - margin and allowed[item] and not _holds(barred, item):
+                    score = dot(vector, item_vectors[column])
+                    if score > own_kept[0]:
+                        insert(own_best, own_kept, item, score)
+
+
+@compiled()
+def _holds(ascending: Array, item: int) -> bool:
+    low, size = 0, len(ascending)
+    while size > 1:
+        low += size // 2 * (ascending[low + size // 2] <= item)
+        size -= size // 2
+    return size == 1 and ascending[low] == item

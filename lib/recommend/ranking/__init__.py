@@ -1,0 +1,1 @@
+"""From the sources' candidates to each user's list."""

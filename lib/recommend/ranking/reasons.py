@@ -1,0 +1,55 @@
+"""Why an item is in a user's list, in words that are true of that user."""
+
+import numpy as np
+
+from nightmill.lib.recommend.arrays import Texts
+from nightmill.lib.recommend.kernels.scorers import Pairs, TableScorer
+from nightmill.lib.recommend.ranking.retrieval import Sources
+from nightmill.lib.recommend.ranking.shards import RankedShard
+from nightmill.lib.recommend.sources import FALLBACK
+
+NO_REASON = "more from the catalogue"
+VERBS = ("showed interest in", "bought", "liked")
+LAST_RANK = 1e9
+
+
+def explain(sources: Sources, shard: RankedShard) -> Texts:
+    """A reason for each entry of the lists, row by row and without the padding."""
+    rows, places = np.nonzero(shard.lists.items >= 0)
+    users, items = shard.pairs.users, shard.lists.items[rows, places]
+    ranks = {name: found[rows, places] + sources.specs[name].reason_penalty for name, found in shard.places.items()}
+    # Popularity explains any liked item that no other source does.
+    popularity = sources.popular.overall[items]
+    ranks[FALLBACK] = np.fmin(ranks.get(FALLBACK, np.nan), np.where(popularity > 0, LAST_RANK, np.nan))
+    reasons, chosen, best = [(FALLBACK, NO_REASON)], np.zeros(len(items), np.int64), np.full(len(items), np.inf)
+    for name, rank in ranks.items():
+        if callable(reason := sources.specs[name].reason):
+            scores = popularity if name == FALLBACK else sources.by_name[name].score(Pairs.of(users, rows, items))
+            wordings = reason(sources.history, users[rows], items, scores)
+        else:
+            wordings = {reason: np.ones(len(items), bool)}
+        for wording, is_true in wordings.items():
+            better = is_true & (rank < best)
+            chosen[better], best[better] = len(reasons), rank[better]
+            reasons.append((name, wording))
+    texts = np.empty(len(items), object)
+    for number, (name, wording) in enumerate(reasons):
+        own = chosen == number
+        texts[own] = _filled_in(sources, name, wording, Pairs.of(users, rows[own], items[own]))
+    return texts
+
+
+def _filled_in(sources: Sources, name: str, wording: str, pairs: Pairs) -> str | Texts:
+    scorer, history = sources.by_name.get(name), sources.history
+    if "{" not in wording or not isinstance(scorer, TableScorer):
+        return wording
+    keys, texts = scorer.main_keys(pairs), np.empty(len(pairs.items), object)
+    verbs = np.zeros(len(keys), np.int64)
+    if "{verb}" in wording:
+        taken = history.pairs(pairs.users[pairs.rows], keys)
+        verbs = np.select([history.pair_units[taken] > 0, ~np.isnan(history.pair_rating[taken])], [1, 2], 0)
+    for number, verb in enumerate(VERBS):
+        before, has_key, after = wording.replace("{verb}", verb).partition("{key}")
+        own = verbs == number
+        texts[own] = before + sources.specs[name].key_names(history.data)[keys[own]] + after if has_key else before
+    return texts

@@ -1,0 +1,22 @@
+"""The user's own items, the frequent and recent first, where repeats are allowed."""
+
+from scipy import sparse
+
+from nightmill.lib.recommend.sources.spec import CandidateSourceSpec, Factors, SourceContext, Tunable
+
+
+def build(context: SourceContext) -> Factors | None:
+    history = context.history
+    if not history.target.repeats:
+        return None
+    strength = history.strength(context.params["half_life"] * history.target.horizon)
+    return history.matrix(strength), sparse.eye_array(history.items, format="csr")
+
+
+SPEC = CandidateSourceSpec(
+    "history",
+    build,
+    "you {verb} this before",
+    hyperparameters={"half_life": Tunable.half_life(4)},
+    reason_penalty=-1000,
+)

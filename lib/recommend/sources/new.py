@@ -1,0 +1,25 @@
+"""Items first seen within two horizons, or never, by how well their tags fit the user's likes."""
+
+import numpy as np
+from scipy import sparse
+
+from nightmill.lib.recommend.sources.spec import CandidateSourceSpec, Factors, SourceContext
+
+NEW_ITEMS = 1_000
+
+
+def build(context: SourceContext) -> Factors | None:
+    history = context.history
+    if not history.data.item_tags.matrix.nnz:
+        return None
+    age = np.nan_to_num(history.data.now - history.first_day, nan=2 * history.target.horizon)
+    newest = np.flatnonzero((age <= 2 * history.target.horizon) & context.allowed)
+    new = np.zeros(history.items, np.float32)
+    new[newest[np.argsort(age[newest], kind="stable")[:NEW_ITEMS]]] = 1
+    users, items = history.content
+    table = sparse.csr_array(items.T * new)
+    table.eliminate_zeros()
+    return users, table
+
+
+SPEC = CandidateSourceSpec("new", build, "new or undiscovered, and like what you chose before")

@@ -1,0 +1,25 @@
+"""What is popular, with older likes fading."""
+
+import numpy as np
+from scipy import sparse
+
+from nightmill.lib.recommend.arrays import Flags, Floats, Ints
+from nightmill.lib.recommend.data.history import History
+from nightmill.lib.recommend.kernels.scorers import largest_per_row
+from nightmill.lib.recommend.sources.spec import CandidateSourceSpec, Factors, SourceContext, Tunable
+
+TOP_ITEMS = 1_000
+
+
+def build(context: SourceContext) -> Factors:
+    everyone = sparse.csr_array(np.ones((context.history.users, 1), np.float32))
+    return everyone, largest_per_row(sparse.csr_array(context.popular().overall[None]), TOP_ITEMS)
+
+
+def reason(history: History, users: Ints, items: Ints, scores: Floats) -> dict[str, Flags]:
+    return {"popular right now": history.liked_lately[items], "was popular earlier": ~history.liked_lately[items]}
+
+
+SPEC = CandidateSourceSpec(
+    "trending", build, reason, hyperparameters={"half_life": Tunable.half_life(0.5)}, personalised=False
+)

@@ -1,0 +1,66 @@
+"""Retrieval by the two-tower network, trained with a sampled softmax."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch.nn import functional
+
+from nightmill.lib.core.parallel import one_torch_thread
+from nightmill.lib.recommend.arrays import Flags, Floats, Ints
+from nightmill.lib.recommend.data.history import FADED, History
+from nightmill.lib.recommend.sources.spec import CandidateSourceSpec, Factors, FitContext, SourceContext
+from nightmill.lib.recommend.towers import BATCH, TowerTrainer, TwoTower
+
+RANDOM_NEGATIVES, TEMPERATURE = 128, 0.1
+
+
+def fit(context: FitContext) -> dict[str, Any] | None:
+    """Learn to tell each like from other items, given the user's strictly earlier likes. Recent likes count more.
+
+    The other items are the batch's own and some drawn evenly. Popular items turn up among them more often, which the
+    logarithm of that chance corrects (Yi et al. 2019).
+    """
+    history = context.history
+    if not history.learnable:
+        return None
+    likes, data = history.likes[history.time_order], history.data
+    liked = np.unique(likes.item)
+    trainer = TowerTrainer(history, liked, data.user_tags, data.item_tags, context.seed)
+    # Likes of the same moment are one basket, and give each other away.
+    opens = (np.diff(likes.user, prepend=-1) != 0) | (np.diff(likes.day, prepend=-1) != 0)
+    basket_start = np.maximum.accumulate(np.arange(len(likes)) * opens)
+    chance = (
+        likes.weight * history.influence[likes.user] * (FADED + history.decay(likes.day, 4 * history.target.horizon))
+    )
+    chance /= chance.sum()
+    cumulative, frequency = np.cumsum(chance), np.bincount(likes.item, chance, history.items)
+    included = 1 - (1 - np.minimum(frequency, 1)) ** BATCH * (1 - 1 / len(liked)) ** RANDOM_NEGATIVES
+
+    def loss() -> torch.Tensor:
+        batch = np.searchsorted(cumulative, trainer.random.random(BATCH) * cumulative[-1])
+        drawn = np.concatenate([likes.item[batch], trainer.random.choice(liked, RANDOM_NEGATIVES)])
+        items, targets = np.unique(drawn, return_inverse=True)
+        users = trainer.users(likes.user[batch], trainer.inputs.likes_before(likes.user[batch], basket_start[batch]))
+        logits = users @ trainer.items(items).T / TEMPERATURE - trainer.tensor(np.log(included[items]))
+        return functional.cross_entropy(logits, trainer.tensor(targets[:BATCH]))
+
+    with one_torch_thread():
+        context.log_curve("two_tower_loss", trainer.train(loss, len(likes), context.budget.tower_steps))
+    return trainer.model.to_arrays()
+
+
+def build(context: SourceContext) -> Factors:
+    model, data = TwoTower.from_arrays(context.model), context.history.data
+    users, items = model.vectors(model.inputs(context.history, data.user_tags, data.item_tags))
+    return users, items.T
+
+
+def reason(history: History, users: Ints, items: Ints, scores: Floats) -> dict[str, Flags]:
+    fits, has_likes = (scores > 0) & history.has_likes_or_tags[users], history.activity[users] > 0
+    return {"fits your taste": fits & has_likes, "chosen by people like you": fits & ~has_likes}
+
+
+SPEC = CandidateSourceSpec(
+    "two_tower", build, reason, fit=fit, reason_penalty=10, item_embedding=np.asarray, cpus="one", stored_as="towers"
+)
