@@ -2,7 +2,6 @@
 
 import argparse
 import time
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -15,15 +14,15 @@ from threadpoolctl import threadpool_limits
 from benchmarks.measure import hardware, measure
 from nightmill.lib.core.parallel import thread_pool
 from nightmill.lib.core.threads import usable_cpus
-from nightmill.lib.recommend.budget import Budget
 from nightmill.lib.recommend.data.dataset import build_dataset
-from nightmill.lib.recommend.data.history import History, Target
-from nightmill.lib.recommend.hyperparameters import RecommenderHyperparameters
+from nightmill.lib.recommend.data.history import History
+from nightmill.lib.recommend.hyperparameters import SourceHyperparameters
 from nightmill.lib.recommend.kernels.scorers import Eligible, Pairs, VectorScorer
-from nightmill.lib.recommend.ranking.retrieval import source_context
+from nightmill.lib.recommend.ranking.retrieval import build_scorer
 from nightmill.lib.recommend.ranking.shards import split
+from nightmill.lib.recommend.settings import RecommendSettings
 from nightmill.lib.recommend.sources import als
-from nightmill.lib.recommend.sources.spec import FitContext
+from nightmill.lib.recommend.training import Training
 from nightmill.lib.simulate.shop import simulate_shop
 
 K, CHECKED_EVERY, TRIAL_USERS = 100, 50, 10_000
@@ -32,12 +31,12 @@ KINDS = {"als": "ALS, fitted to a simulated shop", "random": "Random normal"}
 
 def write_vectors(folder: Path, users: int, items: int) -> None:
     data = build_dataset({"events": simulate_shop(users=users, items=items).events}, {}, None)
-    history, params = History(data, Target(14, repeats=False, like_at=0)), RecommenderHyperparameters()
-    model = als.fit(FitContext(history, params.of(als.SPEC), 0, Budget.for_rows(len(data.rows)), "item"))
-    context = replace(source_context(history, params, data.available), params=params.of(als.SPEC), model=model)
-    (user_vectors, by_factor), random = als.build(context), np.random.default_rng(0)
-    np.savez(folder / "als.npz", user_vectors, by_factor.T)
-    np.savez(folder / "random.npz", *(random.standard_normal((n, len(by_factor)), np.float32) for n in data.shape))
+    training, params = Training(data, RecommendSettings(models=("als",), repeats=False), 0), SourceHyperparameters()
+    history, random = History(data, training.target), np.random.default_rng(0)
+    fitted = build_scorer(als.SPEC, history, training.fit(history, params), params, data.available)
+    vectors = fitted.user_vectors, fitted.item_vectors
+    np.savez(folder / "als.npz", *vectors)
+    np.savez(folder / "random.npz", *(random.standard_normal(side.shape, np.float32) for side in vectors))
     sparse.save_npz(folder / "seen.npz", history.excluded)
 
 

@@ -12,7 +12,8 @@ def refresh(context: RunContext[RecommendSettings]) -> Result:
     """Refresh candidates, rankings, similar items and popular lists from the model in service."""
     with tasks.train.read_dataset(context) as dataset, tasks.refresh.build_sources(context, dataset) as model:
         lists = tasks.refresh.write_lists(context, model)
-        return Result.joined(lists, tasks.refresh.evaluate_published(context, model))
+        published = tasks.refresh.evaluate_published(context, model)
+        return Result.joined(lists, published, tasks.train.check_lists(context, dataset, lists))
 
 
 REFRESH = FlowSpec(

@@ -13,7 +13,8 @@ def train(context: RunContext[RecommendSettings]) -> Result:
         chosen, validation = tasks.train.select(context, training, tuned, in_service)
         ratings = tasks.train.train_ratings(context, training)
         tasks.train.fit_recommender(context, training, chosen)
-        return Result.joined(validation, ratings, tasks.train.make_lists(context, dataset))
+        lists = tasks.train.make_lists(context, dataset)
+        return Result.joined(validation, ratings, lists, tasks.train.check_lists(context, dataset, lists))
 
 
 TRAIN = FlowSpec(

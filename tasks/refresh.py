@@ -1,4 +1,4 @@
-"""The steps of `refresh`, after `train.read_dataset`."""
+"""The steps of `refresh`, which shares `read_dataset` and `check_lists` with `train`."""
 
 from contextlib import ExitStack
 from datetime import timedelta
@@ -16,7 +16,7 @@ from nightmill.lib.recommend.data.handle import Handle
 from nightmill.lib.recommend.evaluation.checks import ListStats
 from nightmill.lib.recommend.evaluation.published import score_published
 from nightmill.lib.recommend.ranking.metrics import K
-from nightmill.lib.recommend.ranking.retrieval import Sources, popularity_days
+from nightmill.lib.recommend.ranking.retrieval import Sources
 from nightmill.lib.recommend.ratings.model import RatingModel
 from nightmill.lib.recommend.recommender import Recommender
 from nightmill.lib.recommend.settings import RecommendSettings
@@ -67,8 +67,7 @@ def write_lists(context: Context, model: Model) -> Result:
         f"lists of {settings.n} for {metrics['users']:,} users, "
         f"covering {metrics['coverage']:.0%} of {metrics['eligible_items']:,} items"
     )
-    problems = stats.problems(context.previous.manifest() if context.previous else None, context.params)
-    return Result(headline, metrics, (*recommender.fallback(sources), *stats.notes()), tuple(problems))
+    return Result(headline, metrics, (*recommender.fallback(sources), *stats.notes()), stats.problems())
 
 
 @task(name="Evaluate the published lists", cache_policy=NO_CACHE)
@@ -88,7 +87,7 @@ def evaluate_published(context: Context, model: Model) -> Result | None:
     if start < end:
         columns = ["user_id", "rank", "item_id"]
         lists = pd.read_parquet(context.previous.table("recommendations"), columns=columns, filters=[("rank", "<=", K)])
-        half_life = popularity_days(params, target.horizon)
+        half_life = params.popularity_half_life * target.horizon
         figures = score_published(lists, data, target, day_of(start), day_of(end), half_life)
     if figures:
         times = {"start": pd.Timestamp(start).tz_convert("UTC"), "end": pd.Timestamp(end).tz_convert("UTC")}

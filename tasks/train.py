@@ -10,29 +10,26 @@ from nightmill.flows.engine.context import Result, RunContext
 from nightmill.flows.engine.parallel import parallel_map
 from nightmill.lib.core.memory import release_memory
 from nightmill.lib.core.progress import progress
-from nightmill.lib.recommend.budget import Budget
 from nightmill.lib.recommend.data.dataset import Dataset, build_dataset, read_table
 from nightmill.lib.recommend.data.handle import Handle
-from nightmill.lib.recommend.data.history import History, Target
-from nightmill.lib.recommend.data.windows import TrainingData, latest_windows
-from nightmill.lib.recommend.evaluation.checks import ListStats, quality_drop
+from nightmill.lib.recommend.data.history import History
+from nightmill.lib.recommend.evaluation import checks
 from nightmill.lib.recommend.evaluation.rating_selection import BASELINE, choose_rating_model
 from nightmill.lib.recommend.evaluation.review import review
-from nightmill.lib.recommend.evaluation.selection import decide, final_ranker
-from nightmill.lib.recommend.evaluation.tuning import TuningTrial, tune
-from nightmill.lib.recommend.hyperparameters import RecommenderHyperparameters
-from nightmill.lib.recommend.ranking.retrieval import fit_models
+from nightmill.lib.recommend.evaluation.selection import decide
+from nightmill.lib.recommend.evaluation.tuning import tune
+from nightmill.lib.recommend.hyperparameters import SourceHyperparameters
 from nightmill.lib.recommend.recommender import Recommender
-from nightmill.lib.recommend.settings import RANKER, RecommendSettings
+from nightmill.lib.recommend.settings import RANKER, WHOLE_CATALOGUE, RecommendSettings
 from nightmill.lib.recommend.sources import FALLBACK
-from nightmill.lib.recommend.sources.spec import FitContext
+from nightmill.lib.recommend.training import Training
 from nightmill.lib.report import recommend_plots
 from nightmill.lib.serving.train_files import load_recommender
 from nightmill.lib.store.arrays import save_arrays
 from nightmill.lib.store.recommender_files import LISTS, RANKER_WEIGHTS, RATINGS, RECOMMENDER
 
 Context = RunContext[RecommendSettings]
-Params = RecommenderHyperparameters
+Params = SourceHyperparameters
 UNVALIDATED = "There is too little history to compare recommenders, so the lists fall back to popularity."
 
 
@@ -50,54 +47,46 @@ def read_dataset(context: Context) -> Handle[Dataset]:
 
 
 @task(name="Split by time", cache_policy=NO_CACHE)
-def split_by_time(context: Context, dataset: Handle[Dataset]) -> Handle[TrainingData]:
-    data, settings, budget = dataset.value, context.settings, Budget.for_rows(len(dataset.value.rows))
-    target = Target.infer(data, settings.horizon_days, settings.repeats, settings.like_at)
-    context.mlflow.log_params({"goal": asdict(target), "effort": asdict(budget)})
-    windows = latest_windows(data, target, budget.windows, budget.window_users, context.config.seed)
-    return Handle(TrainingData(data, target, budget, windows))
+def split_by_time(context: Context, dataset: Handle[Dataset]) -> Handle[Training]:
+    training = Training(dataset.value, context.settings, context.config.seed)
+    context.mlflow.log_params({"goal": asdict(training.target), "effort": asdict(training.budget)})
+    return Handle(training)
 
 
 @task(name="Tune the sources", cache_policy=NO_CACHE)
-def tune_sources(context: Context, training: Handle[TrainingData]) -> tuple[Params, Params | None]:
+def tune_sources(context: Context, training: Handle[Training]) -> tuple[Params, Params | None]:
     """The new hyperparameters, and those in service that they started from."""
-
-    def report(trial: TuningTrial) -> None:
-        name = ", ".join(f"{setting} {value:g}" for setting, value in trial.values.items())
-        with context.mlflow.child(f"{trial.source}: {name}") as run:
-            run.log_params({"source": trial.source, **trial.values})
-            run.log_metrics({"tuning_ndcg": trial.ndcg})
-
     specs, each = context.settings.source_specs(), parallel_map(context.config, "Tune a source")
     in_service = load_recommender(context.previous.model).params.for_sources(specs) if context.previous else None
-    start, windows = in_service or Params().for_sources(specs), training.value.windows[1:]
+    tuned = in_service or Params().for_sources(specs)
     with progress("Tuning", None):
-        return tune(
-            windows, start, context.settings, training.value.budget, context.config.seed, report, each
-        ), in_service
+        for source, best, trials in tune(training.value, tuned, each):
+            tuned = tuned.with_values({source: best})
+            for values, ndcg in trials:
+                name = ", ".join(f"{setting} {value:g}" for setting, value in values.items())
+                with context.mlflow.child(f"{source}: {name}") as run:
+                    run.log_params({"source": source, **values})
+                    run.log_metrics({"tuning_ndcg": ndcg})
+    return tuned, in_service
 
 
 @task(name="Validate and select", cache_policy=NO_CACHE)
 def select(
-    context: Context, training: Handle[TrainingData], tuned: Params, in_service: Params | None
+    context: Context, training: Handle[Training], tuned: Params, in_service: Params | None
 ) -> tuple[Params, Result]:
     """Saves the ranker in the draft, where the winner has one."""
-    windows, budget, settings, seed = (
-        training.value.windows,
-        training.value.budget,
-        context.settings,
-        context.config.seed,
-    )
+    windows, settings = training.value.windows, context.settings
     served = context.previous and context.previous.manifest()
     before = served.metrics if served and served.settings == context.params else {}
     if not windows:
-        problems = tuple(quality_drop(before, {}))
+        problems = tuple(checks.quality_drop(before, {}))
         if settings.rank_by not in ("auto", RANKER):
             return Params(rank_by=settings.rank_by), Result(f"by {settings.rank_by}, not validated", {}, (), problems)
         return Params(), Result("by popularity, not validated", {}, (UNVALIDATED,), problems)
     with progress("Fitting before each window", len(windows)) as advance:
-        decision = decide(windows, tuned, in_service, settings, budget, seed, advance)
-    if ranker := final_ranker(decision.winner, budget, seed):
+        decision = decide(training.value, tuned, in_service, advance)
+    # The ranker learns from the latest window too, now that the window has served for the decision.
+    if decision.winner.params.rank_by == RANKER and (ranker := training.value.fit_ranker(decision.winner.examples)):
         save_arrays(context.draft.model / RANKER_WEIGHTS, ranker.to_arrays())
     (tables, metrics), rank_by, notes = review(decision), decision.winner.params.rank_by, tuple(decision.notes())
     for name, table in tables.items():
@@ -107,17 +96,15 @@ def select(
     if settings.rank_by == RANKER != rank_by:
         notes += (f"There is too little history for a ranker, so {rank_by} orders the lists.",)
     headline = f"nDCG@10 {metrics['ndcg']:.3f} by {rank_by} (recent popularity {metrics[f'ndcg_{FALLBACK}']:.3f})"
-    return decision.winner.params, Result(headline, metrics, notes, tuple(quality_drop(before, metrics)))
+    return decision.winner.params, Result(headline, metrics, notes, tuple(checks.quality_drop(before, metrics)))
 
 
 @task(name="Train the rating models", cache_policy=NO_CACHE)
-def train_ratings(context: Context, training: Handle[TrainingData]) -> Result | None:
+def train_ratings(context: Context, training: Handle[Training]) -> Result | None:
     if "ratings" not in context.inputs:
         return None
     history = History(training.value.data, training.value.target)
-    choice = choose_rating_model(
-        history, context.settings, Budget.for_rows(max(len(history.ratings), 1)), context.config.seed
-    )
+    choice = choose_rating_model(history, context.settings, context.config.seed)
     if choice is None:
         return None
     save_arrays(context.draft.model / RATINGS, choice.model.to_arrays())
@@ -134,21 +121,23 @@ def train_ratings(context: Context, training: Handle[TrainingData]) -> Result | 
 
 
 @task(name="Fit on all rows", cache_policy=NO_CACHE)
-def fit_recommender(context: Context, training: Handle[TrainingData], params: Params) -> None:
-    settings, target, budget = context.settings, training.value.target, training.value.budget
-    history, params = History(training.value.data, target), params.for_sources(settings.source_specs())
-    fit = FitContext(history, {}, context.config.seed, budget, settings.normalise, context.mlflow.log_curve)
-    context.mlflow.log_params({"recipe": params.to_dict()})
-    recommender = Recommender(target, params, fit_models(fit, params, settings), budget.depth)
+def fit_recommender(context: Context, training: Handle[Training], params: Params) -> None:
+    history, params = (
+        History(training.value.data, training.value.target),
+        params.for_sources(context.settings.source_specs()),
+    )
+    context.mlflow.log_params({"recipe": {**params.by_source, "rank_by": params.rank_by}})
+    models = training.value.fit(history, params, log_curve=context.mlflow.log_curve)
+    recommender = Recommender(history.target, params, models, training.value.budget.depth)
     save_arrays(context.draft.model / RECOMMENDER, recommender.to_arrays())
 
 
-@task(name="Make and check the lists", cache_policy=NO_CACHE)
+@task(name="Make the model's lists", cache_policy=NO_CACHE)
 def make_lists(context: Context, dataset: Handle[Dataset]) -> Result:
     """The registered model's lists. They come from the saved files, as those of `refresh` will."""
     data, settings, recommender = dataset.value, context.settings, load_recommender(context.draft.model)
     sources, lists = recommender.sources(data, settings), []
-    stats = ListStats(sources, settings, recommender.params.rank_by)
+    stats = checks.ListStats(sources, settings, recommender.params.rank_by)
     with progress("Making the registered model's lists", len(data.user_ids)) as advance:
         for shard in recommender.recommend(sources, settings, parallel_map(context.config, "Score a shard")):
             lists.append(shard.lists.items)
@@ -158,5 +147,18 @@ def make_lists(context: Context, dataset: Handle[Dataset]) -> Result:
     lists.append(np.pad(popular, (0, settings.n - len(popular)), constant_values=-1)[None])
     ids = {"user_ids": data.user_ids.astype(str), "item_ids": data.item_ids.astype(str)}
     save_arrays(context.draft.model / LISTS, {**ids, "lists": np.concatenate(lists)})
-    problems = stats.problems(context.previous.manifest() if context.previous else None, context.params)
-    return Result("", stats.metrics(), problems=tuple(problems))
+    return Result("", stats.metrics(), problems=stats.problems())
+
+
+@task(name="Check against the release in service", cache_policy=NO_CACHE)
+def check_lists(context: Context, dataset: Handle[Dataset], lists: Result) -> Result | None:
+    if not context.previous:
+        return None
+    served, now = context.previous.manifest(), lists.metrics
+    before = dict(served.metrics)
+    # Other settings, or popularity winning the validation, explain a narrower choice.
+    if served.settings != context.params or not now["personalised"] or not checks.same_list_rules(before, now):
+        before.pop("listed_items")
+    if context.config.has_whole_catalogue and WHOLE_CATALOGUE not in served.settings:
+        before.pop("available_items")
+    return Result("", problems=(*checks.count_drops(before, now), *checks.unknown_ids(dataset.value, served.as_of)))

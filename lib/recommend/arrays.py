@@ -57,6 +57,13 @@ def rank_within(groups: Ints) -> Ints:
     return np.asarray(places - np.maximum.accumulate(places * (np.diff(groups, prepend=groups[:1]) != 0)))
 
 
+def reduced(ufunc: np.ufunc, owners: Ints, values: Floats, count: int, start: float = np.nan) -> Floats:
+    """Each owner's values combined by `ufunc`, such as `np.fmax`. An owner without values keeps `start`."""
+    result = np.full(count, start)
+    ufunc.at(result, owners, values)
+    return result
+
+
 def flattened(tree: Mapping[str, Any], prefix: str = "") -> Arrays:
     """Nested dicts as arrays named `outer/inner`, which can be saved without pickle."""
     arrays: Arrays = {}

@@ -8,7 +8,7 @@ from nightmill.lib.core.parallel import Map
 from nightmill.lib.recommend.arrays import Arrays, flattened, nested, positions
 from nightmill.lib.recommend.data.dataset import Dataset
 from nightmill.lib.recommend.data.history import History, Target
-from nightmill.lib.recommend.hyperparameters import RecommenderHyperparameters
+from nightmill.lib.recommend.hyperparameters import SourceHyperparameters
 from nightmill.lib.recommend.ranking.features import build_features
 from nightmill.lib.recommend.ranking.ranker import Ranker
 from nightmill.lib.recommend.ranking.retrieval import Models, Sources, build_sources
@@ -20,7 +20,7 @@ from nightmill.lib.recommend.sources import FALLBACK
 @dataclass(frozen=True)
 class Recommender:
     target: Target
-    params: RecommenderHyperparameters
+    params: SourceHyperparameters
     models: Models
     depth: int
     ranker: Ranker | None = None
@@ -51,12 +51,12 @@ class Recommender:
             yield f"The lists fall back to popularity: `{name}` should order them, but is off or has nothing to go by."
 
     def to_arrays(self) -> Arrays:
-        params = json.dumps(self.params.to_dict())
+        params = json.dumps({**self.params.by_source, "rank_by": self.params.rank_by})
         return flattened({"recipe": params, "depth": self.depth, "goal": asdict(self.target), "models": self.models})
 
     @classmethod
     def from_arrays(cls, arrays: Arrays, ranker: Ranker | None = None) -> "Recommender":
         stored, by_source = nested(arrays), json.loads(arrays["recipe"].item())
         target = Target(**{name: value.item() for name, value in stored["goal"].items()})
-        params = RecommenderHyperparameters(by_source, by_source.pop("rank_by"))
+        params = SourceHyperparameters(by_source, by_source.pop("rank_by"))
         return cls(target, params, stored["models"], int(stored["depth"]), ranker)

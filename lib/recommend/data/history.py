@@ -7,9 +7,9 @@ from typing import Literal
 import numpy as np
 from scipy import sparse
 
-from nightmill.lib.recommend.arrays import Flags, Floats, Ints, find, rank_within, shares, unit_rows
+from nightmill.lib.recommend.arrays import Flags, Floats, Ints, find, rank_within, reduced, shares, unit_rows
 from nightmill.lib.recommend.data.dataset import UNTIMED_DAYS, Dataset, Rows
-from nightmill.lib.recommend.kernels.ordering import order_by
+from nightmill.lib.recommend.kernels.top_k import order_by
 
 Auto = Literal["auto"]
 REPEAT_SHARE = 0.1
@@ -125,8 +125,7 @@ class History:
 
     @cached_property
     def has_likes_or_tags(self) -> Flags:
-        known: Flags = (self.activity > 0) | (np.diff(self.data.user_tags.matrix.indptr) > 0)
-        return known
+        return np.asarray((self.activity > 0) | (np.diff(self.data.user_tags.matrix.indptr) > 0))
 
     @cached_property
     def learnable(self) -> bool:
@@ -137,10 +136,8 @@ class History:
     def influence(self) -> Floats:
         """Each user's weight in popularity: 1, or less for an implausibly active one."""
         active = self.activity[self.activity > 0]
-        share: Floats = np.minimum(
-            1, BUSIEST * (np.median(active) if len(active) else 1) / np.maximum(self.activity, 1)
-        )
-        return share
+        most = BUSIEST * (np.median(active) if len(active) else 1)
+        return np.asarray(np.minimum(1, most / np.maximum(self.activity, 1)))
 
     @cached_property
     def time_order(self) -> Ints:
@@ -150,9 +147,7 @@ class History:
     @cached_property
     def pair_last_day(self) -> Floats:
         """The day of the pair's latest like, or NaN."""
-        last = np.full(len(self.pair_keys), np.nan)
-        np.fmax.at(last, self.like_pair, self.likes.day)
-        return last
+        return reduced(np.fmax, self.like_pair, self.likes.day, len(self.pair_keys))
 
     @cached_property
     def pair_recency(self) -> Ints:
@@ -165,9 +160,7 @@ class History:
     @cached_property
     def first_day(self) -> Floats:
         """The day of each item's first row, or NaN."""
-        first = np.full(self.items, np.nan)
-        np.fmin.at(first, self.data.rows.item, self.data.rows.day)
-        return first
+        return reduced(np.fmin, self.data.rows.item, self.data.rows.day, self.items)
 
     @cached_property
     def liked_lately(self) -> Flags:

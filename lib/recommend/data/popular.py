@@ -23,8 +23,9 @@ class Popular:
     by_category: sparse.csr_array
 
 
-def popular_items(history: History, half_life: float, allowed: Flags) -> Popular:
-    data, likes, guests = history.data, history.likes, history.guest_likes
+def popular_items(history: History, horizons: float, allowed: Flags) -> Popular:
+    """Likes fade with a half-life of so many `horizons`."""
+    data, likes, guests, half_life = history.data, history.likes, history.guest_likes, horizons * history.target.horizon
     overall = (history.popularity(half_life) + LONG_RUN * history.popularity(np.inf)) * allowed
     order = np.argsort(-overall, kind="stable")
 

@@ -8,7 +8,6 @@ import numpy as np
 from scipy import sparse
 
 from nightmill.lib.recommend.arrays import Ints, find
-from nightmill.lib.recommend.budget import Budget
 from nightmill.lib.recommend.data.dataset import Dataset
 from nightmill.lib.recommend.data.history import History, Target
 
@@ -36,15 +35,6 @@ class Window:
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy or a pickle comes without the history."""
         return Window, (self.data, self.target, self.start, self.users, self.relevant)
-
-
-@dataclass(frozen=True)
-class TrainingData:
-    data: Dataset
-    target: Target
-    budget: Budget
-    windows: list[Window]
-    """The latest, which is for validation, comes first."""
 
 
 def window_days(data: Dataset, target: Target) -> float:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from datetime import datetime
-from typing import Any, Protocol
 
 import numpy as np
 
@@ -10,7 +9,7 @@ from nightmill.lib.recommend.arrays import Ints, positions
 from nightmill.lib.recommend.data.dataset import Dataset, day_of
 from nightmill.lib.recommend.ranking.retrieval import Sources
 from nightmill.lib.recommend.ranking.shards import RankedShard
-from nightmill.lib.recommend.settings import WHOLE_CATALOGUE, RecommendSettings
+from nightmill.lib.recommend.settings import RecommendSettings
 
 FEWEST = 20
 """A count below this may halve by chance."""
@@ -22,17 +21,6 @@ COUNTS = {
     "listed_items": ("Coverage collapsed. The items that are in some list", 1 / 4),
 }
 """By metric, its words and the share of its former value that it must keep."""
-
-
-class Manifest(Protocol):
-    """Of the release in service."""
-
-    @property
-    def settings(self) -> Mapping[str, Any]: ...
-    @property
-    def metrics(self) -> Mapping[str, float]: ...
-    @property
-    def as_of(self) -> datetime | None: ...
 
 
 class ListStats:
@@ -76,21 +64,8 @@ class ListStats:
         if unknown := [item for item, place in zip(self.settings.blocked, places, strict=True) if place < 0]:
             yield f"`blocked` names items that the data does not have: {', '.join(unknown[:5])}."
 
-    def problems(self, served: Manifest | None, params: Mapping[str, Any]) -> Iterator[str]:
-        """What holds the lists back. `params` are this run's settings, as a manifest records them."""
-        if self.broken_scores:
-            yield f"{self.broken_scores:,} scores are not finite."
-        if served is None:
-            return
-        before, now, data = dict(served.metrics), self.metrics(), self.sources.history.data
-        # Other settings, or popularity winning the validation, explain a narrower choice.
-        if served.settings != params or not now["personalised"] or not same_list_rules(before, now):
-            before.pop("listed_items")
-        if WHOLE_CATALOGUE in params and WHOLE_CATALOGUE not in served.settings:
-            before.pop("available_items")
-        yield from count_drops(before, now)
-        if served.as_of and data.timed:
-            yield from unknown_ids(data, day_of(served.as_of))
+    def problems(self) -> tuple[str, ...]:
+        return (f"{self.broken_scores:,} scores are not finite.",) if self.broken_scores else ()
 
 
 def count_drops(before: Mapping[str, float], now: Mapping[str, float]) -> Iterator[str]:
@@ -120,11 +95,13 @@ def quality_drop(before: Mapping[str, float], now: Mapping[str, float]) -> Itera
         yield f"nDCG@10 fell from {before['ndcg']:.3f} to {now['ndcg']:.3f}. The last export may be damaged."
 
 
-def unknown_ids(data: Dataset, since: float) -> Iterator[str]:
-    """Whether the rows after the day `since` have far fewer known ids than the rows just before them had."""
+def unknown_ids(data: Dataset, since: datetime | None) -> Iterator[str]:
+    """Whether the rows after `since` have far fewer known ids than the rows just before them had."""
+    if since is None or not data.timed:
+        return
     rated = ~np.isnan(data.rows.rating)
     for table, rows in (("events", data.rows[~rated]), ("ratings", data.rows[rated])):
-        first = int(np.searchsorted(rows.day, since, "right"))
+        first = int(np.searchsorted(rows.day, day_of(since), "right"))
         count = len(rows) - first
         if count < FEWEST_NEW_ROWS or first < 2 * FEWEST_NEW_ROWS:
             continue

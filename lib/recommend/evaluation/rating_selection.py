@@ -1,5 +1,6 @@
 """Choosing the model that predicts ratings, by its error on later ratings than it was fitted on."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,8 +15,6 @@ from nightmill.lib.recommend.ratings.model import RatingModel, Scale, observed_m
 from nightmill.lib.recommend.ratings.two_tower import fit_rating_towers
 from nightmill.lib.recommend.settings import RecommendSettings
 
-PREFERENCE = ("bayesian", "cf", "regression", "two_tower")
-"""A later model is chosen only where its error is lower by two standard errors."""
 HELD_OUT = 0.15
 FEWEST_RATINGS = 20
 BASELINE = "item_means"
@@ -30,26 +29,29 @@ class RatingChoice:
     """`rmse` and `mae` on the later ratings by model, with the baseline. Empty where there were too few."""
 
 
-def choose_rating_model(
-    history: History, settings: RecommendSettings, budget: Budget, seed: int
-) -> RatingChoice | None:
+def choose_rating_model(history: History, settings: RecommendSettings, seed: int) -> RatingChoice | None:
     """None where there are no ratings, or `models` names no model for them."""
-    names = [name for name in PREFERENCE if name in settings.models]
+    # A later model is chosen only where its error is lower by two standard errors.
+    fits: dict[str, Callable[[History], RatingModel]] = {
+        "bayesian": lambda known: fit_bayesian(known, scale, budget.sweeps, seed),
+        "cf": lambda known: fit_collaborative(known, scale, settings.normalise, seed),
+        "regression": lambda known: fit_regressions(known, scale, settings.normalise),
+        "two_tower": lambda known: fit_rating_towers(known, scale, budget.tower_steps, seed),
+    }
+    names = [name for name in fits if name in settings.models]
     if len(names) > 1 and not len(history.data.item_tags.shared(1).names):
         names = [name for name in names if name != "regression"]
     if not names or not len(history.ratings):
         return None
-    scale, rows = Scale.of(history.ratings.rating), history.ratings
+    scale, rows, budget = Scale.of(history.ratings.rating), history.ratings, Budget.for_rows(len(history.ratings))
     cutoff = float(np.quantile(rows.day, 1 - HELD_OUT, method="higher"))
     past, later = History(history.data.before(cutoff), history.target), rows[rows.day >= cutoff]
     misses: dict[str, Floats] = {}
     if min(len(past.ratings), len(later)) >= FEWEST_RATINGS:
-        users, items = (
-            np.where(later.user < past.users, later.user, -1),
-            np.where(later.item < past.items, later.item, -1),
-        )
+        users = np.where(later.user < past.users, later.user, -1)
+        items = np.where(later.item < past.items, later.item, -1)
         for name in names:
-            misses[name] = _fit(name, past, scale, settings, budget, seed).predict_at(users, items) - later.rating
+            misses[name] = fits[name](past).predict_at(users, items) - later.rating
         misses[BASELINE] = observed_means(past.ratings.item, past.ratings.rating, past.items)[items] - later.rating
     best = names[0]
     for name in names[1:] if misses else ():
@@ -59,17 +61,4 @@ def choose_rating_model(
             best = name
     errors = {name: (np.sqrt(np.mean(miss**2)), np.abs(miss).mean()) for name, miss in misses.items()}
     table = pd.DataFrame.from_dict(errors, orient="index", columns=["rmse", "mae"])
-    return RatingChoice(best, _fit(best, history, scale, settings, budget, seed), table)
-
-
-def _fit(
-    name: str, history: History, scale: Scale, settings: RecommendSettings, budget: Budget, seed: int
-) -> RatingModel:
-    match name:
-        case "bayesian":
-            return fit_bayesian(history, scale, budget.sweeps, seed)
-        case "cf":
-            return fit_collaborative(history, scale, settings.normalise, seed)
-        case "regression":
-            return fit_regressions(history, scale, settings.normalise)
-    return fit_rating_towers(history, scale, budget.tower_steps, seed)
+    return RatingChoice(best, fits[best](history), table)

@@ -6,8 +6,7 @@ import numpy as np
 import pandas as pd
 
 from nightmill.lib.recommend.data.windows import Window
-from nightmill.lib.recommend.evaluation.backtest import ALL_TIME, Backtest
-from nightmill.lib.recommend.evaluation.selection import Decision
+from nightmill.lib.recommend.evaluation.selection import Backtest, Decision
 from nightmill.lib.recommend.ranking.metrics import ListMetrics, relevance, resamples
 from nightmill.lib.recommend.sources import FALLBACK
 
@@ -18,7 +17,7 @@ ACTIVITY = ("light", "medium", "heavy")
 def review(decision: Decision) -> tuple[dict[str, pd.DataFrame], dict[str, float]]:
     """The run's tables by name, and its metrics."""
     winner, window = decision.winner, decision.winner.backtest.window
-    rankings = leaderboard(winner.rankings | {ALL_TIME: winner.backtest.all_time_popular()})
+    rankings = leaderboard(winner.rankings | {"all_time_popular": winner.backtest.all_time_popular()})
     contenders = {"new": decision.new.quality, "recent_popularity": decision.new.rankings[FALLBACK]}
     if decision.in_service:
         contenders["in_service"] = decision.in_service.quality

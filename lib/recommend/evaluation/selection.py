@@ -7,29 +7,72 @@ fitted afresh on the rows before that window, and its ranker on the windows befo
 from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from nightmill.lib.core.errors import ConfigError
 from nightmill.lib.core.memory import release_memory
-from nightmill.lib.recommend.budget import Budget
+from nightmill.lib.recommend.arrays import Columns, Floats, Ints
 from nightmill.lib.recommend.data.windows import Window
-from nightmill.lib.recommend.evaluation.backtest import Backtest
-from nightmill.lib.recommend.hyperparameters import RecommenderHyperparameters
-from nightmill.lib.recommend.ranking.metrics import ListMetrics, resamples
+from nightmill.lib.recommend.hyperparameters import SourceHyperparameters
+from nightmill.lib.recommend.kernels.scorers import Pairs
+from nightmill.lib.recommend.ranking.candidates import Candidates, gather, source_scores
+from nightmill.lib.recommend.ranking.features import build_features
+from nightmill.lib.recommend.ranking.lists import assemble
+from nightmill.lib.recommend.ranking.metrics import K, ListMetrics, evaluate, resamples
 from nightmill.lib.recommend.ranking.ranker import Ranker
-from nightmill.lib.recommend.ranking.ranker_training import Examples, fit_ranker
-from nightmill.lib.recommend.ranking.retrieval import build_sources, fit_models, fit_sources
+from nightmill.lib.recommend.ranking.ranker_training import Examples
+from nightmill.lib.recommend.ranking.retrieval import Sources, build_sources
 from nightmill.lib.recommend.settings import RANKER, RecommendSettings
-from nightmill.lib.recommend.sources.spec import FitContext
+from nightmill.lib.recommend.sources import FALLBACK
+from nightmill.lib.recommend.training import Training, fit_sources
 
 CONFIDENCE = 0.8
 """The share of bootstrap samples in which new hyperparameters must win to replace those in service."""
 
 
 @dataclass(frozen=True)
+class Backtest:
+    """Sources that were fitted before a window, and their candidates for its users."""
+
+    window: Window
+    sources: Sources
+    depth: int
+
+    @cached_property
+    def candidates(self) -> Candidates:
+        return gather(self.sources, self.window.users, self.depth)
+
+    @cached_property
+    def columns(self) -> Columns:
+        return build_features(self.sources).of(self.sources, self.candidates)
+
+    @cached_property
+    def _popularity(self) -> Floats:
+        return self.window.history.popularity(np.inf)
+
+    def examples(self) -> Examples:
+        return Examples.of(self.candidates.pairs, self.columns, self.window.relevant)
+
+    def rankings(self, ranker: Ranker | None) -> dict[str, ListMetrics]:
+        """The lists that each source's own score makes, the fallback's first, and then the ranker's."""
+        names, pairs = dict.fromkeys([FALLBACK, *self.sources.by_name]), self.candidates.pairs
+        found = {name: self._evaluate(pairs, source_scores(self.sources, name, pairs)) for name in names}
+        return found | ({RANKER: self._evaluate(pairs, ranker.score(self.columns, pairs.starts))} if ranker else {})
+
+    def all_time_popular(self) -> ListMetrics:
+        nothing = Pairs.of(self.window.users, np.empty(0, np.int64), np.empty(0, np.int32))
+        return self._evaluate(nothing, np.empty(0), np.argsort(-self._popularity, kind="stable").astype(np.int32))
+
+    def _evaluate(self, pairs: Pairs, scores: Floats, filler: Ints | None = None) -> ListMetrics:
+        lists = assemble(self.sources, pairs, scores, K, filler=filler)
+        return evaluate(lists.items, self.window.relevant, self._popularity)
+
+
+@dataclass(frozen=True)
 class Contender:
-    params: RecommenderHyperparameters
+    params: SourceHyperparameters
     backtest: Backtest
     """On the latest window."""
     rankings: dict[str, ListMetrics]
@@ -64,27 +107,25 @@ class Decision:
 
 
 def decide(
-    windows: Sequence[Window],
-    tuned: RecommenderHyperparameters,
-    in_service: RecommenderHyperparameters | None,
-    settings: RecommendSettings,
-    budget: Budget,
-    seed: int,
+    training: Training,
+    tuned: SourceHyperparameters,
+    in_service: SourceHyperparameters | None,
     advance: Callable[[float], None] = lambda _: None,
 ) -> Decision:
-    """`windows` run from the latest back. `advance` is called once for each."""
+    """`advance` is called once for each window."""
+    windows, settings = training.windows, training.settings
     choices = [tuned]
     if in_service and in_service.ranked_by(tuned.rank_by) != tuned:
         choices.append(in_service)
     earlier = []
     # The latest comes last, since its backtests are kept. So only one history is held at a time.
     for window in windows[1:] if settings.rank_by in ("auto", RANKER) else []:
-        earlier.append([backtest.examples() for backtest in _backtests(copy(window), choices, settings, budget, seed)])
+        earlier.append([backtest.examples() for backtest in _backtests(training, copy(window), choices)])
         advance(1)
-    latest = _backtests(copy(windows[0]), choices, settings, budget, seed)
+    latest = list(_backtests(training, copy(windows[0]), choices))
     examples = [[backtest.examples(), *(found[place] for found in earlier)] for place, backtest in enumerate(latest)]
     advance(1)
-    rankings = [_rankings(backtest, found[1:], budget, seed) for backtest, found in zip(latest, examples, strict=True)]
+    rankings = [one.rankings(training.fit_ranker(found[1:])) for one, found in zip(latest, examples, strict=True)]
 
     new = Contender(tuned.ranked_by(_best(rankings[0], settings)), latest[0], rankings[0], examples[0])
     if (
@@ -100,36 +141,14 @@ def decide(
     return Decision(new, old, float(np.mean([gains[users].mean() > 0 for users in resamples(len(gains))])))
 
 
-def final_ranker(winner: Contender, budget: Budget, seed: int) -> Ranker | None:
-    """Fitted on the latest window too, now that it has served for the decision."""
-    return fit_ranker(winner.examples, budget.ranker_steps, seed) if winner.params.rank_by == RANKER else None
-
-
-def _backtests(
-    window: Window,
-    choices: Sequence[RecommenderHyperparameters],
-    settings: RecommendSettings,
-    budget: Budget,
-    seed: int,
-) -> list[Backtest]:
+def _backtests(training: Training, window: Window, choices: Sequence[SourceHyperparameters]) -> Iterator[Backtest]:
     release_memory()
-    history, specs, backtests = window.history, settings.source_specs().values(), []
-    context = FitContext(history, {}, seed, budget, settings.normalise)
-    shared = fit_models(context, choices[0], settings)
+    history, shared = window.history, training.fit(window.history, choices[0])
     for params in choices:
-        changed = [spec for spec in specs if spec.model_key in shared and params.of(spec) != choices[0].of(spec)]
-        models = shared | fit_sources(changed, context, params)
-        backtests.append(
-            Backtest(window, build_sources(history, models, params, settings, history.data.available), budget.depth)
-        )
-    return backtests
-
-
-def _rankings(backtest: Backtest, earlier: Sequence[Examples], budget: Budget, seed: int) -> dict[str, ListMetrics]:
-    rankings = backtest.single_sources()
-    if ranker := fit_ranker(earlier, budget.ranker_steps, seed):
-        rankings[RANKER] = backtest.quality(ranker.score(backtest.columns, backtest.candidates.pairs.starts))
-    return rankings
+        changed = [spec for spec in training.specs if params.of(spec) != choices[0].of(spec)]
+        models = shared | fit_sources(changed, history, params, training.fit_context)
+        sources = build_sources(history, models, params, training.settings, history.data.available)
+        yield Backtest(window, sources, training.budget.depth)
 
 
 def _best(rankings: dict[str, ListMetrics], settings: RecommendSettings) -> str:

@@ -1,95 +1,67 @@
 """Tuning each source on earlier windows than the validation's, by steps from last night's hyperparameters."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from copy import copy
-from dataclasses import dataclass, replace
-from itertools import chain
+from functools import partial
 
 import numpy as np
 
 from nightmill.lib.core.parallel import Map
 from nightmill.lib.recommend.arrays import Floats
-from nightmill.lib.recommend.budget import Budget
 from nightmill.lib.recommend.data.windows import Window
-from nightmill.lib.recommend.hyperparameters import RecommenderHyperparameters, Values
+from nightmill.lib.recommend.hyperparameters import SourceHyperparameters, Values
 from nightmill.lib.recommend.kernels.scorers import Eligible
 from nightmill.lib.recommend.ranking.metrics import K, evaluate
-from nightmill.lib.recommend.ranking.retrieval import scorer_of, source_context
-from nightmill.lib.recommend.settings import RecommendSettings
-from nightmill.lib.recommend.sources import BUILT_IN, FALLBACK
-from nightmill.lib.recommend.sources.spec import CandidateSourceSpec, FitContext, Normalise, Tunable
+from nightmill.lib.recommend.ranking.retrieval import build_scorer
+from nightmill.lib.recommend.sources import BUILT_IN, FALLBACK, built_in
+from nightmill.lib.recommend.sources.spec import CandidateSourceSpec, FitContext, Tunable
+from nightmill.lib.recommend.training import Training, fit_sources
 
 MIN_GAIN = 0.5
 """A step must gain this many standard errors, so that the values do not wander with the noise."""
+Trials = list[tuple[Values, float]]
+"""The values that were tried, with their nDCG."""
 
 
-@dataclass(frozen=True)
-class TuningTrial:
-    source: str
-    values: Values
-    ndcg: float
+def tune(training: Training, start: SourceHyperparameters, each: Map = map) -> Iterator[tuple[str, Values, Trials]]:
+    """Each source's best values. One with a fit is tuned on the window before the latest, the others on all before."""
+    windows = [copy(window) for window in training.windows[1:]]
+    # More hyperparameters mostly go with a slower fit, and the slowest should start first.
+    specs = sorted(dict.fromkeys([*training.specs, built_in(FALLBACK)]), key=lambda spec: -len(spec.hyperparameters))
+    searches = [(spec, windows[:1] if spec.fit else windows) for spec in specs if windows and spec.hyperparameters]
+    search = partial(_search, start, training.fit_context, training.budget.trials)
+    # A worker may lack a plug-in's module, so its sources are tuned in this process.
+    if remote := [one for one in searches if one[0].name in BUILT_IN]:
+        yield from each(search, remote)
+    yield from (search(one) for one in searches if one[0].name not in BUILT_IN)
 
 
-@dataclass(frozen=True)
-class Search:
+def _search(
+    start: SourceHyperparameters,
+    context: Callable[..., FitContext],
+    most_trials: int,
+    partition: tuple[CandidateSourceSpec, list[Window]],
+) -> tuple[str, Values, Trials]:
     """One source's trials. Each depends on those before it, so together they are one partition of the work."""
+    (spec, windows), trials = partition, Trials()
 
-    spec: CandidateSourceSpec
-    windows: Sequence[Window]
-    start: RecommenderHyperparameters
-    seed: int
-    budget: Budget
-    normalise: Normalise
-
-    def run(self) -> tuple[Values, list[TuningTrial]]:
-        trials, timed = [], self.windows[0].data.timed
-
-        def gains(values: Values) -> Floats:
-            ndcg = np.concatenate([self._ndcg(values, window) for window in self.windows])
-            if not np.isnan(ndcg).all():
-                trials.append(TuningTrial(self.spec.name, values, float(np.nan_to_num(ndcg).mean())))
-            return np.nan_to_num(ndcg)
-
-        space = {name: one for name, one in self.spec.hyperparameters.items() if timed or not one.needs_times}
-        start = self.start.of(self.spec)
-        return coordinate_search(start, space, gains, self.budget.trials) if space else start, trials
-
-    def _ndcg(self, values: Values, window: Window) -> Floats:
+    def ndcg(params: SourceHyperparameters, window: Window) -> Floats:
         """NaN where the window cannot feed the source."""
-        spec, history, allowed = self.spec, window.history, window.history.data.available
-        model = spec.fit and spec.fit(FitContext(history, values, self.seed, self.budget, self.normalise))
-        context = source_context(history, self.start.with_values({spec.name: values}), allowed)
-        if not (scorer := scorer_of(spec, replace(context, params=values, model=model, users=window.users))):
+        history, allowed = window.history, window.history.data.available
+        models = fit_sources([spec], history, params, context)
+        if not (scorer := build_scorer(spec, history, models, params, allowed, users=window.users)):
             return np.full(len(window.users), np.nan)
         lists = scorer.retrieve(window.users, Eligible(allowed, history.excluded), K)
         return evaluate(lists, window.relevant, np.zeros(history.items)).ndcg
 
+    def gains(values: Values) -> Floats:
+        found = np.concatenate([ndcg(start.with_values({spec.name: values}), window) for window in windows])
+        if not np.isnan(found).all():
+            trials.append((values, float(np.nan_to_num(found).mean())))
+        return np.nan_to_num(found)
 
-def tune(
-    windows: Sequence[Window],
-    start: RecommenderHyperparameters,
-    settings: RecommendSettings,
-    budget: Budget,
-    seed: int,
-    report: Callable[[TuningTrial], None],
-    each: Map = map,
-) -> RecommenderHyperparameters:
-    """`windows` run from the latest back. A source with a fit is tuned on the first, and the others on all."""
-    windows = [copy(window) for window in windows]
-    # More hyperparameters mostly go with a slower fit, and the slowest should start first.
-    searches = [
-        Search(spec, windows[:1] if spec.fit else windows, start, seed, budget, settings.normalise)
-        for spec in sorted(settings.source_specs().values(), key=lambda spec: -len(spec.hyperparameters))
-        if windows and spec.hyperparameters and (settings.trains(spec.name) or spec.name == FALLBACK)
-    ]
-    # A worker may lack a plug-in's module, so its searches run in this process.
-    remote, local = ([one for one in searches if (one.spec.name in BUILT_IN) == built] for built in (True, False))
-    results = chain(each(Search.run, remote) if remote else (), map(Search.run, local))
-    for search, (values, trials) in zip(remote + local, results, strict=True):
-        start = start.with_values({search.spec.name: values})
-        for trial in trials:
-            report(trial)
-    return start
+    space = {name: one for name, one in spec.hyperparameters.items() if windows[0].data.timed or not one.needs_times}
+    return spec.name, coordinate_search(start.of(spec), space, gains, most_trials) if space else start.of(spec), trials
 
 
 def coordinate_search(

@@ -10,7 +10,6 @@ from scipy import sparse
 
 from nightmill.lib.recommend.arrays import Flags, Floats, Ints
 from nightmill.lib.recommend.kernels import top_k
-from nightmill.lib.recommend.kernels.ordering import among_largest
 from nightmill.lib.recommend.kernels.vector_search import best_of_vectors
 
 
@@ -102,5 +101,5 @@ def largest_per_row(matrix: sparse.sparray, k: int) -> sparse.csr_array:
     """Only each row's k largest positive entries."""
     rows = sparse.csr_array(matrix)
     rows.sum_duplicates()
-    kept = among_largest(rows.indptr.astype(np.int64), rows.data, k)
+    kept = top_k.among_largest(rows.indptr.astype(np.int64), rows.data, k)
     return sparse.csr_array((rows.data[kept], rows.indices[kept], np.searchsorted(kept, rows.indptr)), rows.shape)

@@ -1,4 +1,4 @@
-"""Compiled loops that pick each user's best items. Ties go to the item met first, and -1 pads a short list."""
+"""Compiled loops that sort and pick each user's items. Ties go to the item met first, and -1 pads a short list."""
 
 from typing import Any
 
@@ -25,6 +25,43 @@ def csr(matrix: sparse.csr_array) -> Csr:
 def _row(matrix: Csr, row: int) -> tuple[Array, Array]:
     start, end = matrix[0][row], matrix[0][row + 1]
     return matrix[1][start:end], matrix[2][start:end]
+
+
+@compiled()
+def order_by(owners: Array, count: int, values: Array) -> Array:
+    """`np.lexsort((values, owners))`, for owners from 0 to below `count` and values that are not NaN.
+
+    Each owner's short run stays in the cache, which a sort of the whole log does not.
+    """
+    ends = np.zeros(count + 1, np.int64)
+    for owner in owners:
+        ends[owner + 1] += 1
+    ends = np.cumsum(ends)
+    order, grouped = np.empty(len(owners), np.int64), np.empty_like(values)
+    for row, owner in enumerate(owners):
+        order[ends[owner]], grouped[ends[owner]] = row, values[row]
+        ends[owner] += 1
+    start = 0
+    for end in ends[:count]:
+        order[start:end] = order[start:end][np.argsort(grouped[start:end], kind="mergesort")]
+        start = end
+    return order
+
+
+@compiled()
+def among_largest(starts: Array, values: Array, k: int) -> Array:
+    """The positions of each run's k largest positive values. Of equal ones, the first are kept."""
+    kept, count = np.empty(np.minimum(np.diff(starts), k).sum(), np.int64), 0
+    for run in range(len(starts) - 1):
+        own = values[starts[run] : starts[run + 1]]
+        positive = own[own > 0]
+        bar = np.partition(positive, len(positive) - k)[len(positive) - k] if len(positive) > k else 0
+        ties = k - (positive > bar).sum() if bar > 0 else 0
+        for place, value in enumerate(own):
+            if value > bar or (value == bar and ties > 0):
+                kept[count] = starts[run] + place
+                count, ties = count + 1, ties - (value == bar)
+    return kept[:count]
 
 
 @compiled()

@@ -28,10 +28,8 @@ def best_of_vectors(
     """
     items, vectors, lengths = catalogue
     best, kept = empty_lists(len(users), k, -np.inf)
-    reach, cells = (
-        SLACK * np.sqrt((users.astype(np.float64) ** 2).sum(axis=1)),
-        np.empty(TILE_USERS * TILE_ITEMS, np.float32),
-    )
+    reach = SLACK * np.sqrt((users.astype(np.float64) ** 2).sum(axis=1))
+    cells = np.empty(TILE_USERS * TILE_ITEMS, np.float32)
     for first in range(0, len(users), TILE_USERS):
         open_users = first + np.flatnonzero(reach[first : first + TILE_USERS] > 0)
         asking = users[open_users]

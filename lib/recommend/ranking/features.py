@@ -1,21 +1,32 @@
-"""The ranker's features of a candidate. All come from one history, so none can leak what happened later."""
+"""The ranker's features of a candidate. All come from one history, so none can leak what happened later.
 
+Popularity is in shares and time in horizons, so that a feature means the same in every window. Counts and shares are
+logarithms, and a missing value is a fixed one outside the usual range.
+"""
+
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from nightmill.lib.core.parallel import thread_pool
-from nightmill.lib.recommend.arrays import Columns, Floats, Ints, find, unit_length
+from nightmill.lib.recommend.arrays import Columns, Floats, Ints, find, reduced, shares, unit_length
+from nightmill.lib.recommend.data.history import History
 from nightmill.lib.recommend.kernels import top_k
 from nightmill.lib.recommend.kernels.scorers import Pairs, VectorScorer
 from nightmill.lib.recommend.ranking.candidates import Candidates
-from nightmill.lib.recommend.ranking.history_features import item_features, pair_features, user_features, visits_of
 from nightmill.lib.recommend.ranking.retrieval import Retrievers, Sources
+from nightmill.lib.recommend.ratings.model import observed_means
 from nightmill.lib.recommend.sources import FALLBACK
 
 UNRANKED = 500
 SVD_RANKS = (12, 32, 96)
+SPANS = {"hours": 1 / 16, "days": 1 / 4, "horizon": 1.0, "season": 4.0, "ever": np.inf}
+"""Half-lives, in horizons."""
+NEVER = 100.0
+"""How many horizons ago something happened that never did."""
 
 
 @dataclass(frozen=True)
@@ -76,14 +87,8 @@ def build_features(sources: Sources) -> Features:
         own, items = threads.submit(pair_features, history, visits), threads.submit(item_features, history)
         cosines = threads.submit(_cosines, sources)
         users = threads.submit(user_features, history, items.result(), visits)
-    return Features(
-        items=items.result(),
-        users=users.result(),
-        own=own.result(),
-        pair_keys=history.pair_keys,
-        cosines=cosines.result(),
-        content=history.content if history.data.item_tags.matrix.nnz else None,
-    )
+    content = history.content if history.data.item_tags.matrix.nnz else None
+    return Features(items.result(), users.result(), own.result(), history.pair_keys, cosines.result(), content)
 
 
 def _cosines(sources: Sources) -> dict[str, VectorScorer]:
@@ -112,3 +117,113 @@ def _of_best(scores: Floats, pairs: Pairs) -> Floats:
     counts = np.diff(pairs.starts)
     best = np.maximum(np.maximum.reduceat(scores, pairs.starts[:-1][counts > 0]), 1e-9)
     return np.asarray(np.maximum(scores / best.repeat(counts[counts > 0]), -1))
+
+
+class Visits(NamedTuple):
+    """A visit is a day on which a user liked something."""
+
+    since_like: Ints
+    by_user: Ints
+
+
+def item_features(history: History) -> Columns:
+    horizon = history.target.horizon
+    rows, likes, count = history.data.rows, history.likes, history.items
+    columns = {}
+    for name, span in SPANS.items():
+        members, guests = history.item_votes(span * horizon)
+        columns[f"popular_{name}"] = _log_share(members + guests)
+        if len(history.guest_likes):
+            columns[f"members_{name}"] = _log_share(members)
+    for shorter, longer in zip(SPANS, list(SPANS)[1:], strict=False):
+        columns[f"trend_{shorter}"] = columns[f"popular_{shorter}"] - columns[f"popular_{longer}"]
+    for name in ("hours", "days"):
+        touches = np.bincount(rows.item, history.decay(rows.day, SPANS[name] * horizon), count)
+        columns[f"touched_{name}"] = _log_share(touches.astype(float))
+    columns["heyday"] = _ago(history, _means(rows.item, rows.day, count))
+    last = reduced(np.fmax, rows.item, rows.day, count)
+    columns["age"], columns["idle"] = _ago(history, history.first_day), _ago(history, last)
+
+    fans = np.bincount(history.pair_item, ~np.isnan(history.pair_last_day), count)
+    columns["repeats"] = np.log((np.bincount(likes.item, minlength=count) + 3) / (fans + 3))
+    columns["disliked"] = _means(history.pair_item, history.pair_disliked.astype(float), count, prior=5)
+    columns["rating"] = _means(history.ratings.item, history.ratings.rating, count, prior=5)
+    columns["fans_activity"] = _means(likes.item, np.log1p(history.activity)[likes.user], count, prior=2)
+    priced = rows.price > 0
+    columns["price"] = _means(rows.item[priced], np.log(rows.price[priced]), count)
+    return _single(columns)
+
+
+def user_features(history: History, items: Columns, visits: Visits) -> Columns:
+    likes, count = history.likes, history.users
+    first, last = (reduced(ufunc, likes.user, likes.day, count) for ufunc in (np.fmin, np.fmax))
+    distinct = np.bincount(history.pair_user, ~np.isnan(history.pair_last_day), count)
+    hits = np.exp(items["popular_horizon"])
+    lateness = (likes.day - history.first_day[likes.item]) / history.target.horizon
+    columns = {
+        "likes": np.log1p(history.activity),
+        "recent_likes": np.log1p(np.bincount(likes.user, history.decay(likes.day, history.target.horizon), count)),
+        "visits": np.log1p(visits.by_user),
+        "repeats": np.log((history.activity + 3) / (distinct + 3)),
+        "tenure": _ago(history, first),
+        "idle": _ago(history, last),
+        "rating": _means(history.ratings.user, history.ratings.rating, count, prior=2),
+        "hits_taken": np.log(0.01 + np.bincount(history.pair_user, hits[history.pair_item], count)),
+        "lateness": _means(likes.user, np.log(lateness + 0.05), count, prior=1),
+    }
+    for name in ("price", "age", "popular_season", "popular_days"):
+        columns[f"usual_{name}"] = _means(likes.user, items[name][likes.item], count, prior=1)
+    return _single(columns)
+
+
+def pair_features(history: History, visits: Visits) -> Columns:
+    """Each column ends with the value for an item that the user never touched. Without repeats, all are such."""
+    likes, pair = history.likes, history.like_pair
+    if not history.target.repeats:
+        return {}
+    count, back = len(history.pair_keys) + 1, visits.since_like.astype(float)
+    times, last = np.bincount(pair, minlength=count), np.append(history.pair_last_day, np.nan)
+    first = reduced(np.fmin, pair, likes.day, count)
+    since_last, since_first = reduced(np.minimum, pair, back, count, NEVER), reduced(np.maximum, pair, back, count, 0.0)
+    interval = np.where(times > 1, (last - first) / np.maximum(times - 1, 1), np.nan)
+
+    def columns() -> Iterator[tuple[str, Floats]]:
+        yield "times", np.log1p(times)
+        yield "idle", _ago(history, last)
+        yield "tenure", _ago(history, first)
+        yield "overdue", np.nan_to_num(np.log((history.data.now - last + 1) / (interval + 1)), nan=-5)
+        yield "visits_since", np.log1p(since_last)
+        yield "share_of_visits", times / (np.append(visits.by_user[history.pair_user], 0) + 1)
+        yield "share_since_first", times / (since_first + 2)
+        yield "share_of_late_visits", np.bincount(pair, 0.7**back, count).astype(float)
+        yield "units", np.log1p(np.append(np.maximum(history.pair_units, 0), 0) / np.maximum(times, 1))
+        for name in ("days", "horizon", "season"):
+            yield name, np.log(np.append(history.strength(SPANS[name] * history.target.horizon), 0) + 0.01)
+
+    # These are as long as the log, so only one at a time is held in double precision.
+    return {name: values.astype(np.float32) for name, values in columns()}
+
+
+def visits_of(history: History) -> Visits:
+    likes, order = history.likes, history.time_order
+    opens = (np.diff(likes.user, prepend=-1) != 0) | (np.diff(np.floor(likes.day[order]), prepend=np.nan) != 0)
+    by_user, since = np.bincount(likes.user[opens], minlength=history.users), np.empty(len(likes), np.int32)
+    since[order] = np.cumsum(by_user)[likes.user] - np.cumsum(opens)
+    return Visits(since, by_user)
+
+
+def _single(columns: Columns) -> Columns:
+    return {name: values.astype(np.float32) for name, values in columns.items()}
+
+
+def _log_share(totals: Floats) -> Floats:
+    return np.asarray(np.log(shares(totals) + 0.05 / len(totals)))
+
+
+def _ago(history: History, days: Floats) -> Floats:
+    horizons = (history.data.now - days) / history.target.horizon if history.data.timed else days * 0
+    return np.log(np.minimum(np.nan_to_num(horizons, nan=NEVER), NEVER) + 0.05)
+
+
+def _means(owners: Ints, values: Floats, count: int, prior: float = 0) -> Floats:
+    return observed_means(owners, values, count, prior)[:-1] if len(owners) else np.zeros(count)

@@ -1,6 +1,6 @@
 """From scored candidates to lists: the best first, within the cap per category, and filled up by popularity."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -19,26 +19,14 @@ class Lists:
     """Each entry's position among the candidates, or -1 for one that popularity filled in."""
 
 
-def assemble(sources: Retrievers, pairs: Pairs, scores: Floats, n: int, cap: int | None = None) -> Lists:
-    excluded, categories = sources.eligible.excluded[pairs.users], sources.categories
-    return Lists(
-        *_assemble(
-            (pairs.starts, pairs.items, scores.astype(np.float64)),
-            sources.popular.order,
-            top_k.csr(excluded),
-            top_k.csr(categories),
-            np.zeros(categories.shape[1], np.int64),
-            n,
-            cap or n,
-        )
-    )
-
-
-def most_popular(order: Ints, sources: Retrievers, users: Ints, n: int) -> Ints:
-    """Users × n: the first eligible items in an order that is the same for everyone."""
-    nothing = Pairs.of(users, np.empty(0, np.int64), np.empty(0, np.int32))
-    ordered = replace(sources, popular=replace(sources.popular, order=order.astype(np.int32)))
-    return assemble(ordered, nothing, np.empty(0), n).items
+def assemble(
+    sources: Retrievers, pairs: Pairs, scores: Floats, n: int, cap: int | None = None, filler: Ints | None = None
+) -> Lists:
+    """`filler` is the order of the items that fill lists up, by default that of recent popularity."""
+    scored = pairs.starts, pairs.items, scores.astype(np.float64)
+    excluded, categories = top_k.csr(sources.eligible.excluded[pairs.users]), top_k.csr(sources.categories)
+    order, counts = sources.popular.order if filler is None else filler, np.zeros(sources.categories.shape[1], np.int64)
+    return Lists(*_assemble(scored, order, excluded, categories, counts, n, cap or n))
 
 
 @compiled()

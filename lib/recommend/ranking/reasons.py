@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from nightmill.lib.recommend.arrays import Texts
+from nightmill.lib.recommend.arrays import Flags, Texts
 from nightmill.lib.recommend.kernels.scorers import Pairs, TableScorer
 from nightmill.lib.recommend.ranking.retrieval import Sources
 from nightmill.lib.recommend.ranking.shards import RankedShard
 from nightmill.lib.recommend.sources import FALLBACK
+from nightmill.lib.recommend.sources.spec import Listed
 
 NO_REASON = "more from the catalogue"
 VERBS = ("showed interest in", "bought", "liked")
@@ -23,13 +24,14 @@ def explain(sources: Sources, shard: RankedShard) -> Texts:
     ranks[FALLBACK] = np.fmin(ranks.get(FALLBACK, np.nan), np.where(popularity > 0, LAST_RANK, np.nan))
     reasons, chosen, best = [(FALLBACK, NO_REASON)], np.zeros(len(items), np.int64), np.full(len(items), np.inf)
     for name, rank in ranks.items():
-        if callable(reason := sources.specs[name].reason):
-            scores = popularity if name == FALLBACK else sources.by_name[name].score(Pairs.of(users, rows, items))
-            wordings = reason(sources.history, users[rows], items, scores)
+        if isinstance(reason := sources.specs[name].reason, str):
+            wordings: dict[str, Flags | bool] = {reason: True}
         else:
-            wordings = {reason: np.ones(len(items), bool)}
+            scores = popularity if name == FALLBACK else sources.by_name[name].score(Pairs.of(users, rows, items))
+            listed = Listed(sources.history, users[rows], items, scores)
+            wordings = {wording: condition(listed) for wording, condition in reason.items()}
         for wording, is_true in wordings.items():
-            better = is_true & (rank < best)
+            better = (rank < best) & is_true
             chosen[better], best[better] = len(reasons), rank[better]
             reasons.append((name, wording))
     texts = np.empty(len(items), object)

@@ -62,13 +62,9 @@ class _Side:
         return means
 
 
+# The products are many and small, so BLAS threads would spend their time waiting for each other.
+@threadpool_limits.wrap(1, "blas")  # type: ignore[untyped-decorator]
 def fit_bayesian(history: History, scale: Scale, sweeps: int, seed: int) -> RatingModel:
-    # The products are many and small, so BLAS threads would spend their time waiting for each other.
-    with threadpool_limits(1, "blas"):
-        return _sample(history, scale, sweeps, seed)
-
-
-def _sample(history: History, scale: Scale, sweeps: int, seed: int) -> RatingModel:
     rows, data, random = history.ratings, history.data, np.random.default_rng(seed)
     mean, spread = float(rows.rating.mean()), max(float(rows.rating.std()), 1e-6)
     targets, shape = (rows.rating - mean) / spread, (history.users + 1, history.items + 1)

@@ -67,10 +67,8 @@ def fit_regressions(history: History, scale: Scale, normalise: Literal["item", "
     rows, x = history.ratings, history.data.item_tags.shared(REGRESSION_TAGS).matrix.toarray()
     targets, design = rows.rating - _means(history, normalise)[2], np.column_stack([x, np.ones(len(x))])
     ridge = np.diag([*[PENALTY] * x.shape[1], 0])
-    solved, starts = (
-        np.zeros((history.users, design.shape[1])),
-        np.searchsorted(rows.user, np.arange(history.users + 1)),
-    )
+    solved = np.zeros((history.users, design.shape[1]))
+    starts = np.searchsorted(rows.user, np.arange(history.users + 1))
     for user in np.unique(rows.user):
         own = slice(starts[user], starts[user + 1])
         rated = design[rows.item[own]]

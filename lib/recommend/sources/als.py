@@ -5,11 +5,11 @@ from implicit.cpu.als import AlternatingLeastSquares
 from scipy import sparse
 from threadpoolctl import threadpool_limits
 
-from nightmill.lib.recommend.arrays import Flags, Floats, Ints, rows_at, unit_length
-from nightmill.lib.recommend.data.history import History
+from nightmill.lib.recommend.arrays import Floats, rows_at, unit_length
 from nightmill.lib.recommend.sources.spec import CandidateSourceSpec, Factors, FitContext, SourceContext, Tunable
 
 SWEEPS = 10
+REASON = "chosen by people whose taste is like yours"
 
 
 def fit(context: FitContext) -> Floats | None:
@@ -39,11 +39,6 @@ def build(context: SourceContext) -> Factors:
     return users, items.T
 
 
-def reason(history: History, users: Ints, items: Ints, scores: Floats) -> dict[str, Flags]:
-    """With few items left, a model also retrieves those that it scores below 0."""
-    return {"chosen by people whose taste is like yours": (scores > 0) & history.has_likes_or_tags[users]}
-
-
 def _confidence(context: FitContext | SourceContext) -> sparse.csr_matrix:
     taste = context.history.taste(context.params["half_life"] * context.history.target.horizon)
     return sparse.csr_matrix(context.params["confidence"] * taste, dtype=np.float32)
@@ -52,7 +47,7 @@ def _confidence(context: FitContext | SourceContext) -> sparse.csr_matrix:
 SPEC = CandidateSourceSpec(
     "als",
     build,
-    reason,
+    {REASON: lambda listed: (listed.scores > 0) & listed.history.has_likes_or_tags[listed.users]},
     fit=fit,
     hyperparameters={
         "half_life": Tunable.half_life(4),

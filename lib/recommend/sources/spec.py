@@ -10,13 +10,11 @@ from nightmill.lib.core.plugins import Spec
 
 if TYPE_CHECKING:
     from nightmill.lib.recommend.arrays import Flags, Floats, Ints, Texts
-    from nightmill.lib.recommend.budget import Budget
     from nightmill.lib.recommend.data.dataset import Dataset
     from nightmill.lib.recommend.data.history import History
     from nightmill.lib.recommend.data.popular import Popular
     from nightmill.lib.recommend.kernels.neighbours import Neighbours
 
-Normalise = Literal["item", "user"]
 Factors = tuple[Any, Any]
 """Users × keys and keys × items, as NumPy or sparse arrays. Their product is each user's score for each item."""
 
@@ -42,8 +40,9 @@ class FitContext:
     params: Mapping[str, float]
     """The values of the source's hyperparameters."""
     seed: int
-    budget: Budget
-    normalise: Normalise
+    steps: int
+    """The most gradient steps that a network should take."""
+    normalise: Literal["item", "user"]
     log_curve: Callable[[str, Iterable[tuple[int, float]]], None] = lambda name, points: None
 
 
@@ -61,7 +60,17 @@ class SourceContext:
     allowed: Flags
     """Per item, whether it may be recommended."""
     popular: Callable[[], Popular]
-    neighbours: Callable[[], Neighbours | None]
+    neighbours: Callable[[], Neighbours | None] = lambda: None
+
+
+@dataclass(frozen=True)
+class Listed:
+    """The entries of some lists, with a source's scores for them."""
+
+    history: History
+    users: Ints
+    items: Ints
+    scores: Floats
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,9 +78,9 @@ class CandidateSourceSpec(Spec):
     name: str
     build: Callable[[SourceContext], Factors | None]
     """Runs at every refresh. None where the data cannot feed the source."""
-    reason: str | Callable[[History, Ints, Ints, Floats], Mapping[str, Flags]]
-    """Why an item is in a list. With sparse factors, `{key}` is the key that adds most to its score, and `{verb}` what
-    the user did with that item. A function of history, users, items and scores says where each wording is true."""
+    reason: str | Mapping[str, Callable[[Listed], Flags | bool]]
+    """Why an item is in a list. `{key}` is the key that adds most to its score, and `{verb}` what the user did with
+    that item. Of several wordings, the first whose condition holds is used."""
     _: KW_ONLY
     fit: Callable[[FitContext], Any] | None = None
     """Runs in `train`. It returns the model to save: an array or a dict of arrays, or None where the data is too thin.

@@ -3,8 +3,6 @@
 import numpy as np
 from scipy import sparse
 
-from nightmill.lib.recommend.arrays import Flags, Floats, Ints
-from nightmill.lib.recommend.data.history import History
 from nightmill.lib.recommend.kernels.scorers import largest_per_row
 from nightmill.lib.recommend.sources.spec import CandidateSourceSpec, Factors, SourceContext, Tunable
 
@@ -16,10 +14,10 @@ def build(context: SourceContext) -> Factors:
     return everyone, largest_per_row(sparse.csr_array(context.popular().overall[None]), TOP_ITEMS)
 
 
-def reason(history: History, users: Ints, items: Ints, scores: Floats) -> dict[str, Flags]:
-    return {"popular right now": history.liked_lately[items], "was popular earlier": ~history.liked_lately[items]}
-
-
+REASONS = {
+    "popular right now": lambda listed: listed.history.liked_lately[listed.items],
+    "was popular earlier": lambda listed: True,
+}
 SPEC = CandidateSourceSpec(
-    "trending", build, reason, hyperparameters={"half_life": Tunable.half_life(0.5)}, personalised=False
+    "trending", build, REASONS, hyperparameters={"half_life": Tunable.half_life(0.5)}, personalised=False
 )

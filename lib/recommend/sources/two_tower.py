@@ -7,8 +7,7 @@ import torch
 from torch.nn import functional
 
 from nightmill.lib.core.parallel import one_torch_thread
-from nightmill.lib.recommend.arrays import Flags, Floats, Ints
-from nightmill.lib.recommend.data.history import FADED, History
+from nightmill.lib.recommend.data.history import FADED
 from nightmill.lib.recommend.sources.spec import CandidateSourceSpec, Factors, FitContext, SourceContext
 from nightmill.lib.recommend.towers import BATCH, TowerTrainer, TwoTower
 
@@ -46,7 +45,7 @@ def fit(context: FitContext) -> dict[str, Any] | None:
         return functional.cross_entropy(logits, trainer.tensor(targets[:BATCH]))
 
     with one_torch_thread():
-        context.log_curve("two_tower_loss", trainer.train(loss, len(likes), context.budget.tower_steps))
+        context.log_curve("two_tower_loss", trainer.train(loss, len(likes), context.steps))
     return trainer.model.to_arrays()
 
 
@@ -56,11 +55,11 @@ def build(context: SourceContext) -> Factors:
     return users, items.T
 
 
-def reason(history: History, users: Ints, items: Ints, scores: Floats) -> dict[str, Flags]:
-    fits, has_likes = (scores > 0) & history.has_likes_or_tags[users], history.activity[users] > 0
-    return {"fits your taste": fits & has_likes, "chosen by people like you": fits & ~has_likes}
-
-
+# With few items left, a model also retrieves those that it scores below 0.
+REASONS = {
+    "fits your taste": lambda listed: (listed.scores > 0) & (listed.history.activity[listed.users] > 0),
+    "chosen by people like you": lambda listed: (listed.scores > 0) & listed.history.has_likes_or_tags[listed.users],
+}
 SPEC = CandidateSourceSpec(
-    "two_tower", build, reason, fit=fit, reason_penalty=10, item_embedding=np.asarray, cpus="one", stored_as="towers"
+    "two_tower", build, REASONS, fit=fit, reason_penalty=10, item_embedding=np.asarray, cpus="one", stored_as="towers"
 )

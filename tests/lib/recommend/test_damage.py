@@ -2,7 +2,7 @@ import pandas as pd
 import pytest
 
 from nightmill.lib.recommend.data.dataset import build_dataset, day_of
-from nightmill.lib.recommend.evaluation.checks import quality_drop, count_drops, unknown_ids
+from nightmill.lib.recommend.evaluation.checks import count_drops, quality_drop, unknown_ids
 
 
 def test_counts_may_fall_but_not_collapse():

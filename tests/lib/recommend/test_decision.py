@@ -11,9 +11,8 @@ from nightmill.lib.recommend.data.dataset import build_dataset, day_of
 from nightmill.lib.recommend.data.history import Target
 from nightmill.lib.recommend.data.windows import cut, latest_windows
 from nightmill.lib.recommend.evaluation import review
-from nightmill.lib.recommend.evaluation.backtest import Backtest
-from nightmill.lib.recommend.evaluation.selection import decide, final_ranker
-from nightmill.lib.recommend.hyperparameters import AlsRecipe, RecommenderHyperparameters
+from nightmill.lib.recommend.evaluation.selection import Backtest, decide, final_ranker
+from nightmill.lib.recommend.hyperparameters import AlsRecipe, SourceHyperparameters
 from nightmill.lib.recommend.models import fit_models
 from nightmill.lib.recommend.ranking.ranker import standardised
 from nightmill.lib.recommend.ranking.ranker_training import NETWORKS, forward
@@ -23,7 +22,7 @@ from nightmill.lib.recommend.settings import RecommendSettings
 BUDGET = replace(Budget.for_rows(1000), ranker_steps=200)
 QUICK = RecommendSettings(models=("als", "ease"))
 TARGET = Target(horizon=14, repeats=True, like_at=3.5)
-CRIPPLED = RecommenderHyperparameters(als=AlsRecipe(regularisation=0.1, confidence=1, factors=1), rank_by="als")
+CRIPPLED = SourceHyperparameters(als=AlsRecipe(regularisation=0.1, confidence=1, factors=1), rank_by="als")
 
 
 @pytest.fixture(scope="module")
@@ -33,7 +32,7 @@ def windows(shop):
 
 @pytest.fixture(scope="module")
 def decision(windows):
-    return decide(windows, RecommenderHyperparameters(), None, QUICK, BUDGET, 0)
+    return decide(windows, SourceHyperparameters(), None, QUICK, BUDGET, 0)
 
 
 def test_the_ranker_beats_every_source_and_is_chosen(decision):
@@ -51,14 +50,14 @@ def test_the_saved_ranker_scores_as_the_trained_networks_do(decision):
 
 
 def test_without_an_earlier_window_the_best_source_is_used(windows):
-    winner = decide(windows[:1], RecommenderHyperparameters(), None, QUICK, BUDGET, 0).winner
+    winner = decide(windows[:1], SourceHyperparameters(), None, QUICK, BUDGET, 0).winner
     assert "ranker" not in winner.rankings
     assert winner.quality.ndcg.mean() == max(quality.ndcg.mean() for quality in winner.rankings.values())
 
 
 def test_the_recipe_in_service_stays_unless_the_new_one_is_better(windows):
-    settings, good = QUICK.model_copy(update={"rank_by": "als"}), RecommenderHyperparameters(rank_by="als")
-    twin = RecommenderHyperparameters(als=AlsRecipe(regularisation=30.001))
+    settings, good = QUICK.model_copy(update={"rank_by": "als"}), SourceHyperparameters(rank_by="als")
+    twin = SourceHyperparameters(als=AlsRecipe(regularisation=30.001))
     assert decide(windows, good, CRIPPLED, settings, BUDGET, 0).winner.params == good
     assert decide(windows, CRIPPLED, good, settings, BUDGET, 0).winner.params == good
     assert decide(windows, twin, good, settings, BUDGET, 0).winner.params == good
@@ -66,7 +65,7 @@ def test_the_recipe_in_service_stays_unless_the_new_one_is_better(windows):
 
 def test_ranking_by_a_source_that_the_data_cannot_feed_is_refused(windows):
     with pytest.raises(ConfigError, match="rank_by is 'cf'"):
-        decide(windows, RecommenderHyperparameters(), None, RecommendSettings(models=("cf",), rank_by="cf"), BUDGET, 0)
+        decide(windows, SourceHyperparameters(), None, RecommendSettings(models=("cf",), rank_by="cf"), BUDGET, 0)
 
 
 def test_intervals_are_those_of_the_standard_error(decision):
@@ -107,8 +106,8 @@ def test_rows_after_the_cut_change_no_feature_and_no_list(shop, decision):
         data = build_dataset({"events": events, "ratings": ratings, "items": shop.items, "users": shop.users}, {}, None)
         window = cut(data, TARGET, day_of(moment), np.inf, 5000, 0)
         history = window.history
-        models = fit_models(history, RecommenderHyperparameters(), settings, BUDGET, 0)
-        sources = build_sources(history, models, RecommenderHyperparameters(), settings.sources, history.data.available)
+        models = fit_models(history, SourceHyperparameters(), settings, BUDGET, 0)
+        sources = build_sources(history, models, SourceHyperparameters(), settings.sources, history.data.available)
         return Backtest(replace(window, users=np.arange(history.users)), sources, 50)
 
     real, changed = at_the_cut(shop.events, shop.ratings), at_the_cut(scrambled(shop.events), scrambled(shop.ratings))

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from nightmill.lib.recommend.kernels.ordering import order_by
 from nightmill.lib.recommend.kernels.scorers import Eligible, Pairs, VectorScorer, largest_per_row
+from nightmill.lib.recommend.kernels.top_k import order_by
 
 
 @pytest.mark.parametrize(("users", "items", "k", "skew"), [(300, 1500, 40, 0), (300, 1500, 5, 2), (7, 9, 12, 1)])

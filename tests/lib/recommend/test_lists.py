@@ -11,7 +11,7 @@ from nightmill.lib.recommend.budget import Budget
 from nightmill.lib.recommend.data.dataset import build_dataset
 from nightmill.lib.recommend.data.windows import latest_windows
 from nightmill.lib.recommend.evaluation.selection import decide, final_ranker
-from nightmill.lib.recommend.hyperparameters import RecommenderHyperparameters
+from nightmill.lib.recommend.hyperparameters import SourceHyperparameters
 from nightmill.lib.recommend.models import fit_models
 from nightmill.lib.recommend.recommender import Recommender
 from nightmill.lib.recommend.settings import RecommendSettings
@@ -21,7 +21,7 @@ BUDGET = Budget(windows=2, window_users=500, trials=1, tower_steps=5, ranker_ste
 
 
 def trained(history, settings):
-    params, ranker = RecommenderHyperparameters(), None
+    params, ranker = SourceHyperparameters(), None
     if windows := latest_windows(history.data, history.target, BUDGET.windows, BUDGET.window_users, 0):
         winner = decide(windows, params, None, settings, BUDGET, 0).winner
         params, ranker = winner.params, final_ranker(winner, BUDGET, 0)
@@ -130,8 +130,8 @@ def test_an_item_that_is_not_on_sale_is_in_no_table(history_of, shop, whole_cata
     data = build_dataset(tables, {}, None, whole_catalogue=whole_catalogue)
     recommender = Recommender(
         history.target,
-        RecommenderHyperparameters(),
-        fit_models(history, RecommenderHyperparameters(), settings, BUDGET, 0),
+        SourceHyperparameters(),
+        fit_models(history, SourceHyperparameters(), settings, BUDGET, 0),
         20,
     )
     sources = recommender.sources(data, settings)

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from nightmill.lib.recommend.evaluation.checks import same_list_rules
-from nightmill.lib.recommend.hyperparameters import RecommenderHyperparameters
+from nightmill.lib.recommend.hyperparameters import SourceHyperparameters
 from nightmill.lib.recommend.kernels.scorers import VectorScorer
 from nightmill.lib.recommend.models import Models
 from nightmill.lib.recommend.recommender import Recommender
@@ -18,7 +18,7 @@ EVENTS = {"user_id": list("abc"), "item_id": list("xyz"), "day": [0, 300, 300]}
 
 
 def untrained(history, rank_by="trending"):
-    return Recommender(history.target, RecommenderHyperparameters(rank_by=rank_by), Models(history.data.item_ids), 10)
+    return Recommender(history.target, SourceHyperparameters(rank_by=rank_by), Models(history.data.item_ids), 10)
 
 
 def reasons(history, *names, **extra_sources):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from nightmill.lib.recommend.budget import Budget
-from nightmill.lib.recommend.hyperparameters import EaseRecipe, RecommenderHyperparameters
+from nightmill.lib.recommend.hyperparameters import EaseRecipe, SourceHyperparameters
 from nightmill.lib.recommend.models import Models, fit_models
 from nightmill.lib.recommend.ranking.candidates import gather
 from nightmill.lib.recommend.ranking.retrieval import build_sources
@@ -20,10 +20,8 @@ def bought(shop):
 @pytest.fixture(scope="module")
 def sources(history_of, shop, bought):
     history = history_of(events=bought, items=shop.items, users=shop.users, settings={"repeats": False})
-    models = fit_models(
-        history, RecommenderHyperparameters(), RecommendSettings(models=("als",)), Budget.for_rows(1000), 0
-    )
-    return build_sources(history, models, RecommenderHyperparameters(), SOURCES, np.ones(history.items, bool))
+    models = fit_models(history, SourceHyperparameters(), RecommendSettings(models=("als",)), Budget.for_rows(1000), 0)
+    return build_sources(history, models, SourceHyperparameters(), SOURCES, np.ones(history.items, bool))
 
 
 def retrieved(sources, name, user):
@@ -61,7 +59,7 @@ def test_category_and_country_rules(history_of):
         items={"item_id": [row[0] for row in catalogue], "categories": [[row[1]] for row in catalogue]},
     )
     sources = build_sources(
-        history, Models(history.data.item_ids), RecommenderHyperparameters(), SOURCES, history.data.available
+        history, Models(history.data.item_ids), SourceHyperparameters(), SOURCES, history.data.available
     )
     assert retrieved(sources, "category", "u") == {f"{c}{n}" for c in "abc" for n in range(10)} - {"a0"}
     assert retrieved(sources, "country", "u") == {f"d{n}" for n in range(20)} - {"d1"}
@@ -72,7 +70,7 @@ def test_next_finds_what_follows(history_of):
     user, item, day = zip(*rows, ("starts", "part 1", 2), ("ends", "part 2", 2), strict=True)
     history = history_of(events={"user_id": user, "item_id": item, "day": day})
     sources = build_sources(
-        history, Models(history.data.item_ids), RecommenderHyperparameters(), SOURCES, history.data.available
+        history, Models(history.data.item_ids), SourceHyperparameters(), SOURCES, history.data.available
     )
     assert retrieved(sources, "next", "starts") == {"part 2"}
     assert retrieved(sources, "next", "ends") == set()

@@ -6,8 +6,8 @@ import pytest
 
 from nightmill.lib.recommend.budget import Budget
 from nightmill.lib.recommend.data.windows import latest_windows
-from nightmill.lib.recommend.evaluation.backtest import Backtest
-from nightmill.lib.recommend.hyperparameters import RecommenderHyperparameters
+from nightmill.lib.recommend.evaluation.selection import Backtest
+from nightmill.lib.recommend.hyperparameters import SourceHyperparameters
 from nightmill.lib.recommend.models import Models, fit_models
 from nightmill.lib.recommend.ranking import shards
 from nightmill.lib.recommend.ranking.ranker_training import Examples, fit_ranker
@@ -27,8 +27,8 @@ def test_shards_score_as_all_users_at_once_do(shop, history_of, monkeypatch):
     (window,) = latest_windows(whole.data, whole.target, 1, 500, 0)
     recommender = Recommender(
         whole.target,
-        RecommenderHyperparameters(),
-        fit_models(window.history, RecommenderHyperparameters(), settings, budget, 0),
+        SourceHyperparameters(),
+        fit_models(window.history, SourceHyperparameters(), settings, budget, 0),
         20,
     )
     sources = recommender.sources(window.history.data, settings)
@@ -59,7 +59,7 @@ def test_every_user_is_in_one_shard(users):
 def test_a_user_without_candidates_is_not_in_the_tables_dictionary(history_of):
     history = history_of(events={"user_id": list("aab"), "item_id": list("xyx"), "day": range(3)})
     recommender, settings = (
-        Recommender(history.target, RecommenderHyperparameters(), Models(history.data.item_ids), 10),
+        Recommender(history.target, SourceHyperparameters(), Models(history.data.item_ids), 10),
         RecommendSettings(),
     )
     sources = recommender.sources(history.data, settings)
