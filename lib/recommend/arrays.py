@@ -42,8 +42,7 @@ def rows_at(matrix: Floats, where: Ints) -> Floats:
 
 
 def unit_length(vectors: Floats) -> Floats:
-    scaled: Floats = vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-20)
-    return scaled
+    return np.asarray(vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-20))
 
 
 def unit_rows(matrix: sparse.sparray) -> sparse.csr_array:

@@ -1,4 +1,4 @@
-"""`train` and `refresh` over several nights of one simulated shop. The tests run in order and build on each other."""
+"""`train` and `refresh` on a simulated shop. A test that runs a later night does so in its own copy of the first."""
 
 import io
 
@@ -8,6 +8,7 @@ import pytest
 
 from nightmill.cli.app import main
 from nightmill.lib.recommend.budget import Budget
+from nightmill.lib.recommend.data.dataset import build_dataset
 from nightmill.lib.recommend.ranking.ranker import Ranker
 from nightmill.lib.simulate.shop import simulate_shop
 
@@ -34,6 +35,12 @@ def shop(module_project):
         deliver(module_project, 12)
         module_project.first = module_project.run()
         yield module_project
+
+
+@pytest.fixture
+def later(shop, project):
+    shutil.copytree(shop.folder, project.folder, dirs_exist_ok=True)
+    return project
 
 
 def test_a_first_night_beats_popularity_and_shows_it(shop):
@@ -68,52 +75,56 @@ def test_predict_answers_in_the_files_order(shop, capsys):
     assert answers.predicted_rating.to_numpy() == pytest.approx(pairs.predicted_rating.to_numpy(), abs=1e-3)
 
 
-def test_refresh_folds_in_what_is_new_and_scores_what_was_published(shop):
-    before = shop.output("recommendations")
+def test_refresh_folds_in_what_is_new_and_scores_what_was_published(later):
+    before = later.output("recommendations")
     gone, department = before.item_id.mode()[0], SHOP.item_tastes.iloc[0]
     taken = [*SHOP.item_tastes.index[SHOP.item_tastes == department][:4], "launch"]
     moment = END - pd.Timedelta(days=7)
     newcomer = pd.DataFrame({"user_id": "newcomer", "item_id": taken, "time": moment, "quantity": 1})
     items = SHOP.items.assign(available=SHOP.items.available & (SHOP.items.item_id != gone))
-    deliver(shop, 6, pd.concat([SHOP.events, newcomer]), items)
-    outcome = shop.run("ingest", "refresh")["refresh"]
+    deliver(later, 6, pd.concat([SHOP.events, newcomer]), items)
+    outcome = later.run("ingest", "refresh")["refresh"]
 
-    lists = shop.output("recommendations")
+    lists = later.output("recommendations")
     assert gone not in set(lists.item_id)
     assert lists.item_id[lists.user_id == "newcomer"].map(SHOP.item_tastes).mode()[0] == department
-    assert "launch" in set(shop.output("similar_items").item_id)
-    [record] = shop.output("list_quality").itertuples()
+    assert "launch" in set(later.output("similar_items").item_id)
+    [record] = later.output("list_quality").itertuples()
     assert record.release == 1
-    assert record.ndcg == metrics_of(shop, outcome)["published_ndcg"] > record.popular_ndcg
+    assert record.ndcg == metrics_of(later, outcome)["published_ndcg"] > record.popular_ndcg
 
 
-def test_the_next_night_starts_from_the_recipe_in_service(shop):
-    deliver(shop, 4)
-    night = shop.run()
-    metrics = metrics_of(shop, night["train"])
+def test_the_next_night_starts_from_the_hyperparameters_in_service(later, monkeypatch):
+    deliver(later, 6)
+    later.run("ingest", "refresh")
+    deliver(later, 4)
+    monkeypatch.setattr("nightmill.tasks.train.build_dataset", builds := Mock(wraps=build_dataset))
+    night = later.run()
+    assert builds.call_count == 2  # Once for each flow.
+    metrics = metrics_of(later, night["train"])
     assert (night["train"].status, night["refresh"].status) == ("released", "released")
     assert metrics["ndcg"] == metrics["recipe_ndcg_new" if metrics["new_recipe_chosen"] else "recipe_ndcg_in_service"]
     assert metrics["ndcg"] >= metrics["recipe_ndcg_in_service"] > metrics["recipe_ndcg_recent_popularity"]
-    assert shop.output("list_quality").release.tolist() == [1, 2]
+    assert later.output("list_quality").release.tolist() == [1, 2]
 
 
-def test_scores_that_are_not_finite_are_held(shop, monkeypatch):
+def test_scores_that_are_not_finite_are_held(later, monkeypatch):
     monkeypatch.setattr(Ranker, "score", lambda self, columns, starts: columns["item_age"] * np.nan)
     monkeypatch.setattr("nightmill.lib.recommend.ranking.shards.source_scores", lambda *given: given[2].items * np.nan)
-    outcome = shop.run("refresh", overrides=["recommend.n=5"])["refresh"]
+    outcome = later.run("refresh", overrides=["recommend.n=5"])["refresh"]
     assert outcome.status == "held"
     assert "not finite" in outcome.notes[0]
 
 
-def test_a_damaged_export_is_held_until_it_is_forced(shop):
-    before, events = shop.output("recommendations"), SHOP.events.copy()
-    events.loc[events.time > END - pd.Timedelta(days=4), "item_id"] = events.item_id.str.lower()
-    deliver(shop, 0, events)
-    night = shop.run()
+def test_a_damaged_export_is_held_until_it_is_forced(later):
+    before, events = later.output("recommendations"), SHOP.events.copy()
+    events.loc[events.time > END - pd.Timedelta(days=12), "item_id"] = events.item_id.str.lower()
+    deliver(later, 0, events)
+    night = later.run()
     assert (night["train"].status, night["refresh"].status) == ("held", "held")
     assert "known item_id" in " ".join(night["refresh"].notes)
-    assert shop.output("recommendations").equals(before)
-    assert shop.run("refresh", force=True)["refresh"].status == "released"
+    assert later.output("recommendations").equals(before)
+    assert later.run("refresh", force=True)["refresh"].status == "released"
 
 
 def test_too_little_history_falls_back_to_popularity_and_says_so(project):

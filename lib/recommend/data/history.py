@@ -15,9 +15,9 @@ Auto = Literal["auto"]
 REPEAT_SHARE = 0.1
 LIKE_SHARE = 0.7
 NO_SCALE = 0.0
-"""What `like_at: auto` comes to where there are no ratings."""
+"""The value of `like_at: auto` where there are no ratings."""
 FADED = 0.01
-"""What an ancient like still weighs for its user, so that someone who has long been away keeps their taste."""
+"""The least weight of an old like, so that a user who has long been inactive keeps their taste."""
 CONTENT_TAGS = 20_000
 BUSIEST = 50
 """No user counts for more in popularity than this many median users, which limits the effect of bots."""

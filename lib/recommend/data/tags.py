@@ -39,7 +39,7 @@ class Tags:
         return np.bincount(self.matrix.indices, minlength=len(self.names)).astype(np.float32)
 
     def shared(self, most: int) -> "Tags":
-        """The commonest tags among those that two owners or more have: others carry nothing from one to another."""
+        """The commonest tags among those that two owners or more have: a unique tag cannot generalise."""
         counts = self.counts()
         common = np.argsort(-counts, kind="stable")[:most]
         kept = np.sort(common[counts[common] >= 2])

@@ -118,7 +118,7 @@ def decide(
     if in_service and in_service.ranked_by(tuned.rank_by) != tuned:
         choices.append(in_service)
     earlier = []
-    # The latest comes last, since its backtests are kept. So only one history is held at a time.
+    # The latest window comes last, since its backtests are kept. So only one history is held at a time.
     for window in windows[1:] if settings.rank_by in ("auto", RANKER) else []:
         earlier.append([backtest.examples() for backtest in _backtests(training, copy(window), choices)])
         advance(1)
@@ -134,7 +134,7 @@ def decide(
         or settings.rank_by not in ("auto", in_service.rank_by)
     ):
         return Decision(new, None, 1.0)
-    # Not even a ranker that is in service stays where one of its own sources does better alone.
+    # The ranker in service is dropped if one of its sources does better alone.
     rank_by = _best(rankings[-1], settings) if in_service.rank_by == RANKER else in_service.rank_by
     old = Contender(in_service.ranked_by(rank_by), latest[-1], rankings[-1], examples[-1])
     gains = new.quality.ndcg - old.quality.ndcg

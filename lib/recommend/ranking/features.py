@@ -68,7 +68,7 @@ class Features:
                 columns[f"{name}_of_best"] = _of_best(scores, pairs)
         for name in ("price", "age", "popular_season"):
             columns[f"{name}_against_usual"] = columns[f"item_{name}"] - columns[f"user_usual_{name}"]
-        # Whether the user was away while the item came out or did well, and so has not yet passed it over.
+        # Whether the user was inactive while the item came out or peaked, and so may not have seen it.
         for name in ("age", "heyday"):
             columns[f"missed_{name}"] = np.tanh(columns["user_idle"] - columns[f"item_{name}"])
         columns |= {f"angle_{name}": scorer.score(pairs) for name, scorer in self.cosines.items()}

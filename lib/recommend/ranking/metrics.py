@@ -45,14 +45,12 @@ def relevance(relevant: sparse.csr_array, rows: Ints, items: Ints) -> Floats:
     """The weight of each pair in `relevant`, or 0. Item -1 is never relevant."""
     if not len(rows):
         return np.zeros(0)
-    weights: Floats = relevant[rows, np.maximum(items, 0)] * (items >= 0)
-    return weights
+    return np.asarray(relevant[rows, np.maximum(items, 0)] * (items >= 0))
 
 
 def ideal_gain(relevant: sparse.csr_array) -> Floats:
     """Each user's discounted gain from a perfect list."""
-    gains: Floats = np.cumsum(DISCOUNT)[np.minimum(np.diff(relevant.indptr), K) - 1]
-    return gains
+    return np.asarray(np.cumsum(DISCOUNT)[np.minimum(np.diff(relevant.indptr), K) - 1])
 
 
 def evaluate(lists: Ints, relevant: sparse.csr_array, popularity: Floats) -> ListMetrics:

@@ -63,7 +63,7 @@ def _fill(row: Floats, values: Floats, mean: float, spread: float) -> None:
 
 @compiled()
 def _forward(inputs: Floats, starts: Ints, first: Floats, second: Floats, second_bias: Floats, last: Floats) -> Floats:
-    """The networks' summed scores, from features × candidates. A NaN among them comes through, by the shortcut."""
+    """`ranker_training.forward` compiled, for features × candidates. A NaN reaches the score by the shortcut."""
     networks, width, units = second.shape
     totals, zero = np.empty(inputs.shape[1], np.float32), np.float32(0)
     for user in range(len(starts) - 1):

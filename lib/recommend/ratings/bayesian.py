@@ -1,7 +1,7 @@
 """Bayesian matrix factorisation by Gibbs sampling (Salakhutdinov and Mnih 2008), with side features in the priors.
 
 A rating is the overall mean plus both biases plus a dot product. Each user's and item's vector is drawn around a
-linear function of their tags and of whom or what they were rated with, so one with few ratings borrows from its like.
+linear function of their tags and of whom or what they were rated with, so one with few ratings resembles similar ones.
 Every penalty is sampled along with the vectors, which leaves nothing to tune. Predictions are averaged over the draws.
 """
 
@@ -22,7 +22,7 @@ from nightmill.lib.recommend.ratings.model import RatingModel, Scale, observed_m
 
 FACTORS = 16
 KEPT_RANK = 64
-"""The average over the draws is squeezed to this rank."""
+"""The average over the draws is compressed to this rank."""
 TAGS, SVD_RANK = 150, 32
 NOISE_PRIOR = 12.0
 """A user's own noise level counts for as much as everyone's once they have this many ratings."""

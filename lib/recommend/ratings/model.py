@@ -29,7 +29,7 @@ class Scale:
 
 @dataclass(frozen=True)
 class RatingModel:
-    """Means and biases are columns of the vectors. Each matrix ends with an extra row for whoever is unknown."""
+    """Means and biases are columns of the vectors. Each matrix ends with an extra row for an unknown id."""
 
     user_ids: Texts
     item_ids: Texts
@@ -80,5 +80,4 @@ def observed_means(owners: Ints, values: Floats, count: int, prior: float = 0) -
     """
     overall, numbers = float(values.mean()), np.bincount(owners, minlength=count + 1)
     totals = np.bincount(owners, values - overall, count + 1)
-    means: Floats = overall + totals / np.maximum(numbers + prior, 1)
-    return means
+    return np.asarray(overall + totals / np.maximum(numbers + prior, 1))

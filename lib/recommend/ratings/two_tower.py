@@ -37,7 +37,7 @@ def fit_rating_towers(history: History, scale: Scale, most_steps: int, seed: int
 
     trainer.train(loss, len(rows) // 2, most_steps)
     users, items = trainer.model.vectors(trainer.inputs)
-    # Whoever is unknown gets the mean vector, and with it the other side's mean prediction.
+    # An unknown user or item gets the mean vector, and with it the other side's mean prediction.
     users, items = np.vstack([users, users[rows.user].mean(0)]), np.vstack([items, items[rows.item].mean(0)])
     items[~items.any(axis=1)] = items[-1]
     slope = 1 / LABEL_TEMPERATURE if scale.binary else (scale.high - scale.low) / 2

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from nightmill.lib.recommend.data.dataset import build_dataset
-from nightmill.lib.recommend.data.history import History, decide_goal
+from nightmill.lib.recommend.data.history import History, Target
 from nightmill.lib.recommend.settings import RecommendSettings
 from nightmill.lib.simulate.shop import simulate_shop
 
@@ -18,7 +18,7 @@ def _history_of(*, settings=None, **tables):
         if "day" in frame:
             frame["time"] = START + pd.to_timedelta(frame.pop("day"), unit="D")
     data = build_dataset(frames, settings.weights, None)
-    return History(data, decide_goal(data, settings))
+    return History(data, Target.infer(data, settings.horizon_days, settings.repeats, settings.like_at))
 
 
 @pytest.fixture(scope="session")

@@ -9,23 +9,26 @@ import pytest
 from nightmill.lib.core.errors import UserError
 from nightmill.lib.recommend.budget import Budget
 from nightmill.lib.recommend.data.dataset import build_dataset
-from nightmill.lib.recommend.data.windows import latest_windows
-from nightmill.lib.recommend.evaluation.selection import decide, final_ranker
+from nightmill.lib.recommend.evaluation.selection import decide
 from nightmill.lib.recommend.hyperparameters import SourceHyperparameters
-from nightmill.lib.recommend.models import fit_models
 from nightmill.lib.recommend.recommender import Recommender
 from nightmill.lib.recommend.settings import RecommendSettings
 from nightmill.lib.recommend.tables import Tables
+from nightmill.lib.recommend.training import Training
 
 BUDGET = Budget(windows=2, window_users=500, trials=1, tower_steps=5, ranker_steps=100, depth=20, sweeps=5)
 
 
 def trained(history, settings):
-    params, ranker = SourceHyperparameters(), None
-    if windows := latest_windows(history.data, history.target, BUDGET.windows, BUDGET.window_users, 0):
-        winner = decide(windows, params, None, settings, BUDGET, 0).winner
-        params, ranker = winner.params, final_ranker(winner, BUDGET, 0)
-    return Recommender(history.target, params, fit_models(history, params, settings, BUDGET, 0), BUDGET.depth, ranker)
+    settings = settings.model_copy(update={"repeats": history.target.repeats, "like_at": history.target.like_at})
+    training, params, ranker = Training(history.data, settings, 0, BUDGET), SourceHyperparameters(), None
+    if training.windows:
+        winner = decide(training, params, None).winner
+        params, ranker = (
+            winner.params,
+            training.fit_ranker(winner.examples) if winner.params.rank_by == "ranker" else None,
+        )
+    return Recommender(history.target, params, training.fit(history, params), BUDGET.depth, ranker)
 
 
 def listed(recommender, history, settings):
@@ -128,11 +131,9 @@ def test_an_item_that_is_not_on_sale_is_in_no_table(history_of, shop, whole_cata
     items.loc[sold_out, "available"] = False
     tables = {"events": shop.events, "items": items.drop(unlisted).reset_index()}
     data = build_dataset(tables, {}, None, whole_catalogue=whole_catalogue)
+    params = SourceHyperparameters()
     recommender = Recommender(
-        history.target,
-        SourceHyperparameters(),
-        fit_models(history, SourceHyperparameters(), settings, BUDGET, 0),
-        20,
+        history.target, params, Training(history.data, settings, 0, BUDGET).fit(history, params), 20
     )
     sources = recommender.sources(data, settings)
     made, shard = Tables(sources, None), next(recommender.recommend(sources, settings))

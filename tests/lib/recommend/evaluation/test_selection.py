@@ -9,30 +9,34 @@ from nightmill.lib.core.errors import ConfigError
 from nightmill.lib.recommend.budget import Budget
 from nightmill.lib.recommend.data.dataset import build_dataset, day_of
 from nightmill.lib.recommend.data.history import Target
-from nightmill.lib.recommend.data.windows import cut, latest_windows
+from nightmill.lib.recommend.data.windows import cut
 from nightmill.lib.recommend.evaluation import review
-from nightmill.lib.recommend.evaluation.selection import Backtest, decide, final_ranker
-from nightmill.lib.recommend.hyperparameters import AlsRecipe, SourceHyperparameters
-from nightmill.lib.recommend.models import fit_models
+from nightmill.lib.recommend.evaluation.selection import Backtest, decide
+from nightmill.lib.recommend.hyperparameters import SourceHyperparameters
 from nightmill.lib.recommend.ranking.ranker import standardised
 from nightmill.lib.recommend.ranking.ranker_training import NETWORKS, forward
 from nightmill.lib.recommend.ranking.retrieval import build_sources
 from nightmill.lib.recommend.settings import RecommendSettings
+from nightmill.lib.recommend.training import Training
 
-BUDGET = replace(Budget.for_rows(1000), ranker_steps=200)
-QUICK = RecommendSettings(models=("als", "ease"))
-TARGET = Target(horizon=14, repeats=True, like_at=3.5)
-CRIPPLED = SourceHyperparameters(als=AlsRecipe(regularisation=0.1, confidence=1, factors=1), rank_by="als")
+BUDGET = replace(Budget.for_rows(1000), ranker_steps=200, windows=4)
+DEFAULTS = SourceHyperparameters()
+CRIPPLED = SourceHyperparameters({"als": {"regularisation": 0.1, "confidence": 1, "factors": 1}}, "als")
+
+
+def training_of(shop, budget=BUDGET, models=("als", "ease"), **settings):
+    data = build_dataset({"events": shop.events, "items": shop.items}, {}, None)
+    return Training(data, RecommendSettings(models=models, repeats=True, **settings), 0, budget)
 
 
 @pytest.fixture(scope="module")
-def windows(shop):
-    return latest_windows(build_dataset({"events": shop.events, "items": shop.items}, {}, None), TARGET, 4, 5000, 0)
+def decision(shop):
+    return decide(training_of(shop), DEFAULTS, None)
 
 
 @pytest.fixture(scope="module")
-def decision(windows):
-    return decide(windows, SourceHyperparameters(), None, QUICK, BUDGET, 0)
+def ranker(shop, decision):
+    return training_of(shop).fit_ranker(decision.winner.examples)
 
 
 def test_the_ranker_beats_every_source_and_is_chosen(decision):
@@ -41,31 +45,30 @@ def test_the_ranker_beats_every_source_and_is_chosen(decision):
     assert means.pop("ranker") > max(means.values()) > 2 * means["trending"]
 
 
-def test_the_saved_ranker_scores_as_the_trained_networks_do(decision):
-    ranker, columns = final_ranker(decision.winner, BUDGET, 0), decision.winner.backtest.columns
+def test_the_saved_ranker_scores_as_the_trained_networks_do(decision, ranker):
+    columns = decision.winner.backtest.columns
     inputs = standardised(np.column_stack([columns[name] for name in ranker.names]), ranker.mean, ranker.spread)
     weights = [torch.tensor(weight) for weight in list(ranker.to_arrays().values())[3:]]
     expected = forward(weights, torch.tensor(inputs).float().expand(NETWORKS, -1, -1)).mean(0)[:, 0]
     assert ranker.score(columns, np.array([0, 0, 7, len(expected)])) == pytest.approx(expected.numpy(), abs=1e-3)
 
 
-def test_without_an_earlier_window_the_best_source_is_used(windows):
-    winner = decide(windows[:1], SourceHyperparameters(), None, QUICK, BUDGET, 0).winner
+def test_without_an_earlier_window_the_best_source_is_used(shop):
+    winner = decide(training_of(shop, replace(BUDGET, windows=1)), DEFAULTS, None).winner
     assert "ranker" not in winner.rankings
     assert winner.quality.ndcg.mean() == max(quality.ndcg.mean() for quality in winner.rankings.values())
 
 
-def test_the_recipe_in_service_stays_unless_the_new_one_is_better(windows):
-    settings, good = QUICK.model_copy(update={"rank_by": "als"}), SourceHyperparameters(rank_by="als")
-    twin = SourceHyperparameters(als=AlsRecipe(regularisation=30.001))
-    assert decide(windows, good, CRIPPLED, settings, BUDGET, 0).winner.params == good
-    assert decide(windows, CRIPPLED, good, settings, BUDGET, 0).winner.params == good
-    assert decide(windows, twin, good, settings, BUDGET, 0).winner.params == good
+def test_the_hyperparameters_in_service_stay_unless_the_new_ones_are_better(shop):
+    training, good = training_of(shop, rank_by="als"), DEFAULTS.ranked_by("als")
+    twin = DEFAULTS.with_values({"als": {"regularisation": 30.001}})
+    for tuned, in_service in ((good, CRIPPLED), (CRIPPLED, good), (twin, good)):
+        assert decide(training, tuned, in_service).winner.params == good
 
 
-def test_ranking_by_a_source_that_the_data_cannot_feed_is_refused(windows):
+def test_ranking_by_a_source_that_the_data_cannot_feed_is_refused(shop):
     with pytest.raises(ConfigError, match="rank_by is 'cf'"):
-        decide(windows, SourceHyperparameters(), None, RecommendSettings(models=("cf",), rank_by="cf"), BUDGET, 0)
+        decide(training_of(shop, models=("cf",), rank_by="cf"), DEFAULTS, None)
 
 
 def test_intervals_are_those_of_the_standard_error(decision):
@@ -91,9 +94,9 @@ def test_recall_by_source_agrees_with_sets(decision):
         assert review.source_recall(backtest)[column]["als"] == pytest.approx(hits.groupby(liked.user).mean().mean())
 
 
-def test_rows_after_the_cut_change_no_feature_and_no_list(shop, decision):
+def test_rows_after_the_cut_change_no_feature_and_no_list(shop, ranker):
     moment = shop.events.time.max() - pd.Timedelta(days=30)
-    ranker, settings = final_ranker(decision.winner, BUDGET, 0), RecommendSettings()
+    settings = RecommendSettings()
 
     def scrambled(rows):
         later = rows[rows.time >= moment]
@@ -104,10 +107,10 @@ def test_rows_after_the_cut_change_no_feature_and_no_list(shop, decision):
 
     def at_the_cut(events, ratings):
         data = build_dataset({"events": events, "ratings": ratings, "items": shop.items, "users": shop.users}, {}, None)
-        window = cut(data, TARGET, day_of(moment), np.inf, 5000, 0)
+        window = cut(data, Target(14, repeats=True, like_at=3.5), day_of(moment), np.inf, 5000, 0)
         history = window.history
-        models = fit_models(history, SourceHyperparameters(), settings, BUDGET, 0)
-        sources = build_sources(history, models, SourceHyperparameters(), settings.sources, history.data.available)
+        models = Training(data, settings, 0, BUDGET).fit(history, DEFAULTS)
+        sources = build_sources(history, models, DEFAULTS, settings, history.data.available)
         return Backtest(replace(window, users=np.arange(history.users)), sources, 50)
 
     real, changed = at_the_cut(shop.events, shop.ratings), at_the_cut(scrambled(shop.events), scrambled(shop.ratings))

@@ -8,12 +8,12 @@ from nightmill.lib.recommend.budget import Budget
 from nightmill.lib.recommend.data.windows import latest_windows
 from nightmill.lib.recommend.evaluation.selection import Backtest
 from nightmill.lib.recommend.hyperparameters import SourceHyperparameters
-from nightmill.lib.recommend.models import Models, fit_models
 from nightmill.lib.recommend.ranking import shards
-from nightmill.lib.recommend.ranking.ranker_training import Examples, fit_ranker
+from nightmill.lib.recommend.ranking.ranker_training import fit_ranker
 from nightmill.lib.recommend.recommender import Recommender
 from nightmill.lib.recommend.settings import RecommendSettings
 from nightmill.lib.recommend.tables import Tables
+from nightmill.lib.recommend.training import Training
 
 
 def elsewhere(work, partitions):
@@ -28,11 +28,11 @@ def test_shards_score_as_all_users_at_once_do(shop, history_of, monkeypatch):
     recommender = Recommender(
         whole.target,
         SourceHyperparameters(),
-        fit_models(window.history, SourceHyperparameters(), settings, budget, 0),
+        Training(whole.data, settings, 0, budget).fit(window.history, SourceHyperparameters()),
         20,
     )
     sources = recommender.sources(window.history.data, settings)
-    ranker = fit_ranker([Examples.of(Backtest(window, sources, 20))], 20, 0)
+    ranker = fit_ranker([Backtest(window, sources, 20).examples()], 20, 0)
     everyone = Backtest(replace(window, users=np.arange(sources.history.users)), sources, 20)
 
     ranked = list(replace(recommender, ranker=ranker).recommend(sources, settings, elsewhere))
@@ -59,7 +59,7 @@ def test_every_user_is_in_one_shard(users):
 def test_a_user_without_candidates_is_not_in_the_tables_dictionary(history_of):
     history = history_of(events={"user_id": list("aab"), "item_id": list("xyx"), "day": range(3)})
     recommender, settings = (
-        Recommender(history.target, SourceHyperparameters(), Models(history.data.item_ids), 10),
+        Recommender(history.target, SourceHyperparameters(), {}, 10),
         RecommendSettings(),
     )
     sources = recommender.sources(history.data, settings)

@@ -1,7 +1,7 @@
 import pandas as pd
 import pytest
 
-from nightmill.lib.recommend.data.dataset import build_dataset, day_of
+from nightmill.lib.recommend.data.dataset import build_dataset
 from nightmill.lib.recommend.evaluation.checks import count_drops, quality_drop, unknown_ids
 
 
@@ -25,5 +25,5 @@ def test_an_export_whose_ids_changed_form_is_noticed(shop, column):
     events, moment = shop.events.copy(), shop.events.time.max() - pd.Timedelta(days=3)
     if column:
         events.loc[events.time > moment, column] = events[column].str.lower()
-    found = list(unknown_ids(build_dataset({"events": events}, {}, None), day_of(moment)))
+    found = list(unknown_ids(build_dataset({"events": events}, {}, None), moment))
     assert [column in problem for problem in found] == ([True] if column else [])

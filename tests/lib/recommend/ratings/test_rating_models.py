@@ -2,14 +2,14 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from sklearn.linear_model import Ridge
 
-from nightmill.lib.recommend.budget import Budget
 from nightmill.lib.recommend.evaluation.rating_selection import BASELINE, choose_rating_model
 from nightmill.lib.recommend.ratings.bayesian import fit_bayesian
 from nightmill.lib.recommend.ratings.collaborative import PENALTY, cost, fit_collaborative, fit_regressions
 from nightmill.lib.recommend.ratings.model import RatingModel, Scale
+from nightmill.lib.recommend.ratings.two_tower import fit_rating_towers
 from nightmill.lib.recommend.settings import RecommendSettings
-from nightmill.lib.recommend.tower_training import fit_rating_towers
 
 FITS = {
     "cf": lambda history, scale: fit_collaborative(history, scale, "item", 0),
@@ -40,8 +40,8 @@ def test_models_find_planted_tastes_and_survive_saving(history_of, planted_ratin
     by_item_means = hidden.item_id.map(seen.groupby("item_id").rating.mean()) - hidden.rating
     error = model.predict(hidden.user_id, hidden.item_id) - hidden.rating
     assert np.sqrt((error**2).mean() / (by_item_means**2).mean()) < most
-    unknown_ids = model.predict(["nobody", "0", "nobody"], ["0", "nothing", "nothing"])
-    assert ((seen.rating.min() <= unknown_ids) & (unknown_ids <= seen.rating.max())).all()
+    unknown = model.predict(["nobody", "0", "nobody"], ["0", "nothing", "nothing"])
+    assert ((seen.rating.min() <= unknown) & (unknown <= seen.rating.max())).all()
 
 
 @pytest.mark.parametrize("name", ["cf", "two_tower"])
@@ -62,8 +62,6 @@ def test_a_user_without_ratings_gets_the_item_means(history_of, planted_ratings)
 
 
 def test_fixed_features_make_a_ridge_regression_per_user(history_of):
-    from sklearn.linear_model import Ridge
-
     items = {"item_id": list("abcdef"), "categories": [["x"], ["x"], ["y"], ["y"], ["x", "y"], ["y"]]}
     ratings = {"user_id": list("uuuuuv"), "item_id": list("abcdef"), "rating": [5, 4, 1, 2, 3, 3]}
     history = history_of(ratings=ratings, items=items)
@@ -74,6 +72,6 @@ def test_fixed_features_make_a_ridge_regression_per_user(history_of):
 
 def test_ratings_without_times_are_validated_on_a_split_per_user(history_of, planted_ratings):
     settings = RecommendSettings(models=("cf", "bayesian"))
-    choice = choose_rating_model(history_of(ratings=planted_ratings[0]), settings, Budget.for_rows(1000), 0)
+    choice = choose_rating_model(history_of(ratings=planted_ratings[0]), settings, 0)
     assert choice.name == "bayesian"
     assert choice.errors.rmse["bayesian"] < 0.4 < 0.8 < choice.errors.rmse[BASELINE]

@@ -9,7 +9,6 @@ import pytest
 from nightmill.lib.recommend.evaluation.checks import same_list_rules
 from nightmill.lib.recommend.hyperparameters import SourceHyperparameters
 from nightmill.lib.recommend.kernels.scorers import VectorScorer
-from nightmill.lib.recommend.models import Models
 from nightmill.lib.recommend.recommender import Recommender
 from nightmill.lib.recommend.settings import RecommendSettings
 from nightmill.lib.recommend.tables import Tables
@@ -18,13 +17,15 @@ EVENTS = {"user_id": list("abc"), "item_id": list("xyz"), "day": [0, 300, 300]}
 
 
 def untrained(history, rank_by="trending"):
-    return Recommender(history.target, SourceHyperparameters(rank_by=rank_by), Models(history.data.item_ids), 10)
+    return Recommender(history.target, SourceHyperparameters(rank_by=rank_by), {}, 10)
 
 
 def reasons(history, *names, **extra_sources):
     recommender, settings = untrained(history), RecommendSettings(sources=names)
     sources = recommender.sources(history.data, settings)
-    sources = replace(sources, by_name=sources.by_name | extra_sources)
+    sources = replace(
+        sources, by_name=sources.by_name | extra_sources, depths=sources.depths | dict.fromkeys(extra_sources)
+    )
     blocks = [Tables(sources, None).recommendations(block) for block in recommender.recommend(sources, settings)]
     return pd.concat([block.to_pandas() for block in blocks]).set_index(["user_id", "item_id"]).reason
 

@@ -3,14 +3,15 @@ import pandas as pd
 import pytest
 from torch import nn
 
-from nightmill.lib.recommend.tower_training import fit_retrieval_towers
+from nightmill.lib.recommend.sources import two_tower
+from nightmill.lib.recommend.sources.spec import FitContext
 from nightmill.lib.recommend.towers import TwoTower
 
 
 @pytest.fixture(scope="module")
 def towers(history_of, shop):
     history = history_of(events=shop.events, items=shop.items, users=shop.users)
-    return TwoTower.from_arrays(fit_retrieval_towers(history, 150, 0)[0].to_arrays())
+    return TwoTower.from_arrays(two_tower.fit(FitContext(history, {}, 0, 150, "item")))
 
 
 def vectors(towers, history):

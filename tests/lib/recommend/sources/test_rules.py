@@ -2,14 +2,16 @@
 
 import numpy as np
 import pytest
+from scipy import sparse
+from sklearn.linear_model import Ridge
 
-from nightmill.lib.recommend.budget import Budget
-from nightmill.lib.recommend.hyperparameters import EaseRecipe, SourceHyperparameters
-from nightmill.lib.recommend.models import Models, fit_models
+from nightmill.lib.recommend.hyperparameters import SourceHyperparameters
 from nightmill.lib.recommend.ranking.candidates import gather
 from nightmill.lib.recommend.ranking.retrieval import build_sources
-from nightmill.lib.recommend.settings import SOURCES, RecommendSettings
-from nightmill.lib.recommend.sources.ease import fit_ease
+from nightmill.lib.recommend.settings import RecommendSettings
+from nightmill.lib.recommend.sources import ease
+from nightmill.lib.recommend.sources.spec import FitContext
+from nightmill.lib.recommend.training import Training
 
 
 @pytest.fixture(scope="module")
@@ -20,8 +22,8 @@ def bought(shop):
 @pytest.fixture(scope="module")
 def sources(history_of, shop, bought):
     history = history_of(events=bought, items=shop.items, users=shop.users, settings={"repeats": False})
-    models = fit_models(history, SourceHyperparameters(), RecommendSettings(models=("als",)), Budget.for_rows(1000), 0)
-    return build_sources(history, models, SourceHyperparameters(), SOURCES, np.ones(history.items, bool))
+    models = Training(history.data, RecommendSettings(models=("als",)), 0).fit(history, SourceHyperparameters())
+    return build_sources(history, models, SourceHyperparameters(), RecommendSettings(), np.ones(history.items, bool))
 
 
 def retrieved(sources, name, user):
@@ -58,9 +60,7 @@ def test_category_and_country_rules(history_of):
         events={"user_id": user, "item_id": item, "country": country, "day": 0},
         items={"item_id": [row[0] for row in catalogue], "categories": [[row[1]] for row in catalogue]},
     )
-    sources = build_sources(
-        history, Models(history.data.item_ids), SourceHyperparameters(), SOURCES, history.data.available
-    )
+    sources = build_sources(history, {}, SourceHyperparameters(), RecommendSettings(), history.data.available)
     assert retrieved(sources, "category", "u") == {f"{c}{n}" for c in "abc" for n in range(10)} - {"a0"}
     assert retrieved(sources, "country", "u") == {f"d{n}" for n in range(20)} - {"d1"}
 
@@ -69,18 +69,15 @@ def test_next_finds_what_follows(history_of):
     rows = [(f"u{n}", item, day) for n in range(9) for day, item in enumerate(["part 1", "part 2"])]
     user, item, day = zip(*rows, ("starts", "part 1", 2), ("ends", "part 2", 2), strict=True)
     history = history_of(events={"user_id": user, "item_id": item, "day": day})
-    sources = build_sources(
-        history, Models(history.data.item_ids), SourceHyperparameters(), SOURCES, history.data.available
-    )
+    sources = build_sources(history, {}, SourceHyperparameters(), RecommendSettings(), history.data.available)
     assert retrieved(sources, "next", "starts") == {"part 2"}
     assert retrieved(sources, "next", "ends") == set()
 
 
 def test_ease_is_a_ridge_regression_of_each_item_on_the_others(history_of):
-    from sklearn.linear_model import Ridge
-
     users, items = np.nonzero(np.random.default_rng(0).random((80, 8)) < 0.4)
     history = history_of(events={"user_id": users.astype(str), "item_id": items.astype(str), "day": 0})
-    weights, taste = fit_ease(history, EaseRecipe(regularisation=5)).toarray(), history.taste(1).toarray()
+    model = ease.fit(FitContext(history, {"half_life": 4, "regularisation": 5}, 0, 0, "item"))
+    weights, taste = sparse.csr_array(tuple(model.values()), (8, 8)).toarray(), history.taste(1).toarray()
     expected = Ridge(5, fit_intercept=False).fit(taste[:, 1:], taste[:, 0]).coef_
     assert weights[:, 0] == pytest.approx([0, *expected], abs=1e-4)
