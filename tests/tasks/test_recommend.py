@@ -1,6 +1,8 @@
 """`train` and `refresh` on a simulated shop. A test that runs a later night does so in its own copy of the first."""
 
 import io
+import shutil
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
