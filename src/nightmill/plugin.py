@@ -7,10 +7,14 @@ from nightmill.lib.core.settings import Section
 from nightmill.lib.deliver.payload import DestinationSpec, Payload
 from nightmill.lib.housekeeping.person import UserColumn
 from nightmill.lib.ingest.settings import RowSourceSpec, Source
+from nightmill.lib.recommend.sources.spec import CandidateSourceSpec, Factors, FitContext, SourceContext, Tunable
 from nightmill.lib.store.outputs import Output
 
 __all__ = [
+    "CandidateSourceSpec",
     "DestinationSpec",
+    "Factors",
+    "FitContext",
     "FlowSpec",
     "Output",
     "Payload",
@@ -21,7 +25,9 @@ __all__ = [
     "RunInputs",
     "Section",
     "Source",
+    "SourceContext",
     "TransientError",
+    "Tunable",
     "UserColumn",
     "UserError",
     "holds_no_users",

@@ -1,0 +1,162 @@
+"""The nightly choice between newly tuned hyperparameters, those in service and recent popularity.
+
+The model in service has seen the latest window, so hyperparameters are compared and not fitted models: each set is
+fitted afresh on the rows before that window, and its ranker on the windows before that.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from copy import copy
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from nightmill.lib.core.errors import ConfigError
+from nightmill.lib.core.memory import release_memory
+from nightmill.lib.recommend.arrays import Columns, Floats, Ints
+from nightmill.lib.recommend.data.windows import Window
+from nightmill.lib.recommend.hyperparameters import SourceHyperparameters
+from nightmill.lib.recommend.kernels.scorers import Pairs
+from nightmill.lib.recommend.ranking.candidates import Candidates, gather, source_scores
+from nightmill.lib.recommend.ranking.features import build_features
+from nightmill.lib.recommend.ranking.lists import assemble
+from nightmill.lib.recommend.ranking.metrics import K, ListMetrics, evaluate, resamples
+from nightmill.lib.recommend.ranking.ranker import Ranker
+from nightmill.lib.recommend.ranking.ranker_training import Examples
+from nightmill.lib.recommend.ranking.retrieval import Sources, build_sources
+from nightmill.lib.recommend.settings import RANKER, RecommendSettings
+from nightmill.lib.recommend.sources import FALLBACK
+from nightmill.lib.recommend.training import Training, fit_sources
+
+CONFIDENCE = 0.8
+"""The share of bootstrap samples in which new hyperparameters must win to replace those in service."""
+
+
+@dataclass(frozen=True)
+class Backtest:
+    """Sources that were fitted before a window, and their candidates for its users."""
+
+    window: Window
+    sources: Sources
+    depth: int
+
+    @cached_property
+    def candidates(self) -> Candidates:
+        return gather(self.sources, self.window.users, self.depth)
+
+    @cached_property
+    def columns(self) -> Columns:
+        return build_features(self.sources).of(self.sources, self.candidates)
+
+    @cached_property
+    def _popularity(self) -> Floats:
+        return self.window.history.popularity(np.inf)
+
+    def examples(self) -> Examples:
+        return Examples.of(self.candidates.pairs, self.columns, self.window.relevant)
+
+    def rankings(self, ranker: Ranker | None) -> dict[str, ListMetrics]:
+        """The lists that each source's own score makes, the fallback's first, and then the ranker's."""
+        names, pairs = dict.fromkeys([FALLBACK, *self.sources.by_name]), self.candidates.pairs
+        found = {name: self._evaluate(pairs, source_scores(self.sources, name, pairs)) for name in names}
+        return found | ({RANKER: self._evaluate(pairs, ranker.score(self.columns, pairs.starts))} if ranker else {})
+
+    def all_time_popular(self) -> ListMetrics:
+        nothing = Pairs.of(self.window.users, np.empty(0, np.int64), np.empty(0, np.int32))
+        return self._evaluate(nothing, np.empty(0), np.argsort(-self._popularity, kind="stable").astype(np.int32))
+
+    def _evaluate(self, pairs: Pairs, scores: Floats, filler: Ints | None = None) -> ListMetrics:
+        lists = assemble(self.sources, pairs, scores, K, filler=filler)
+        return evaluate(lists.items, self.window.relevant, self._popularity)
+
+
+@dataclass(frozen=True)
+class Contender:
+    params: SourceHyperparameters
+    backtest: Backtest
+    """On the latest window."""
+    rankings: dict[str, ListMetrics]
+    """Every way of ordering that window's candidates."""
+    examples: list[Examples]
+    """From all windows, the latest first."""
+
+    @property
+    def quality(self) -> ListMetrics:
+        return self.rankings[self.params.rank_by]
+
+
+@dataclass(frozen=True)
+class Decision:
+    new: Contender
+    in_service: Contender | None
+    """None on a first night, and where the data or the settings no longer allow those hyperparameters."""
+    wins: float
+    """The share of bootstrap samples in which the new hyperparameters do better."""
+
+    @property
+    def winner(self) -> Contender:
+        return self.in_service if self.in_service and self.wins < CONFIDENCE else self.new
+
+    def notes(self) -> Iterator[str]:
+        if self.in_service and self.in_service.params != self.new.params:
+            figures = f"nDCG@10 {self.new.quality.ndcg.mean():.3f} against {self.in_service.quality.ndcg.mean():.3f}"
+            if self.winner is self.new:
+                yield f"New hyperparameters beat those in service: {figures}."
+            else:
+                yield f"The hyperparameters in service stay, as the new ones were not clearly better: {figures}."
+
+
+def decide(
+    training: Training,
+    tuned: SourceHyperparameters,
+    in_service: SourceHyperparameters | None,
+    advance: Callable[[float], None] = lambda _: None,
+) -> Decision:
+    """`advance` is called once for each window."""
+    windows, settings = training.windows, training.settings
+    choices = [tuned]
+    if in_service and in_service.ranked_by(tuned.rank_by) != tuned:
+        choices.append(in_service)
+    earlier = []
+    # The latest window comes last, since its backtests are kept. So only one history is held at a time.
+    for window in windows[1:] if settings.rank_by in ("auto", RANKER) else []:
+        earlier.append([backtest.examples() for backtest in _backtests(training, copy(window), choices)])
+        advance(1)
+    latest = list(_backtests(training, copy(windows[0]), choices))
+    examples = [[backtest.examples(), *(found[place] for found in earlier)] for place, backtest in enumerate(latest)]
+    advance(1)
+    rankings = [one.rankings(training.fit_ranker(found[1:])) for one, found in zip(latest, examples, strict=True)]
+
+    new = Contender(tuned.ranked_by(_best(rankings[0], settings)), latest[0], rankings[0], examples[0])
+    if (
+        in_service is None
+        or in_service.rank_by not in rankings[-1]
+        or settings.rank_by not in ("auto", in_service.rank_by)
+    ):
+        return Decision(new, None, 1.0)
+    # The ranker in service is dropped if one of its sources does better alone.
+    rank_by = _best(rankings[-1], settings) if in_service.rank_by == RANKER else in_service.rank_by
+    old = Contender(in_service.ranked_by(rank_by), latest[-1], rankings[-1], examples[-1])
+    gains = new.quality.ndcg - old.quality.ndcg
+    return Decision(new, old, float(np.mean([gains[users].mean() > 0 for users in resamples(len(gains))])))
+
+
+def _backtests(training: Training, window: Window, choices: Sequence[SourceHyperparameters]) -> Iterator[Backtest]:
+    release_memory()
+    history, shared = window.history, training.fit(window.history, choices[0])
+    for params in choices:
+        changed = [spec for spec in training.specs if params.of(spec) != choices[0].of(spec)]
+        models = shared | fit_sources(changed, history, params, training.fit_context)
+        sources = build_sources(history, models, params, training.settings, history.data.available)
+        yield Backtest(window, sources, training.budget.depth)
+
+
+def _best(rankings: dict[str, ListMetrics], settings: RecommendSettings) -> str:
+    """A tie goes to the simpler: popularity is the first of `rankings`, and the ranker the last."""
+    if settings.rank_by in rankings:
+        return settings.rank_by
+    if settings.rank_by not in ("auto", RANKER):
+        raise ConfigError(
+            f"recommend.rank_by is '{settings.rank_by}', but this data can only feed {', '.join(rankings)}."
+        )
+    return max(rankings, key=lambda name: rankings[name].ndcg.mean())
