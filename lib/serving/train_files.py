@@ -6,8 +6,7 @@ import numpy as np
 
 from nightmill.lib.recommend.ranking.ranker import Ranker
 from nightmill.lib.recommend.recommender import Recommender
-from nightmill.lib.store.arrays import load_arrays
-from nightmill.lib.store.atomic import replacing
+from nightmill.lib.store.arrays import load_arrays, save_arrays
 from nightmill.lib.store.recommender_files import RANKER_WEIGHTS, RECOMMENDER
 
 VOCABULARY = "user_ids"
@@ -34,6 +33,5 @@ def _erase_from_file(file: Path, user_id: str) -> bool:
             # Such an array has a row for each of the vocabulary's users, and may end with one for an unknown user.
             if name.startswith((f"{prefix}user_", f"{prefix}lists")) and array.shape[:1] >= is_user.shape:
                 arrays[name] = np.delete(array, np.flatnonzero(is_user), axis=0)
-    with replacing(file) as draft, draft.open("wb") as stream:
-        np.savez(stream, allow_pickle=False, **arrays)
+    save_arrays(file, arrays)
     return True
