@@ -13,7 +13,7 @@ from nightmill.flows.engine.partition import Sealed, run_partition, single_threa
 from nightmill.lib.config.cluster import scheduler_address
 from nightmill.lib.config.model import Config
 from nightmill.lib.core.errors import ConfigError
-from nightmill.lib.core.parallel import Map
+from nightmill.lib.core.partitions import Map
 from nightmill.lib.core.threads import usable_cpus
 
 P = TypeVar("P")

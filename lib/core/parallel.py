@@ -1,24 +1,14 @@
-"""Parallel work: `Map` for partitions that can run anywhere, and threads for steps that share large arrays."""
+"""Threads for steps that share large arrays, and each keep one CPU busy."""
 
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import Protocol, TypeVar
 
 from threadpoolctl import threadpool_limits
 
 from nightmill.lib.core.memory import release_memory
 from nightmill.lib.core.threads import usable_cpus
-
-P = TypeVar("P")
-R = TypeVar("R")
-
-
-class Map(Protocol):
-    """Like the built-in `map`, which is one. `work` and each partition may be pickled, and may run twice."""
-
-    def __call__(self, work: Callable[[P], R], partitions: Iterable[P], /) -> Iterator[R]: ...
 
 
 @contextmanager

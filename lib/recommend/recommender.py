@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 
-from nightmill.lib.core.parallel import Map
+from nightmill.lib.core.partitions import Map
 from nightmill.lib.recommend.arrays import Arrays, flattened, nested, positions
 from nightmill.lib.recommend.data.dataset import Dataset
 from nightmill.lib.recommend.data.history import History, Target

@@ -102,7 +102,7 @@ def test_a_run_without_s3_fails_at_once_and_alerts(
     project, small_shop, bucket, monkeypatch, capsys, flows, variable, value, words
 ):
     sent = []
-    monkeypatch.setattr("nightmill.flows.engine.delivery.drain", lambda file, _: sent.append(file.read_text()))
+    monkeypatch.setattr("nightmill.flows.engine.delivery.drain", lambda file, *_: sent.append(file.read_text()))
     monkeypatch.setenv(variable, value.format(port=free_port()))
     project.configure(
         storage="s3://shop/nightly",

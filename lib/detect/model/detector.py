@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
-from nightmill.lib.core.parallel import Map
+from nightmill.lib.core.partitions import Map
 from nightmill.lib.core.progress import progress
 from nightmill.lib.detect.features import Floats
 from nightmill.lib.detect.features.matrix import NO_ENTITY, Features, FeatureSpec

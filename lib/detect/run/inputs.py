@@ -9,7 +9,7 @@ import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from nightmill.lib.core.parallel import Map
+from nightmill.lib.core.partitions import Map
 from nightmill.lib.detect.settings import HISTORY, DetectorSettings
 from nightmill.lib.detect.tables import SCORES
 

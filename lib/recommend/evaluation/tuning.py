@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from nightmill.lib.core.parallel import Map
+from nightmill.lib.core.partitions import Map
 from nightmill.lib.recommend.arrays import Floats
 from nightmill.lib.recommend.data.windows import Window
 from nightmill.lib.recommend.hyperparameters import SourceHyperparameters, Values
