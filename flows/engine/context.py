@@ -103,6 +103,8 @@ class Result:
     """What the user should know, printed under the summary."""
     problems: tuple[str, ...] = ()
     """Failed checks. Any of them holds the release back, unless the run is forced."""
+    warnings: tuple[str, ...] = ()
+    """What needs attention although the result is released. The report and `status --check` raise an alarm."""
     no_better: str | None = None
     """Why the release in service should stay, although nothing is wrong with this one."""
     refused: tuple[str, ...] = ()
@@ -119,6 +121,7 @@ class Result:
             metrics={name: value for part in parts for name, value in part.metrics.items()},
             notes=tuple(note for part in parts for note in part.notes),
             problems=tuple(problem for part in parts for problem in part.problems),
+            warnings=tuple(warning for part in parts for warning in part.warnings),
         )
 
 
