@@ -1,14 +1,17 @@
 """Erasing a person from the whole workspace and the deliveries. Every step can be repeated after a kill."""
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from typing import Any
 
 from filelock import Timeout
 
 from nightmill.flows.engine.delivery import deliver_tables
 from nightmill.flows.engine.project import Project
 from nightmill.flows.engine.report import write_report
+from nightmill.flows.engine.spec import FlowSpec, holds_no_users
 from nightmill.lib.core.errors import ConfigError
 from nightmill.lib.core.plugins import resolved
 from nightmill.lib.core.progress import console
@@ -28,27 +31,32 @@ def forget(project: Project, user_id: str) -> Erased:
     if not user_id:
         raise ConfigError("forget needs a user's id, as the exports write it.")
     workspace, erased = project.workspace, Erased()
-    # A flow that reads nothing cannot know anybody.
-    personal = {name: spec for name, spec in project.specs.items() if spec.tables or spec.upstream}
-    erasers = {name: resolved(spec.erase_from_model) for name, spec in personal.items() if spec.erase_from_model}
+    erasers = {
+        name: resolved(spec.erase_from_model)
+        for name, spec in project.specs.items()
+        if spec.erase_from_model and spec.erase_from_model is not holds_no_users
+    }
     with _all_locks(project):
         keep_out(workspace.lake, user_id)
         person = _person(project, user_id)
+        # A flow's further columns count in its own tables alone. Elsewhere their names may mean something else.
+        by_flow = {name: replace(person, columns=_user_columns(project, spec)) for name, spec in project.specs.items()}
+        by_table = {one.history: by_flow[name] for name, spec in project.specs.items() for one in spec.outputs.values()}
         for flow in workspace.flows():
-            if flow in personal or flow not in project.specs:
-                _erase_from_releases(project, flow, person, erasers, erased)
+            _erase_from_releases(project, flow, by_flow.get(flow, person), erasers, erased)
         erase_from_folder(workspace.out, person)
         for table, version in workspace.lake.versions().items():
-            if rows := erase_from_lake(workspace.lake, table, version, person):
+            if rows := erase_from_lake(workspace.lake, table, version, by_table.get(table, person)):
                 erased.lake_rows[table] = rows
         workspace.prune()
         for unfinished in {*workspace.root.glob(".ingest-*"), *workspace.store.local.glob(".ingest-*")}:
             shutil.rmtree(unfinished, ignore_errors=True)
+        person = replace(person, columns=[column for one in by_flow.values() for column in one.columns])
         erase_from_own_store(workspace, person, erasers, erased)
         erased.faults += erase_from_messages(workspace, user_id)
         if (workspace.out / REPORT).exists():
             write_report(project)
-        for flow in sorted(project.flows.keys() & personal.keys()):
+        for flow in project.flows:
             erased.faults += deliver_tables(project, flow, force=True)
         if project.config.servers.mlflow_url:
             erase_on_server(workspace, project.config.name, person, erasers, erased)
@@ -75,17 +83,18 @@ def _all_locks(project: Project) -> Iterator[None]:
 
 
 def _person(project: Project, user_id: str) -> Person:
-    config, lake, columns = project.config, project.workspace.lake, list[UserColumn]()
-    for name, spec in project.specs.items():
-        params = [release.settings for release in project.workspace.releases(name).manifests()]
-        today = [spec.params(config.section(spec.key), config)] if name in project.flows else []
-        columns += spec.user_columns([*params, *today])
+    config, lake = project.config, project.workspace.lake
     return Person(
         user_id,
-        columns,
         other_tables={table for table, at in lake.versions().items() if not user_column(lake.schema(table, at).names)},
         delimiters={source.delimiter for source in config.sources if source.delimiter},
     )
+
+
+def _user_columns(project: Project, spec: FlowSpec[Any]) -> Sequence[UserColumn]:
+    earlier = [release.settings for release in project.workspace.releases(spec.name).manifests()]
+    today = [spec.params(project.config.section(spec.key), project.config)] if spec.name in project.flows else []
+    return spec.user_columns([*earlier, *today])
 
 
 def _erase_from_releases(project: Project, flow: str, person: Person, erasers: Erasers, erased: Erased) -> None:

@@ -6,6 +6,8 @@ from dataclasses import asdict, replace
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
+from prefect.utilities.timeout import timeout
+
 from nightmill.flows.engine.context import RunOptions, Unsuccessful
 from nightmill.flows.engine.delivery import send_alerts
 from nightmill.flows.engine.liveness import alive
@@ -94,7 +96,8 @@ def _blocked(project: Project, spec: FlowSpec[Any], earlier: dict[str, Outcome])
 def _skipped(project: Project, spec: FlowSpec[Any], options: RunOptions) -> Outcome | None:
     """On any error the flow runs, and then waits for the lock or reports the fault."""
     outcome = None
-    with suppress(Exception), project.workspace.lock(f"flow-{spec.name}").acquire(timeout=0):
+    lock = project.workspace.lock(f"flow-{spec.name}")
+    with suppress(Exception), lock.acquire(timeout=0), deadline(project) as seconds, timeout(max(seconds, 1)):
         outcome = skip_if_unchanged(project, spec, options)
     return outcome and with_alerts(project, outcome)
 

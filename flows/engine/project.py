@@ -17,7 +17,7 @@ from nightmill.flows.engine.spec import FlowSpec
 from nightmill.lib.config.load import config_file, import_plugins, read_config, validate_config
 from nightmill.lib.config.model import Config
 from nightmill.lib.core.errors import ConfigError
-from nightmill.lib.core.imports import module_digest
+from nightmill.lib.core.imports import code_digest, module_digest, sources
 from nightmill.lib.core.plugins import Spec, specs_in
 from nightmill.lib.store.outputs import Output
 from nightmill.lib.store.settings import storage_address
@@ -94,7 +94,12 @@ def load_project(path: str | Path | None = None, overrides: Sequence[str] | None
     if empty := [plugin.__name__ for plugin in plugins if not specs_in([plugin], Spec)]:
         raise ConfigError(f"plugins: {empty[0]} adds nothing. Assign each spec to a name at the module's top level.")
     config = validate_config(config_model(flows), given, file, specs_in(plugins, Spec))
-    project = Project(config, overrides, {spec.name: spec for spec in flows}, tuple(map(module_digest, plugins)))
+    loaders = (sources(spec.model, lambda _: file.parent) for spec in specs_in(plugins, FlowSpec) if spec.model)
+    code = [
+        *map(module_digest, plugins),
+        *(code_digest({name: own[name].read_bytes() for name in own}) for own in loaders),
+    ]
+    project = Project(config, overrides, {spec.name: spec for spec in flows}, tuple(code))
     _check_config(project)
     return project
 

@@ -11,6 +11,8 @@ from zoneinfo import ZoneInfo
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from nightmill.flows.engine.project import Project
+from nightmill.lib.core.errors import one_line
+from nightmill.lib.core.masking import mask_quoted
 from nightmill.lib.report import REPORT
 from nightmill.lib.store.atomic import write_text
 from nightmill.lib.store.fingerprint import code_version, fingerprint
@@ -74,13 +76,15 @@ def _sections(project: Project, jinja: Environment, flows: dict[str, FlowState])
                 continue
             spec, folder = project.specs[flow], project.workspace.releases(flow).folder(state.release.number)
             section, settings = spec.report, project.config.section(spec.key)
-            data = section.data(db, settings, list(spec.outputs)) if section.data else {}
-            findings[flow] = data.get("attention", [])
             images = {file.stem: b64encode(file.read_bytes()).decode() for file in sorted(folder.plots.glob("*.png"))}
-            source = section.template
-            body = jinja.from_string(source.read_text("utf-8")) if isinstance(source, Path) else source
-            shown = {"flow": flow, "title": section.title or flow, "state": state, "images": images, "body": body}
-            parts.append(jinja.get_template("section.html").render(**data, **shown))
+            shown = {"flow": flow, "title": section.title or flow, "state": state, "images": images}
+            try:
+                data = section.data(db, settings, list(spec.outputs)) if section.data else {}
+                findings[flow], source = data.get("attention", []), section.template
+                body = jinja.from_string(source.read_text("utf-8")) if isinstance(source, Path) else source
+                parts.append(jinja.get_template("section.html").render(**data, **shown, body=body))
+            except Exception as error:  # A plug-in's section may raise anything, and must not stop the alerts.
+                findings[flow] = [f"The section of {flow} cannot be shown: {mask_quoted(one_line(error))}"]
     return findings, "\n".join(parts)
 
 

@@ -81,6 +81,8 @@ def _should_retry(task: Task[..., Any], run: TaskRun, state: State[Any]) -> bool
     down = isinstance(error, TransientError) and run.run_count == 1 and not is_scheduled()
     transient = error.outcomes[0].transient if isinstance(error, Unsuccessful) else is_transient(error)
     if retry := transient and not down and not isinstance(error, TaskRunTimeoutError):
+        # Prefect times each attempt by itself.
+        task.timeout_seconds = max((_deadline.get() or 0) - time.monotonic() - max(RETRY_DELAYS), 1)
         console.print(f"'{task.name}' met a transient error, and starts again shortly", style="dim")
     return retry
 

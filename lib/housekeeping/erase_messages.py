@@ -20,7 +20,8 @@ def erase_from_messages(workspace: Workspace, user_id: str) -> list[str]:
     """Mask each quotation that holds the id. Returns what went wrong. The caller holds every flow's lock."""
     for releases in map(workspace.releases, workspace.flows()):
         if outcome := releases.last_outcome():
-            releases.record(outcome.model_validate_json(_without(outcome.model_dump_json(), user_id)))
+            erased_outcome = outcome.model_validate_json(_without(outcome.model_dump_json(), user_id))
+            releases.record(erased_outcome, release=outcome.release)
     for file in [*workspace.logs.glob("*.log"), *workspace.mlflow.glob("artifacts/*/artifacts/error.txt")]:
         text = file.read_text("utf-8", "replace")
         if (erased := _without(text, user_id)) != text:

@@ -10,7 +10,7 @@ from nightmill.lib.ingest.forgotten import fields, user_column
 
 @dataclass(frozen=True)
 class UserColumn:
-    """A column that holds users' ids, in any table that has it and the columns `beside`."""
+    """A column that holds users' ids, in those tables of a flow that have it and the columns `beside`."""
 
     name: str
     beside: tuple[str, ...] = ()

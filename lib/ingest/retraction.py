@@ -31,13 +31,13 @@ def retract(
         for table, ledger in after.items():
             own = [source for source in sources if source.table == table]
             follow_config(ledger, own, local_exports(own, folder, workspace.root))
-        names = {column.name for ledger in after.values() for column in ledger.files}
+        names = {entry.name for ledger in after.values() for entry in ledger.files}
         # The members of an archive are named as if it were a folder.
         archives = {name[: found.end()] for name in names if (found := re.search(r"(?i)\.zip(?=/)", name))}
         named = _named(names | archives, folder, file)
         workspace.record_format()
         for table, ledger in after.items():
-            if files := [column for column in ledger.files if f"{column.name}/".startswith(f"{named}/")]:
+            if files := [entry for entry in ledger.files if f"{entry.name}/".startswith(f"{named}/")]:
                 lines += _retract(lake, table, before[table], ledger, named, files, version)
     return lines
 

@@ -6,13 +6,16 @@ import subprocess
 import sys
 from importlib.resources import files
 
+import pyarrow as pa
 import pytest
 
 from nightmill import flows
 from nightmill.cli.app import main
 from nightmill.flows.engine.release import rollback
+from nightmill.flows.engine.report import write_report
 from nightmill.flows.engine.schedules import deployments
 from nightmill.lib.core.errors import ConfigError
+from nightmill.lib.store.lake_writer import append_rows
 from nightmill.lib.store.workspace import Addresses
 
 REFERRALS = """
@@ -104,6 +107,9 @@ def test_an_edit_is_a_change_and_trials_and_rollback_work(shop):
     module = shop.folder / "example_plugin.py"
     module.write_text(module.read_text().replace("n: int = 100", "n: int = 100  # Edited."))
     assert statuses(shop, "top_customers", trial=True) == ["trial"]
+    before = shop.load().plugin_code
+    (shop.folder / "referrals_model.py").write_text(LOADER + "# Edited.")
+    assert shop.load().plugin_code != before
     assert statuses(shop) == ["unchanged", "released", "released"]
     rollback(shop.load(), "top_customers", None)
     assert [shop.workspace.releases(flow).pointer().release for flow in ("top_customers", "referrals")] == [1, 1]
@@ -117,6 +123,19 @@ def test_forget_reaches_its_tables_and_its_model(shop, traces):
     assert main(["forget", "zz-ada", "-c", str(shop.file)]) == 0
     assert places() == ""
     assert "zz-ada" not in (shop.folder / "sent-top_customers.csv").read_text()
+
+
+def test_a_flows_own_user_column_erases_nothing_from_the_lake(shop):
+    append_rows(shop.workspace.lake, "users", pa.table({"user_id": ["bob"], "referrer": ["zz-ada"]}))
+    assert main(["forget", "zz-ada", "-c", str(shop.file)]) == 0
+    assert shop.query("from users").user_id.tolist() == ["bob"]
+
+
+def test_a_section_that_fails_is_named_and_stops_no_run(shop):
+    module = shop.folder / "referrals.py"
+    section = 'report=ReportSection(data=lambda *_: 1 / 0), model="referrals_model"'
+    module.write_text("from nightmill.plugin import *" + REFERRALS.replace('model="referrals_model"', section))
+    assert "ZeroDivisionError" in write_report(shop.load()).read_text()
 
 
 def test_forget_says_so_when_a_removed_plugins_model_is_out_of_reach(shop, capsys):
