@@ -96,7 +96,7 @@ services:
       <<: *no-telemetry
       NIGHTMILL_CONFIG: /project/nightmill.yaml
       NIGHTMILL_LOGIN: *login
-      NIGHTMILL_PREFECT_UI: http://127.0.0.1:${PREFECT_PORT:-4200}
+      NIGHTMILL_PREFECT_UI: http://127.0.0.1:${PREFECT_PORT:-4200}/v2
       NIGHTMILL_MLFLOW_UI: http://127.0.0.1:${MLFLOW_PORT:-5050}
       NIGHTMILL_DASK: ${NIGHTMILL_DASK:-}
     volumes:

@@ -2,10 +2,11 @@
 
 from nightmill import tasks
 from nightmill.flows.engine.context import Result, RunContext, RunInputs
-from nightmill.flows.engine.spec import FlowSpec, ReportSection, repeat_headline
+from nightmill.flows.engine.spec import FlowSpec, repeat_headline
 from nightmill.lib.detect.settings import HISTORY, DetectSettings
 from nightmill.lib.housekeeping.person import detector_users
 from nightmill.lib.report import queries
+from nightmill.lib.report.section import ReportSection, Trend
 from nightmill.lib.store.detect_state import DetectState
 from nightmill.lib.store.outputs import Output
 from nightmill.lib.store.verdicts import read_verdicts
@@ -34,5 +35,7 @@ DETECT = FlowSpec(
     user_columns=detector_users,
     model="nightmill.lib.serving.detect",
     erase_from_model="nightmill.lib.housekeeping.erase_detectors:erase_from_detectors",
-    report=ReportSection("Incidents", "detect.html", queries.incidents),
+    report=ReportSection(
+        "Incidents", "detect.html", queries.incidents, Trend("New incidents", "new_incidents"), queries.incident_alarms
+    ),
 )

@@ -2,11 +2,12 @@
 
 from nightmill import tasks
 from nightmill.flows.engine.context import Result, RunContext, RunInputs
-from nightmill.flows.engine.spec import FlowSpec, ReportSection
+from nightmill.flows.engine.spec import FlowSpec
 from nightmill.lib.ingest.changes import idle_notes
 from nightmill.lib.ingest.settings import Source
 from nightmill.lib.ingest.summary import NO_NEW_ROWS
 from nightmill.lib.report import queries
+from nightmill.lib.report.section import ReportSection, Trend
 
 Sources = tuple[Source, ...]
 
@@ -27,5 +28,5 @@ INGEST = FlowSpec(
     writes_lake=True,
     params=lambda sources, _: {"sources": {str(number): source.recorded for number, source in enumerate(sources)}},
     skip=_skip_without_new_files,
-    report=ReportSection("Data", "ingest.html", queries.rejects, notes_need_attention=True),
+    report=ReportSection("Data", "ingest.html", queries.rejects, Trend("New rows", "rows_new")),
 )

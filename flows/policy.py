@@ -2,8 +2,9 @@
 
 from nightmill import tasks
 from nightmill.flows.engine.context import Result, RunContext
-from nightmill.flows.engine.spec import FlowSpec, ReportSection, holds_no_users
+from nightmill.flows.engine.spec import FlowSpec, holds_no_users
 from nightmill.lib.policy.settings import PolicySettings
+from nightmill.lib.report.section import ReportSection, Trend
 from nightmill.lib.store.outputs import Output
 
 
@@ -25,5 +26,5 @@ POLICY = FlowSpec(
     outputs={"policy_episodes": Output(), "policy_values": Output()},
     model="nightmill.lib.serving.policy",
     erase_from_model=holds_no_users,
-    report=ReportSection("Policy", "policy.html", None),
+    report=ReportSection("Policy", "policy.html", None, Trend("Policy's return", "mean_return")),
 )

@@ -2,9 +2,10 @@
 
 from nightmill import tasks
 from nightmill.flows.engine.context import Result, RunContext
-from nightmill.flows.engine.spec import FlowSpec, ReportSection
+from nightmill.flows.engine.spec import FlowSpec
 from nightmill.lib.recommend.settings import RecommendSettings
 from nightmill.lib.report import queries
+from nightmill.lib.report.section import ReportSection, Trend
 from nightmill.lib.store.outputs import Output
 
 
@@ -30,5 +31,5 @@ REFRESH = FlowSpec(
         "popular_items": Output(key=("scope", "value"), order="rank"),
         "list_quality": Output(),
     },
-    report=ReportSection("Lists", "refresh.html", queries.lists),
+    report=ReportSection("Lists", "refresh.html", queries.lists, Trend("Catalogue in lists", "coverage", "{:.0%}")),
 )

@@ -2,8 +2,9 @@
 
 from nightmill import tasks
 from nightmill.flows.engine.context import Result, RunContext
-from nightmill.flows.engine.spec import FlowSpec, ReportSection, holds_no_users
+from nightmill.flows.engine.spec import FlowSpec, holds_no_users
 from nightmill.lib.report import queries
+from nightmill.lib.report.section import ReportSection, Trend
 from nightmill.lib.segment.settings import SegmentSettings
 from nightmill.lib.store.outputs import Output
 
@@ -30,5 +31,5 @@ SEGMENT = FlowSpec(
     },
     model="nightmill.lib.serving.segment",
     erase_from_model=holds_no_users,
-    report=ReportSection("Segments", "segment.html", queries.segments),
+    report=ReportSection("Segments", "segment.html", queries.segments, Trend("Customers", "users")),
 )

@@ -2,8 +2,9 @@
 
 from nightmill import tasks
 from nightmill.flows.engine.context import Result, RunContext
-from nightmill.flows.engine.spec import FlowSpec, ReportSection
+from nightmill.flows.engine.spec import FlowSpec
 from nightmill.lib.recommend.settings import LIST_RULES, RecommendSettings
+from nightmill.lib.report.section import ReportSection, Trend
 
 
 def train(context: RunContext[RecommendSettings]) -> Result:
@@ -25,5 +26,10 @@ TRAIN = FlowSpec(
     params=lambda settings, config: settings.params(config.has_whole_catalogue, exclude=LIST_RULES),
     model="nightmill.lib.serving.train",
     erase_from_model="nightmill.lib.serving.train_files:erase_from_recommender",
-    report=ReportSection("Recommenders", "train.html", None),
+    report=ReportSection(
+        "Recommenders",
+        "train.html",
+        None,
+        Trend("Lists against bestsellers", "accuracy_against_bestsellers", "{:.1f}×"),
+    ),
 )

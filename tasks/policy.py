@@ -83,7 +83,7 @@ def write_evaluation(context: Context, evaluation: Evaluation) -> Result:
     except Exception as error:  # A simulator's drawing may raise anything, and the policy is as good without it.
         cause = f"{type(error).__name__}: {error}"
         notes = (f"There is no animation, since drawing {environment.name} failed: {cause}", *notes)
-    return Result(evaluation.headline(), evaluation.metrics(), notes, evaluation.problems(), evaluation.no_better())
+    return Result(evaluation.headline(), evaluation.metrics(), notes, evaluation.problems(), (), evaluation.no_better())
 
 
 def _train(

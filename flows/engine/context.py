@@ -138,3 +138,5 @@ class Unsuccessful(UserError):
             for outcome in self.outcomes
             if not outcome.succeeded
         )
+
+    __repr__ = __str__  # Prefect logs an error's repr.

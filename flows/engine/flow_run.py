@@ -1,6 +1,7 @@
 """A run that has work: track it, call the flow's body, check the result, release and deliver it."""
 
 import math
+import shlex
 import shutil
 import time
 import traceback
@@ -12,6 +13,7 @@ from typing import Any, ParamSpec, TypeVar
 from mlflow.entities import LoggedModelOutput
 from prefect import Task
 from prefect.cache_policies import NO_CACHE
+from prefect.runtime import flow_run
 
 from nightmill.flows.engine.context import Result, RunContext, RunInputs, RunOptions, Unsuccessful
 from nightmill.flows.engine.delivery import deliver_tables
@@ -20,11 +22,12 @@ from nightmill.flows.engine.release import follow
 from nightmill.flows.engine.retention import apply_retention
 from nightmill.flows.engine.retries import failure
 from nightmill.flows.engine.spec import FlowSpec
-from nightmill.flows.engine.staleness import is_unchanged, pin_inputs
+from nightmill.flows.engine.staleness import is_unchanged, pin_inputs, record
 from nightmill.flows.engine.tracking import describe, tracked
 from nightmill.lib.core.errors import UserError
 from nightmill.lib.core.memory import release_memory
 from nightmill.lib.core.now import find_now
+from nightmill.lib.ingest.ledger import files_since
 from nightmill.lib.store.atomic import write_text
 from nightmill.lib.store.fingerprint import code_version
 from nightmill.lib.store.releases import Manifest, Outcome, Status
@@ -35,13 +38,15 @@ from nightmill.lib.tracking.run import TrackedRun
 P = ParamSpec("P")
 T = TypeVar("T")
 
+FORCED = "It was put in service with --force, although a check failed."
+MOST_FILES = 10
 EXPLANATIONS: Mapping[Status, str] = {
     "released": "It was put in service: no check held it back, and what was in service was not found better.",
     "unchanged": "Nothing was put in service, since nothing has changed since the last run.",
     "trial": "Nothing was put in service, since this was a trial.",
     "no better": "It was not put in service, since the release in service did as well.",
     "held": "It was not put in service, since a check failed.",
-    "refused": "Some input was refused. The rest was taken.",
+    "refused": "Some input was refused. Any other input was ingested.",
     "undelivered": "A destination lacks the release in service. The next run sends it again.",
     "failed": "The run failed, and what was in service before stays whole.",
 }
@@ -68,9 +73,11 @@ class FlowRun:
             finally:
                 self.releases.discard_draft()
                 release_memory()
-            outcome = self.releases.record(outcome, run_id=mlflow.run_id, seconds=time.monotonic() - self.started)
+            ids = {"run_id": mlflow.run_id, **self._ids(), "seconds": time.monotonic() - self.started}
+            outcome = record(self.project, self.options, outcome.model_copy(update=ids))
             label = f"release {outcome.release}" if outcome.status == "released" else outcome.status
-            lines = [outcome.headline, EXPLANATIONS[outcome.status], *outcome.notes]
+            label += ", forced" if outcome.forced else ""
+            lines = [outcome.headline, FORCED if outcome.forced else EXPLANATIONS[outcome.status], *outcome.notes]
             describe(mlflow, f"{outcome.flow}: {label}", outcome.status, lines)
             if not outcome.succeeded:
                 raise Unsuccessful([outcome]) from cause
@@ -90,8 +97,10 @@ class FlowRun:
             raise UserError(f"{run.flow} wrote the table '{unknown[0]}', which its spec's `outputs` lack.")
         model_id = _task("Log to MLflow", self._log)(context, result)
         status, notes = self._decide(run, context, result, why_trial)
+        if forced := status == "released" and bool(result.problems):
+            result = replace(result, warnings=(*result.problems, *result.warnings))
         if status == "released":
-            manifest = _manifest(run, context, result, model_id)
+            manifest = _manifest(run, context, result, model_id).model_copy(update={**self._ids(), "forced": forced})
             _task("Release", self._release)(context, manifest)
         elif status == "unchanged" and run.previous and (served := run.previous.manifest()).run_id in attempts:
             status, result = "released", replace(result, headline=served.headline)  # The retry added nothing to it.
@@ -103,10 +112,15 @@ class FlowRun:
             flow=run.flow,
             status=status,
             headline=result.headline,
-            notes=(*faults, *result.refused, *notes, *result.notes),
+            notes=(*faults, *result.refused, *notes, *result.warnings, *result.notes),
+            warnings=result.warnings if status in ("released", "unchanged") else (),
+            forced=forced,
             transient=result.transient,
             fingerprint=run.fingerprint,
         )
+
+    def _ids(self) -> dict[str, str]:
+        return {"experiment_id": self.experiment.experiment_id, "flow_run_id": str(flow_run.id)}
 
     def _context(self, run: RunInputs[Any], mlflow: TrackedRun, trial: bool) -> RunContext[Any]:
         now, checkpoints = None, self.releases.checkpoints / run.fingerprint
@@ -144,17 +158,17 @@ class FlowRun:
         if context.trial:
             return "trial", list(filter(None, (why_trial, *result.problems, result.no_better)))
         if result.problems and not context.force:
-            return "held", [*result.problems, "--force releases it all the same."]
+            return "held", [*result.problems, *_suspect_files(run), "If the change is real, --force releases it."]
         if result.no_better and run.previous and not context.force:
             return "no better", [result.no_better]
-        return "released", [f"Forced, although: {problem}" for problem in result.problems]
+        return "released", []
 
     def _log(self, context: RunContext[Any], result: Result) -> str | None:
         """Returns the model's id, if the flow has a model that passed its checks."""
         mlflow, draft = context.mlflow, context.draft
         mlflow.log_metrics(result.metrics)
         if any(draft.plots.iterdir()):
-            mlflow.client.log_artifacts(mlflow.run_id, str(draft.plots), "plots")
+            mlflow.client.log_artifacts(mlflow.run_id, str(draft.plots))  # MLflow compares only top-level files.
         if not any(draft.model.iterdir()) or (result.problems and not context.force):
             return None
         if not self.spec.model:
@@ -185,6 +199,20 @@ def _task(name: str, step: Callable[P, T]) -> Callable[P, T]:
     return Task(step, name, cache_policy=NO_CACHE)
 
 
+def _suspect_files(run: RunInputs[Any]) -> list[str]:
+    """A damaged export is among the files that were ingested since the release in service."""
+    before = run.previous.manifest().inputs if run.previous else {}
+    changed = [table for table, version in run.inputs.items() if before.get(table, version) != version]
+    names = [name for table in changed for name in files_since(run.workspace.lake, table, before[table])]
+    if not names:
+        return []
+    more = f", and {len(names) - MOST_FILES:,} more" if len(names) > MOST_FILES else ""
+    return [
+        f"Ingested since the release in service: {', '.join(names[:MOST_FILES])}{more}. "
+        f"If a file is damaged, take it back, as with `nightmill retract {shlex.quote(names[0])}`."
+    ]
+
+
 def _manifest(run: RunInputs[Any], context: RunContext[Any], result: Result, model_id: str | None) -> Manifest:
     return Manifest(
         flow=run.flow,
@@ -201,4 +229,5 @@ def _manifest(run: RunInputs[Any], context: RunContext[Any], result: Result, mod
         metrics={name: float(value) for name, value in result.metrics.items() if math.isfinite(value)},
         run_id=context.mlflow.run_id,
         model_id=model_id,
+        warnings=result.warnings,
     )

@@ -12,15 +12,13 @@ from prefect.runtime import flow_run
 from prefect.states import Crashed
 
 from nightmill.lib.store.workspace import Workspace
-from nightmill.lib.tracking.ownership import dead_run_locks
-
-PREFIX = "prefect-run-"
+from nightmill.lib.tracking.ownership import FLOW_RUN_LOCK, dead_run_locks
 
 
 @contextmanager
 def alive(workspace: Workspace) -> Iterator[None]:
     """Hold a lock for the current flow run. A lock file that nobody holds is the trace of a dead one."""
-    with workspace.lock(f"{PREFIX}{flow_run.id}") as lock:
+    with workspace.lock(f"{FLOW_RUN_LOCK}{flow_run.id}") as lock:
         try:
             close_dead_flow_runs(workspace)
             yield
@@ -29,8 +27,8 @@ def alive(workspace: Workspace) -> Iterator[None]:
 
 
 def close_dead_flow_runs(workspace: Workspace) -> None:
-    for file in dead_run_locks(workspace, PREFIX):
-        run_id = UUID(file.stem.removeprefix(PREFIX))
+    for file in dead_run_locks(workspace, FLOW_RUN_LOCK):
+        run_id = UUID(file.stem.removeprefix(FLOW_RUN_LOCK))
         with get_client(sync_client=True) as client, suppress(ObjectNotFound):
             state = client.read_flow_run(run_id).state
             # The run may have ended in good order, and taken its file away, since the folder was listed.

@@ -10,20 +10,34 @@ from prefect.utilities.timeout import timeout
 
 from nightmill.flows.engine.context import RunOptions, Unsuccessful
 from nightmill.flows.engine.delivery import send_alerts
+from nightmill.flows.engine.health import assess
 from nightmill.flows.engine.liveness import alive
-from nightmill.flows.engine.prefect_flow import ProjectFlow, alert_on_crash, record_from_outside, run_flow, with_alerts
+from nightmill.flows.engine.prefect_flow import (
+    PARAMETERS,
+    ProjectFlow,
+    alert_on_crash,
+    begin,
+    end_in_failure,
+    load_for_run,
+    record_from_outside,
+    run_flow,
+    with_alerts,
+)
 from nightmill.flows.engine.project import BUILT_IN, NIGHT, Project, load_project
 from nightmill.flows.engine.report import write_report
 from nightmill.flows.engine.retries import deadline, failure, run_with_retries
 from nightmill.flows.engine.spec import FlowSpec
 from nightmill.flows.engine.staleness import skip_if_unchanged
-from nightmill.flows.engine.tracking import describe, describe_in_prefect, night_name, tracked
+from nightmill.flows.engine.tracking import describe, describe_in_prefect, name_flow_run, night_name, tracked
 from nightmill.lib.store.fingerprint import code_version
 from nightmill.lib.store.releases import Outcome
 from nightmill.lib.tracking.database import store_uri
 
 if TYPE_CHECKING:
     from nightmill.lib.tracking.run import TrackedRun
+
+
+DESCRIPTION = "Run every configured flow, or the named ones, in order. A failure stops only what needs that flow."
 
 
 def _nightly(
@@ -34,9 +48,7 @@ def _nightly(
     force: bool = False,
     trial: bool = False,
 ) -> list[Outcome]:
-    """Run every configured flow, or the named ones, in dependency order. A failure stops only what needs that flow."""
-    project = load_project(config, overrides)
-    specs = project.chosen(flows or ())
+    project, specs = load_for_run(NIGHT, config, overrides, flows or ())
     try:
         with project.active(), deadline(project), alive(project.workspace), ExitStack() as stack:
             return _run_night(project, specs, RunOptions(config, overrides, as_of, force, trial), stack)
@@ -44,11 +56,14 @@ def _nightly(
         raise
     except Exception as error:  # Each flow reports its own failure. This is one of the night, such as a full disk.
         send_alerts(project, outcome := failure(NIGHT, error))
+        if not trial:
+            end_in_failure(project, outcome, specs)
         raise Unsuccessful([outcome]) from error
 
 
 _nightly.__module__, _nightly.__name__ = BUILT_IN, NIGHT  # A deployment's entrypoint.
-nightly = ProjectFlow(_nightly, name=NIGHT, on_crashed=[alert_on_crash])
+_nightly.__doc__ = PARAMETERS
+nightly = ProjectFlow(_nightly, name=NIGHT, description=DESCRIPTION, on_crashed=[alert_on_crash])
 
 
 def run_flows(names: Sequence[str], options: RunOptions) -> list[Outcome]:
@@ -65,16 +80,20 @@ def run_flows(names: Sequence[str], options: RunOptions) -> list[Outcome]:
 def _run_night(project: Project, specs: list[FlowSpec[Any]], options: RunOptions, stack: ExitStack) -> list[Outcome]:
     outcomes, mlflow, name = dict[str, Outcome](), None, night_name(project.config)
     for spec in specs:
-        if not (outcome := _blocked(project, spec, outcomes) or _skipped(project, spec, options)):
-            mlflow = mlflow or _start_parent_run(project, specs, options, stack)
+        if not (outcome := _blocked(project, spec, options, outcomes) or _skipped(project, spec, options)):
+            if mlflow is None:
+                name_flow_run(name)
+                begin(project, options, NIGHT, specs[len(outcomes) :])
+                mlflow = _start_parent_run(project, specs, options, stack)
             outcome = run_flow(spec.name, options)
         outcomes[spec.name] = outcome
     lines = [f"{flow} ({outcome.status}): {outcome.headline}" for flow, outcome in outcomes.items()]
+    lines += [note for one in outcomes.values() for note in (one.warnings if one.succeeded else one.notes)]
     well = all(outcome.succeeded or outcome.status == "not run" for outcome in outcomes.values())
     report = None if options.trial else write_report(project, keep_sections=mlflow is None)
     if mlflow:
         mlflow.log_metrics({f"{flow}_seconds": outcome.seconds for flow, outcome in outcomes.items()})
-        describe(mlflow, name, "done" if well else "needs attention", lines)
+        describe(mlflow, name, "done" if well and not assess(project).alarms else "needs attention", lines)
         if report:
             mlflow.client.log_artifact(mlflow.run_id, str(report))
     else:
@@ -84,12 +103,12 @@ def _run_night(project: Project, specs: list[FlowSpec[Any]], options: RunOptions
     return list(outcomes.values())
 
 
-def _blocked(project: Project, spec: FlowSpec[Any], earlier: dict[str, Outcome]) -> Outcome | None:
+def _blocked(project: Project, spec: FlowSpec[Any], options: RunOptions, earlier: dict[str, Outcome]) -> Outcome | None:
     """After a refused file or a held model, what is in service is sound, and the later flows go on from that."""
     for flow in (*project.lake_writers(spec), spec.upstream):
         if flow in earlier and (earlier[flow].status == "failed" or earlier[flow].release is None):
             reason = f"{flow} failed" if earlier[flow].status == "failed" else f"{flow} has released nothing yet"
-            return record_from_outside(project, Outcome(flow=spec.name, status="not run", headline=reason))
+            return record_from_outside(project, options, Outcome(flow=spec.name, status="not run", headline=reason))
     return None
 
 

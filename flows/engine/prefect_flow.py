@@ -1,37 +1,52 @@
 """A spec as a Prefect flow: on the server that its config names, with retries, the report and the alerts."""
 
-from collections.abc import Iterator
+import os
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from datetime import datetime
 from functools import cache
 from inspect import signature
+from pathlib import Path
 from typing import Any, ParamSpec, TypeVar, cast
+from zoneinfo import ZoneInfo
 
 import httpx
 from prefect import Flow, State, get_client
 from prefect.client.schemas import FlowRun
 from prefect.context import FlowRunContext, TaskRunContext
+from prefect.runtime import flow_run
 from prefect.settings import get_current_settings, temporary_settings
 
 from nightmill.flows.engine.context import RunOptions, Unsuccessful
 from nightmill.flows.engine.delivery import send_alerts
 from nightmill.flows.engine.liveness import alive
-from nightmill.flows.engine.project import BUILT_IN, Project, load_project
-from nightmill.flows.engine.report import write_report
+from nightmill.flows.engine.project import BUILT_IN, WORKSPACE_VARIABLE, Project, load_project
+from nightmill.flows.engine.report import report_failure, write_report
 from nightmill.flows.engine.retries import deadline, failure, run_with_retries
 from nightmill.flows.engine.spec import FlowSpec
-from nightmill.flows.engine.staleness import skip_if_unchanged
-from nightmill.flows.engine.tracking import SCHEDULED, is_nested, is_scheduled
+from nightmill.flows.engine.staleness import record, skip_if_unchanged
+from nightmill.flows.engine.tracking import SCHEDULED, is_nested, is_scheduled, name_flow_run
 from nightmill.lib.config.load import recorded_override
-from nightmill.lib.core.errors import UserError
+from nightmill.lib.core.errors import ConfigError, UserError
 from nightmill.lib.core.progress import console
 from nightmill.lib.core.servers import Servers, prefect_api
+from nightmill.lib.store.attempts import Attempt
 from nightmill.lib.store.releases import Outcome
 from nightmill.lib.tracking.server_errors import TIMEOUT_SECONDS, server_fault
 
 P = ParamSpec("P")
 R = TypeVar("R")
+
+PARAMETERS = """
+Args:
+    config: The path of the config file.
+    flows: The flows to run. Empty means all that the config turns on.
+    overrides: Settings to change for this run, as a list such as ["segment.k=6"].
+    as_of: Hide the rows after this time from the models.
+    force: Release even if nothing has changed, the result is no better or a check fails.
+    trial: Fit, evaluate and log to MLflow, but release nothing.
+"""
 
 
 class ProjectFlow(Flow[P, R]):
@@ -64,8 +79,7 @@ def prefect_flow(name: str) -> Flow[..., Outcome]:
         force: bool = False,
         trial: bool = False,
     ) -> Outcome:
-        project = load_project(config, overrides)
-        [spec] = project.chosen([name])
+        project, [spec] = load_for_run(name, config, overrides, [name])
         with project.active(), deadline(project), alive(project.workspace):
             # A flow with a schedule of its own starts from fresh rows, or else from those that the lake has.
             for writer in project.lake_writers(spec) if is_scheduled() and not is_nested() else ():
@@ -73,7 +87,40 @@ def prefect_flow(name: str) -> Flow[..., Outcome]:
             return _run(project, spec, RunOptions(config, overrides, as_of, force, trial))
 
     flow.__module__, flow.__name__, flow.__qualname__ = BUILT_IN, name, name  # A deployment's entrypoint.
-    return ProjectFlow(flow, name=name, on_crashed=[alert_on_crash])
+    flow.__doc__ = PARAMETERS
+    return ProjectFlow(flow, name=name, description=f"nightmill's flow {name}.", on_crashed=[alert_on_crash])
+
+
+def load_for_run(
+    name: str, config: str | None, overrides: list[str] | None, flows: Sequence[str]
+) -> tuple[Project, list[FlowSpec[Any]]]:
+    """A run that Prefect starts has nobody to read its error, so a wrong config is recorded in the workspace."""
+    if not is_nested():
+        name_flow_run(name)
+    try:
+        project = load_project(config, overrides)
+        return project, project.chosen(flows)
+    except ConfigError as error:
+        if root := os.environ.get(WORKSPACE_VARIABLE):
+            report_failure(Path(root), Attempt(name=name, flow_run_id=flow_run.id, error=str(error)))
+        raise
+
+
+def begin(project: Project, options: RunOptions, name: str, specs: Sequence[FlowSpec[Any]]) -> None:
+    """Record the start of a run, and say so on the page, which is all that a killed run leaves."""
+    if not options.trial and not is_nested():
+        Attempt(name=name, flows=tuple(spec.name for spec in specs), flow_run_id=flow_run.id).save(
+            project.workspace.root
+        )
+        write_report(project, keep_sections=True)
+
+
+def end_in_failure(project: Project, outcome: Outcome, specs: Sequence[FlowSpec[Any]]) -> None:
+    """For a failure that the flows could not record, as when S3 is away."""
+    flows, config = tuple(spec.name for spec in specs), project.config
+    attempt = Attempt(name=outcome.flow, flows=flows, flow_run_id=flow_run.id, error=outcome.headline)
+    with suppress(OSError, UserError):
+        report_failure(config.workspace_root, attempt, ZoneInfo(config.timezone))
 
 
 def run_flow(name: str, options: RunOptions) -> Outcome:
@@ -90,18 +137,19 @@ def with_alerts(project: Project, outcome: Outcome) -> Outcome:
     return outcome.model_copy(update={"notes": (*outcome.notes, *send_alerts(project, told))})
 
 
-def record_from_outside(project: Project, outcome: Outcome) -> Outcome:
+def record_from_outside(project: Project, options: RunOptions, outcome: Outcome) -> Outcome:
     """For a run that could not record its own outcome. A run of the flow that is under way will record a newer one."""
     with suppress(OSError, UserError), project.workspace.lock(f"flow-{outcome.flow}").acquire(timeout=1):
-        return project.workspace.releases(outcome.flow).record(outcome)
+        return record(project, options, outcome.model_copy(update={"flow_run_id": flow_run.id}))
     return outcome
 
 
 def alert_on_crash(flow: Flow[..., Any], flow_run: FlowRun, state: State[Any]) -> None:
     """Prefect's runner calls this when a run's process was killed, as it is when memory runs out."""
     if SCHEDULED in flow_run.tags:
-        crash = Outcome(flow=flow.name, status="failed", headline=f"The run crashed: {state.message}")
-        send_alerts(load_project(flow_run.parameters.get("config")), crash)
+        project = load_project(flow_run.parameters.get("config"))
+        send_alerts(project, Outcome(flow=flow.name, status="failed", headline=f"It never finished: {state.message}"))
+        write_report(project, keep_sections=True)
 
 
 def _run(project: Project, spec: FlowSpec[Any], options: RunOptions) -> Outcome:
@@ -111,6 +159,7 @@ def _run(project: Project, spec: FlowSpec[Any], options: RunOptions) -> Outcome:
         with project.workspace.sole_writer(spec.name):
             if skipped := skip_if_unchanged(project, spec, options):
                 return skipped
+            begin(project, options, spec.name, [spec])
             from nightmill.flows.engine import flow_run  # MLflow takes longer to load than an idle night.
 
             return flow_run.FlowRun(project, spec, options).execute(run_ids)
@@ -122,11 +171,13 @@ def _run(project: Project, spec: FlowSpec[Any], options: RunOptions) -> Outcome:
     except Unsuccessful as error:
         outcome, cause = error.outcomes[0], error.__cause__
     except Exception as error:
-        outcome, cause = record_from_outside(project, failure(spec.name, error)), error
+        outcome, cause = record_from_outside(project, options, failure(spec.name, error)), error
     if not options.trial:
         if not is_nested():
-            with suppress(OSError, UserError):  # A full disk must not keep the alert from going out.
+            try:
                 write_report(project)
+            except (OSError, UserError) as error:  # A full disk must not keep the alert from going out.
+                end_in_failure(project, failure(spec.name, error) if outcome.succeeded else outcome, [spec])
         outcome = with_alerts(project, outcome)
     if not outcome.succeeded:
         raise Unsuccessful([outcome]) from cause

@@ -25,6 +25,8 @@ from nightmill.lib.store.workspace import Workspace
 
 BUILT_IN = "nightmill.flows"
 NIGHT = "nightly"
+WORKSPACE_VARIABLE = "NIGHTMILL_WORKSPACE"
+"""`up` tells its runs where the workspace is, for a config that can no longer be read."""
 BARE_KEY_IS_EMPTY = BeforeValidator(lambda given: {} if given is None else given)
 
 _active: ContextVar["Project | None"] = ContextVar("project", default=None)

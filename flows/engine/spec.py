@@ -5,7 +5,6 @@ from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import Any, Generic
 
-import duckdb
 from pydantic_core import to_jsonable_python
 
 from nightmill.flows.engine.context import Result, RunContext, RunInputs, S
@@ -13,32 +12,19 @@ from nightmill.lib.config.model import Config
 from nightmill.lib.core.plugins import Spec
 from nightmill.lib.core.settings import Section
 from nightmill.lib.housekeeping.person import UserColumn
-from nightmill.lib.report.queries import first_rows
+from nightmill.lib.report.section import ReportSection
 from nightmill.lib.store.outputs import Output
 from nightmill.lib.store.workspace import Workspace
 
 
 def repeat_headline(run: RunInputs[Any]) -> Result:
     assert run.previous
-    return Result(run.previous.manifest().headline)
+    served = run.previous.manifest()
+    return Result(served.headline, warnings=() if served.forced else served.warnings)
 
 
 def holds_no_users(folder: Path, user_id: str) -> bool:
     return False
-
-
-@dataclass(frozen=True)
-class ReportSection:
-    """By default it shows the flow's plots and the first rows of its tables."""
-
-    title: str | None = None
-    template: str | Path = "tables.html"
-    """A Jinja template: a name in lib/report/templates, or a path."""
-    data: Callable[[duckdb.DuckDBPyConnection, Any, Sequence[str]], dict[str, Any]] | None = first_rows
-    """The template's variables, from the tables in service, the flow's settings and its outputs' names.
-    Lines under `attention` go to the top of the page."""
-    notes_need_attention: bool = False
-    """Whether the notes of a run that succeeded go to the top of the page."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +56,7 @@ class FlowSpec(Spec, Generic[S]):
     """The module that loads `draft.model` for MLflow, with `_load_pyfunc` and `describe`."""
     erase_from_model: Callable[[Path, str], bool] | str | None = None
     """Takes a user id out of a model's folder, and says whether it was there. It may be given as `module:function`."""
-    report: ReportSection = ReportSection()
+    report: ReportSection = field(default_factory=ReportSection)
 
     def __post_init__(self) -> None:
         if self.model and not self.erase_from_model:

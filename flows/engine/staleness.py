@@ -3,6 +3,8 @@
 import time
 from typing import Any
 
+from prefect.runtime import flow_run
+
 from nightmill.flows.engine.context import Result, RunInputs, RunOptions
 from nightmill.flows.engine.delivery import deliver_tables
 from nightmill.flows.engine.project import Project
@@ -53,6 +55,16 @@ def is_unchanged(spec: FlowSpec[Any], run: RunInputs[Any]) -> bool:
     return run.fingerprint in (served.fingerprint, tried)
 
 
+def record(project: Project, options: RunOptions, outcome: Outcome) -> Outcome:
+    """An experiment leaves the flow's last outcome as it was, so it hides no alarm. A pinned flow has only trials."""
+    releases = project.workspace.releases(outcome.flow)
+    pointer = releases.pointer()
+    experiment = options.trial or (outcome.status == "trial" and not (pointer and pointer.pinned))
+    if experiment and not project.specs[outcome.flow].writes_lake:
+        return outcome.model_copy(update={"release": pointer and pointer.release})
+    return releases.record(outcome)
+
+
 def skip_if_unchanged(project: Project, spec: FlowSpec[Any], options: RunOptions) -> Outcome | None:
     """Finish what a crash left undone, and record the outcome. None if there is work. The caller holds the lock."""
     workspace, started = project.workspace, time.monotonic()
@@ -78,7 +90,9 @@ def skip_if_unchanged(project: Project, spec: FlowSpec[Any], options: RunOptions
             flow=spec.name,
             status="undelivered" if faults else "unchanged",
             headline=result.headline,
-            notes=(*faults, *result.notes),
+            notes=(*faults, *result.warnings, *result.notes),
+            warnings=result.warnings,
+            flow_run_id=str(flow_run.id),
             fingerprint=run.fingerprint,
             seconds=time.monotonic() - started,
         )

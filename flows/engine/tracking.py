@@ -1,15 +1,15 @@
 """The MLflow run that stands for a Prefect flow run, with links both ways."""
 
 import re
-import string
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import datetime
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
+import coolname.data
 from prefect import get_client, get_run_logger
 from prefect.client.schemas.actions import ArtifactCreate
 from prefect.runtime import flow_run
@@ -41,7 +41,7 @@ def is_nested() -> bool:
 def tracked(experiment: "Experiment", config: Config, flow: str) -> Iterator["TrackedRun"]:
     """Start the current flow run's MLflow run. A flow that is called inside the block gets a child run."""
     # The addresses are those of existing servers or of `up`, so the links also work for runs made while it was down.
-    prefect_link = f"{config.servers.link('prefect')}/runs/flow-run/{flow_run.id}"
+    prefect_link = config.servers.prefect_run_link(str(flow_run.id))
     tags = {
         "nightmill.flow": flow,
         "nightmill.code_version": code_version(),
@@ -55,8 +55,7 @@ def tracked(experiment: "Experiment", config: Config, flow: str) -> Iterator["Tr
         tags["mlflow.parentRunId"] = parent.run_id
     experiment.close_dead_runs()
     with experiment.start_run(flow, tags) as run:
-        link = f"{config.servers.link('mlflow')}/#/experiments/{experiment.experiment_id}/runs/{run.run_id}"
-        link += "?workflowType=machine_learning"
+        link = config.servers.mlflow_run_link(run.run_id, experiment.experiment_id)
         run.set_tags({LINK_TAG: link})
         _attach(f"[MLflow run]({link})", "Metrics, plots and the model", key=f"{flow.replace('_', '-')}-mlflow-run")
         get_run_logger().info("MLflow run: %s", link)
@@ -83,9 +82,18 @@ def describe(run: "TrackedRun", name: str, status: str, lines: list[str]) -> Non
 def describe_in_prefect(name: str, lines: list[str], link: str | None = None) -> None:
     title = f"**{name}** ([in MLflow]({link}))" if link else f"**{name}**"
     _attach(f"{title}\n\n{_markdown(lines)}", "Summary")
-    with get_client(sync_client=True) as client:
-        client.update_flow_run(UUID(flow_run.id), name=name)
+    name_flow_run(name)
     get_run_logger().info("%s", "\n".join([name, *lines]))
+
+
+def name_flow_run(name: str) -> None:
+    """Replace the two random words that Prefect names a run with, but not a name that the user typed."""
+    lists: Any = coolname.data.config
+    vocabulary = {word for entry in lists.values() for word in entry.get("words", ())}
+    words = (flow_run.name or "").split("-")
+    if len(words) == 2 and vocabulary.issuperset(words):
+        with get_client(sync_client=True) as client:
+            client.update_flow_run(UUID(flow_run.id), name=name)
 
 
 def _attach(markdown: str, description: str, key: str | None = None) -> None:
@@ -98,5 +106,6 @@ def _attach(markdown: str, description: str, key: str | None = None) -> None:
 
 
 def _markdown(lines: list[str]) -> str:
-    """The lines may quote users' text."""
-    return "\n\n".join(re.sub(f"([{re.escape(string.punctuation)}])", r"\\\1", line[:600]) for line in lines)
+    """The lines may quote users' text. MLflow shows most backslashes, so signs with a meaning become entities."""
+    signs = re.compile(r"^\W|(?<=\d)[.)](?= )|:(?=//|\w+:)|[\\`*_\[\]<>&#|~@\n]")
+    return "\n\n".join(signs.sub(lambda sign: f"&#{ord(sign[0])};", line[:600]) for line in lines)

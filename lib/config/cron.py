@@ -39,6 +39,10 @@ def last_slots(schedules: Mapping[Any, str], timezone: str, before: datetime) ->
     return {flow: slot for flow, slot in found.items() if slot}
 
 
+def next_slot(line: str, timezone: str, after: datetime) -> datetime | None:
+    return next(CronSim(line, after.astimezone(ZoneInfo(timezone))), None)
+
+
 def _listed(values: Collection[int | str], possible: int) -> str:
     return "*" if len(values) == possible else ",".join(sorted(map(str, values), key=lambda value: value.zfill(2)))
 

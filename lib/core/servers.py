@@ -71,6 +71,14 @@ class Servers(Section):
             return f"http://{socket.gethostname()}:{self.own_ports[server]}"
         return self.url(server)
 
+    def mlflow_run_link(self, run_id: str, experiment_id: str | None) -> str:
+        experiment = f"/experiments/{experiment_id}" if experiment_id else ""
+        return f"{self.link('mlflow')}/#{experiment}/runs/{run_id}?workflowType=machine_learning"
+
+    def prefect_run_link(self, flow_run_id: str) -> str:
+        """Prefect's current UI is under /v2. An existing server may be of any version, or Prefect Cloud."""
+        return f"{self.link('prefect')}{'' if self.prefect_url else '/v2'}/runs/flow-run/{flow_run_id}"
+
     def credentials(self) -> str | None:
         """`user:password`, if there is a login."""
         if self.login is None:

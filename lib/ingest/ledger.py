@@ -167,6 +167,14 @@ class Ledger(BaseModel):
         self.save(lake, table)
 
 
+def files_since(lake: Lake, table: str, version: int) -> list[str]:
+    """The names of the files that were ingested after a version of the table, the newest first."""
+    with sql.connect() as db:
+        [(last,)] = db.sql(f"select coalesce(max(_delivery), 0) from ({lake.rows(db, table, version)})").fetchall()
+    files = reversed(Ledger.load(lake, table).files)
+    return list(dict.fromkeys(file.name for file in files if file.number > last and not file.retracted))
+
+
 def numbers(files: Iterable[IngestedFile]) -> set[int]:
     return {file.number for file in files}
 

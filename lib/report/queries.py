@@ -1,71 +1,76 @@
-"""The few rows that each section of the report shows. Each function is a `ReportSection.data`."""
+"""The rows that each built-in section of the report shows, and the incidents that need attention."""
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from datetime import timedelta
 from typing import Any
 
 from duckdb import DuckDBPyConnection
 
 from nightmill.lib.core import sql
 from nightmill.lib.core.masking import mask_quoted
-from nightmill.lib.core.now import find_now
-from nightmill.lib.detect.settings import DetectorSettings
-from nightmill.lib.store.query import item_titles, table_names
+from nightmill.lib.report.section import Alarm, InService
+from nightmill.lib.store.query import item_titles, rows_of
 
-INCIDENTS = """
-    with latest as (
-        select detector, max(time) filter (coalesce(time <= now, true)) as newest
-        from anomaly_scores left join _nows using (detector)
-        group by detector
-    )
-    select *, count(*) over () as total, count(*) filter (open) over () as total_open
-    from (
-        select *, not hindsight and label is null and coalesce("end" >= newest - interval 1 day, true) as open
-        from incidents left join latest using (detector)
-    )
-    qualify row_number() over (partition by detector order by open desc, rows = 0 desc, peak_score desc) <= 4
-    order by open desc, detector, peak_score desc
-    limit 20
-"""
+DAY = timedelta(days=1)
+MOST_OPEN, MOST_EARLIER, MOST_NAMED = 500, 10, 3
 
 
-def first_rows(db: DuckDBPyConnection, _: object, outputs: Sequence[str]) -> dict[str, Any]:
-    return {"tables": {table: _rows(db, table, f"from {sql.name(table)} limit 10") for table in outputs}}
-
-
-def rejects(db: DuckDBPyConnection, *_: object) -> dict[str, Any]:
+def rejects(db: DuckDBPyConnection, _: InService) -> dict[str, Any]:
     query = """
         select table_name, count(*) as rows, max((file, line, reason))[3] as reason, max(file) as file
         from rejects group by table_name order by rows desc
     """
-    return {"rejects": [row | {"reason": mask_quoted(row["reason"])} for row in _rows(db, "rejects", query)]}
+    return {"rejects": [row | {"reason": mask_quoted(row["reason"])} for row in rows_of(db, "rejects", query)]}
 
 
-def segments(db: DuckDBPyConnection, *_: object) -> dict[str, Any]:
-    return {"segments": _rows(db, "segments", "from segments order by size desc limit 20")}
+def segments(db: DuckDBPyConnection, _: InService) -> dict[str, Any]:
+    return {"segments": rows_of(db, "segments", "from segments order by size desc limit 20")}
 
 
-def incidents(db: DuckDBPyConnection, detectors: Mapping[str, DetectorSettings], *_: object) -> dict[str, Any]:
-    nows = [
-        {"detector": name, "now": find_now(db, {detector.table} & set(table_names(db)), detector.machine)}
-        for name, detector in detectors.items()
-    ]
-    shape = "struct(detector text, now timestamptz)[]"
-    db.execute(f"create table _nows as select unnest(?::{shape}, recursive := true)", [nows])
-    rows = _rows(db, "incidents", INCIDENTS)
-    count = rows[0]["total_open"] if rows else 0
-    return {"incidents": rows, "attention": [f"Incidents of the last day without a label: {count:,}."] if count else []}
-
-
-def lists(db: DuckDBPyConnection, *_: object) -> dict[str, Any]:
+def lists(db: DuckDBPyConnection, _: InService) -> dict[str, Any]:
     query = f"""
         from recommendations left join ({item_titles(db)}) using (item_id)
         where rank <= 5
             and user_id in (select user_id from recommendations where rank = 1 order by md5(user_id) limit 3)
         order by user_id, rank
     """
-    return {"lists": _rows(db, "recommendations", query)}
+    return {"lists": rows_of(db, "recommendations", query)}
 
 
-def _rows(db: DuckDBPyConnection, table: str, query: str) -> list[dict[str, Any]]:
-    """There are none if `table` is not in service."""
-    return list(db.sql(query).to_arrow_table().to_pylist()) if table in table_names(db) else []
+def incidents(db: DuckDBPyConnection, served: InService) -> dict[str, Any]:
+    opened, earlier = _incidents(served, MOST_OPEN), _incidents(served, MOST_EARLIER, is_open=False)
+    ids, series = ", ".join(sql.literal(row["incident_id"]) for row in [*opened, *earlier]), defaultdict(list)
+    query = f"from incident_series where list_contains([{ids}]::varchar[], incident_id) order by time"
+    for point in rows_of(db, "incident_series", query):
+        series[point["incident_id"]].append(point)
+    return {"open_incidents": opened, "earlier_incidents": earlier, "series": dict(series)}
+
+
+def incident_alarms(served: InService) -> list[Alarm]:
+    if not (opened := _incidents(served, MOST_NAMED)):
+        return []
+    total = opened[0]["total"]
+    details = [f"{row['entity'] or row['order_id'] or row['detector']}: {row['reason']}" for row in opened]
+    details += [f"And {total - len(opened):,} more, which the report lists."] if total > len(opened) else []
+    title = f"{total:,} incidents are new or still going on" if total > 1 else "An incident is new or still going on"
+    return [Alarm(title, details, f"nightmill label {opened[0]['incident_id']} real")]
+
+
+def _incidents(served: InService, limit: int, *, is_open: bool = True) -> list[dict[str, Any]]:
+    """The strongest first. An incident is open until it has a label, if the last day's releases found it or it lasted
+    into the last day of the data."""
+    latest, labels = served.history[-1], served.extra
+    first = min(release.number for release in served.history if latest.created - release.created < DAY * 0.95)
+    ids, since = ", ".join(map(sql.literal, labels)), (latest.as_of or latest.created) - DAY
+    with sql.connect() as db:
+        found = db.sql(f"""
+            select *, count(*) over () as total
+            from {sql.parquet_files([str(served.release.table("incidents"))])}
+            where {is_open} = (
+                not hindsight and not list_contains([{ids}]::varchar[], incident_id)
+                and (release >= {first:d} or coalesce("end" >= {sql.literal(since.isoformat())}::timestamptz, false))
+            )
+            order by rows = 0 and {is_open} desc, peak_score desc, incident_id limit {limit:d}
+        """)
+        rows = [dict(zip(found.columns, row, strict=True)) for row in found.fetchall()]
+    return [row | {"label": labels.get(row["incident_id"])} for row in rows]

@@ -1,5 +1,7 @@
 """A user's SQL over the lake and the output tables in service. It can read those and do nothing else."""
 
+from typing import Any
+
 import duckdb
 
 from nightmill.lib.core import sql
@@ -23,6 +25,11 @@ def connect_read_only(workspace: Workspace) -> duckdb.DuckDBPyConnection:
 def table_names(db: duckdb.DuckDBPyConnection) -> list[str]:
     views = db.sql("select view_name from duckdb_views() where not internal order by 1").fetchall()
     return [name for (name,) in views if not name.startswith("_")]
+
+
+def rows_of(db: duckdb.DuckDBPyConnection, table: str, query: str) -> list[dict[str, Any]]:
+    """The query's rows, or none if `table` is not there."""
+    return list(db.sql(query).to_arrow_table().to_pylist()) if table in table_names(db) else []
 
 
 def item_titles(db: duckdb.DuckDBPyConnection) -> str:

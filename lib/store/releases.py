@@ -40,6 +40,11 @@ class Manifest(BaseModel, frozen=True):
     run_id: str
     model_id: str | None
     """The release's model among MLflow's logged models, where the flow has one."""
+    experiment_id: str | None = None
+    flow_run_id: str | None = None
+    warnings: tuple[str, ...] = ()
+    forced: bool = False
+    """Whether `--force` released it although a check failed."""
 
 
 class Outcome(BaseModel, frozen=True):
@@ -49,6 +54,9 @@ class Outcome(BaseModel, frozen=True):
     status: Status
     headline: str
     notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+    """Those of the notes that need attention, although the run succeeded."""
+    forced: bool = False
     wrong_config: bool = False
     """Whether it failed on a setting that only the flow itself could check."""
     transient: bool = False
@@ -56,6 +64,8 @@ class Outcome(BaseModel, frozen=True):
     release: int | None = None
     """The release in service afterwards."""
     run_id: str | None = None
+    experiment_id: str | None = None
+    flow_run_id: str | None = None
     fingerprint: str | None = None
     ended: datetime = Field(default_factory=lambda: datetime.now(UTC))
     seconds: float = 0
@@ -63,6 +73,13 @@ class Outcome(BaseModel, frozen=True):
     @property
     def succeeded(self) -> bool:
         return self.status not in ("held", "refused", "undelivered", "failed", "not run")
+
+    @property
+    def command(self) -> str:
+        """What to type to deal with an outcome that needs attention, once its cause is mended or accepted."""
+        if self.forced and self.succeeded:
+            return f"nightmill rollback {self.flow}"
+        return f"nightmill run {self.flow}" + (" --force" if self.status == "held" else "")
 
 
 class Pointer(BaseModel, frozen=True):

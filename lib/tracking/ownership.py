@@ -8,6 +8,7 @@ from nightmill.lib.store.workspace import Workspace
 
 WORKSPACE_TAG = "nightmill.workspace"
 RUN_LOCK = "run-"
+FLOW_RUN_LOCK = "prefect-run-"
 ID = "id"
 
 

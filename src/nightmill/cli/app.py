@@ -102,7 +102,7 @@ def status(*, config: ConfigFile = None, json: bool = False, check: bool = False
     json
         Print JSON.
     check
-        For monitors: list the flows that are stale or did not end well, and exit with 1 if there are any.
+        For monitors: list what needs attention, as the report does, and exit with 1 if anything does.
     grace_hours
         With --check, how long after its slot a flow may take to end.
     """

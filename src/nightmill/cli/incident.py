@@ -6,6 +6,7 @@ from typing import Any
 
 from nightmill.cli.terminal import output, table, text
 from nightmill.flows.engine.project import load_project
+from nightmill.flows.engine.report import write_report
 from nightmill.lib.core import sql
 from nightmill.lib.core.errors import ConfigError
 from nightmill.lib.store.query import connect_read_only
@@ -20,9 +21,10 @@ EFFECTS = {
 
 
 def label_incident(file: Path | None, incident_id: str, verdict: Verdict) -> None:
-    workspace = load_project(file).workspace
-    incident = _find(workspace, incident_id)
-    give_verdict(workspace, incident["incident_id"], verdict)
+    project = load_project(file)
+    incident = _find(project.workspace, incident_id)
+    give_verdict(project.workspace, incident["incident_id"], verdict)
+    write_report(project)
     effect = EFFECTS[verdict] if incident["rows"] else "will carry that label"
     output().print(text(f"{incident['incident_id']} is {verdict}. From its next run, detect {effect}."), soft_wrap=True)
 

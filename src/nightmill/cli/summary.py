@@ -13,7 +13,8 @@ from nightmill.lib.tracking.server_errors import NAMES
 
 
 def outcome_label(outcome: Outcome) -> Text:
-    return text(outcome.status, "red" if not outcome.succeeded else "green" if outcome.status == "released" else "")
+    colour = "red" if not outcome.succeeded or outcome.forced else "green" if outcome.status == "released" else ""
+    return text("forced" if outcome.forced else outcome.status, colour)
 
 
 def print_summary(project: Project, outcomes: Sequence[Outcome]) -> None:

@@ -1,5 +1,6 @@
 """`nightmill up`: the schedules, and the servers that do not exist already, until it is told to stop."""
 
+import os
 import shlex
 import signal
 import time
@@ -17,10 +18,11 @@ from nightmill.cli.servers import Child, child, log_in, mlflow_server, prefect_s
 from nightmill.cli.supervisor import Supervised
 from nightmill.cli.terminal import output, text
 from nightmill.flows.engine.delivery import send_alerts
-from nightmill.flows.engine.project import Project, load_project
+from nightmill.flows.engine.project import WORKSPACE_VARIABLE, Project, load_project
 from nightmill.lib.core.errors import UserError, one_line
 from nightmill.lib.core.progress import console
 from nightmill.lib.core.servers import prefect_api
+from nightmill.lib.store.attempts import read_attempts
 from nightmill.lib.store.releases import Outcome
 from nightmill.lib.store.workspace import Addresses
 from nightmill.lib.tracking.server_errors import NAMES, listens
@@ -112,14 +114,19 @@ def _runner(project: Project) -> AbstractContextManager[Child]:
     for flow in catch_up(project, deployed, stopped):
         console.print(f"{flow} missed its schedule, and runs once now")
     beat.touch()
-    return child("Runner", workspace, ["nightmill.cli.runner", str(config.file)])
+    return child(
+        "Runner",
+        workspace,
+        ["nightmill.cli.runner", str(config.file)],
+        os.environ | {WORKSPACE_VARIABLE: str(workspace.root)},
+    )
 
 
 def _watch(project: Project, children: list[Supervised]) -> None:
     """Restart what dies. Each minute, and at once after the machine slept, thin out late runs and send what waits."""
     from nightmill.flows.engine.catch_up import drop_overdue
 
-    chores = time.time() + 60
+    chores, seen = time.time() + 60, datetime.now(UTC)
     while True:
         time.sleep(0.5)
         try:
@@ -132,6 +139,11 @@ def _watch(project: Project, children: list[Supervised]) -> None:
             (project.workspace.locks / HEARTBEAT).touch()
             if time.time() > chores:
                 chores = time.time() + 60
+                # A run that could not read the config did not know the webhooks either.
+                for attempt in read_attempts(project.workspace.root):
+                    if attempt.error and attempt.flows is None and attempt.time > seen:
+                        send_alerts(project, Outcome(flow=attempt.name, status="failed", headline=attempt.error))
+                seen = datetime.now(UTC)
                 send_alerts(project)
                 drop_overdue(project)
         except (OSError, httpx.HTTPError) as error:
