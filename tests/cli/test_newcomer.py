@@ -73,7 +73,9 @@ def test_the_browser_finds_the_night_in_mlflow_and_in_the_report(shell):
             page, asked = browser.new_page(viewport={"width": 390, "height": 800}), []
             page.on("request", lambda request: asked.append(request.url))
             page.goto((shell["cwd"] / "workspace/out/report.html").as_uri())
-            expect(page.locator("h2").first).to_contain_text("attention")
+            expect(page.locator("h2:visible").first).to_contain_text("attention")
+            page.evaluate("document.querySelectorAll('details').forEach(section => section.open = true)")
+            ingest_run = page.locator("#ingest").get_by_role("link", name="MLflow").get_attribute("href")
             expect(page.locator("ol li").first).to_contain_text(TITLE)
             for name in pd.read_parquet(shell["cwd"] / "workspace/out/segments.parquet").name:
                 expect(page.get_by_role("cell", name=name, exact=True)).to_be_visible()
@@ -88,6 +90,9 @@ def test_the_browser_finds_the_night_in_mlflow_and_in_the_report(shell):
             expect(page.get_by_role("link", name="refresh: release 1")).to_be_visible(timeout=60_000)
             page.get_by_role("tab", name="Artifacts").click()
             expect(page.get_by_text("report.html").first).to_be_visible(timeout=60_000)
+            page.goto(re.sub(r":\d+", f":{servers['mlflow_port']}", ingest_run, count=1))
+            expect(page.get_by_text(re.compile(r"^\d,\d{3} new rows from")).first).to_be_visible(timeout=60_000)
+            assert not re.search(r"\\|&#", page.locator("main").inner_text())
         finally:
             up.terminate()
 

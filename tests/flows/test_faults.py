@@ -190,7 +190,7 @@ def test_status_tells_a_monitor_of_stale_and_failed_flows(project, small_shop, c
     assert main(check) == 1
     outcome = project.run()["ingest"]
     assert main(check) == 0
-    for change, words in (({"ended": datetime.now(UTC) - timedelta(hours=28)}, "stale"), ({"status": "held"}, "held")):
+    for change, words in (({"ended": datetime.now(UTC) - timedelta(hours=28)}, "Stale"), ({"status": "held"}, "held")):
         releases.record(outcome.model_copy(update=change))
         capsys.readouterr()
         assert main(check) == 1

@@ -135,7 +135,7 @@ def test_a_section_that_fails_is_named_and_stops_no_run(shop):
     module = shop.folder / "referrals.py"
     section = 'report=ReportSection(data=lambda *_: 1 / 0), model="referrals_model"'
     module.write_text("from nightmill.plugin import *" + REFERRALS.replace('model="referrals_model"', section))
-    assert "ZeroDivisionError" in write_report(shop.load()).read_text()
+    assert "cannot be shown: ZeroDivisionError" in write_report(shop.load()).read_text()
 
 
 def test_forget_says_so_when_a_removed_plugins_model_is_out_of_reach(shop, capsys):

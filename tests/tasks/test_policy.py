@@ -62,8 +62,8 @@ def test_curves_and_plots_are_tracked(rover):
     curve = project.mlflow.get_metric_history(outcome.run_id, "checkpoint_score")
     assert sorted(point.step for point in curve) == list(range(2400, 8001, 800))
     assert len(project.mlflow.get_metric_history(outcome.run_id, "textbook_checkpoint_score")) == 3
-    plots = {file.path for file in project.mlflow.list_artifacts(outcome.run_id, "plots")}
-    assert plots == {"plots/learning.png", "plots/returns.png", "plots/rover.png", "plots/episode.gif"}
+    plots = {file.path for file in project.mlflow.list_artifacts(outcome.run_id) if not file.is_dir}
+    assert plots == {"learning.png", "returns.png", "rover.png", "episode.gif"}
 
 
 def test_the_animation_shows_the_rover_on_its_way(rover):

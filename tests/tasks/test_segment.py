@@ -35,8 +35,8 @@ def test_the_flow_finds_the_planted_types_and_follows_them_for_a_week(project, s
 
     elbow = project.mlflow.get_metric_history(outcome.run_id, "distortion_by_k")
     assert sorted(point.step for point in elbow) == list(range(2, 11))
-    plots = {file.path for file in project.mlflow.list_artifacts(outcome.run_id, "plots")}
-    assert plots == {f"plots/{name}.png" for name in ("elbow", "profiles", "map", "typical_items", "moves")}
+    plots = {file.path for file in project.mlflow.list_artifacts(outcome.run_id) if not file.is_dir}
+    assert plots == {f"{name}.png" for name in ("elbow", "profiles", "map", "typical_items", "moves")}
     typed = pd.DataFrame({"spend": [4000, 200], "frequency": [25, 5], "recency_days": [2, 110]})
     typed = typed.assign(tenure_days=[175, 170], breadth=[50, 12])
     assert project.model("segment").predict(typed).segment_name.tolist() == [names["loyal"], names["lapsed"]]
