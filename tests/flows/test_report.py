@@ -49,9 +49,8 @@ def count(context):
         no_better="It has 1, against 2." if do == "lose" else None,
     )
 
-COUNT = FlowSpec(
-    count, Settings, tables=["items"], outputs={"counted": Output()}, report=ReportSection(trend=Trend("Items", "items"))
-)
+SECTION = ReportSection(trend=Trend("Items", "items"))
+COUNT = FlowSpec(count, Settings, tables=["items"], outputs={"counted": Output()}, report=SECTION)
 """
 
 
