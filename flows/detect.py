@@ -30,7 +30,11 @@ DETECT = FlowSpec(
     tables=lambda detectors, _: sorted({table for detector in detectors.values() for table in detector.tables()}),
     extra_inputs=read_verdicts,
     skip=_skip_unless_a_machine_is_overdue,
-    outputs={"anomaly_scores": Output(history=HISTORY), "incidents": Output(key=("incident_id",))},
+    outputs={
+        "anomaly_scores": Output(history=HISTORY),
+        "incidents": Output(key=("incident_id",)),
+        "incident_series": Output(key=("incident_id",), order="time"),
+    },
     user_columns=detector_users,
     model="nightmill.lib.serving.detect",
     erase_from_model="nightmill.lib.housekeeping.erase_detectors:erase_from_detectors",

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import duckdb
 import pandas as pd
+import pyarrow as pa
 import pyarrow.parquet as pq
 from prefect import task
 from prefect.cache_policies import NO_CACHE
@@ -23,11 +24,12 @@ from nightmill.lib.core.now import find_now
 from nightmill.lib.detect.freshness import Days, Freshness
 from nightmill.lib.detect.model.detector import DetectorModel
 from nightmill.lib.detect.run.fitting import read_and_fit
+from nightmill.lib.detect.run.incident_series import incident_series, with_carried
 from nightmill.lib.detect.run.incidents import find_silences, update_incidents
 from nightmill.lib.detect.run.inputs import DetectorRun, define_history
-from nightmill.lib.detect.run.scoring import carried_scores, score_new_rows
+from nightmill.lib.detect.run.scoring import carried_scores, recent_releases, score_new_rows
 from nightmill.lib.detect.settings import HISTORY, DetectSettings
-from nightmill.lib.detect.tables import INCIDENTS, REPEATING, SCORES, as_table
+from nightmill.lib.detect.tables import INCIDENT_SERIES, INCIDENTS, REPEATING, SCORES, as_table
 from nightmill.lib.report.detect_plots import plot_timeline
 from nightmill.lib.serving.detect import load_detectors, save_detectors
 from nightmill.lib.store.detect_state import DetectState
@@ -41,6 +43,7 @@ TOTALS = ("rows_scored", "rows_flagged", "new_incidents")
 @dataclass(frozen=True)
 class PreviousRelease:
     incidents: pd.DataFrame
+    series: pa.Table
     models: dict[str, DetectorModel]
     state: DetectState
 
@@ -51,6 +54,7 @@ class Detection:
 
     model: DetectorModel
     incidents: pd.DataFrame
+    series: pa.Table
     days: Days
     freshness: Freshness | None
 
@@ -62,9 +66,13 @@ Run = tuple[Result, Detection | None]
 def read_previous(context: Context) -> PreviousRelease:
     """A trial builds on no release, so that it scores and evaluates the whole table."""
     release = None if context.trial else context.previous
-    incidents = pq.read_table(release.table("incidents")) if release else INCIDENTS.empty_table()
+    files = release.tables() if release else {}
+    incidents, series = (
+        pq.read_table(files[name]) if name in files else schema.empty_table()
+        for name, schema in {"incidents": INCIDENTS, "incident_series": INCIDENT_SERIES}.items()
+    )
     models = load_detectors(release.model) if release else {}
-    return PreviousRelease(incidents.to_pandas(), models, DetectState.read(release))
+    return PreviousRelease(incidents.to_pandas(), series.cast(INCIDENT_SERIES), models, DetectState.read(release))
 
 
 def open_scores(context: Context) -> pq.ParquetWriter:
@@ -89,21 +97,22 @@ def run_detector(context: Context, name: str, previous: PreviousRelease, out: pq
         known = previous.incidents[previous.incidents["detector"] == name]
         silences, freshness = find_silences(run, state.watches.get(name), context.scheduled, not context.previous)
         incident_ids, incidents = update_incidents(known, scores, silences)
+        series = incident_series(run, model, incidents, known)
         out.write_table(carried := carried_scores(run, state.lineage))
         for batch in scores.batches(incident_ids):
             out.write_table(batch)
     if len(carried) or len(scores.rows):
-        timeline = plot_timeline(name, carried, scores.rows, incidents)
+        timeline = plot_timeline(name, carried, scores.rows, context.config.timezone)
         context.save_plot("timeline_" + re.sub(r"[^\w-]", "_", name), timeline)
 
     if served and served.spec.settings != run.settings:
         notes.append(f"{name}: new settings apply to new rows. To score the past too, rename the detector.")
     if scores.in_sample and len(incidents):
-        notes.append(f"{name}: the model was fitted on the rows that it scored, so their incidents are `hindsight`.")
+        notes.append(f"{name}: it learned what is normal from the same rows that it checked, so they send no alerts.")
     metrics = scores.metrics | {"new_incidents": len(incidents) - len(known)}
     problems = tuple(f"{name}: {problem}" for problem in scores.problems)
     result = Result("", {f"{name}.{metric}": value for metric, value in metrics.items()}, tuple(notes), problems)
-    return result, Detection(model, incidents, days, freshness)
+    return result, Detection(model, incidents, series, days, freshness)
 
 
 @task(name="Write incidents and models", cache_policy=NO_CACHE)
@@ -115,6 +124,9 @@ def write_incidents(context: Context, previous: PreviousRelease, runs: dict[str,
     incidents = pd.concat([untouched, *(detection.incidents for detection in found.values())], ignore_index=True)
     incidents["label"] = incidents["incident_id"].map(context.extra).astype("str")
     pq.write_table(as_table(incidents, INCIDENTS), context.draft.table("incidents"))
+    fresh = pa.concat_tables(detection.series for detection in found.values())
+    series = with_carried(fresh, previous.series, recent_releases(previous.state.lineage))
+    pq.write_table(series, context.draft.table("incident_series"))
     save_detectors(context.draft.model, {name: detection.model for name, detection in found.items()})
     DetectState(
         lineage=previous.state.lineage | {context.number: datetime.now(UTC)},
@@ -123,7 +135,8 @@ def write_incidents(context: Context, previous: PreviousRelease, runs: dict[str,
     ).write(context.draft)
     context.mlflow.log_table("worst_incidents", incidents.nlargest(50, "peak_score").astype({"start": str, "end": str}))
     totals = {total: sum(result.metrics[f"{name}.{total}"] for name in found) for total in TOTALS}
-    headline = "{:,} rows scored, {:,} flagged, new incidents: {:,}".format(*totals.values())
+    checked, unusual, new = totals.values()
+    headline = f"{new:,} new incident{'s' * (new != 1)}; {unusual:,} of {checked:,} new rows are unusual"
     return Result.joined(Result(headline, totals), result)
 
 

@@ -1,4 +1,4 @@
-"""The columns of the two output tables."""
+"""The columns of the output tables."""
 
 from typing import Any
 
@@ -42,6 +42,20 @@ INCIDENTS = pa.schema(
         "hindsight": pa.bool_(),
         "release": pa.int64(),
         "label": pa.string(),
+    }
+)
+INCIDENT_SERIES = pa.schema(
+    {
+        "detector": pa.string(),
+        "incident_id": pa.string(),
+        "entity": pa.string(),
+        "feature": pa.string(),
+        "time": TIME,
+        "value": pa.float64(),
+        "expected": pa.float64(),
+        "low": pa.float64(),
+        "high": pa.float64(),
+        "release": pa.int64(),
     }
 )
 

@@ -34,10 +34,16 @@ def first_night(module_project):
 
 def test_planted_faults_become_incidents_that_name_their_cause(first_night):
     incidents = first_night.output("incidents").query("detector == 'machines'")
+    series = first_night.output("incident_series")
+    assert set(series.detector) == {"machines"}
     for fault in FLEET.faults.itertuples():
         found = incidents.query("entity == @fault.host and start <= @fault.end and end >= @fault.start")
         assert len(found) == 1, fault
         assert found.reason.item().startswith(fault.metrics), fault
+        points = series[series.incident_id == found.incident_id.item()]
+        during, outside = points.time.between(fault.start, fault.end), ~points.value.between(points.low, points.high)
+        assert points.feature.isin(fault.metrics).all(), fault
+        assert outside[during].mean() > 0.8 > 0.1 > outside[~during].mean(), fault
     assert len(incidents) <= len(FLEET.faults) + 0.002 * len(FLEET.telemetry)
 
 
@@ -79,6 +85,8 @@ def test_a_release_scores_new_and_late_rows_once_even_after_a_rollback(project):
     ongoing = project.output("incidents").iloc[-1]
     assert len(first) == len(early)
     assert first.hindsight.all()
+    # As in a release of an older version.
+    project.workspace.releases("detect").in_service().table("incident_series").unlink()
 
     project.source("telemetry", rows)
     second = night(project)
@@ -95,7 +103,10 @@ def test_a_release_scores_new_and_late_rows_once_even_after_a_rollback(project):
     third = night(project)
     assert set(third.release) == {1, 3}
     assert third.query("release == 3").score.tolist() == fresh.score.tolist()
+    series = project.output("incident_series")
+    assert series.query("incident_id == @ongoing.incident_id").time.max() > fault.end
     assert night(project, force=True).query("release == 4").empty
+    pd.testing.assert_frame_equal(project.output("incident_series"), series)
 
 
 def test_textbook_scores_and_epsilon_from_labels_on_a_bare_table(project):
@@ -170,13 +181,15 @@ def test_labels_reach_the_next_run_and_show_explains(project, capsys):
     rows.loc[[1000, 1100], "memory"] *= 3
     rows.loc[1150, "latency"] *= 5
     rows.loc[1200, "memory"] *= 9
-    project.configure(sources=[project.source("telemetry", rows[:1050])], detect={"fleet": {"table": "telemetry"}})
+    sources = [project.source("telemetry", rows[:1050])]
+    project.configure(sources=sources, detect={"fleet": {"table": "telemetry"}}, timezone="Asia/Tokyo")
     backup = night(project).set_index("time").incident_id[rows.time[1000]]
     config = ["-c", str(project.file)]
     assert main(["label", backup[:-1], "harmless", *config]) == 2
     assert f"Did you mean {backup}?" in capsys.readouterr().err
     assert main(["label", backup, "harmless", *config]) == main(["show", "incident", backup, *config]) == 0
-    assert re.search(r"Why: +memory \d.* \(expected .*Label: +harmless", capsys.readouterr().out, re.DOTALL)
+    local, shown = f"{rows.time[1000].tz_convert('Asia/Tokyo'):%Y-%m-%d %H:%M}", capsys.readouterr().out
+    assert re.search(rf"When: +{local}.*Why: +memory \d.* \(expected .*Label: +harmless.*{local}", shown, re.DOTALL)
     night(project)
     assert project.output("incidents").set_index("incident_id").label[backup] == "harmless"
 

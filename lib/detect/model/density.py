@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import softmax
 
 from nightmill.lib.detect.features import Floats
 from nightmill.lib.detect.model.gaussians import Mixture, complete, fit_mixtures
@@ -18,6 +19,8 @@ MOST_MIXTURE_ROWS = 30_000
 BATCH = 16_384
 SUSPECT = 4.0
 """A feature this many standard deviations off is not trusted to say what the others should be."""
+OFF = 3.0
+"""Within this many standard deviations of its expected value, a feature counts as normal."""
 CORE = 0.85
 """The share of a trailing window that is taken to be free of faults."""
 FENCE = 4.0
@@ -79,6 +82,23 @@ class Density:
         expected, z_scores = np.full(rows.shape, np.nan), np.zeros(rows.shape)
         expected[:, self.known], z_scores[:, self.known] = self.scaling.invert(usual), distance
         return expected, z_scores
+
+    def band(self, rows: Floats, feature: int) -> Floats:
+        """(rows, 3): a known feature's expected, lowest and highest normal value, given the unsuspicious others.
+
+        Each mode counts by its probability. The nearest alone would be too narrow, and jump from row to row.
+        """
+        scores, _ = self.scaling.apply(rows[:, self.known])
+        mixture, column = self.mixtures[-1], int(self.known[:feature].sum())
+        for mine, mean, _, deviations in _by_nearest_mode(mixture, scores):
+            scores[mine] = np.where(np.abs(scores[mine] - mean) > SUSPECT * deviations, np.nan, scores[mine])
+        scores[:, column] = np.nan
+        weights = softmax(mixture.component_log_densities(scores), axis=1)
+        means, variances = mixture.conditionals(scores, column)
+        expected = (weights * means).sum(axis=1)
+        deviation = np.sqrt((weights * (variances + np.square(means - expected[:, None]))).sum(axis=1))
+        edges = expected[:, None] + deviation[:, None] * [0, -OFF, OFF]
+        return self.scaling.invert(edges[..., None])[..., column]
 
     def _for_all(self, values: Floats, otherwise: float) -> Floats:
         spread = np.full(len(self.known), otherwise, float)

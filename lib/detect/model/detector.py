@@ -83,6 +83,12 @@ class Detector:
         reason = pd.Series(reasons, dtype="str").reindex(pd.RangeIndex(count))
         return pd.DataFrame({**columns, "flagged": flagged, "reason": reason}, copy=False)
 
+    def band(self, rows: Features, feature: int, shown: NDArray[np.intp]) -> Floats:
+        """As `Density.band`, for the `shown` among one entity's rows in time order. The others give its level."""
+        baseline = self.baseline(rows.entities[0])
+        adjustments = self._best_fit(baseline, rows, bool(np.isfinite(baseline.step)))[0][shown]
+        return baseline.density.band(rows.values[shown] - adjustments, feature) + adjustments[:, [feature]]
+
     def knows_no_value(self, rows: Features, new: NDArray[np.bool_]) -> bool:
         """Whether no `new` row has a value for any feature that its baseline knows."""
         return all(
@@ -93,7 +99,7 @@ class Detector:
     def suppressing(self, harmless: Features) -> "Detector":
         suppressions = {}
         for entity, mine in harmless.by_entity().items():
-            baseline = self._baseline(entity)
+            baseline = self.baseline(entity)
             values = harmless.values[mine] - baseline.seasonal(harmless[mine])
             expected, z_scores = baseline.density.explain(values)
             deviations = np.nan_to_num(np.where(z_scores > 0, values - expected, 0), posinf=0, neginf=0)
@@ -130,7 +136,7 @@ class Detector:
                 consider(strange, level + size[:, None] * deviation)
         return seasonal + adjustments, best
 
-    def _baseline(self, entity: str) -> Baseline:
+    def baseline(self, entity: str) -> Baseline:
         return self.baselines.get(entity, self.baselines[NO_ENTITY])
 
     def groups(self, rows: Features, new: NDArray[np.bool_]) -> Iterator[tuple[str, Baseline, NDArray[np.intp]]]:
@@ -139,9 +145,9 @@ class Detector:
         for entity, mine in rows.by_entity(new if alone else None).items():
             if alone:
                 for start in range(0, len(mine), BATCH_ROWS):
-                    yield entity, self._baseline(entity), mine[start : start + BATCH_ROWS]
+                    yield entity, self.baseline(entity), mine[start : start + BATCH_ROWS]
             elif new[mine].any():
-                yield entity, self._baseline(entity), mine
+                yield entity, self.baseline(entity), mine
 
 
 class DetectorModel:

@@ -50,6 +50,19 @@ class Mixture:
         highest = each.max(axis=1)
         return np.asarray(highest + np.log(np.exp(np.maximum(each - highest[:, None], -50)).sum(axis=1)))
 
+    def conditionals(self, rows: Floats, column: int) -> tuple[Floats, Floats]:
+        """(rows, components): the mean and the variance of a `column` that is missing, given each row's values."""
+        means, variances = np.empty((2, len(rows), len(self.weights)))
+        patterns, pattern_of = np.unique(np.isnan(rows), axis=0, return_inverse=True)
+        for number, missing in enumerate(patterns):
+            mine, place, precisions = pattern_of == number, missing[:column].sum(), self.precisions[:, missing]
+            covariances = np.linalg.inv(precisions[:, :, missing])[:, place]
+            slopes = -np.einsum("km,kmj->kj", covariances, precisions)
+            offsets = np.nan_to_num(rows[mine, None] - self.means)
+            means[mine] = self.means[:, column] + np.einsum("nkj,kj->nk", offsets, slopes)
+            variances[mine] = covariances[:, place]
+        return means, variances
+
 
 def complete(offsets: Floats, precision: Floats) -> Floats:
     """Offsets from a Gaussian's mean, with each NaN replaced by its expectation given the rest of its row."""

@@ -105,8 +105,8 @@ def find_silences(
     entities = entity_names(pauses["entity"])
     seeds = [f"{name} {entity} {time.isoformat()}" for entity, time in zip(entities, pauses["time"], strict=True)]
     reasons = [
-        f"silent: no row since {time:%Y-%m-%d %H:%M} UTC, where one comes every {step / 60:.3g} min"
-        for time, step in zip(pauses["time"], pauses["step"], strict=True)
+        f"silent: no row since {time:%Y-%m-%d %H:%M %Z}, where one comes every {step / 60:.3g} min"
+        for time, step in zip(pauses["time"].dt.tz_convert(run.timezone), pauses["step"], strict=True)
     ]
     incidents = {
         "detector": name,

@@ -78,17 +78,20 @@ def score_new_rows(run: DetectorRun, fit: FitResult) -> Scores:
     return Scores(run, rows, fit.in_sample, metrics, problems)
 
 
+def recent_releases(lineage: Mapping[int, datetime]) -> list[int]:
+    return [number for number, made in lineage.items() if datetime.now(UTC) - made <= CARRIED]
+
+
 def carried_scores(run: DetectorRun, lineage: Mapping[int, datetime]) -> pa.Table:
     """Earlier scores of the last seven days of the detector's table. A row without a time is as old as its release."""
     now = run.as_of or run.now
-    recent = [number for number, made in lineage.items() if datetime.now(UTC) - made <= CARRIED]
     carried = run.db.sql(
         f"""
         select {", ".join(map(sql.name, SCORES.names))} from _published
         where detector = $name and coalesce(time >= $since::timestamptz, list_contains($recent::bigint[], release))
         order by time, row_key, release, row_id
         """,
-        params={"name": run.name, "since": now and now - CARRIED, "recent": recent},
+        params={"name": run.name, "since": now and now - CARRIED, "recent": recent_releases(lineage)},
     )
     return carried.to_arrow_table().cast(SCORES)
 

@@ -1,8 +1,10 @@
 """`nightmill show incident` and `nightmill label`."""
 
+from datetime import datetime
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
+from zoneinfo import ZoneInfo
 
 from nightmill.cli.terminal import output, table, text
 from nightmill.flows.engine.project import load_project
@@ -31,16 +33,17 @@ def show_incident(file: Path | None, incident_id: str) -> None:
     project, out = load_project(file), output()
     config, workspace = project.config, project.workspace
     incident = _find(workspace, incident_id)
-    name = incident["incident_id"]
+    name, zone = incident["incident_id"], config.timezone
+    start, end = (_local(incident[edge], zone) for edge in ("start", "end"))
     facts = {
         "Detector": incident["detector"],
         "Entity": incident["entity"],
         "Order": incident["order_id"],
-        "When": incident["start"] and f"{incident['start']:%Y-%m-%d %H:%M} to {incident['end']:%Y-%m-%d %H:%M} UTC",
+        "When": start and f"{start} to {end} ({zone})",
         "Why": incident["reason"],
         "Peak score": incident["rows"] and f"{incident['peak_score']:.2f}, where 1% of normal rows reach 0.88",
         "Flagged rows": incident["rows"],
-        "Note": incident["hindsight"] and "Found in hindsight by a first run, so it alerted nobody",
+        "Note": incident["hindsight"] and "It is among the rows from which the detector learned, so it sent no alert",
         "Label": read_verdicts(workspace).get(name, f"none; `nightmill label {name} real|harmless` gives one"),
     }
     out.print(text(f"Incident {name}{' (simulated data)' if config.simulated else ''}", "bold"))
@@ -48,10 +51,14 @@ def show_incident(file: Path | None, incident_id: str) -> None:
         if value:
             out.print(text(f"{title + ':':14}{value}"), soft_wrap=True)
     if incident["rows"]:
-        grid = table("Time (UTC)", "Row", "Score", "Reason")
-        for row in _strangest_rows(workspace, name):
-            grid.add_row(*map(text, row))
+        grid = table(f"Time ({zone})", "Row", "Score", "Reason")
+        for time, *rest in _strangest_rows(workspace, name):
+            grid.add_row(*map(text, (_local(time, zone), *rest)))
         out.print("\nIts strangest rows:", grid)
+
+
+def _local(time: datetime | None, zone: str) -> str:
+    return f"{time.astimezone(ZoneInfo(zone)):%Y-%m-%d %H:%M}" if time else ""
 
 
 def _find(workspace: Workspace, incident_id: str) -> dict[str, Any]:
@@ -73,7 +80,7 @@ def _strangest_rows(workspace: Workspace, incident_id: str) -> list[tuple[Any, .
     with connect_read_only(workspace) as db:
         return db.execute(
             """
-            select coalesce(strftime(time, '%Y-%m-%d %H:%M'), ''), row_id, round(score, 2), reason
+            select time, row_id, round(score, 2), reason
             from (
                 select distinct on (row_id) * from anomaly_history where incident_id = ? order by score desc limit ?
             )
