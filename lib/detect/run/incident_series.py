@@ -43,7 +43,8 @@ def incident_series(run: DetectorRun, model: DetectorModel, incidents: pd.DataFr
 def with_carried(fresh: pa.Table, previous: pa.Table, releases: Collection[int]) -> pa.Table:
     """The `fresh` series, after those that the `releases` made of other incidents."""
     recent = pc.field("release").isin(pa.array(releases, pa.int64()))
-    return pa.concat_tables([previous.filter(recent & ~pc.field("incident_id").isin(fresh["incident_id"])), fresh])
+    renewed = pc.field("incident_id").isin(fresh["incident_id"].combine_chunks())
+    return pa.concat_tables([previous.filter(recent & ~renewed), fresh])
 
 
 def _windows(model: DetectorModel, incidents: pd.DataFrame) -> pd.DataFrame:
