@@ -3,7 +3,7 @@
 from nightmill import tasks
 from nightmill.flows.engine.context import Result, RunContext, RunInputs
 from nightmill.flows.engine.spec import FlowSpec, ReportSection
-from nightmill.lib.ingest.changes import idle_notes
+from nightmill.lib.ingest.changes import idle_summary
 from nightmill.lib.ingest.settings import Source
 from nightmill.lib.ingest.summary import NO_NEW_ROWS
 from nightmill.lib.report import queries
@@ -17,8 +17,8 @@ def ingest(context: RunContext[Sources]) -> Result:
 
 
 def _skip_without_new_files(run: RunInputs[Sources]) -> Result | None:
-    notes = idle_notes(run.settings, run.workspace, run.config.folder, run.config.timezone)
-    return None if notes is None else Result(NO_NEW_ROWS, notes=tuple(notes))
+    idle = idle_summary(run.settings, run.workspace, run.config.folder, run.config.timezone)
+    return idle and Result(NO_NEW_ROWS, notes=tuple(idle.notes), warnings=tuple(idle.warnings))
 
 
 INGEST = FlowSpec(
@@ -27,5 +27,5 @@ INGEST = FlowSpec(
     writes_lake=True,
     params=lambda sources, _: {"sources": {str(number): source.recorded for number, source in enumerate(sources)}},
     skip=_skip_without_new_files,
-    report=ReportSection("Data", "ingest.html", queries.rejects, notes_need_attention=True),
+    report=ReportSection("Data", "ingest.html", queries.rejects),
 )

@@ -9,7 +9,9 @@ from nightmill.lib.ingest.pipeline import ingest_sources
 from nightmill.lib.ingest.settings import Source
 from nightmill.lib.ingest.summary import NO_NEW_ROWS, Summary, TableCounts
 
-FIGURES = ("read", "new", "updated", "repeated", "rejected", "removed")
+NOT_NEW = {"updated": "updated", "repeated": "already in the lake", "rejected": "rejected", "removed": "removed"}
+"""By figure, its words in the headline."""
+FIGURES = ("read", "new", *NOT_NEW)
 
 
 @task(name="Ingest exports", cache_policy=NO_CACHE)
@@ -32,7 +34,12 @@ def ingest_exports(context: RunContext[tuple[Source, ...]]) -> Result:
         tables = [_row(table, counts) for table, counts in summary.tables.items()]
         context.mlflow.log_table("intake", pd.DataFrame(tables))
     return Result(
-        _headline(totals, files), metrics, _notes(summary), refused=tuple(summary.refused), transient=summary.transient
+        _headline(totals, files),
+        metrics,
+        tuple(summary.notes),
+        warnings=_warnings(summary),
+        refused=tuple(summary.refused),
+        transient=summary.transient,
     )
 
 
@@ -44,17 +51,17 @@ def _row(table: str, counts: TableCounts) -> dict[str, object]:
 def _headline(totals: dict[str, int], files: int) -> str:
     if not files:
         return NO_NEW_ROWS
-    rest = "".join(f", {totals[figure]:,} {figure}" for figure in FIGURES[2:] if totals[figure])
+    rest = "".join(f", {totals[figure]:,} {words}" for figure, words in NOT_NEW.items() if totals[figure])
     return f"{_many(totals['new'], 'new row')} from {_many(files, 'file')}{rest}"
 
 
-def _notes(summary: Summary) -> tuple[str, ...]:
+def _warnings(summary: Summary) -> tuple[str, ...]:
     rejected = [
-        f"{_many(counts.rejected, 'row')} of {table} could not be taken; see nightmill query 'from rejects'."
+        f"{_many(counts.rejected, 'row')} of {table} could not be read. `nightmill query 'from rejects'` says why."
         for table, counts in summary.tables.items()
         if counts.rejected
     ]
-    return (*rejected, *summary.notes)
+    return (*rejected, *summary.warnings)
 
 
 def _many(count: int, thing: str) -> str:

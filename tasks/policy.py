@@ -56,7 +56,8 @@ def write_model(context: Context, environment: Environment, ranked: list[Trainin
     save_arrays(context.draft.model / NETWORK_FILE, best.kept.network.to_arrays())
     (context.draft.model / TASK_FILE).write_text(describe_task(environment))
     context.mlflow.log_metrics({"steps_trained": best.checkpoints[-1].step, "step_kept": best.kept.step})
-    context.save_plot("learning", plot_learning(environment, ranked, textbook))
+    if plot := plot_learning(environment, ranked, textbook):
+        context.save_plot("learning", plot)
 
 
 @task(name="Play unseen episodes", cache_policy=NO_CACHE)
@@ -70,9 +71,10 @@ def evaluate_policy(context: Context, environment: Environment) -> Evaluation:
 
 @task(name="Write tables and plots", cache_policy=NO_CACHE)
 def write_evaluation(context: Context, evaluation: Evaluation) -> Result:
-    environment, notes = evaluation.environment, evaluation.notes()
+    environment, notes = evaluation.environment, []
     evaluation.episodes_table().to_parquet(context.draft.table("policy_episodes"), index=False)
-    context.save_plot("returns", plot_returns(environment, evaluation.episodes, evaluation.in_service))
+    if plot := plot_returns(environment, evaluation.episodes, evaluation.in_service):
+        context.save_plot("returns", plot)
     if environment.rover and (values := evaluation.rover_values) is not None:
         values.to_parquet(context.draft.table("policy_values"), index=False)
         context.mlflow.log_table("policy_values", values)
@@ -82,8 +84,15 @@ def write_evaluation(context: Context, evaluation: Evaluation) -> Result:
             (context.draft.plots / "episode.gif").write_bytes(animate(evaluation))
     except Exception as error:  # A simulator's drawing may raise anything, and the policy is as good without it.
         cause = f"{type(error).__name__}: {error}"
-        notes = (f"There is no animation, since drawing {environment.name} failed: {cause}", *notes)
-    return Result(evaluation.headline(), evaluation.metrics(), notes, evaluation.problems(), evaluation.no_better())
+        notes.append(f"There is no animation, since drawing {environment.name} failed: {cause}")
+    return Result(
+        evaluation.headline(),
+        evaluation.metrics(),
+        tuple(notes),
+        evaluation.problems(),
+        warnings=evaluation.warnings(context.force),
+        no_better=evaluation.no_better(),
+    )
 
 
 def _train(

@@ -13,8 +13,10 @@ from nightmill.flows.engine.parallel import parallel_map
 from nightmill.lib.core.progress import progress
 from nightmill.lib.recommend.data.dataset import Dataset, day_of
 from nightmill.lib.recommend.data.handle import Handle
+from nightmill.lib.recommend.data.windows import FEWEST_USERS
 from nightmill.lib.recommend.evaluation.checks import ListStats
 from nightmill.lib.recommend.evaluation.published import score_published
+from nightmill.lib.recommend.evaluation.verdict import against_bestsellers
 from nightmill.lib.recommend.ranking.metrics import K
 from nightmill.lib.recommend.ranking.retrieval import Sources
 from nightmill.lib.recommend.ratings.model import RatingModel
@@ -63,10 +65,7 @@ def write_lists(context: Context, model: Model) -> Result:
     pq.write_table(tables.popular_items(settings.n), context.draft.table("popular_items"))
     metrics = stats.metrics()
     metrics["coverage"] = metrics["listed_items"] / max(metrics["eligible_items"], 1)
-    headline = (
-        f"lists of {settings.n} for {metrics['users']:,} users, "
-        f"covering {metrics['coverage']:.0%} of {metrics['eligible_items']:,} items"
-    )
+    headline = f"lists for {metrics['users']:,} users offer {metrics['coverage']:.0%} of the items"
     return Result(headline, metrics, (*recommender.fallback(sources), *stats.notes()), stats.problems())
 
 
@@ -95,5 +94,9 @@ def evaluate_published(context: Context, model: Model) -> Result | None:
     if parts:
         record = pd.concat(parts, ignore_index=True)
         record.to_parquet(context.draft.table(RECORD), index=False)
-        context.save_plot("published_lists", published_quality(record))
-    return Result("", {f"published_{name}": value for name, value in (figures or {}).items()})
+        if plot := published_quality(record, context.config.timezone):
+            context.save_plot("published_lists", plot)
+    headline = ""
+    if figures and figures["users"] >= FEWEST_USERS:
+        headline = f"the last lists were {against_bestsellers(figures['ndcg'], figures['popular_ndcg'])}"
+    return Result(headline, {f"published_{name}": value for name, value in (figures or {}).items()})

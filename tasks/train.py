@@ -13,7 +13,7 @@ from nightmill.lib.core.progress import progress
 from nightmill.lib.recommend.data.dataset import Dataset, build_dataset, read_table
 from nightmill.lib.recommend.data.handle import Handle
 from nightmill.lib.recommend.data.history import History
-from nightmill.lib.recommend.evaluation import checks
+from nightmill.lib.recommend.evaluation import checks, verdict
 from nightmill.lib.recommend.evaluation.rating_selection import BASELINE, choose_rating_model
 from nightmill.lib.recommend.evaluation.review import review
 from nightmill.lib.recommend.evaluation.selection import decide
@@ -30,6 +30,7 @@ from nightmill.lib.store.recommender_files import LISTS, RANKER_WEIGHTS, RATINGS
 
 Context = RunContext[RecommendSettings]
 Params = SourceHyperparameters
+UNTESTED = "with too little history to test them"
 UNVALIDATED = "There is too little history to compare recommenders, so the lists fall back to popularity."
 
 
@@ -81,8 +82,10 @@ def select(
     if not windows:
         problems = tuple(checks.quality_drop(before, {}))
         if settings.rank_by not in ("auto", RANKER):
-            return Params(rank_by=settings.rank_by), Result(f"by {settings.rank_by}, not validated", {}, (), problems)
-        return Params(), Result("by popularity, not validated", {}, (UNVALIDATED,), problems)
+            return Params(rank_by=settings.rank_by), Result(
+                f"lists are by `{settings.rank_by}`, {UNTESTED}", problems=problems
+            )
+        return Params(), Result(f"lists are the bestsellers, {UNTESTED}", {}, (UNVALIDATED,), problems)
     with progress("Fitting before each window", len(windows)) as advance:
         decision = decide(training.value, tuned, in_service, advance)
     # The ranker learns from the latest window too, now that the window has served for the decision.
@@ -91,12 +94,15 @@ def select(
     (tables, metrics), rank_by, notes = review(decision), decision.winner.params.rank_by, tuple(decision.notes())
     for name, table in tables.items():
         context.mlflow.log_table(name, table)
-    context.save_plot("leaderboard", recommend_plots.leaderboard(tables["leaderboard"].set_index("ranking"), rank_by))
-    context.save_plot("sources", recommend_plots.source_recall(tables["sources"].set_index("source")))
+    titles = {name: spec.title or name for name, spec in settings.source_specs().items()}
+    context.save_plot("leaderboard", recommend_plots.leaderboard(tables["leaderboard"], rank_by, titles))
+    context.save_plot("sources", recommend_plots.source_recall(tables["sources"], titles))
     if settings.rank_by == RANKER != rank_by:
-        notes += (f"There is too little history for a ranker, so {rank_by} orders the lists.",)
-    headline = f"nDCG@10 {metrics['ndcg']:.3f} by {rank_by} (recent popularity {metrics[f'ndcg_{FALLBACK}']:.3f})"
-    return decision.winner.params, Result(headline, metrics, notes, tuple(checks.quality_drop(before, metrics)))
+        notes += (f"There is too little history for a ranker, so `{rank_by}` orders the lists.",)
+    accuracies = metrics["ndcg"], metrics[f"ndcg_{FALLBACK}"]
+    quality = "the bestsellers" if rank_by == FALLBACK else verdict.against_bestsellers(*accuracies)
+    problems, warnings = tuple(checks.quality_drop(before, metrics)), verdict.list_warnings(*accuracies)
+    return decision.winner.params, Result(f"lists are {quality}", metrics, notes, problems, warnings)
 
 
 @task(name="Train the rating models", cache_policy=NO_CACHE)
@@ -112,12 +118,13 @@ def train_ratings(context: Context, training: Handle[Training]) -> Result | None
     finite = np.isfinite(choice.model.user_vectors).all() and np.isfinite(choice.model.item_vectors).all()
     problems = () if finite else (f"The {choice.name} rating model has values that are not finite.",)
     if choice.errors.empty:
-        return Result(f"ratings by {choice.name}, too few to validate", {}, problems=problems)
+        return Result("too few ratings to test their predictions", {}, problems=problems)
     context.mlflow.log_table("rating_errors", choice.errors.reset_index(names="model"))
     context.save_plot("rating_errors", recommend_plots.rating_errors(choice.errors, choice.name))
     rmse = choice.errors.rmse
     metrics = {"rmse": rmse[choice.name], **{f"rmse_{name}": value for name, value in rmse.items()}}
-    return Result(f"rating RMSE {rmse[choice.name]:.3f} (item means {rmse[BASELINE]:.3f})", metrics, problems=problems)
+    headline = f"predicted ratings are {verdict.against_item_averages(rmse[choice.name], rmse[BASELINE])}"
+    return Result(headline, metrics, problems=problems)
 
 
 @task(name="Fit on all rows", cache_policy=NO_CACHE)

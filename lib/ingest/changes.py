@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+import shlex
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -162,12 +163,14 @@ class Changes:
     def report_no_files(self, folder: Path) -> None:
         path = self.source.label
         if self.known:
-            self.summary.notes.append(f"No file matches {path} now; {self.source.table} keeps its earlier rows.")
+            self.summary.warnings.append(
+                f"No file matches {path} now; {self.source.table} keeps its earlier rows. Check the source's `path`."
+            )
         else:
             start = "" if Path(path).is_absolute() else f" in {folder}"
             self.summary.refused.append(f"{path}: no file matches this path{start}; check the source's `path`")
 
-    def record_freshness(self, rows: int) -> None:
+    def record_freshness(self, rows: int, files: Sequence[IngestedFile] = ()) -> None:
         """Users and items change at any time, so only logs are expected to grow regularly."""
         if not (self.known or rows) or self.source.table in ("users", "items"):
             return
@@ -176,7 +179,13 @@ class Changes:
         if usual := freshness.usual_rows():
             counts.usual = (counts.usual or 0) + usual
         if warning := freshness.record(datetime.now(UTC), rows):
-            self.summary.notes.append(f"{self.source.label} {warning}.")
+            name = shlex.quote(files[0].name) if len(files) == 1 else "FILE"
+            advice = (
+                f"If the export is wrong, `nightmill retract {name}` takes it back"
+                if rows
+                else "Check the job that exports it, then catch up with `nightmill run`"
+            )
+            self.summary.warnings.append(f"{self.source.label} {warning}. {advice}.")
 
 
 def check_removed_sources(ledger: Ledger, sources: Sequence[Source], timezone: str, force: bool) -> list[str]:
@@ -197,15 +206,15 @@ def check_removed_sources(ledger: Ledger, sources: Sequence[Source], timezone: s
     return faults
 
 
-def idle_notes(sources: Sequence[Source], workspace: Workspace, folder: Path, timezone: str) -> list[str] | None:
-    """The notes of a run that brought nothing, which counts towards the sources' freshness. None if there is work."""
+def idle_summary(sources: Sequence[Source], workspace: Workspace, folder: Path, timezone: str) -> Summary | None:
+    """A run that brought nothing, which counts towards the sources' freshness. None if there is work."""
     if all(source.spec.local for source in sources):
         with suppress(Timeout), workspace.lock("lake").acquire(timeout=0):
             return _record_idle_run(sources, workspace, folder, timezone)
     return None
 
 
-def _record_idle_run(sources: Sequence[Source], workspace: Workspace, folder: Path, timezone: str) -> list[str] | None:
+def _record_idle_run(sources: Sequence[Source], workspace: Workspace, folder: Path, timezone: str) -> Summary | None:
     summary, changed = Summary({source.table: TableCounts() for source in sources}), dict[str, Ledger]()
     for table in summary.tables:
         own, ledger = [source for source in sources if source.table == table], Ledger.load(workspace.lake, table)
@@ -224,4 +233,4 @@ def _record_idle_run(sources: Sequence[Source], workspace: Workspace, folder: Pa
         return None
     for table, ledger in changed.items():
         ledger.save(workspace.lake, table)
-    return summary.notes
+    return summary

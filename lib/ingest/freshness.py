@@ -7,7 +7,7 @@ from statistics import median
 
 KEPT_RUNS, MIN_RUNS = 28, 3
 UNUSUAL = 3
-"""A run gets a note if it brings this many times fewer or more rows than any earlier one."""
+"""A run gets a warning if it brings this many times fewer or more rows than any earlier one."""
 
 
 @dataclass

@@ -99,9 +99,9 @@ class SourceRun:
         due = [file.number for _, file in changes.unread if replaces_missing or changes.is_misread(file.number)]
         if not self.stopped and not good.issuperset(due):
             self.stopped, good = True, set()
-            changes.summary.notes.append(
+            changes.summary.warnings.append(
                 f"{changes.source.label} must be read again as a whole, and stays as it was until its refused files "
-                "can be read, or are retracted."
+                "can be read, or are taken back with `nightmill retract FILE`."
             )
         self.taken = [file for file in read if file.number in good]
 
@@ -126,7 +126,7 @@ class SourceRun:
             if complete and self.found.bookmark is not None:
                 ledger.bookmarks[label] = self.found.bookmark
             changes.settle(own)
-        changes.record_freshness(sum(merged.written[other.number] for other in self.new))
+        changes.record_freshness(sum(merged.written[other.number] for other in self.new), self.new)
         for other in self.taken:
             if other.number in changes.replaced and changes.replaced[other.number].retracted:
                 changes.summary.notes.append(f"{other.name} was retracted, and is taken again with the new settings.")

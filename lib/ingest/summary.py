@@ -34,6 +34,8 @@ class TableCounts:
 class Summary:
     tables: dict[str, TableCounts] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    """What calls for a look, each with the command or setting that deals with it."""
     refused: list[str] = field(default_factory=list)
     transient: bool = False
     """Whether a refused source may answer in a moment."""

@@ -70,7 +70,7 @@ class Environment:
 
     @property
     def score_name(self) -> str:
-        return "discounted return" if self.rover else "return"
+        return "discounted score" if self.rover else "score"
 
     @property
     def limit(self) -> int | None:

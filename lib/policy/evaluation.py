@@ -43,14 +43,23 @@ class Evaluation:
         }
 
     def headline(self) -> str:
-        text = "{name}: return {mean_return:.1f} ± {return_deviation:.1f} on {count:,} unseen episodes"
-        text += ", Q within {q_error:.2f} of exact" if self.environment.rover else ""
-        return text.format(name=self.environment.name, count=len(self.episodes.returns), **self.metrics())
+        name, goal, metrics = self.environment.name, self.environment.solved_at, self.metrics()
+        score = f"average score {metrics['mean_return']:.1f}"
+        if self.environment.rover:
+            return f"{name}: {score}; the learned values are within {metrics['q_error']:.2f} of the exact ones"
+        if goal is None:
+            return f"{name}: {score} (higher is better; the simulator sets no goal)"
+        return f"{name} is {'solved' if metrics['mean_return'] >= goal else 'not solved'}: {score}, goal {goal:g}"
 
-    def notes(self) -> tuple[str, ...]:
-        if (goal := self.environment.solved_at) is None or self.episodes.returns.mean() >= goal:
+    def warnings(self, force: bool) -> tuple[str, ...]:
+        """About the policy that is in service after this run."""
+        served = self.in_service if self.in_service and self.no_better() and not force else self.episodes
+        if (goal := self.environment.solved_at) is None or (score := served.returns.mean()) >= goal:
             return ()
-        return (f"{self.environment.name} counts as solved at {goal:g}. More policy.steps may help.",)
+        return (
+            f"The policy scores {score:.1f} on average, and {self.environment.name} counts as solved from {goal:g}. "
+            "Train longer with `policy.steps`, or several times with `policy.seeds`.",
+        )
 
     def problems(self) -> tuple[str, ...]:
         if self.environment.has_time_limit or not (endless := (self.episodes.steps >= ENDLESS).sum()):
@@ -61,8 +70,8 @@ class Evaluation:
         if not self.in_service or (new := self.episodes.scores.mean()) > (old := self.in_service.scores.mean()):
             return None
         return (
-            f"On the same episodes the new policy's mean {self.environment.score_name} is {new:.2f}, "
-            f"against {old:.2f} for the policy in service."
+            f"The new policy's average {self.environment.score_name} is {new:.2f}, "
+            f"against {old:.2f} for the policy in service on the same episodes."
         )
 
 

@@ -17,10 +17,10 @@ from PIL import Image
 
 from nightmill.lib.policy.checkpoints import Checkpoint, Training
 from nightmill.lib.policy.environment import Environment, Simulator
-from nightmill.lib.policy.episodes import VALIDATION_EPISODES, Episodes
+from nightmill.lib.policy.episodes import Episodes
 from nightmill.lib.policy.evaluation import Evaluation
 from nightmill.lib.policy.rover import ACTIONS, Rover
-from nightmill.lib.report.figure import new_figure
+from nightmill.lib.report.figure import legend_above, new_figure
 
 MOST_LABELLED_STATES = 12
 MOST_FRAMES, LARGEST = 120, (600, 600)
@@ -32,47 +32,67 @@ HEADLESS = {
 }
 
 
-def plot_learning(environment: Environment, trainings: Sequence[Training], textbook: Sequence[Checkpoint]) -> Figure:
-    """The best of the `trainings` comes first."""
-    figure, (panel,) = new_figure(f"Learning {environment.name}")
+def plot_learning(
+    environment: Environment, trainings: Sequence[Training], textbook: Sequence[Checkpoint]
+) -> Figure | None:
+    """The best of the `trainings` comes first. None if it has only one checkpoint."""
+    if len(trainings[0].checkpoints) < 2:
+        return None
+    figure, (panel,) = new_figure(f"Learning {environment.name}", height=4)
 
     def draw(points: Sequence[Checkpoint], **style: Any) -> None:
         panel.plot([point.step for point in points], [point.score for point in points], **style)
 
     for n, other in enumerate(trainings[1:]):
-        draw(other.checkpoints, color="silver", label=None if n else "other seeds")
-    draw(trainings[0].checkpoints, marker=".", label=f"{environment.settings.preset} DQN")
+        draw(other.checkpoints, color="silver", label=None if n else "other tries")
+    draw(trainings[0].checkpoints, marker=".", label="this policy")
     if textbook:
-        draw(textbook, marker=".", label="textbook DQN")
-    draw([trainings[0].kept], linestyle="", marker="o", color="black", fillstyle="none", markersize=11, label="kept")
+        draw(textbook, marker=".", label="textbook method")
+    draw(
+        [trainings[0].kept],
+        linestyle="",
+        marker="o",
+        color="black",
+        fillstyle="none",
+        markersize=11,
+        label="version kept",
+    )
     if environment.solved_at is not None:
         panel.axhline(environment.solved_at, color="grey", linestyle="--", label="solved")
-    panel.set_ylabel(f"Mean {environment.score_name} on {VALIDATION_EPISODES} fixed episodes")
-    panel.set(xlabel="Simulator steps", xlim=(0, None))
-    panel.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
-    panel.legend()
+    panel.set_ylabel(f"average {environment.score_name}")
+    panel.set(xlabel="steps of practice", xlim=(0, None))
+    panel.xaxis.set(major_locator=MaxNLocator(4), major_formatter=StrMethodFormatter("{x:,.0f}"))
+    legend_above(panel)
     return figure
 
 
-def plot_returns(environment: Environment, new: Episodes, in_service: Episodes | None) -> Figure:
-    figure, (panel,) = new_figure(f"{environment.name} on {len(new.scores):,} unseen episodes")
+def plot_returns(environment: Environment, new: Episodes, in_service: Episodes | None) -> Figure | None:
+    """None if every episode has the same score."""
     played = {"new policy": new} | ({"policy in service": in_service} if in_service else {})
-    labels = [f"{name}, mean {episodes.scores.mean():.1f}" for name, episodes in played.items()]
+    labels = [f"{name}, average {episodes.scores.mean():.1f}" for name, episodes in played.items()]
     # Returns that differ only in their last bits leave no room for bins.
-    panel.hist([episodes.scores.round(6) for episodes in played.values()], bins=25, label=labels)
-    panel.set(xlabel=environment.score_name.capitalize(), ylabel="Episodes")
-    panel.legend()
+    scores = [episodes.scores.round(6) for episodes in played.values()]
+    if np.ptp(scores) == 0:
+        return None
+    figure, (panel,) = new_figure(f"{environment.name} on {len(new.scores):,} test episodes")
+    panel.hist(scores, bins=25, label=labels)
+    panel.set(xlabel=f"{environment.score_name}, higher is better", ylabel="episodes")
+    legend_above(panel, columns=1)
     return figure
 
 
 def plot_rover(rover: Rover, gamma: float, values: pd.DataFrame) -> Figure:
     """`values` is the table `policy_values`."""
-    figure, panels = new_figure(f"Mars rover: γ = {gamma:g}, chance of a misstep {rover.misstep:g}", columns=2)
+    figure, panels = new_figure(
+        f"Mars rover: discount {gamma:g}, chance of a misstep {rover.misstep:g}", rows=2, height=6
+    )
     panels[1].sharey(panels[0])
     for panel, title, column in zip(panels, ("Learned", "Exact"), ("q", "exact_q"), strict=True):
         _draw_q(panel, values[column].to_numpy().reshape(rover.states, -1))
-        panel.set(title=f"{title} Q, with the policy above it", xlabel="State", ylabel="Q (discounted return)")
-    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right center", title="Action")
+        panel.set_title(title, loc="left", fontsize="medium")
+        panel.set_ylabel("value of a move (Q)")
+    panels[1].set_xlabel("position; the arrow is the best move")
+    legend_above(panels[0])
     return figure
 
 
@@ -81,13 +101,13 @@ def _draw_q(panel: Axes, q: NDArray[np.float64]) -> None:
     for action, name in enumerate(ACTIONS):
         bars = panel.bar(states + 0.44 * action - 0.22, q[:, action], width=0.44, label=name)
         if few:
-            panel.bar_label(bars, fmt="%.1f", fontsize=7.5, padding=2, rotation=0 if len(q) <= 6 else 90)
+            panel.bar_label(bars, fmt="%.3g", fontsize="small", padding=2, rotation=90)
     for state, action in enumerate(q.argmax(axis=1).tolist(), start=1):
         sign, colour = ("■", "grey") if state in (1, len(q)) else ("←→"[action], f"C{action}")
         place = panel.get_xaxis_transform()
         panel.text(state, 0.94, sign, color=colour, transform=place, ha="center", va="center", size=16 if few else 7)
-    panel.margins(y=0.25)
-    panel.xaxis.set_major_locator(MaxNLocator(MOST_LABELLED_STATES + 2, integer=True))
+    panel.margins(y=0.6)
+    panel.xaxis.set_major_locator(MaxNLocator(MOST_LABELLED_STATES, integer=True))
     panel.set_xlim(0.4, len(q) + 0.6)
 
 

@@ -1,95 +1,88 @@
 """Plots of the segment flow."""
 
 from collections.abc import Iterator
-from textwrap import fill, shorten
+from textwrap import fill
 
 import numpy as np
 import pandas as pd
 from matplotlib import colormaps
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from nightmill.lib.report.figure import new_figure
+from nightmill.lib.report.figure import LINE, clipped, legend_above, new_figure
 from nightmill.lib.segment.model import SegmentModel
 from nightmill.lib.segment.scaling import Scaler
 from nightmill.lib.segment.segmentation import Segmentation
 from nightmill.lib.segment.tables import Tables
 
 CURVES = {
-    "silhouette": "Silhouette: how far apart the segments are",
-    "stability": "Stability: overlap after resampling",
-    "foresight": "Foresight: share of later activity explained",
+    "silhouette": "far apart (silhouette)",
+    "stability": "the same in another sample (stability)",
+    "foresight": "telling of later activity (foresight)",
 }
 MOST_SEGMENTS = 16
-MOST_PANELS = 8
+MOST_FEATURES = 6
 MOST_DOTS = 3000
-MOST_MOVES = 12
+MOST_MOVES = 5
 ITEMS_SHOWN = 5
 CAUSES = {
-    "customer": ("The customer changed", "C0"),
-    "model": ("The model changed", "C1"),
-    "both": ("Both changed", "grey"),
+    "customer": ("the user changed", "C0"),
+    "model": ("the model changed", "C1"),
+    "both": ("both", "grey"),
 }
 COLOURS = np.array([colormaps["tab20"](shade) for shade in (*range(0, 20, 2), *range(1, 20, 2))])
 
 
 def all_plots(found: Segmentation, tables: Tables, scaled: bool) -> Iterator[tuple[str, Figure]]:
     segments = tables["segments"]
-    yield "elbow", elbow(found.curves, len(segments), scaled)
+    if len(found.curves) > 1:
+        yield "elbow", elbow(found.curves, len(segments), scaled)
     yield "profiles", profiles(segments, found.model.scaler)
     yield "map", user_map(segments, found.model, found.features)
     if len(tables.get("segment_items", ())):
         yield "typical_items", typical_items(segments, tables["segment_items"])
-    if len(moved := tables["segment_moves"][tables["segment_moves"]["cause"].isin(list(CAUSES))]):
+    if len(moved := tables["segment_moves"][tables["segment_moves"]["cause"].isin(list(CAUSES))]) > 1:
         yield "moves", moves(segments, moved)
 
 
 def elbow(curves: pd.DataFrame, k: int, scaled: bool) -> Figure:
     """`curves` is indexed by K."""
-    figure, (left, right) = new_figure(f"Number of segments: {k} in use", columns=2)
-    left.plot(curves["distortion"], marker="o")
-    left.set(title="The elbow", ylabel=f"Mean squared distance\n({'standardised' if scaled else 'own'} units)")
-    left.set_ylim(bottom=0)
+    figure, (top, bottom) = new_figure(f"How many segments: {k} in use", rows=2, height=6)
+    top.plot(curves["distortion"], marker="o")
+    top.set_title(f"Spread within segments ({'scaled' if scaled else 'own'} units)", loc="left", fontsize="medium")
+    top.set_ylim(bottom=0)
     for name, label in CURVES.items():
         if curves[name].notna().any():
-            right.plot(curves[name], marker="o", label=label)
-    right.set(title="How well each K serves", ylabel="Score (1 is best)")
-    right.set_ylim(min(0, right.get_ylim()[0]), 1.05)
-    right.legend(loc="upper center", bbox_to_anchor=(0.5, -0.16), frameon=False, fontsize="small")
-    for panel in (left, right):
+            bottom.plot(curves[name], marker="o", label=label)
+    bottom.set(xlabel="number of segments", ylabel="1 is best", ylim=(min(0, bottom.get_ylim()[0]), 1.05))
+    legend_above(bottom, columns=1)
+    for panel in (top, bottom):
         panel.axvline(k, color="grey", linestyle="--")
-        panel.set_xlabel("Segments (K)")
         panel.xaxis.set_major_locator(MaxNLocator(integer=True))
     return figure
 
 
 def profiles(segments: pd.DataFrame, scaler: Scaler) -> Figure:
-    """Sizes and revenue shares, then the median of each number, then the share of members with each text value."""
+    """A row per segment: the median of each number, then the share of members with each text value."""
     shown, labels = _largest(segments)
-    shown = shown.set_index("segment_id")
-    bars = {"Users": shown["size"]}
-    if "revenue_share" in shown:
-        bars["Share of revenue (%)"] = 100 * shown["revenue_share"]
-    bars |= {f"Median {name}": shown[f"median_{name}"] for name in scaler.column[scaler.level == ""]}
+    columns = {name: shown[f"median_{name}"] for name in scaler.column[scaler.level == ""]}
     texts = shown[[name for name, level in zip(scaler.dimensions, scaler.level, strict=True) if level]]
-    bars |= {f"{name} (%)": 100 * texts[name] for name in texts.std().sort_values(ascending=False).index}
-    count = min(len(bars), MOST_PANELS)
-    rows, columns = (1, count) if count <= 4 else (2, -(-count // 2))
-    which = f": the largest {len(shown)} of {len(segments)}" if len(shown) < len(segments) else ""
-    figure, panels = new_figure(
-        f"Segment profiles{which}", rows, columns, height=0.4 + rows * (0.7 + 0.42 * len(shown))
-    )
-    for panel, (label, values) in zip(panels, bars.items(), strict=False):
-        drawn = panel.barh(range(len(shown)), values, color=COLOURS[: len(shown)])
-        panel.bar_label(drawn, fmt=lambda value: f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}", padding=3)
-        panel.set_title(fill(label.replace("_", " "), 24), fontsize="medium")
-        panel.set(xticks=[], yticks=[], ylim=(len(shown) - 0.4, -0.6))
-        panel.margins(x=0.4)
-        panel.grid(False)
-    for panel in panels[::columns]:
-        panel.set_yticks(range(len(shown)), [fill(label, 36) for label in labels.values()])
-    for panel in panels[count:]:
-        panel.set_visible(False)
+    columns |= {f"{name} (%)": 100 * texts[name] for name in texts.std().sort_values(ascending=False).index}
+    values = pd.DataFrame(columns).iloc[:, :MOST_FEATURES].astype(float)
+    which = f"the largest {len(shown)} segments" if len(shown) < len(segments) else "each segment"
+    figure, (panel,) = new_figure(f"The typical user of {which}", height=1.2 + 0.62 * len(shown))
+    lengths = (values.abs() / values.abs().max()).fillna(0).to_numpy()
+    for row, (label, colour) in enumerate(zip(labels.values(), COLOURS, strict=False)):
+        _write(panel, 2.3 * row, label)
+        panel.barh(2.3 * row + 1, 0.94 * lengths[row], left=range(values.shape[1]), color=colour, alpha=0.4)
+        for column, value in enumerate(values.iloc[row]):
+            panel.text(column + 0.03, 2.3 * row + 1, _short(value), va="center_baseline")
+    for column, name in enumerate(values):
+        heading = fill(str(name).replace("_", " "), 54 // values.shape[1], max_lines=3, placeholder="…")
+        panel.text(column, -0.7, heading, va="bottom", fontsize="small", fontweight="bold")
+    panel.set(xlim=(0, values.shape[1]), ylim=(2.3 * len(shown) - 0.7, -0.7))
+    panel.axis("off")
     return figure
 
 
@@ -103,73 +96,85 @@ def user_map(segments: pd.DataFrame, model: SegmentModel, features: pd.DataFrame
     shares = np.append(lengths**2, 0) / ((lengths**2).sum() or 1)
     (across, up), centres = directions @ (points - middle).T, (model.centroids - middle) @ directions.T
 
-    title = f"Map of the segments: a dot for each of {len(some):,} users"
-    figure, (panel, key) = new_figure(title, columns=2, height=5.6)
-    panel.get_subplotspec().get_gridspec().set_width_ratios([5, 2])  # type: ignore[union-attr]
     labels = _largest(segments)[1]
+    title = f"Map of the segments: {len(some):,} users as dots"
+    figure, (panel, key) = new_figure(title, rows=2, height=4.6 + 0.28 * len(labels))
+    panel.get_subplotspec().get_gridspec().set_height_ratios([3.6, 0.28 * len(labels)])  # type: ignore[union-attr]
     if (others := ~np.isin(ids, list(labels))).any():
-        panel.scatter(across[others], up[others], s=9, color="gainsboro", linewidths=0, label="Smaller segments")
+        panel.scatter(across[others], up[others], s=9, color="gainsboro", linewidths=0)
     badge = {"boxstyle": "circle", "facecolor": "white", "alpha": 0.85}
-    for (segment_id, label), colour in zip(labels.items(), COLOURS, strict=False):
+    for row, ((segment_id, label), colour) in enumerate(zip(labels.items(), COLOURS, strict=False)):
         own = ids == segment_id
-        panel.scatter(across[own], up[own], s=12, color=colour, alpha=0.7, linewidths=0, label=fill(label, 40))
+        panel.scatter(across[own], up[own], s=12, color=colour, alpha=0.7, linewidths=0)
+        key.text(0, row, "●", color=colour, ha="right", va="center_baseline")
+        _write(key, row, f" {clipped(label, LINE - 4)}")
         x, y = centres[model.ids == segment_id][0]
         panel.text(x, y, str(segment_id), ha="center", va="center", fontweight="bold", bbox=badge)
     for axis, direction, share in zip((panel.xaxis, panel.yaxis), directions, shares, strict=False):
         strongest = [at for at in np.argsort(-np.abs(direction))[:3] if abs(direction[at]) > 0.25]
         words = [f"{'more' if direction[at] > 0 else 'less'} {model.scaler.dimensions[at]}" for at in strongest]
         if share > 1e-9:
-            axis.set_label_text(f"{fill(', '.join(words).replace('_', ' '), 60)} →\n{share:.0%} of the variance")
+            axis.set_label_text(fill(f"{', '.join(words).replace('_', ' ')} →", 34))
     key.axis("off")
-    key.legend(*panel.get_legend_handles_labels(), loc="center", frameon=False, markerscale=2.5, fontsize="small")
+    key.set(xlim=(0, 1), ylim=(len(labels) - 0.5, -0.5))
+    panel.set(xticks=[], yticks=[])
     return figure
 
 
 def typical_items(segments: pd.DataFrame, items: pd.DataFrame) -> Figure:
     """`items` is the `segment_items` table."""
     labels = _largest(segments)[1]
-    rows = -(-len(labels) // 2)
-    title = "Typical items: the share of members who took each, and its lift"
-    figure, panels = new_figure(title, rows, 2, height=0.6 + 1.7 * rows)
-    for panel, (segment_id, label), colour in zip(panels, labels.items(), COLOURS, strict=False):
-        top = items[items["segment_id"] == segment_id].head(ITEMS_SHOWN)
-        names = [name if len(name) <= 34 else f"{name[:33]}…" for name in top["title"].fillna(top["item_id"])]
-        drawn = panel.barh(range(len(top)), top["share"], color=colour)
-        panel.bar_label(drawn, [f"{row.share:.0%}, ×{row.lift:.1f}" for row in top.itertuples()], padding=3)
-        panel.set_yticks(range(len(top)), names, fontsize="small")
-        panel.set(xticks=[], xlim=(0, 1.5 * items["share"].max()), ylim=(ITEMS_SHOWN - 0.4, -0.6))
-        panel.set_title(fill(label, 40), fontsize="medium", loc="left")
-        panel.grid(False)
-    for panel in panels[len(labels) :]:
-        panel.set_visible(False)
+    tops = {one: top for one in labels if len(top := items[items["segment_id"] == one].head(ITEMS_SHOWN))}
+    lines = sum(len(top) + 1.3 for top in tops.values())
+    title = "Typical items: the share of members who chose each, and how much more than all users"
+    figure, (panel,) = new_figure(title, height=0.9 + 0.26 * lines)
+    line, colours = 0.0, dict(zip(labels, COLOURS, strict=False))
+    for segment_id, top in tops.items():
+        _write(panel, line, clipped(labels[segment_id], LINE - 4), bold=True)
+        places = line + 1 + np.arange(len(top))
+        panel.barh(places, top["share"], color=colours[segment_id], alpha=0.4)
+        names = top["title"].fillna(top["item_id"])
+        for place, name, share, lift in zip(places, names, top["share"], top["lift"], strict=True):
+            _write(panel, place, clipped(name, 34))
+            panel.text(1, place, f"{share:.0%}, {lift:.1f}×", ha="right", va="center_baseline")
+        line += len(top) + 1.3
+    panel.set(xlim=(0, 1), ylim=(lines - 0.5, -0.5))
+    panel.axis("off")
     return figure
 
 
 def moves(segments: pd.DataFrame, moved: pd.DataFrame) -> Figure:
     """`moved` holds the rows of `segment_moves` that lead from one segment to another."""
-    names = dict(zip(segments["segment_id"], segments["name"], strict=True))
     routes = moved.pivot_table("users", ["previous_segment_id", "segment_id"], "cause", "sum", fill_value=0)
     totals = routes.sum(axis="columns").nlargest(MOST_MOVES)
-    title = f"Who moved since the last release: {moved['users'].sum():,} users"
-    figure, (panel,) = new_figure(title, height=1.8 + 0.45 * len(totals))
-    left = np.zeros(len(totals))
+    figure, (panel,) = new_figure(f"{moved['users'].sum():,} users changed segment", height=1.2 + 0.85 * len(totals))
+    places, left = 3.3 * np.arange(len(totals)), np.zeros(len(totals))
     for cause, (label, colour) in CAUSES.items():
         users = routes.reindex(index=totals.index, columns=[cause], fill_value=0)[cause].to_numpy()
-        drawn = panel.barh(range(len(totals)), users, left=left, color=colour, label=label)
+        drawn = panel.barh(places + 2, users, left=left, color=colour, label=label if users.any() else None)
         left += users
     panel.bar_label(drawn, [f"{total:,}" for total in totals], padding=3)
-    ends = [[shorten(f"{one}: {names.get(one, 'retired')}", 52) for one in route] for route in totals.index]
-    panel.set_yticks(range(len(totals)), [f"from {old}\nto {new}" for old, new in ends], fontsize="small")
-    which = f", on the {len(totals)} busiest of {len(routes)} routes" if len(routes) > len(totals) else ""
-    panel.set_xlabel(f"Users{which}")
-    panel.set(xlim=(0, 1.15 * totals.max()), ylim=(len(totals) - 0.4, -0.6))
-    panel.grid(False, axis="y")
-    panel.xaxis.set_major_locator(MaxNLocator(6, integer=True))
-    panel.legend(loc="lower right", bbox_to_anchor=(1, 1), frameon=False, fontsize="small", ncols=2)
+    names = dict(zip(segments["segment_id"], segments["name"], strict=True))
+    for place, route in zip(places, totals.index, strict=True):
+        for line, (word, one) in enumerate(zip(("from", "to"), route, strict=True)):
+            _write(panel, place + line, f"{word} {one}: {names.get(one, 'retired')}")
+    panel.set(xlim=(0, 1.2 * totals.max()), ylim=(3.3 * len(totals) - 0.7, -0.5))
+    panel.axis("off")
+    legend_above(panel, columns=3)
     return figure
+
+
+def _write(panel: Axes, height: float, text: str, bold: bool = False) -> None:
+    """A line across the panel. Segments' names are too long to stand beside their bars on a phone."""
+    line = panel.text(0, height, clipped(text, LINE + 6), va="center_baseline", fontweight="bold" if bold else "normal")
+    line.set_in_layout(False)
+
+
+def _short(value: float) -> str:
+    return "" if np.isnan(value) else f"{value:,.0f}" if 100 <= abs(value) < 1e6 else f"{value:.3g}"
 
 
 def _largest(segments: pd.DataFrame) -> tuple[pd.DataFrame, dict[int, str]]:
     """The segments that fit a plot, in the order of their ids, and a label by id."""
     shown = segments.nlargest(MOST_SEGMENTS, "size").sort_values("segment_id")
-    return shown, {row.segment_id: shorten(f"{row.segment_id}: {row.name}", 70) for row in shown.itertuples()}
+    return shown, {row.segment_id: f"{row.segment_id}: {row.name}" for row in shown.itertuples()}

@@ -21,7 +21,8 @@ def kept_share(found: Segmentation) -> float:
 
 
 def headline(found: Segmentation) -> str:
-    stayed = "" if pd.isna(share := kept_share(found)) else f"; {share:.0%} stayed in the same segment"
+    share = kept_share(found)
+    stayed = "" if pd.isna(share) else f"; {share if share == 1 else min(share, 0.99):.0%} stayed in the same segment"
     return f"{len(found.features):,} users in {len(found.segments)} segments{stayed}"
 
 
@@ -70,8 +71,8 @@ def notes(found: Segmentation, named: Collection[int] = ()) -> list[str]:
             lines.append(f"The feature '{name}' is the same for everyone, so it plays no part.")
         elif pd.api.types.is_numeric_dtype(column) and (missing := column.isna().sum()):
             lines.append(f"The feature '{name}' is missing for {missing:,} of the users, who count as the median.")
-    if (best := found.curves["silhouette"].max()) < WEAK_SILHOUETTE:
-        lines.append(f"The users form no clear groups (best silhouette {best:.2f}); the segments divide a continuum.")
+    if found.curves["silhouette"].max() < WEAK_SILHOUETTE:
+        lines.append("The users form no clear groups, so those near a border could as well be in the next segment.")
     if unstable := found.segments["segment_id"][found.segments["stability"] < LEAST_STABILITY].tolist():
-        lines.append(f"Unstable segments, which another sample of users would change: {str(unstable)[1:-1]}.")
+        lines.append(f"Segments that may be due to chance: {str(unstable)[1:-1]}. A lower `segment.k` may help.")
     return lines

@@ -15,9 +15,9 @@ def test_ingest_releases_when_the_lake_changes_and_names_what_it_refuses(project
     assert project.run("ingest")["ingest"].status == "unchanged"
 
     (inbox / "b.csv").write_text("rack,time,cpu\n1,01/02/2024,0.5\n")
-    (inbox / "c.csv").write_text("rack,time,cpu\n1,2024-03-02,0.5\n")
+    (inbox / "c.csv").write_text("rack,time,cpu\n1,2024-03-01,0.5\n1,2024-03-02,0.5\n")
     third = project.run("ingest")["ingest"]
-    assert third.status == "refused"
+    assert (third.status, third.headline) == ("refused", "1 new row from 1 file, 1 already in the lake")
     assert any("in/b.csv" in note and "date_order" in note for note in third.notes)
     assert len(project.query("from load")) == 3
 

@@ -118,7 +118,7 @@ def test_a_killed_run_of_an_own_simulator_resumes_and_an_edit_counts_as_a_change
     left = saved.read_bytes()
 
     outcome = project.run()["policy"]
-    assert outcome.headline == "coin:Coin: return 3.0 ± 0.0 on 100 unseen episodes"
+    assert outcome.headline == "coin:Coin: average score 3.0 (higher is better; the simulator sets no goal)"
     assert outcome.notes == ("There is no animation, since drawing coin:Coin failed: OSError: no display",)
     assert project.mlflow.get_run(outcome.run_id).data.tags["resumed"] == "true"
     assert len(project.mlflow.get_metric_history(outcome.run_id, "checkpoint_score")) == 8

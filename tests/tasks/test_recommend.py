@@ -49,6 +49,9 @@ def test_a_first_night_beats_popularity_and_shows_it(shop):
     assert {outcome.status for outcome in shop.first.values()} == {"released"}
     run_id, metrics = shop.first["train"].run_id, metrics_of(shop, shop.first["train"])
     assert metrics["ndcg_low"] > 1.5 * max(metrics["ndcg_trending"], metrics["ndcg_all_time_popular"])
+    ratio = metrics["accuracy_against_bestsellers"]
+    assert ratio == pytest.approx(metrics["ndcg"] / metrics["ndcg_trending"])
+    assert shop.first["train"].headline.startswith(f"lists are {ratio:.1f}× as accurate as bestsellers; predicted")
     assert metrics["rmse"] < 0.9 * metrics["rmse_item_means"]
     assert {"ndcg_als", "ndcg_cf", "ndcg_two_tower", "rmse_cf", "rmse_two_tower", "source_recall_ease"} < set(metrics)
     experiment = shop.mlflow.get_run(run_id).info.experiment_id

@@ -120,11 +120,11 @@ class Reader:
         files = {file.number: file for file in batch.files}
         for number, rows, unknown, line in typed.unknown_words(batch):
             found = f"{unknown:,} of its {rows:,} items have an unknown word under available, first in line {line}"
+            advice = "export true and false, or leave the column out with `columns: {available: null}`"
             if unknown > max(TOLERATED_ROWS, rows / 2):
-                cause = f"{found}; export true and false, or leave the column out with `columns: {{available: null}}`"
-                self._refuse(stage, {number: cause})
+                self._refuse(stage, {number: f"{found}; {advice}"})
             else:
-                self.summary.notes.append(f"{files[number].name}: {found}. They are not on sale.")
+                self.summary.warnings.append(f"{files[number].name}: {found}. They count as not on sale; {advice}.")
 
     def _type(
         self, stage: Stage, batch: Batch, source: Source, order: DateOrder | None, others: Sequence[IngestedFile]

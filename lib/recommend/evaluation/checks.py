@@ -92,7 +92,10 @@ def quality_drop(before: Mapping[str, float], now: Mapping[str, float]) -> Itera
         if before["validation_users"] >= 5 * FEWEST:
             yield "Almost no known user has a like in the latest window. The last export may be damaged."
     elif now["ndcg_high"] < before["ndcg_low"] / 2:
-        yield f"nDCG@10 fell from {before['ndcg']:.3f} to {now['ndcg']:.3f}. The last export may be damaged."
+        yield (
+            f"The lists' accuracy (nDCG@10) fell from {before['ndcg']:.3f} to {now['ndcg']:.3f}. "
+            "The last export may be damaged."
+        )
 
 
 def unknown_ids(data: Dataset, since: datetime | None) -> Iterator[str]:

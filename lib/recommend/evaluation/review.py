@@ -33,7 +33,9 @@ def review(decision: Decision) -> tuple[dict[str, pd.DataFrame], dict[str, float
         "sources": sources.reset_index(names="source"),
     }
     won = activity[activity.ranking == ("new" if winner is decision.new else "in_service")]
+    ndcg, bestsellers = rankings.ndcg[winner.params.rank_by], rankings.ndcg[FALLBACK]
     return tables, {
+        **({"accuracy_against_bestsellers": ndcg / bestsellers} if bestsellers else {}),
         **rankings.loc[winner.params.rank_by].to_dict(),
         **rankings.ndcg.add_prefix("ndcg_").to_dict(),
         **compared.ndcg.add_prefix("recipe_ndcg_").to_dict(),

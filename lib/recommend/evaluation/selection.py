@@ -99,11 +99,11 @@ class Decision:
 
     def notes(self) -> Iterator[str]:
         if self.in_service and self.in_service.params != self.new.params:
-            figures = f"nDCG@10 {self.new.quality.ndcg.mean():.3f} against {self.in_service.quality.ndcg.mean():.3f}"
+            figures = f"{self.new.quality.ndcg.mean():.3f} against {self.in_service.quality.ndcg.mean():.3f} (nDCG@10)"
             if self.winner is self.new:
-                yield f"New hyperparameters beat those in service: {figures}."
+                yield f"Tonight's tuning made the lists more accurate: {figures}."
             else:
-                yield f"The hyperparameters in service stay, as the new ones were not clearly better: {figures}."
+                yield f"The earlier tuning stays, as tonight's was not clearly more accurate: {figures}."
 
 
 def decide(

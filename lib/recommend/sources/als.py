@@ -48,6 +48,7 @@ SPEC = CandidateSourceSpec(
     "als",
     build,
     {REASON: lambda listed: (listed.scores > 0) & listed.history.has_likes_or_tags[listed.users]},
+    title="Similar users",
     fit=fit,
     hyperparameters={
         "half_life": Tunable.half_life(4),

@@ -22,6 +22,7 @@ SPEC = CandidateSourceSpec(
     "category",
     build,
     "popular in {key}",
+    title="Popular in category",
     depth=TOP_CATEGORIES * TOP_ITEMS,
     personalised=False,
     key_names=lambda data: data.categories.names,

@@ -25,6 +25,7 @@ SPEC = CandidateSourceSpec(
     "cf",
     build,
     "among your highest predicted ratings",
+    title="Predicted ratings",
     fit=fit,
     reason_penalty=10,
     item_embedding=lambda vectors: vectors[:, :-2],  # Without the columns for the biases.

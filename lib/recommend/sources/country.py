@@ -20,6 +20,7 @@ SPEC = CandidateSourceSpec(
     "country",
     build,
     "popular in {key}",
+    title="Popular in country",
     depth=TOP_ITEMS,
     personalised=False,
     key_names=lambda data: data.countries,

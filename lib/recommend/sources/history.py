@@ -17,6 +17,7 @@ SPEC = CandidateSourceSpec(
     "history",
     build,
     "you {verb} this before",
+    title="Bought before",
     hyperparameters={"half_life": Tunable.half_life(4)},
     reason_penalty=-1000,
 )

@@ -22,4 +22,4 @@ def build(context: SourceContext) -> Factors | None:
     return users, table
 
 
-SPEC = CandidateSourceSpec("new", build, "new or undiscovered, and like what you chose before")
+SPEC = CandidateSourceSpec("new", build, "new or undiscovered, and like what you chose before", title="New items")

@@ -27,4 +27,4 @@ def build(context: SourceContext) -> Factors | None:
     )
 
 
-SPEC = CandidateSourceSpec("next", build, "chosen with or after {key}, which you {verb}")
+SPEC = CandidateSourceSpec("next", build, "chosen with or after {key}, which you {verb}", title="Bought next")

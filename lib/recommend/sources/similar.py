@@ -10,4 +10,6 @@ def build(context: SourceContext) -> Factors | None:
     return (history.matrix(history.among_latest(LAST_ITEMS)), neighbours.table(SIMILAR_EACH)) if neighbours else None
 
 
-SPEC = CandidateSourceSpec("similar", build, "similar to {key}, which you {verb}", depth=LAST_ITEMS * SIMILAR_EACH)
+SPEC = CandidateSourceSpec(
+    "similar", build, "similar to {key}, which you {verb}", title="Similar items", depth=LAST_ITEMS * SIMILAR_EACH
+)

@@ -82,6 +82,8 @@ class CandidateSourceSpec(Spec):
     """Why an item is in a list. `{key}` is the key that adds most to its score, and `{verb}` what the user did with
     that item. Of several wordings, the first whose condition holds is used."""
     _: KW_ONLY
+    title: str | None = None
+    """A few plain words for plots, such as "Bought next". By default the name."""
     fit: Callable[[FitContext], Any] | None = None
     """Runs in `train`. It returns the model to save: an array or a dict of arrays, or None where the data is too thin.
     Whatever is kept per user goes into arrays named `user_…` beside `user_ids`, from which `forget` erases a row."""

@@ -19,5 +19,10 @@ REASONS = {
     "was popular earlier": lambda listed: True,
 }
 SPEC = CandidateSourceSpec(
-    "trending", build, REASONS, hyperparameters={"half_life": Tunable.half_life(0.5)}, personalised=False
+    "trending",
+    build,
+    REASONS,
+    title="Bestsellers",
+    hyperparameters={"half_life": Tunable.half_life(0.5)},
+    personalised=False,
 )

@@ -61,5 +61,13 @@ REASONS = {
     "chosen by people like you": lambda listed: (listed.scores > 0) & listed.history.has_likes_or_tags[listed.users],
 }
 SPEC = CandidateSourceSpec(
-    "two_tower", build, REASONS, fit=fit, reason_penalty=10, item_embedding=np.asarray, cpus="one", stored_as="towers"
+    "two_tower",
+    build,
+    REASONS,
+    title="Neural network",
+    fit=fit,
+    reason_penalty=10,
+    item_embedding=np.asarray,
+    cpus="one",
+    stored_as="towers",
 )

@@ -144,4 +144,4 @@ def test_a_path_without_files_is_refused_unless_it_delivered_before(inbox):
     inbox.take({"a.csv": HEAD + A})
     shutil.rmtree(inbox.folder / "in")
     summary = inbox.take()
-    assert (summary.refused, len(summary.notes), users(inbox)) == ([], 1, ["ann"])
+    assert (summary.refused, len(summary.warnings), users(inbox)) == ([], 1, ["ann"])

@@ -34,3 +34,11 @@ def test_nights_add_up_to_few_files_and_a_usual_volume(inbox):
     assert summary.tables["events"].usual == 1
     assert len(lake.files("events", lake.version("events"))) < 6
     assert inbox.rows("select count(*), count(distinct time) from events") == [(20, 20)]
+
+
+def test_an_unusual_volume_is_a_warning_that_names_the_file_to_retract(inbox):
+    for night, rows in enumerate([1, 1, 1, 1, 9], start=1):
+        lines = "".join(f"user{number},tea,2024-03-{night:02}\n" for number in range(rows))
+        summary = inbox.take({f"night {night}.csv": f"user_id,item_id,time\n{lines}"})
+        assert (summary.notes, len(summary.warnings)) == ([], rows > 1)
+    assert "`nightmill retract 'in/night 5.csv'`" in summary.warnings[0]

@@ -136,9 +136,9 @@ def test_availability_in_a_shops_words(inbox):
     summary = inbox.take({"b.csv": column("available", [*on, *off, "", "NULL"], "item_id")}, table="items")
     read = [flag for (flag,) in inbox.rows("select available from items order by item_id")]
     assert read == [True] * len(on) + [False] * len(off) + [None] * 2
-    assert summary.notes == [
-        "in/b.csv: 1 of its 21 items have an unknown word under available, first in line 20. They are not on sale."
-    ]
+    (warning,) = summary.warnings
+    assert warning.startswith("in/b.csv: 1 of its 21 items have an unknown word under available, first in line 20.")
+    assert "`columns: {available: null}`" in warning
     summary = inbox.take({"c.csv": column("available", ["kyllä"] * 21, "item_id")}, table="items")
     assert "`columns: {available: null}`" in summary.refused[0]
 
