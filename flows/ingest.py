@@ -18,7 +18,7 @@ def ingest(context: RunContext[Sources]) -> Result:
 
 def _skip_without_new_files(run: RunInputs[Sources]) -> Result | None:
     idle = idle_summary(run.settings, run.workspace, run.config.folder, run.config.timezone)
-    return idle and Result(NO_NEW_ROWS, notes=tuple(idle.notes), warnings=tuple(idle.warnings))
+    return Result(NO_NEW_ROWS, notes=tuple(idle.notes), warnings=tuple(idle.warnings)) if idle else None
 
 
 INGEST = FlowSpec(

@@ -97,6 +97,7 @@ def test_refresh_folds_in_what_is_new_and_scores_what_was_published(later):
     [record] = later.output("list_quality").itertuples()
     assert record.release == 1
     assert record.ndcg == metrics_of(later, outcome)["published_ndcg"] > record.popular_ndcg
+    assert f"the last lists were {record.ndcg / record.popular_ndcg:.1f}× as accurate" in outcome.headline
 
 
 def test_the_next_night_starts_from_the_hyperparameters_in_service(later, monkeypatch):
