@@ -113,7 +113,7 @@ class FlowRun:
             status=status,
             headline=result.headline,
             notes=(*faults, *result.refused, *notes, *result.warnings, *result.notes),
-            warnings=result.warnings if status in ("released", "unchanged") else (),
+            warnings=result.warnings if status in ("released", "unchanged", "no better") else (),
             forced=forced,
             transient=result.transient,
             fingerprint=run.fingerprint,

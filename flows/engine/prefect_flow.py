@@ -38,7 +38,8 @@ from nightmill.lib.tracking.server_errors import TIMEOUT_SECONDS, server_fault
 P = ParamSpec("P")
 R = TypeVar("R")
 
-PARAMETERS = """
+PARAMETERS = """Prefect's form shows these lines.
+
 Args:
     config: The path of the config file.
     flows: The flows to run. Empty means all that the config turns on.

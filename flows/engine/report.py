@@ -10,6 +10,7 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup, escape
 
 from nightmill.flows.engine.health import FlowState, assess, attempt_alarm
 from nightmill.flows.engine.project import Project
@@ -69,6 +70,7 @@ def _templates(zone: ZoneInfo | None) -> Environment:
     jinja.filters["when"] = lambda moment: f"{moment.astimezone(zone):%Y-%m-%d %H:%M}" if moment else ""
     jinja.filters["count"] = lambda number: f"{number:,.0f}"
     jinja.filters["age"] = age
+    jinja.filters["with_code"] = lambda line: Markup(re.sub("`([^`]+)`", r"<code>\1</code>", str(escape(line))))
     return jinja
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from pydantic import BaseModel, Field
 
 from nightmill.lib.store.atomic import write_text
+from nightmill.lib.store.fingerprint import fingerprint
 
 
 class Attempt(BaseModel, frozen=True):
@@ -21,7 +22,8 @@ class Attempt(BaseModel, frozen=True):
 
     def save(self, root: Path) -> None:
         """`root` is the workspace. This is never on S3, which may be what failed."""
-        write_text(root / "attempts" / f"{self.name}.json", self.model_dump_json())
+        # A night of fewer flows must not take the place of one that was killed.
+        write_text(root / "attempts" / f"{self.name}-{fingerprint(flows=self.flows)[:8]}.json", self.model_dump_json())
 
 
 def read_attempts(root: Path) -> list[Attempt]:

@@ -1,6 +1,7 @@
 """Kills, a disk that takes no more, and servers that are away. Whatever happens, `out/` holds a whole release."""
 
 import json
+import shutil
 import signal
 import socket
 import sqlite3
@@ -190,6 +191,7 @@ def test_status_tells_a_monitor_of_stale_and_failed_flows(project, small_shop, c
     assert main(check) == 1
     outcome = project.run()["ingest"]
     assert main(check) == 0
+    shutil.rmtree(project.workspace.root / "attempts")
     for change, words in (({"ended": datetime.now(UTC) - timedelta(hours=28)}, "Stale"), ({"status": "held"}, "held")):
         releases.record(outcome.model_copy(update=change))
         capsys.readouterr()

@@ -111,6 +111,7 @@ def pin(project):
 
 
 def fall_behind(project):
+    shutil.rmtree(project.workspace.root / "attempts")
     releases = project.load().workspace.releases("count")
     releases.record(releases.last_outcome(), ended=datetime.now(UTC) - timedelta(hours=28))
     write_report(project.load())
