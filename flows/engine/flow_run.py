@@ -25,8 +25,10 @@ from nightmill.flows.engine.tracking import describe, tracked
 from nightmill.lib.core.errors import UserError
 from nightmill.lib.core.memory import release_memory
 from nightmill.lib.core.now import find_now
+from nightmill.lib.core.plugins import check_types
 from nightmill.lib.store.atomic import write_text
 from nightmill.lib.store.fingerprint import code_version
+from nightmill.lib.store.outputs import check_tables
 from nightmill.lib.store.releases import Manifest, Outcome, Status
 from nightmill.lib.tracking.experiment import Experiment, open_experiment
 from nightmill.lib.tracking.registry import log_model
@@ -82,12 +84,10 @@ class FlowRun:
         why_trial = None if self.options.trial else self._implied_trial(run)
         context = self._context(run, mlflow, trial=self.options.trial or why_trial is not None)
         mlflow.log_params({**run.params, "seed": run.config.seed, "as_of": context.now, "code_version": code_version()})
-        result = self.spec.body(context)
+        result = self._call_body(context)
         if self.spec.writes_lake:
             run = pin_inputs(self.project, self.spec, self.options)
         self.experiment.log_tables_used(mlflow, run.inputs, "ingested" if self.spec.writes_lake else "training")
-        if unknown := sorted(context.draft.tables().keys() - self.spec.outputs.keys()):
-            raise UserError(f"{run.flow} wrote the table '{unknown[0]}', which its spec's `outputs` lack.")
         model_id = _task("Log to MLflow", self._log)(context, result)
         status, notes = self._decide(run, context, result, why_trial)
         if status == "released":
@@ -107,6 +107,19 @@ class FlowRun:
             transient=result.transient,
             fingerprint=run.fingerprint,
         )
+
+    def _call_body(self, context: RunContext[Any]) -> Result:
+        """What a plug-in hands back is checked before anything is released."""
+        try:
+            result = self.spec.body(context)
+        except SystemExit as exit:
+            raise UserError(f"{context.flow} called sys.exit: {exit.code}") from None
+        if not isinstance(result, Result):
+            raise UserError(f"{context.flow} must return a Result, not {type(result).__name__}.")
+        check_types(result)
+        holders = [column.name for column in self.spec.user_columns([context.params])]
+        check_tables(context.draft.tables(), self.spec.outputs, holders)
+        return result
 
     def _context(self, run: RunInputs[Any], mlflow: TrackedRun, trial: bool) -> RunContext[Any]:
         now, checkpoints = None, self.releases.checkpoints / run.fingerprint

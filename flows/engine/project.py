@@ -18,7 +18,7 @@ from nightmill.lib.config.load import config_file, import_plugins, read_config, 
 from nightmill.lib.config.model import Config
 from nightmill.lib.core.errors import ConfigError
 from nightmill.lib.core.imports import code_digest, module_digest, sources
-from nightmill.lib.core.plugins import Spec, specs_in
+from nightmill.lib.core.plugins import Spec, check_types, specs_in
 from nightmill.lib.store.outputs import Output
 from nightmill.lib.store.settings import storage_address
 from nightmill.lib.store.workspace import Workspace
@@ -90,6 +90,8 @@ def load_project(path: str | Path | None = None, overrides: Sequence[str] | None
     given = read_config(file, overrides)
     plugins = import_plugins(given, file)
     flows = list(dict.fromkeys([*_built_in(), *specs_in(plugins, FlowSpec)]))
+    for added in specs_in(plugins, Spec):
+        check_types(added)
     _check_specs(flows)
     if empty := [plugin.__name__ for plugin in plugins if not specs_in([plugin], Spec)]:
         raise ConfigError(f"plugins: {empty[0]} adds nothing. Assign each spec to a name at the module's top level.")

@@ -1,7 +1,9 @@
 """From the config file and `--set` to checked settings, or to a message that names what is wrong."""
 
 import os
+import site
 from collections.abc import Sequence
+from importlib.machinery import PathFinder
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -11,7 +13,7 @@ from pydantic import ValidationError
 from nightmill.lib.config.model import Config
 from nightmill.lib.config.syntax import parse_document, parse_setting
 from nightmill.lib.core.errors import ConfigError
-from nightmill.lib.core.imports import import_user_module
+from nightmill.lib.core.imports import import_user_module, sources
 from nightmill.lib.core.plugins import Spec
 from nightmill.lib.core.secrets import HIDDEN, bare_url, is_url
 
@@ -37,9 +39,14 @@ def read_config(file: Path, overrides: Sequence[str]) -> dict[str, Any]:
 def import_plugins(given: dict[str, Any], file: Path) -> list[ModuleType]:
     names = given.get("plugins") or []
     given["plugins"] = names = names if isinstance(names, list) else [names]
-    return [
-        import_user_module(name.removesuffix(".py"), file.parent, "plugins") for name in dict.fromkeys(map(str, names))
-    ]
+    modules = list(dict.fromkeys(str(name).removesuffix(".py") for name in names))
+    for module in modules:
+        if not all(part.isidentifier() for part in module.split(".")):
+            raise ConfigError(f"plugins: '{module}' is no module's name. Use letters, digits and _, and no path.")
+        for name, own in sources(module, lambda _: file.parent).items():
+            if "." not in name and PathFinder.find_spec(name, site.getsitepackages()):
+                raise ConfigError(f"plugins: {own} has the name of an installed package. Rename it.")
+    return [import_user_module(module, file.parent, "plugins") for module in modules]
 
 
 def validate_config(model: type[Config], given: dict[str, Any], file: Path, specs: Sequence[Spec]) -> Config:

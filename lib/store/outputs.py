@@ -1,13 +1,16 @@
 """Bringing `out/` and the lake's history in line with a flow's release in service. Safe to repeat after a crash."""
 
+import re
 import shutil
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+import duckdb
 from deltalake import CommitProperties, Transaction
 
 from nightmill.lib.core import sql
+from nightmill.lib.core.errors import UserError
 from nightmill.lib.store.atomic import replacing, stamp
 from nightmill.lib.store.lake import Lake
 from nightmill.lib.store.lake_writer import write_rows
@@ -24,6 +27,30 @@ class Output:
     """Where a key has several rows, their order in SQL."""
     history: str | None = None
     """For a table with a `release` column, the lake table that keeps the rows of every release."""
+
+
+def check_tables(files: Mapping[str, Path], outputs: Mapping[str, Output], user_columns: Collection[str]) -> None:
+    """Refuse a draft's tables that could not be queried, delivered or erased from."""
+    if outputs and not files:
+        raise UserError(f"The flow wrote none of its tables: {', '.join(outputs)}.")
+    seen = set[str]()
+    for name, file in files.items():
+        if name not in outputs:
+            raise UserError(f"The flow wrote the table '{name}', which its spec's `outputs` lack.")
+        try:
+            with sql.connect() as db:
+                rows = db.sql(f"from {sql.parquet_files([str(file)])}")
+                kinds, empty = dict(zip(rows.columns, map(str, rows.types), strict=True)), not rows.limit(1).fetchall()
+        except duckdb.Error:
+            raise UserError(f"The table '{name}' is not a Parquet file.") from None
+        seen |= kinds.keys()
+        if missing := [column for column in outputs[name].key if column not in kinds]:
+            raise UserError(f"The table '{name}' lacks the column '{missing[0]}' of its `key`.")
+        for column in kinds.keys() & {"user_id", *user_columns}:
+            if not empty and not re.fullmatch(r"VARCHAR|\w*INT(EGER)?|ENUM.*|\"NULL\"", kinds[column]):
+                raise UserError(f"{name}.{column} is {kinds[column]}. `forget` needs one id in a row, as text.")
+    if missing := [column for column in user_columns if column not in seen]:
+        raise UserError(f"No table has the column '{missing[0]}' that `user_columns` names.")
 
 
 def follow_outputs(workspace: Workspace, flow: str, outputs: Mapping[str, Output]) -> None:

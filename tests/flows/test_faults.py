@@ -176,10 +176,13 @@ def test_a_retry_reports_the_rows_that_the_first_attempt_took(project):
 
 
 def test_a_scheduled_run_that_crashes_alerts(segmented, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
     told = []
     monkeypatch.setattr(prefect_flow, "send_alerts", lambda _, outcome: told.append(outcome) or [])
-    monkeypatch.setattr(segment, "fit_segments", lambda *_: sys.exit("out of memory"))
-    with tags("auto-scheduled"), pytest.raises(SystemExit):
+    monkeypatch.setattr(segment, "fit_segments", interrupt)
+    with tags("auto-scheduled"), pytest.raises(KeyboardInterrupt):
         segmented.run("segment")
     assert [(outcome.flow, outcome.status) for outcome in told] == [("ingest", "released"), ("segment", "failed")]
 

@@ -165,12 +165,37 @@ def test_a_plugin_that_imports_prefect_still_runs_on_the_workspaces_server(shop)
         ("def seed(context): ...\nX = FlowSpec(seed)", "the name 'seed'"),
         ("def a(context): ...\nX = FlowSpec(a, outputs={'events': Output()})", "a flow writes the table 'events'"),
         ("def a(context): ...\nX = FlowSpec(a, upstream='b')", "builds on 'b', which is not an earlier flow"),
+        ("def a(context): ...\nX = FlowSpec(a, tables='events')", "FlowSpec's tables is wrong"),
+        ("def a(context): ...\nX = FlowSpec(a, outputs=['o'])", "FlowSpec's outputs is wrong"),
+        ("X = DestinationSpec('csv', print)", "DestinationSpec's schemes is wrong"),
+        ("import yaml", "yaml.py has the name of an installed package"),
         ("def a(context): ...\nX = FlowSpec(a, model='b')", "`forget` needs its erase_from_model"),
     ],
 )
 def test_a_wrong_plugin_is_refused_with_its_cause(project, code, message):
     if code is not None:
         (project.folder / "mine.py").write_text(f"from nightmill.plugin import *\n{code}")
+    (project.folder / "yaml.py").touch()
     project.configure(plugins=["mine"], sources=[{"table": "events", "path": "in"}])
     with pytest.raises(ConfigError, match=message):
         project.load()
+
+
+def test_a_flow_that_hands_back_something_wrong_releases_nothing(project):
+    slips = {
+        "text": ("table.write_text('a,b'); return Result('')", "is not a Parquet file"),
+        "floats": ("pd.DataFrame({'user_id': [7, None]}).to_parquet(table); return Result('')", "is DOUBLE"),
+        "keyless": ("pd.DataFrame({'id': [7]}).to_parquet(table); return Result('')", "lacks the column 'user_id'"),
+        "empty": ("return Result('')", "wrote none of its tables"),
+        "letters": ("return Result('', problems='too few')", "Result's problems is wrong"),
+        "silent": ("pass", "must return a Result"),
+        "leaving": ("raise SystemExit('no data')", "called sys.exit: no data"),
+    }
+    code = "import pandas as pd\nfrom nightmill.plugin import *\n"
+    for name, (body, _) in slips.items():
+        code += f"def {name}(context): table = context.draft.table('{name}'); {body}\n"
+        code += f"{name.upper()} = FlowSpec({name}, outputs={{'{name}': Output(key=('user_id',))}})\n"
+    (project.folder / "slips.py").write_text(code)
+    project.configure(plugins=["slips"], **{name: {} for name in slips})
+    told = {name: (one.status, one.release, slips[name][1] in one.headline) for name, one in project.run().items()}
+    assert told == dict.fromkeys(slips, ("failed", None, True))

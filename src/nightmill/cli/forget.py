@@ -10,7 +10,7 @@ OUT_OF_REACH = """\
 Not reached:
   - your own exports, and backups or copies of the workspace and of delivered tables
   - on S3, old versions in a versioned bucket, and what other machines have cached
-  - ids that an export uses as the names of columns, or that a query uses as its cursor
+  - ids in columns other than user_id that no flow declares, in the names of columns, or in a query's cursor
   - alerts, messages on existing Prefect and MLflow servers, and the pixels of plots
   - their share in totals and in what models learned from everybody, until the next `nightmill run` replaces those"""
 
