@@ -108,9 +108,9 @@ def test_a_setting_that_the_data_does_not_fit_exits_with_2(nightmill, project, s
 
 @pytest.mark.filterwarnings("always:an old habit")
 def test_warnings_of_libraries_go_to_a_file(nightmill, segmented, monkeypatch):
-    take = ingest_tasks.take_exports
+    take = ingest_tasks.ingest_exports
     monkeypatch.setattr(
-        ingest_tasks, "take_exports", lambda job: warnings.warn("an old habit", stacklevel=1) or take(job)
+        ingest_tasks, "ingest_exports", lambda context: warnings.warn("an old habit", stacklevel=1) or take(context)
     )
     assert nightmill(segmented.file, "run", "ingest").code == 0
     log = (segmented.workspace.logs / "warnings.log").read_text()

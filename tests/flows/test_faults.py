@@ -7,6 +7,7 @@ import sqlite3
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
 
@@ -162,8 +163,11 @@ def test_a_night_that_hangs_is_stopped_and_alerts(segmented, monkeypatch, deaf):
 
 
 def test_a_run_that_waits_for_a_hung_one_gives_up(segmented):
-    with segmented.workspace.lock("flow-ingest"):
+    lock = segmented.workspace.lock("flow-ingest")
+    with ThreadPoolExecutor(1) as other_run:
+        other_run.submit(lock.acquire).result()
         outcome = segmented.run("ingest", overrides=["timeout_hours=0.0003"])["ingest"]
+        other_run.submit(lock.release).result()
     assert (outcome.status, "timeout_hours" in outcome.headline) == ("failed", True)
 
 

@@ -9,7 +9,7 @@ def test_a_message_that_quotes_the_person_is_masked_wherever_it_was_recorded(pro
     def fail(*_):
         raise ValueError(f"cannot read {PERSON + ',tea'!r} in line 17")
 
-    monkeypatch.setattr("nightmill.tasks.ingest.take_sources", fail)
+    monkeypatch.setattr("nightmill.tasks.ingest.ingest_sources", fail)
     project.configure(sources=[{"table": "events", "path": "in"}])
     assert project.run()["ingest"].status == "failed"
     places = " ".join(traces("zq7", project.workspace.root))
