@@ -8,6 +8,7 @@ import sqlite3
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
 
@@ -163,8 +164,11 @@ def test_a_night_that_hangs_is_stopped_and_alerts(segmented, monkeypatch, deaf):
 
 
 def test_a_run_that_waits_for_a_hung_one_gives_up(segmented):
-    with segmented.workspace.lock("flow-ingest"):
+    lock = segmented.workspace.lock("flow-ingest")
+    with ThreadPoolExecutor(1) as other_run:
+        other_run.submit(lock.acquire).result()
         outcome = segmented.run("ingest", overrides=["timeout_hours=0.0003"])["ingest"]
+        other_run.submit(lock.release).result()
     assert (outcome.status, "timeout_hours" in outcome.headline) == ("failed", True)
 
 
@@ -177,10 +181,13 @@ def test_a_retry_reports_the_rows_that_the_first_attempt_took(project):
 
 
 def test_a_scheduled_run_that_crashes_alerts(segmented, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
     told = []
     monkeypatch.setattr(prefect_flow, "send_alerts", lambda _, outcome: told.append(outcome) or [])
-    monkeypatch.setattr(segment, "fit_segments", lambda *_: sys.exit("out of memory"))
-    with tags("auto-scheduled"), pytest.raises(SystemExit):
+    monkeypatch.setattr(segment, "fit_segments", interrupt)
+    with tags("auto-scheduled"), pytest.raises(KeyboardInterrupt):
         segmented.run("segment")
     assert [(outcome.flow, outcome.status) for outcome in told] == [("ingest", "released"), ("segment", "failed")]
 

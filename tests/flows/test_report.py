@@ -35,7 +35,7 @@ class Settings(Section):
 def count(context):
     do = context.settings.do
     if do == "die":
-        raise SystemExit
+        raise KeyboardInterrupt
     if do == "fail":
         raise UserError("The <b>table</b> is upside down.")
     with context.connect() as db:
@@ -88,7 +88,7 @@ def browser():
 
 
 def night(project, do="", **options):
-    with suppress(SystemExit):
+    with suppress(KeyboardInterrupt):
         project.run(overrides=[f"count.do={do}"] * bool(do) + options.pop("overrides", []), **options)
 
 
