@@ -61,7 +61,9 @@ def outcome_alert(project: str, outcome: Outcome) -> Alert | None:
         return None
     kind, verb = ALERTS[outcome.status]
     served = [f"Release {outcome.release} is in service."] if outcome.release else []
-    text = "\n".join([f"{project}: {outcome.flow} {verb}. {outcome.headline}", *outcome.notes, *served])
+    text = "\n".join(
+        [f"{project}: {outcome.flow} {verb}. {outcome.headline}", *outcome.notes, *served, outcome.command]
+    )
     digest = fingerprint(project=project, flow=outcome.flow, ended=outcome.ended)
     return Alert(id=f"{kind}-{digest[:16]}", kind=kind, project=project, flow=outcome.flow, text=text)
 
