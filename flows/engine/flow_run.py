@@ -171,7 +171,8 @@ class FlowRun:
         if context.trial:
             return "trial", list(filter(None, (why_trial, *result.problems, result.no_better)))
         if result.problems and not context.force:
-            return "held", [*result.problems, *_suspect_files(run), "If the change is real, --force releases it."]
+            force = f"If the change is real, release it with `nightmill run {run.flow} --force`."
+            return "held", [*result.problems, *_suspect_files(run), force]
         if result.no_better and run.previous and not context.force:
             return "no better", [result.no_better]
         return "released", []

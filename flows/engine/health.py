@@ -1,6 +1,5 @@
 """Whether anything needs attention. The report and `status` both show this, so they cannot disagree."""
 
-import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -19,6 +18,7 @@ from nightmill.lib.tracking.ownership import FLOW_RUN_LOCK
 
 GRACE = timedelta(hours=3)
 MOST_NIGHTS = 14
+RUN = "nightmill run"
 TITLES = {
     "failed": "failed",
     "refused": "refused some input",
@@ -58,7 +58,7 @@ class Health:
     """Each with the name of its flow, or of the night."""
     running: Attempt | None
     stale_at: datetime | None
-    """When a flow becomes stale unless it runs again."""
+    """When a flow becomes stale unless it runs again, or the run that is under way must have ended."""
 
 
 def assess(project: Project, grace: timedelta = GRACE) -> Health:
@@ -72,13 +72,14 @@ def assess(project: Project, grace: timedelta = GRACE) -> Health:
         alarms += [(name, alarm) for alarm in _flow_alarms(name, state)]
     idle = {name: state for name, state in flows.items() if not state.unfinished}
     if never := [name for name, state in idle.items() if not state.last]:
-        alarms.append((NIGHT, Alarm(f"Stale: {', '.join(never)} never ran", command=_run_command(*never))))
+        alarms.append((NIGHT, Alarm(f"Stale: {', '.join(never)} never ran", command=RUN)))
     due = {name: state.due for name, state in idle.items() if state.due}
     if late := [name for name in due if due[name] + grace < now]:
         missed = f"{min(due.values()).astimezone(zone):%Y-%m-%d %H:%M}"
         alarms.append((NIGHT, Alarm(f"Stale: {', '.join(late)} missed the run of {missed}", command="nightmill up")))
     running = next((state.unfinished for state in flows.values() if state.running), None)
-    return Health(flows, alarms, running, min(due.values()) + grace if due else None)
+    ends = [running.time + timedelta(hours=project.config.timeout_hours)] if running else []
+    return Health(flows, alarms, running, min([*ends, *(time + grace for time in due.values())], default=None))
 
 
 def flow_state(project: Project, spec: FlowSpec[Any], attempts: list[Attempt]) -> FlowState:
@@ -105,11 +106,11 @@ def attempt_alarm(attempt: Attempt, zone: ZoneInfo | None, stopped: list[str]) -
     subject = f"The {'night' if attempt.name == NIGHT else f'run of {attempt.name}'}"
     subject += f" of {attempt.time.astimezone(zone):%Y-%m-%d %H:%M}"
     if attempt.error:
-        return Alarm(f"{subject} failed", attempt.error.splitlines(), _run_command(*stopped))
+        return Alarm(f"{subject} failed", attempt.error.splitlines(), RUN)
     cause = (
         f"Its process was killed or stopped, as when memory runs out. These flows did not end: {', '.join(stopped)}."
     )
-    return Alarm(f"{subject} never finished", [cause], _run_command(*stopped))
+    return Alarm(f"{subject} never finished", [cause], RUN)
 
 
 def _flow_alarms(name: str, state: FlowState) -> Iterator[Alarm]:
@@ -127,7 +128,3 @@ def _flow_alarms(name: str, state: FlowState) -> Iterator[Alarm]:
         yield from state.spec.report.alarms(state.served) if state.served else ()
     except Exception as error:  # A plug-in may raise anything, and must not hide the other alarms.
         yield Alarm(f"{name} cannot be checked", [mask_quoted(one_line(error))])
-
-
-def _run_command(*flows: str) -> str:
-    return shlex.join(["nightmill", "run", *flows])

@@ -173,12 +173,13 @@ def _run(project: Project, spec: FlowSpec[Any], options: RunOptions) -> Outcome:
         outcome, cause = error.outcomes[0], error.__cause__
     except Exception as error:
         outcome, cause = record_from_outside(project, options, failure(spec.name, error)), error
+    changed_lake = spec.writes_lake and outcome.status != "unchanged"  # Even a trial does, and the page must say so.
+    if changed_lake if options.trial else not is_nested():
+        try:
+            write_report(project)
+        except (OSError, UserError) as error:  # A full disk must not keep the alert from going out.
+            end_in_failure(project, failure(spec.name, error) if outcome.succeeded else outcome, [spec])
     if not options.trial:
-        if not is_nested():
-            try:
-                write_report(project)
-            except (OSError, UserError) as error:  # A full disk must not keep the alert from going out.
-                end_in_failure(project, failure(spec.name, error) if outcome.succeeded else outcome, [spec])
         outcome = with_alerts(project, outcome)
     if not outcome.succeeded:
         raise Unsuccessful([outcome]) from cause

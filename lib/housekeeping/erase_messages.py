@@ -1,5 +1,6 @@
 """Erasing a person from recorded messages. Those of format 1 quote rows, and so may a library's error."""
 
+import html
 import json
 import re
 import sqlite3
@@ -52,7 +53,7 @@ def _without(text: str, user_id: str) -> str:
     """`text` may be JSON, or Markdown with its signs escaped."""
 
     def mask(quoted: re.Match[str]) -> str:
-        readings = (quoted[0], quoted[0].replace(r"\t", " ").replace("\\", ""))
+        readings = (quoted[0], html.unescape(quoted[0]), quoted[0].replace(r"\t", " ").replace("\\", ""))
         theirs = user_id in "".join(readings) and re.search(rf"(?<!\w){re.escape(user_id)}(?!\w)", " ".join(readings))
         return masked(quoted[0]) if theirs else quoted[0]
 

@@ -1,5 +1,6 @@
 """The rows that each built-in section of the report shows, and the incidents that need attention."""
 
+import shlex
 from collections import defaultdict
 from datetime import timedelta
 from typing import Any
@@ -50,10 +51,14 @@ def incident_alarms(served: InService) -> list[Alarm]:
     if not (opened := _incidents(served, MOST_NAMED)):
         return []
     total = opened[0]["total"]
-    details = [f"{row['entity'] or row['order_id'] or row['detector']}: {row['reason']}" for row in opened]
+    details = [
+        f"{row['entity'] or row['order_id'] or row['detector']}: {row['reason']} (`{row['incident_id']}`)"
+        for row in opened
+    ]
     details += [f"And {total - len(opened):,} more, which the report lists."] if total > len(opened) else []
+    details += ["Look at each, then settle it with `nightmill label ID real` or `nightmill label ID harmless`."]
     title = f"{total:,} incidents are new or still going on" if total > 1 else "An incident is new or still going on"
-    return [Alarm(title, details, f"nightmill label {opened[0]['incident_id']} real")]
+    return [Alarm(title, details, shlex.join(["nightmill", "show", "incident", opened[0]["incident_id"]]))]
 
 
 def _incidents(served: InService, limit: int, *, is_open: bool = True) -> list[dict[str, Any]]:

@@ -76,10 +76,8 @@ class Outcome(BaseModel, frozen=True):
 
     @property
     def command(self) -> str:
-        """What to type to deal with an outcome that needs attention, once its cause is mended or accepted."""
-        if self.forced and self.succeeded:
-            return f"nightmill rollback {self.flow}"
-        return f"nightmill run {self.flow}" + (" --force" if self.status == "held" else "")
+        """What to type once the cause is mended. It runs every flow, since the later ones need the result too."""
+        return f"nightmill rollback {self.flow}" if self.forced and self.succeeded else "nightmill run"
 
 
 class Pointer(BaseModel, frozen=True):

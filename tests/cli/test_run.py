@@ -62,7 +62,7 @@ def test_an_unreadable_export_is_named_and_changes_nothing(nightmill, segmented)
     assert "Traceback" not in reply.err
     assert ["segment", "unchanged", "1"] in [line.split()[:3] for line in reply.out.splitlines()]
     assert in_service(segmented) == before
-    assert "ingest: events.parquet" in nightmill(segmented.file, "status").out
+    assert "ingest refused some input\n  events.parquet" in nightmill(segmented.file, "status").out
 
 
 def test_a_held_release_exits_with_3_until_it_is_forced(nightmill, project, small_shop):
@@ -87,7 +87,8 @@ def test_a_held_release_exits_with_3_until_it_is_forced(nightmill, project, smal
 
     forced = call("run", "segment", "--force")
     assert forced.code == 0
-    assert "Forced, although" in forced.out
+    assert ["segment", "forced", "2"] in [line.split()[:3] for line in forced.out.splitlines()]
+    assert "Only 0% of the" in forced.out
     assert (state()["release"], state()["model_uri"]) == (2, "models:/test-segment@champion")
     assert project.mlflow.get_model_version_by_alias("test-segment", "champion").run_id == state()["run_id"]
 

@@ -168,6 +168,7 @@ def test_a_night_on_s3_is_idle_only_while_s3_answers_and_agrees(idle, bucket, mo
     assert {outcome.status for outcome in idle.run(overrides=on_s3).values()} == {"unchanged"}
     with monkeypatch.context() as patch:
         patch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{free_port()}")
-        assert has_work(idle, overrides=on_s3)
+        [outcome] = idle.run(overrides=on_s3).values()
+        assert (outcome.status, "S3" in outcome.headline) == ("failed", True)
     give_verdict(Workspace(root, "s3://shop/idle"), "some", "real")
     assert has_work(idle, overrides=on_s3)

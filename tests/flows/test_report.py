@@ -95,7 +95,7 @@ def night(project, do="", **options):
 def refuse(project):
     for number in range(6):
         (project.folder / "in" / f"bad-{number}.csv").write_text(f"who\n{number}\n")
-    night(project)
+    project.run("ingest", trial=True)
 
 
 def hold_then_try(project):
@@ -125,9 +125,9 @@ OUTCOMES = {
     "warned": (lambda project: [night(project, "warn") for _ in range(2)], ["count has warnings", "-94"]),
     "forced": (lambda project: night(project, "hold", force=True), ["--force", "Half of", "nightmill rollback count"]),
     "held": (hold_then_try, ["Half of", "nightmill retract in/b.csv", "nightmill run count --force"]),
-    "refused": (refuse, [*(f"bad-{number}.csv" for number in range(6)), "nightmill run ingest"]),
+    "refused": (refuse, [*(f"bad-{number}.csv" for number in range(6)), "nightmill run"]),
     "undelivered": (lambda project: night(project, overrides=UNREACHABLE), ["could not deliver", "deliver.0"]),
-    "failed": (lambda project: night(project, "fail"), ["count failed", "The <b>table</b> is", "nightmill run count"]),
+    "failed": (lambda project: night(project, "fail"), ["count failed", "The <b>table</b> is", "nightmill run"]),
     "pinned": (pin, ["count is pinned to release 1", "nightmill resume count"]),
     "stale": (fall_behind, ["Stale: count missed", "nightmill up"]),
 }
@@ -173,25 +173,30 @@ def test_the_report_and_status_agree(shop, capsys, browser, name):
 def test_tonights_figures_stand_apart_from_those_in_service(shop, capsys):
     night(shop, "lose")
     row = story(shop, capsys)[0].split('<div class="flow">')[2]
-    assert re.search(r"no better.*: 2 items\s*It has 1, against 2\..*release 1, \d+ min old.*1 items", row, re.DOTALL)
+    assert re.search(r"no better.*: 2 items<br>It has 1, against 2\..*release 1, \d+ min old.*1 items", row, re.DOTALL)
 
 
 def test_a_killed_night_is_never_calm_and_the_next_one_settles_it(shop, capsys, browser):
     night(shop, "die")
     page, code, status = story(shop, capsys)
     assert (CALM in page, "has not finished" in page, code, "never finished" in status) == (False, True, 1, True)
+    assert 'id="stale"' in page
     shop.run("ingest")
-    check_agreement(shop, capsys, browser, "killed", ["never finished", "nightmill run count"])
+    check_agreement(shop, capsys, browser, "killed", ["never finished", "did not end: count"])
     night(shop)
     check_agreement(shop, capsys, browser, "settled", [])
 
 
-def test_a_night_that_cannot_read_its_config_says_so(shop, capsys, browser, monkeypatch):
+@pytest.mark.parametrize("starter", ["prefect", "cron"])
+def test_a_night_that_cannot_read_its_config_says_so(shop, capsys, browser, monkeypatch, starter):
     monkeypatch.setenv(WORKSPACE_VARIABLE, str(shop.workspace.root))
     good = shop.file.read_text()
     shop.file.write_text(good + "segmnet: {}\n")
-    with pytest.raises(ConfigError):
-        Flow.__call__(flows.nightly, str(shop.file))  # As Prefect's runner starts it.
+    if starter == "cron":
+        assert main(["run", "-c", str(shop.file)]) == 2
+    else:
+        with pytest.raises(ConfigError):
+            Flow.__call__(flows.nightly, str(shop.file))  # As Prefect's runner starts it.
     shop.file.write_text(good)
     check_agreement(shop, capsys, browser, "typo", ["failed", "did you mean 'segment'?"])
 
@@ -232,7 +237,7 @@ def test_every_new_incident_is_listed_until_it_is_labelled(project, publish, cap
     pq.write_table(as_table(rows.assign(order_id=None, label=None), INCIDENTS), file)
     assert main(["label", "web-0", "harmless", "-c", str(project.file)]) == 0
     page, _, status = story(project, capsys)
-    assert all("8 incidents are new" in told and "nightmill label web-8" in told for told in (page, status))
+    assert all("8 incidents are new" in told and "nightmill show incident web-8" in told for told in (page, status))
     assert all(name in page for name in rows.incident_id)
     assert "web-0, labelled harmless" in page
 

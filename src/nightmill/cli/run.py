@@ -3,7 +3,7 @@
 import gc
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from importlib import import_module
 from pathlib import Path
@@ -11,9 +11,14 @@ from pathlib import Path
 from nightmill.cli.servers import log_in, on_free_ports, prefect_server, use_prefect
 from nightmill.cli.summary import print_summary
 from nightmill.flows.engine.context import RunOptions
-from nightmill.flows.engine.project import Project, load_project
+from nightmill.flows.engine.project import NIGHT, Project, load_project
+from nightmill.flows.engine.report import report_failure
+from nightmill.lib.config.load import config_file, read_config
+from nightmill.lib.config.model import Config
 from nightmill.lib.core.errors import ConfigError
 from nightmill.lib.core.progress import console
+from nightmill.lib.report import REPORT
+from nightmill.lib.store.attempts import Attempt
 from nightmill.lib.store.releases import Outcome
 from nightmill.lib.store.workspace import Workspace
 from nightmill.lib.tracking.database import prepare_database
@@ -22,7 +27,12 @@ from nightmill.lib.tracking.database import prepare_database
 def run_now(
     file: Path | None, names: Sequence[str], overrides: list[str], as_of: str | None, *, force: bool, trial: bool
 ) -> int:
-    project = load_project(file, overrides)
+    try:
+        project = load_project(file, overrides)
+    except ConfigError as error:
+        if not overrides and not trial:
+            _report_wrong_config(config_file(file), Attempt(name=NIGHT, flows=tuple(names) or None, error=str(error)))
+        raise
     project.chosen(names)  # A wrong name is refused before any server starts.
     options = RunOptions(str(project.config.file), overrides, _parse_time(as_of), force, trial)
     with prefect_session(project):
@@ -50,6 +60,17 @@ def exit_code(outcomes: Sequence[Outcome]) -> int:
         return 2
     statuses = {outcome.status for outcome in outcomes}
     return 1 if statuses & {"failed", "refused", "undelivered"} else 3 if "held" in statuses else 0
+
+
+def _report_wrong_config(file: Path, attempt: Attempt) -> None:
+    """Nobody reads the error of a run that cron starts, so it goes on the page that an earlier run wrote."""
+    workspace = Config.model_fields["workspace"].default
+    with suppress(ConfigError):
+        workspace = Path(str(read_config(file, ()).get("workspace", workspace)))
+    root = file.parent / workspace.expanduser()
+    with suppress(OSError):
+        if file.exists() and (root / "out" / REPORT).exists():
+            report_failure(root, attempt)
 
 
 def _parse_time(text: str | None) -> datetime | None:

@@ -1,6 +1,7 @@
 """`nightmill status`: what is in service, without asking Prefect or MLflow."""
 
 import json
+import shlex
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
@@ -35,14 +36,14 @@ def show_status(file: Path | None, *, as_json: bool) -> None:
     for flow, state in states.items():
         grid.add_row(
             flow,
-            f"{state['release'] or '-'}{' pinned' if state['pinned'] else ''}",
+            f"{state['release'] or '-'}{' pinned' * state['pinned']}{' forced' * state['forced']}",
             age(timedelta(seconds=state["age_seconds"])) if state["release"] else "-",
             health.flows[flow].label if flow in health.flows else "off",
             text(state["headline"] or "-"),
         )
     out.print(grid)
     out.print()
-    _print_alarms(health)
+    _print_alarms(health, file)
     out.print(f"Prefect: {servers.prefect}  MLflow: {servers.runs}" if servers else "No schedule runs: `up` is down.")
     if not servers and (links := existing_links(config)):
         out.print(text(links), soft_wrap=True)
@@ -51,16 +52,17 @@ def show_status(file: Path | None, *, as_json: bool) -> None:
 def check_health(file: Path | None, grace_hours: float) -> int:
     """For monitors: the alarms that the report shows."""
     health = assess(load_project(file), timedelta(hours=grace_hours))
-    _print_alarms(health)
+    _print_alarms(health, file)
     if not health.alarms:
         print("A run is under way, and all flows are well so far." if health.running else "All flows are well.")
     return int(bool(health.alarms))
 
 
-def _print_alarms(health: Health) -> None:
+def _print_alarms(health: Health, file: Path | None) -> None:
+    option = f" -c {shlex.quote(str(file))}" if file else ""
     for _, alarm in health.alarms:
         output().print(text(alarm.title, "bold red"), soft_wrap=True)
-        for line in [*alarm.details, *([f"Next: {alarm.command}"] if alarm.command else [])]:
+        for line in [*alarm.details, *([f"Next: {alarm.command}{option}"] if alarm.command else [])]:
             output().print(text(f"  {line}"), soft_wrap=True)
 
 
