@@ -136,7 +136,10 @@ def write_incidents(context: Context, previous: PreviousRelease, runs: dict[str,
     context.mlflow.log_table("worst_incidents", incidents.nlargest(50, "peak_score").astype({"start": str, "end": str}))
     totals = {total: sum(result.metrics[f"{name}.{total}"] for name in found) for total in TOTALS}
     checked, unusual, new = totals.values()
-    headline = f"{new:,} new incident{'s' * (new != 1)}; {unusual:,} of {checked:,} new rows are unusual"
+    past = int((incidents["hindsight"].astype(bool) & (incidents["release"] == context.number)).sum())
+    headline = f"{new - past:,} new incident{'s' * (new - past != 1)}"
+    headline += f", and {past:,} from before monitoring began" if past else ""
+    headline += f"; {unusual:,} of {checked:,} new rows are unusual"
     return Result.joined(Result(headline, totals), result)
 
 
