@@ -1,8 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
+PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest
+TWO_WORKERS := --numprocesses 2 --dist loadfile --no-loadscope-reorder
+END_TO_END := tests/flows/test_faults.py tests/cli/test_up.py tests/cli/test_newcomer.py tests/flows/test_storage.py
 
-.PHONY: install demo test cluster lint packaging portable lowest constraints
+.PHONY: install demo test end-to-end cluster lint packaging portable lowest constraints
 
 install: $(INSTALLED)
 
@@ -19,11 +22,15 @@ demo: $(INSTALLED)
 # Two workers with one thread each, since the tests' arrays are too small to gain from more. In order, the files
 # with few, slow tests come first, and neither worker is left with one at the end.
 test: $(INSTALLED)
-	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --ignore tests/cluster --ignore tests/portable --numprocesses 2 --dist loadfile --no-loadscope-reorder
+	$(PYTEST) $(TWO_WORKERS) $(addprefix --ignore ,tests/cluster tests/portable $(END_TO_END))
+
+# The slowest tests: killed runs, `up`, a new user's commands, and every command on S3.
+end-to-end: $(INSTALLED)
+	$(PYTEST) $(TWO_WORKERS) $(END_TO_END)
 
 # The compose file's services as real processes. It needs PostgreSQL, SeaweedFS's `weed` and `docker-compose`.
 cluster: $(INSTALLED)
-	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest tests/cluster
+	$(PYTEST) tests/cluster
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
@@ -36,7 +43,7 @@ packaging: $(INSTALLED)
 
 # Serves each registered model from an environment that has only its requirements.
 portable: $(INSTALLED)
-	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest tests/portable
+	$(PYTEST) tests/portable
 
 # The tests on the lowest versions that pyproject.toml allows.
 lowest: $(INSTALLED)
