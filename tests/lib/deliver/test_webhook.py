@@ -62,7 +62,7 @@ def test_only_the_chosen_troubles_are_told(shop, receiver):
     for hours, status in enumerate(["released", "held", "failed", "not run", "refused", "no better"]):
         send_alerts(config, outcome(status, hours=hours))
     texts = [message["text"] for message in receiver.took]
-    assert texts == ["shop: train failed. it broke", "shop: train refused some input. it broke"]
+    assert texts == [f"shop: train {verb}. it broke\nnightmill run" for verb in ("failed", "refused some input")]
 
 
 def test_a_lasting_trouble_is_repeated_only_after_a_while_or_a_success(config, receiver):
