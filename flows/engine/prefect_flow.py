@@ -31,6 +31,7 @@ from nightmill.lib.config.load import recorded_override
 from nightmill.lib.core.errors import ConfigError, UserError
 from nightmill.lib.core.progress import console
 from nightmill.lib.core.servers import Servers, prefect_api
+from nightmill.lib.report import REPORT
 from nightmill.lib.store.attempts import Attempt
 from nightmill.lib.store.releases import Outcome
 from nightmill.lib.tracking.server_errors import TIMEOUT_SECONDS, server_fault
@@ -173,8 +174,9 @@ def _run(project: Project, spec: FlowSpec[Any], options: RunOptions) -> Outcome:
         outcome, cause = error.outcomes[0], error.__cause__
     except Exception as error:
         outcome, cause = record_from_outside(project, options, failure(spec.name, error)), error
-    changed_lake = spec.writes_lake and outcome.status != "unchanged"  # Even a trial does, and the page must say so.
-    if changed_lake if options.trial else not is_nested():
+    # A trial starts no page, but the rows that it ingests outdate one that is there.
+    outdated = spec.writes_lake and outcome.status != "unchanged" and (project.workspace.out / REPORT).exists()
+    if outdated if options.trial else not is_nested():
         try:
             write_report(project)
         except (OSError, UserError) as error:  # A full disk must not keep the alert from going out.
