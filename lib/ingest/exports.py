@@ -6,6 +6,7 @@ import re
 import time
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PurePath
@@ -47,6 +48,37 @@ class Export:
                 return hashlib.sha256(os.pread(stream.fileno(), min(BLOCK, self.size - start), start)).digest()
 
             return hashlib.sha256(b"".join(pool.map(block, range(0, self.size, BLOCK)))).hexdigest()
+
+
+@dataclass(frozen=True)
+class WithLog(Export):
+    """A SQLite file whose newest rows are in its write-ahead log. Size, time and digest are those of the two."""
+
+    @cached_property
+    def digest(self) -> str:
+        own = super().digest
+        with suppress(FileNotFoundError):  # The last program to close the database moves the log into it.
+            log = Export(self.name, write_ahead_log(self.path), self.size, self.modified_ns)
+            return hashlib.sha256((own + log.digest).encode()).hexdigest()
+        return own
+
+
+def local_export(name: str, path: Path) -> Export:
+    status = path.stat()
+    with suppress(OSError):
+        if (log := write_ahead_log(path).stat()).st_size:
+            return WithLog(name, path, status.st_size + log.st_size, max(status.st_mtime_ns, log.st_mtime_ns))
+    return Export(name, path, status.st_size, status.st_mtime_ns)
+
+
+def write_ahead_log(database: Path) -> Path:
+    return Path(f"{database.resolve() if database.is_symlink() else database}-wal")
+
+
+def belongs_to_a_database(path: Path) -> bool:
+    """Whether it is one of the files that SQLite keeps beside a database, such as `shop.db-wal`."""
+    database, _, suffix = path.name.rpartition("-")
+    return suffix in ("wal", "shm", "journal") and (path.parent / database).is_file()
 
 
 def is_export(name: PurePath) -> bool:

@@ -5,7 +5,14 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from nightmill.lib.ingest.exports import Export, is_export, natural_order, save_times
+from nightmill.lib.ingest.exports import (
+    Export,
+    belongs_to_a_database,
+    is_export,
+    local_export,
+    natural_order,
+    save_times,
+)
 from nightmill.lib.ingest.settings import Fetched, Source
 
 
@@ -21,8 +28,8 @@ def find_exports(pattern: str, folder: Path) -> list[Export]:
         matches = [Path(pattern)] if (folder / pattern).is_dir() else _glob(pattern, folder)
         names = {match for match in matches if is_export(Path(match.name))}
         names |= {match / name for match in matches for name in _glob("**", folder / match) if is_export(name)}
-    found = ((name.as_posix(), folder / name, (folder / name).stat()) for name in names if (folder / name).is_file())
-    exports = (Export(name, path, status.st_size, status.st_mtime_ns) for name, path, status in found)
+    files = (name for name in names if (folder / name).is_file() and not belongs_to_a_database(folder / name))
+    exports = (local_export(name.as_posix(), folder / name) for name in files)
     return sorted(exports, key=lambda export: (natural_order(export.name), export.name))
 
 

@@ -2,34 +2,40 @@
 
 import re
 import shutil
+import sqlite3
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from io import BufferedIOBase
-from tempfile import TemporaryFile
+from pathlib import Path
+from tempfile import TemporaryDirectory, TemporaryFile
 from typing import IO, cast
 from zipfile import ZipFile
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from python_calamine import CalamineError
+from python_calamine import CalamineError, CalamineWorkbook, PasswordError
 
 from nightmill.lib.core.masking import mask_quoted
 from nightmill.lib.ingest.exports import Export
 from nightmill.lib.ingest.formats.column_names import map_columns
 from nightmill.lib.ingest.formats.delimited import read_delimited
-from nightmill.lib.ingest.formats.json_records import is_json, read_json
+from nightmill.lib.ingest.formats.json_records import array_keys, is_json, read_json
 from nightmill.lib.ingest.formats.layout import FIRST_ROWS
 from nightmill.lib.ingest.formats.packing import UNPACK_ERRORS, Member, is_workbook, members, open_gzip
 from nightmill.lib.ingest.formats.raw_table import RawTable
-from nightmill.lib.ingest.formats.workbook import read_workbook
+from nightmill.lib.ingest.formats.sqlite_file import open_sqlite, read_sqlite, table_names
+from nightmill.lib.ingest.formats.workbook import open_workbook, read_workbook, worksheets
+from nightmill.lib.ingest.formats.workbook_scan import PASSWORD, Unsaved
 from nightmill.lib.ingest.settings import Source
 from nightmill.lib.ingest.tables import BadFile
 
 GZIP, ZIP, PARQUET = b"\x1f\x8b", (b"PK\x03\x04", b"PK\x05\x06"), b"PAR1"
+XLS, SQLITE = b"\xd0\xcf\x11\xe0", b"SQLite format 3\0"
 MAX_LAYERS = 3
 UNREAD = {
-    rb"\xd0\xcf\x11\xe0": "an xls workbook, or one with a password; save it as xlsx without one",
+    rb"\x37\x7f\x06[\x82\x83]": "the log of a SQLite file; put it beside that file, unpacked",
     rb"%PDF": "a PDF; export the table as CSV or xlsx",
     rb"(?i)(\xef\xbb\xbf)?\s*<(\?xml|!doctype|html|table)": "HTML or XML; export the table as CSV or xlsx",
     rb"(?s).{257}ustar(\x0000|  \x00)": "a tar archive; unpack it first",
@@ -37,27 +43,72 @@ UNREAD = {
 }
 
 
+@dataclass(frozen=True)
+class _Text:
+    stream: IO[bytes]
+    start: bytes
+    growing: Export | None
+    """The export, if a writer may still be adding to it."""
+
+
+_Content = tuple[CalamineWorkbook, Unsaved] | sqlite3.Connection | _Text | pq.ParquetFile
+
+
 @contextmanager
 def open_export(export: Export, source: Source) -> Iterator[RawTable]:
     """Whatever is wrong with the file, now or while its chunks are read, becomes a `BadFile`."""
+    with _opened(export, source.encoding) as content:
+        match content:
+            case (book, unsaved):
+                yield read_workbook(book, unsaved, source)
+            case sqlite3.Connection():
+                yield read_sqlite(content, source)
+            case _Text(stream, start, growing) if is_json(start):
+                yield read_json(stream, source, growing)
+            case _Text(stream, _, growing):
+                yield read_delimited(cast(BufferedIOBase, stream), source, growing)
+            case _:
+                yield _read_parquet(content, source)
+
+
+def sheet_names(export: Export) -> list[str]:
+    """What `sheet` chooses from: visible sheets, a SQLite file's tables, or the arrays of a JSON object with several.
+
+    Empty for other files. Raises a `BadFile` for a file that cannot be opened.
+    """
+    with _opened(export) as content:
+        match content:
+            case (book, _):
+                return worksheets(book)
+            case sqlite3.Connection():
+                return table_names(content)
+            case _Text(stream, start) if is_json(start):
+                return array_keys(stream, Source(table="sample", path=export.name))
+    return []
+
+
+@contextmanager
+def _opened(export: Export, encoding: str | None = None) -> Iterator[_Content]:
     try:
         with ExitStack() as stack:
-            yield _open(export, source, stack)
+            yield _unpack(export, stack)
     except UnicodeError as error:
-        found = getattr(error, "encoding", "readable").replace("charmap", source.encoding or "cp1252")
+        found = getattr(error, "encoding", "readable").replace("charmap", encoding or "cp1252")
         raise BadFile(f"it is not {found} text throughout; set `encoding`, even if that is the right one") from None
+    except PasswordError:
+        raise BadFile(PASSWORD) from None
     except (*UNPACK_ERRORS, pa.ArrowException, CalamineError) as error:
         raise BadFile(f"it is truncated or damaged ({mask_quoted(str(error))})") from None
     except OSError as error:
         raise BadFile(f"it cannot be read ({error.strerror or mask_quoted(str(error))})") from None
 
 
-def _open(export: Export, source: Source, stack: ExitStack) -> RawTable:
+def _unpack(export: Export, stack: ExitStack) -> _Content:
     stream: IO[bytes] = stack.enter_context(export.path.open("rb"))
     for layer in range(MAX_LAYERS + 1):
         start = stream.read(4096)
         stream.seek(0)
-        if layer and start.startswith((*ZIP, PARQUET)):
+        if layer and start.startswith((*ZIP, PARQUET, XLS)):
             stream = _unpacked_copy(stream, stack)
         if start.startswith(GZIP):
             stream = stack.enter_context(open_gzip(stream, export.size))
@@ -65,14 +116,20 @@ def _open(export: Export, source: Source, stack: ExitStack) -> RawTable:
             archive = stack.enter_context(ZipFile(stream))
             names = [info.filename for info in members(archive, export.size)]
             if is_workbook(archive):
-                return read_workbook(archive, stream, source)
+                return open_workbook(stream, archive)
             if isinstance(export, Member) and not layer:
                 names = [name for name in names if name == export.inner]
             stream = stack.enter_context(_only_member(archive, names))
         elif start.startswith(PARQUET):
-            return _read_parquet(stack.enter_context(pq.ParquetFile(stream if layer else export.path)), source)
+            return stack.enter_context(pq.ParquetFile(stream if layer else export.path))
+        elif start.startswith(XLS):
+            return open_workbook(stream, None)
+        elif start.startswith(SQLITE):
+            return stack.enter_context(open_sqlite(_unpacked_file(stream, stack) if layer else export.path, start))
+        elif kind := next((kind for magic, kind in UNREAD.items() if re.match(magic, start)), None):
+            raise BadFile(f"it is {kind}")
         else:
-            return _open_text(stream, start, source, None if layer or export.finished else export)
+            return _Text(stream, start, None if layer or export.finished else export)
     raise BadFile(f"it is packed more than {MAX_LAYERS} times over; unpack it first")
 
 
@@ -82,6 +139,14 @@ def _unpacked_copy(stream: IO[bytes], stack: ExitStack) -> IO[bytes]:
     shutil.copyfileobj(stream, copy)
     copy.seek(0)
     return copy
+
+
+def _unpacked_file(stream: IO[bytes], stack: ExitStack) -> Path:
+    """SQLite needs a path, and may put its log beside it."""
+    path = Path(stack.enter_context(TemporaryDirectory())) / "unpacked"
+    with path.open("wb") as copy:
+        shutil.copyfileobj(stream, copy)
+    return path
 
 
 def _only_member(archive: ZipFile, names: list[str]) -> IO[bytes]:
@@ -96,15 +161,6 @@ def _only_member(archive: ZipFile, names: list[str]) -> IO[bytes]:
         return archive.open(names[0])
     except NotImplementedError as error:
         raise BadFile(f"it cannot be unpacked ({error}); unpack it first") from None
-
-
-def _open_text(stream: IO[bytes], start: bytes, source: Source, growing: Export | None) -> RawTable:
-    for magic, kind in UNREAD.items():
-        if re.match(magic, start):
-            raise BadFile(f"it is {kind}")
-    if is_json(start):
-        return read_json(stream, source, growing)
-    return read_delimited(cast(BufferedIOBase, stream), source, growing)
 
 
 def _read_parquet(file: pq.ParquetFile, source: Source) -> RawTable:

@@ -21,6 +21,7 @@ MAX_RATIO = 200
 """Exports pack 5 to 50 times, and deflate ends at about 1,000."""
 ANY_RATIO_BELOW = 100 * 10**6
 MAX_MEMBERS = 10_000
+ODS = b"application/vnd.oasis.opendocument.spreadsheet"
 UNPACK_ERRORS = (EOFError, zlib.error, lzma.LZMAError, gzip.BadGzipFile, BadZipFile, NotImplementedError)
 """`zipfile` takes a damaged header for a feature that it has not implemented."""
 
@@ -61,7 +62,14 @@ def with_members(exports: Sequence[Export], source: Source) -> list[Export]:
 
 
 def is_workbook(archive: ZipFile) -> bool:
-    return "xl/workbook.xml" in archive.namelist()
+    return "xl/workbook.xml" in archive.namelist() or is_ods(archive)
+
+
+def is_ods(archive: ZipFile) -> bool:
+    if "mimetype" not in archive.namelist() or archive.getinfo("mimetype").flag_bits & 1:
+        return False
+    with archive.open("mimetype") as part:
+        return part.read(len(ODS)) == ODS
 
 
 def members(archive: ZipFile, packed: int) -> list[ZipInfo]:
@@ -75,7 +83,7 @@ def members(archive: ZipFile, packed: int) -> list[ZipInfo]:
     if len(set(archive.namelist())) < len(listed):
         raise BadFile("it holds several files of the same name; pack them under different names")
     if {"mimetype", "[Content_Types].xml"} & set(archive.namelist()) and not is_workbook(archive):
-        raise BadFile("it is an office document other than xlsx; save it as xlsx or CSV")
+        raise BadFile("it is an office document other than xlsx or ods; save it as xlsx or CSV")
     found = [info for info in listed if not info.is_dir() and is_export(PurePosixPath(info.filename))]
     return sorted(found, key=lambda info: natural_order(info.filename))
 

@@ -1,4 +1,4 @@
-"""Reading one sheet of an xlsx workbook. A row's line is its number in the sheet."""
+"""Reading one sheet of an xlsx, xls or ods workbook. A row's line is its number in the sheet."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -10,60 +10,30 @@ from python_calamine import CalamineSheet, CalamineWorkbook, CellError, SheetTyp
 
 from nightmill.lib.ingest.formats.column_names import map_columns
 from nightmill.lib.ingest.formats.layout import DELIMITER, FIRST_ROWS, Layout, find_header
-from nightmill.lib.ingest.formats.packing import blocks
 from nightmill.lib.ingest.formats.raw_table import BadValue, Fraction, RawTable, Record, text_chunks
+from nightmill.lib.ingest.formats.sheets import only_sheet, sheets_called
+from nightmill.lib.ingest.formats.workbook_scan import Unsaved, scan_workbook
 from nightmill.lib.ingest.settings import Source
 from nightmill.lib.ingest.tables import MEASUREMENTS, BadFile, Kind, plain, schema_of
 
-MAX_BYTES = 2 * 10**9
-MAX_CELLS = 30_000_000
 EXACT_BELOW = 1e15
 """Spreadsheets keep 15 digits of a number."""
-FILLED_CELL = re.compile(rb"""\sr=["']([A-Za-z]{1,7})(\d{1,10})["'][^<>]*(?<!/)>""")
-NO_RESULT = re.compile(rb'<c r="([A-Z]{1,3})(\d{1,7})"(?![^>]*t="str")[^>]*><f\b[^<]*(?:</f>)?(?:<v ?/>|<v></v>)?</c>')
 
 Candidates = dict[str, tuple[CalamineSheet, Layout, dict[str, int]]]
-Unsaved = dict[int, range]
-"""By column number, the rows with formulas that were saved without a result, as scripts save them."""
 
 
-def _scan_cells(archive: ZipFile) -> Unsaved:
-    """Calamine holds a sheet as one rectangle, so a single far cell could take all memory."""
-    unsaved: Unsaved = {}
-    if sum(info.file_size for info in archive.infolist()) > MAX_BYTES:
-        raise BadFile(f"it unpacks to more than {MAX_BYTES // 10**9} GB, the limit for a workbook; save it as CSV")
-    for info in archive.infolist():
-        height, width, tail = 0, 0, b""
-        with archive.open(info) as part:
-            for block in blocks(part):
-                if cells := FILLED_CELL.findall(tail + block):
-                    height = max(height, *map(int, {row for _, row in cells}))
-                    width = max(width, *map(_column_number, {letters for letters, _ in cells}))
-                for letters, row in NO_RESULT.findall(tail + block):
-                    rows = unsaved.get(column := _column_number(letters), range(int(row), 0))
-                    unsaved[column] = range(min(rows.start, int(row)), max(rows.stop, int(row) + 1))
-                tail = block[-1000:]
-                if height * width > MAX_CELLS:
-                    raise BadFile(
-                        f"a sheet spans {height:,} rows and {width:,} columns, and the limit is {MAX_CELLS:,} cells; "
-                        "clear stray cells, or save it as CSV"
-                    )
-    return unsaved
-
-
-def _column_number(letters: bytes) -> int:
-    return sum((letter - ord("A") + 1) * 26**place for place, letter in enumerate(reversed(letters.upper())))
-
-
-def read_workbook(archive: ZipFile, stream: IO[bytes], source: Source) -> RawTable:
-    """`archive` is `stream`, opened as the zip archive that a workbook is."""
-    unsaved = _scan_cells(archive)
+def open_workbook(stream: IO[bytes], archive: ZipFile | None) -> tuple[CalamineWorkbook, Unsaved]:
+    """`archive` is `stream`, opened as the zip archive that any workbook but an xls is."""
+    unsaved = scan_workbook(stream, archive)
     stream.seek(0)
-    book = CalamineWorkbook.from_filelike(stream)
+    return CalamineWorkbook.from_filelike(stream), unsaved
+
+
+def read_workbook(book: CalamineWorkbook, unsaved: Unsaved, source: Source) -> RawTable:
     fitting: Candidates = {}
     notes: Candidates = {}
     faults = []
-    for name in _sheet_names(book, source.sheet):
+    for name in worksheets(book, source.sheet):
         sheet = book.get_sheet_by_name(name, load_merged_cells=False)
         if not (head := [list(map(_written, row)) for _, row in islice(_rows(sheet), FIRST_ROWS)]):
             continue
@@ -71,33 +41,27 @@ def read_workbook(archive: ZipFile, stream: IO[bytes], source: Source) -> RawTab
             layout = find_header(head, source)
             places = map_columns(layout.header, source)
         except BadFile as error:
-            faults.append(f"in sheet '{name}', {error}")
+            faults.append((name, error))
             continue
         prose = schema_of(source.table) is MEASUREMENTS and not _has_numbers(head[layout.skip :])
         (notes if prose else fitting)[name] = sheet, layout, places
         if len(fitting) > 1:
             break
-    if len(fitting := fitting or notes) > 1:
-        raise BadFile(f"its sheets {' and '.join(map(repr, fitting))} could each be meant; choose one with `sheet`")
-    if not fitting and faults:
-        raise BadFile("; ".join(faults[:3]))
-    if not fitting:
+    if (chosen := only_sheet(list(fitting or notes), faults, "sheet")) is None:
         return RawTable(iter(()), alike={"sheet": []})
-    [(name, (sheet, layout, places))] = fitting.items()
+    sheet, layout, places = (fitting or notes)[chosen]
     first = [list(map(_written, row)) for _, row in islice(_rows(sheet), layout.skip, layout.skip + FIRST_ROWS)]
     chunks = text_chunks(_records(sheet, layout, places, source, unsaved), list(places), source)
-    alike: dict[str, list[str | None]] = {"sheet": [plain(name)], "header": []}
+    alike: dict[str, list[str | None]] = {"sheet": [plain(chosen)], "header": []}
     return RawTable(chunks, DELIMITER, [], layout.header, places, layout.columns_of(first), alike)
 
 
-def _sheet_names(book: CalamineWorkbook, wanted: str | None) -> list[str]:
+def worksheets(book: CalamineWorkbook, wanted: str | None = None) -> list[str]:
+    """The visible ones, or those that `wanted` names."""
     sheets = [sheet for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
     if wanted is None:
         return [sheet.name for sheet in sheets if sheet.visible == SheetVisibleEnum.Visible]
-    names = [sheet.name for sheet in sheets]
-    if found := [wanted] if wanted in names else [name for name in names if plain(name) == plain(wanted)]:
-        return found
-    raise BadFile(f"it has no sheet '{wanted}'; set `sheet` to one of {', '.join(map(repr, names))}")
+    return sheets_called(wanted, [sheet.name for sheet in sheets], "sheet")
 
 
 def _has_numbers(rows: list[list[str]]) -> bool:
