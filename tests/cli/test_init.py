@@ -27,12 +27,12 @@ def ingest(file=None):
 
 def test_the_config_takes_todays_files_and_tomorrows(exports, capsys):
     (exports / "orders-2024-03-01.csv").write_text(ORDERS)
-    (exports / "films.dat").write_text("007::Dr. No (1962)::Action|Spy\n008::Up (2009)::Family\n")
+    (exports / "films.dat").write_text("".join(f"p{n}::Dr. No ({n})::Action|Spy\n" for n in range(10)))
     assert main(["init", "exports", "-c", "elsewhere/shop.yaml"]) == 0
     assert "user_id = Customer ID" in capsys.readouterr().out
     assert list(load_project("elsewhere/shop.yaml").flows) == ["ingest", "segment", "detect", "train", "refresh"]
     (exports / "orders-2024-03-02.csv").write_text(ORDERS.replace("03-01", "03-02"))
-    assert ingest("elsewhere/shop.yaml") == ({"events": 20, "items": 2}, [])
+    assert ingest("elsewhere/shop.yaml") == ({"events": 20, "items": 10}, [])
 
 
 def test_open_settings_are_asked_for_and_are_the_only_edits_needed(exports, tmp_path, capsys):

@@ -1,6 +1,7 @@
 """The names that exports give to tables and columns, and how a file's columns get the table's names."""
 
 import hashlib
+import math
 import re
 import unicodedata
 from collections.abc import Collection, Iterable, Sequence
@@ -13,7 +14,7 @@ from nightmill.lib.ingest.tables import BadFile, plain, schema_of
 
 USER = (
     "user|customer|cust|client|visitor|member|buyer|shopper|reviewer|rater|subscriber|viewer|listener|reader|player"
-    "|person|account|kunden?|nutzer|benutzer|cliente|utilisateur|usuario|klant"
+    "|person|account|household|kunden?|nutzer|benutzer|cliente|utilisateur|usuario|klant"
 )
 ITEM = (
     "item|product|prod|article|sku|stock|movie|film|book|song|track|video|game|show|recipe|course|listing|content"
@@ -39,8 +40,21 @@ def _key_of(things: str) -> str:
 
 
 SYNONYMS = {
-    "user_id": (_key_of(USER), f"{USER}|uid", f"{ANY}({_key_of(USER)})", f"(({USER}) ?)?e ?mail|user ?name|login"),
-    "item_id": (_key_of(ITEM), f"{ANY}(sku|asin|isbn|ean|upc|gtin|barcode)", f"{ITEM}|iid", f"{ANY}({_key_of(ITEM)})"),
+    "user_id": (
+        "(customer|client) ?id",
+        _key_of(USER),
+        f"{USER}|uid",
+        f"(?!.*(sales|contact) ){ANY}({_key_of(USER)})|({USER}) unique id",
+        f"(({USER}|billing) ?)?e ?mail( address)?|user ?name|login",
+        "(customer|client|buyer) ?name",
+    ),
+    "item_id": (
+        "product ?id",
+        _key_of(ITEM),
+        f"{ANY}(sku|asin|isbn|ean|upc|gtin|barcode)",
+        f"{ITEM}|iid",
+        f"(?!({ORDER}|line|parent|quote) item ){ANY}({_key_of(ITEM)})",
+    ),
     "rating": (f"{ANY}(rating|stars?|bewertung)", "(review )?score|overall|grade|vote|note|liked?|thumbs up"),
     "time": (
         "time|time ?stamp|date ?time|ts",
@@ -49,22 +63,39 @@ SYNONYMS = {
         r"(.+ )?(time|timestamp|datetime|date|ts|epoch)( .+)?|.+ (at|on)|.+(datum|date|time)",
     ),
     "type": ("(event|action|interaction|activity|behaviou?r)( ?(type|name|kind))?", "type|kind"),
-    "quantity": (f"{ANY}(quantity|qty|menge|anzahl|quantite|cantidad)( ordered| sold)?", "units( sold)?|pieces|count"),
+    "quantity": (
+        f"({ORDER}|{ANY})(quantity|qty|menge|anzahl|quantite|cantidad)( ?(ordered|sold|purchased))?",
+        "units( sold)?|pieces|count",
+    ),
     "price": (
-        "(unit|item) ?(price|cost)( .+)?|price( each| per unit)?|(einzel|stuck)?preis|(prix|precio)( unit.+)?",
+        "(unit|item) ?price( .+)?|price( ?each| per unit)?|(einzel|stuck)?preis|(prix|precio)( unit.+)?",
         "(?!.*total)(.+ )?price( .+)?",
     ),
-    "amount": (),
-    "order_id": (_key_of(ORDER), ORDER),
+    "amount": (
+        f"{ANY}net ?(sales|amount|total|revenue|value|price)( .+)?|discounted ?(total|amount)",
+        "(line|row|item|extended) ?(item )?(total|amount|value)( price| amount)?|ext(ended)? ?price",
+        "(sales?|revenue|turnover|umsatz|spend) ?(value|amount)?",
+        f"{ANY}((sub ?)?total|amount|sales|revenue|betrag|gesamtpreis|summe|montant|importe)( .+)?|total ?price",
+    ),
+    "discount": (
+        f"{ANY}(discounts?|disc|rabatt|remise|descuento)( ?(amount|value|total|rate|pct|percent(age)?|applied))?",
+    ),
+    "order_id": (_key_of(ORDER), ORDER, f"sales? ?({KEY})|sales ?({_key_of(ORDER)})"),
     "country": (f"{ANY}(country|land|pays|pais)( ?(code|name|iso))?",),
     "event_id": ("event ?(id|uuid)",),
     "title": (f"(({ITEM}) ?)?(title|name|titel|titre|nom|nombre)", f"{ANY}(description|bezeichnung)"),
-    "categories": (f"{ANY}(categor(y|ies|ie|ia)|kategorien?|genres?)( name)?", "tags|department|product type"),
+    "categories": (
+        f"{ANY}(categor(y|ies|ie|ia)|kategorien?|genres?)( name)?",
+        "tags|department|product ?(type|line|group)",
+    ),
     "available": ("(is )?(available|in ?stock|active)|availability|verfugbar|disponible",),
     "label": ("(is )?(label|anomaly|anomalous|outlier|fraud|fault|faulty|failure|attack)",),
     "entity": (f"({MACHINE}) ?({KEY}|name)?", f"{ANY}({MACHINE})( ({KEY}|name))?"),
     "own_id": (KEY,),
-    "context": (_key_of(f"{MACHINE}|store|shop|warehouse|branch|category|campaign|payment|address|row|line"),),
+    "context": (
+        _key_of(f"{MACHINE}|store|shop|warehouse|branch|category|campaign|payment|address|row|line"),
+        _key_of("employee|staff|cashier|sales ?(person|rep)|seller|supplier|vendor|shipper|territory|region"),
+    ),
     "remark": ("tag|comment",),
 }
 """For each role, patterns over `words`, the surest first."""
@@ -76,11 +107,16 @@ def words(name: str) -> str:
     return event_types.words(bare)
 
 
+def name_rank(role: str, name: str) -> float:
+    """0 for the role's own name, more for a less sure one, and infinity for a name that cannot stand for `role`."""
+    spelled, patterns = words(name), (role.replace("_", " "), *SYNONYMS[role])
+    return next((rank for rank, sign in enumerate(patterns) if re.fullmatch(sign, spelled)), math.inf)
+
+
 def named(role: str, names: Iterable[str]) -> list[str]:
     """The names that could stand for `role`, the surest first."""
-    spelled = {name: words(name) for name in names}
-    patterns = (role.replace("_", " "), *SYNONYMS[role])
-    return list(dict.fromkeys(name for sign in patterns for name in spelled if re.fullmatch(sign, spelled[name])))
+    ranks = {name: name_rank(role, name) for name in names}
+    return sorted((name for name, rank in ranks.items() if rank < math.inf), key=ranks.__getitem__)
 
 
 def usual_names(names: Collection[str]) -> set[str]:

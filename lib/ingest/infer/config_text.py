@@ -3,14 +3,18 @@
 import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import product
 from pathlib import Path
 
 import yaml
 
+from nightmill.lib.core.secrets import VARIABLE
 from nightmill.lib.ingest.formats.column_names import words
-from nightmill.lib.ingest.infer.proposal import Guess, Proposal
+from nightmill.lib.ingest.infer.guess import Guess
+from nightmill.lib.ingest.infer.inputs import Input
+from nightmill.lib.ingest.infer.proposal import Proposal
 from nightmill.lib.ingest.infer.roles import MEASUREMENTS
-from nightmill.lib.ingest.tables import schema_of
+from nightmill.lib.ingest.tables import MONEY, schema_of
 
 FIRST = {"dmy": "day", "mdy": "month", "ymd": "year"}
 
@@ -38,14 +42,20 @@ def some_of(files: Sequence[Path], home: Path) -> str:
 
 def remarks(guess: Guess) -> Iterator[str]:
     """What a user should check or know about a source, beyond its columns."""
-    if guess.header:
+    yield from guess.notes
+    for variable in {name for one in guess.inputs.values() for name in VARIABLE.findall(one.settings.get("url", ""))}:
+        yield f"Each run needs the environment variable {variable}."
+    if any(one.header for one in guess.inputs.values()):
         yield "There is no header line, so the columns are named by their values and order."
     if guess.date_order:
         yield f"Dates have the {FIRST[guess.date_order]} first."
     if guess.unused:
         kept = "Features" if schema_of(guess.table).features else "Not used"
-        more = f" and {len(guess.unused) - 8:,} more" if len(guess.unused) > 8 else ""
-        yield f"{kept}: {', '.join(guess.unused[:8])}{more}."
+        yield f"{kept}: {_some(guess.unused)}."
+    if guess.personal:
+        yield f"Left out as personal: {_some(guess.personal)}."
+    if guess.snapshot:
+        yield "As a snapshot, the newest catalogue replaces the last, and an item that it lacks is not offered."
     if guess.match.entity:
         yield f"Each value of {guess.match.entity} gets a baseline of its own."
     elif guess.match.table == MEASUREMENTS:
@@ -59,22 +69,53 @@ def printable(text: str) -> str:
     return "".join(sign if sign.isprintable() else ascii(sign)[1:-1] for sign in text)
 
 
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(names[:8]) + (f" and {len(names) - 8:,} more" if len(names) > 8 else "")
+
+
 def _source(guess: Guess) -> Iterator[str]:
+    """An input whose files no single path finds makes a source for each of its paths."""
     yield from map(_comment, remarks(guess))
-    for path in guess.paths:
+    for paths in product(*(one.paths for one in guess.inputs.values())):
         yield f"- table: {guess.table}"
-        yield f"  path: {_scalar(path)}"
-        if guess.header:
-            yield f"  delimiter: {_scalar(guess.delimiter or ',')}"
-            yield f"  header: {_list(guess.header)}"
-        if guess.mapping:
-            yield "  columns:  # nightmill's name: the file's"
-            yield from (f"    {role}: {_scalar(name)}" for role, name in guess.mapping.items())
-        if guess.date_order:
-            yield f"  date_order: {guess.date_order}"
-        for question in guess.questions:
-            yield f"  {_comment(f'EDIT: set the next line, and remove its #. {question.why}.')}"
-            yield f"  # {question.setting}: {question.example}"
+        yield from (f"  {line}" for line in _settings(guess, paths))
+
+
+def _settings(guess: Guess, paths: Sequence[str]) -> Iterator[str]:
+    origins = {name: _origin(one, path) for (name, one), path in zip(guess.inputs.items(), paths, strict=True)}
+    if len(origins) == 1 and not (guess.query and "url" in origins["rows"]):
+        yield from (f"{setting}: {value}" for setting, value in origins["rows"].items())
+    else:
+        yield "files:"
+        for name, origin in origins.items():
+            settings = ", ".join(f"{setting}: {value}" for setting, value in origin.items())
+            yield f"  {_scalar(name)}: " + (origin["path"] if len(origin) == 1 else f"{{{settings}}}")
+    if guess.query and guess.query.replace("\n", "").isprintable():
+        yield "query: |"
+        yield from (f"  {line}" for line in guess.query.splitlines())
+    elif guess.query:
+        yield f"query: {_scalar(guess.query)}"
+    if guess.mapping:
+        yield "columns:  # nightmill's name: the file's"
+        yield from (f"  {_scalar(role)}: {_scalar(name) if name else 'null'}" for role, name in guess.mapping.items())
+    if guess.snapshot:
+        yield "mode: snapshot"
+    if guess.date_order:
+        yield f"date_order: {guess.date_order}"
+    for question in guess.questions:
+        yield _comment(f"EDIT: set the next line, and remove its #. {question.why}.")
+        yield f"# {question.setting}: {question.example}"
+    if guess.doubts:
+        yield _comment("EDIT: correct this source if need be, and then delete the next line.")
+        yield f"unconfirmed: {_scalar(printable('; '.join(guess.doubts)))}"
+
+
+def _origin(one: Input, path: str) -> dict[str, str]:
+    """The settings that say where an input is and how it is laid out, as YAML."""
+    origin = {
+        key: _scalar(text) for key, text in (({} if "url" in one.settings else {"path": path}) | one.settings).items()
+    }
+    return origin | ({"delimiter": _scalar(one.delimiter or ","), "header": _list(one.header)} if one.header else {})
 
 
 def _flows(guesses: Sequence[Guess]) -> Iterator[str]:
@@ -94,7 +135,7 @@ def _flows(guesses: Sequence[Guess]) -> Iterator[str]:
 
 
 def _detector(guess: Guess) -> tuple[str, str] | None:
-    if guess.table == "events" and {"quantity", "price"} & set(guess.match.roles):
+    if guess.table == "events" and set(MONEY) & set(guess.match.roles):
         return "orders", "table: events"
     if guess.match.table != MEASUREMENTS or guess.normal:
         return None

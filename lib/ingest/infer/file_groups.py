@@ -5,12 +5,14 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Sequence
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from nightmill.lib.ingest.exports import Export
 from nightmill.lib.ingest.extract.files import find_exports, oldest_first
 from nightmill.lib.ingest.formats.column_names import NORMAL_RUNNING, hinted_table, mentions, named
+from nightmill.lib.ingest.formats.opening import sheet_names
 from nightmill.lib.ingest.infer.sample import Sample, take_sample
 from nightmill.lib.ingest.tables import BadFile, plain
 
@@ -21,9 +23,9 @@ DATED = re.compile(r"\d{4}|\d\d[-_.]\d\d")
 
 @dataclass
 class FileGroup:
-    """Files with one layout."""
+    """Files with one layout, or the same sheet of each."""
 
-    files: list[Path] = field(default_factory=list)
+    exports: list[Export] = field(default_factory=list)
     samples: list[Sample] = field(default_factory=list)
 
 
@@ -40,18 +42,20 @@ def group_files(exports: Sequence[Export]) -> tuple[list[FileGroup], dict[Path, 
     groups: dict[Hashable, FileGroup] = defaultdict(FileGroup)
     unread: dict[Path, str] = {}
 
-    def look(chosen: Sequence[Export]) -> set[Hashable]:
+    def look(chosen: Sequence[Export]) -> set[tuple[Hashable, ...]]:
+        """Returns the layouts that each file has."""
         layouts = set()
         for export in chosen:
             try:
-                sample = take_sample(export)
+                samples = _sample_sheets(export)
             except BadFile as error:
                 unread[export.path] = str(error)
                 continue
-            layouts.add(layout := _layout(sample))
-            groups[layout].files.append(export.path)
-            if len(groups[layout].samples) < OPENED:
-                groups[layout].samples.append(sample)
+            layouts.add(tuple(map(_layout, samples)))
+            for sample in samples:
+                (group := groups[_layout(sample)]).exports.append(export)
+                if len(group.samples) < OPENED:
+                    group.samples.append(sample)
         return layouts
 
     for alike in series.values():
@@ -59,10 +63,27 @@ def group_files(exports: Sequence[Export]) -> tuple[list[FileGroup], dict[Path, 
         layouts = look([alike[place] for place in sorted(places)])
         rest = [export for place, export in enumerate(alike) if place not in places]
         if len(layouts) == 1:
-            groups[layouts.pop()].files += [export.path for export in rest]
+            for layout in layouts.pop():
+                groups[layout].exports += rest
         else:
             look(rest)
     return list(groups.values()), unread
+
+
+def _sample_sheets(export: Export) -> list[Sample]:
+    """A file's only sheet is not named, since tomorrow's may be called otherwise."""
+    sheets: list[str] = []
+    with suppress(BadFile):  # An archive of several files has no sheets, and any other fault is met again below.
+        sheets = sheet_names(replace(export, finished=True))
+    samples, faults = [], []
+    for sheet in sheets if len(sheets) > 1 else [None]:
+        try:
+            samples.append(take_sample(export, sheet))
+        except BadFile as error:
+            faults.append(error)
+    if not samples:
+        raise faults[0]
+    return samples
 
 
 def _layout(sample: Sample) -> Hashable:
@@ -73,6 +94,7 @@ def _layout(sample: Sample) -> Hashable:
         None if sample.headed else tuple((one.numeric, one.dated) for one in sample.columns.values()),
         hinted_table(sample.file) if vague else None,
         mentions(sample.file, NORMAL_RUNNING),
+        sample.sheet,
     )
 
 

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from itertools import zip_longest
 from pathlib import Path
 
@@ -11,54 +11,19 @@ import pyarrow as pa
 
 from nightmill.lib.core import sql
 from nightmill.lib.core.errors import ConfigError
+from nightmill.lib.core.secrets import is_url
 from nightmill.lib.ingest.exports import Export
-from nightmill.lib.ingest.formats.column_names import NORMAL_RUNNING, hinted_table, mentions
 from nightmill.lib.ingest.formats.dialect import comma_signs
-from nightmill.lib.ingest.infer.file_groups import FileGroup, exports_at, group_files, source_paths
-from nightmill.lib.ingest.infer.roles import MEASUREMENTS, Match, match_table, name_columns
-from nightmill.lib.ingest.infer.sample import Values, pool
+from nightmill.lib.ingest.infer.assignment import assign_tables
+from nightmill.lib.ingest.infer.file_groups import exports_at, group_files, source_paths
+from nightmill.lib.ingest.infer.guess import Guess, Question
+from nightmill.lib.ingest.infer.inputs import Input, file_input
+from nightmill.lib.ingest.infer.roles import MEASUREMENTS
+from nightmill.lib.ingest.infer.sample import Values
 from nightmill.lib.ingest.normalize.date_order import check_order, shown_order
 from nightmill.lib.ingest.normalize.numbers import UNIT, decimal_mark, define_numbers, mark_signs
 from nightmill.lib.ingest.normalize.times import define_times, parse_written_times
-from nightmill.lib.ingest.settings import DateOrder
 from nightmill.lib.ingest.tables import BadFile, plain, schema_of
-
-
-@dataclass(frozen=True)
-class Question:
-    """A setting that the data leaves open, and without which ingest refuses the files."""
-
-    setting: str
-    example: str
-    why: str
-
-
-@dataclass
-class Guess:
-    match: Match
-    files: list[Path]
-    columns: dict[str, Values]
-    delimiter: str | None
-    header: tuple[str, ...] | None
-    normal: bool
-    """Whether these are measurements whose name says that they show normal running."""
-    table: str = ""
-    paths: list[str] = field(default_factory=list)
-    date_order: DateOrder | None = None
-    questions: list[Question] = field(default_factory=list)
-    fit_on: str | None = None
-
-    @property
-    def mapping(self) -> dict[str, str]:
-        """The source's `columns`. A feature that has a reserved name, but not its kind of values, is renamed."""
-        roles, schema = self.match.roles, schema_of(self.table)
-        clashes = [name for name in self.unused if plain(name) in schema.columns and plain(name) not in roles]
-        renamed = {f"own_{plain(name)}": name for name in clashes if schema.features and self.columns[name].filled}
-        return {role: name for role, name in roles.items() if plain(name) != role} | renamed
-
-    @property
-    def unused(self) -> list[str]:
-        return [name for name in self.columns if name not in self.match.roles.values()]
 
 
 @dataclass(frozen=True)
@@ -69,53 +34,61 @@ class Proposal:
 
 
 def propose(paths: Sequence[str], home: Path) -> Proposal:
-    """Relative `paths` start at the current folder, and those of the result at `home`, the config's folder."""
-    given = [os.path.normpath(Path(path).expanduser().absolute()) for path in paths]
+    """`paths` may hold database URLs.
+
+    Relative ones start at the current folder, and those of the result at `home`, the config's folder.
+    """
+    given = {path: os.path.normpath(Path(path).expanduser().absolute()) for path in paths if not is_url(path)}
     exports: dict[Path, Export] = {}
-    for path, whole in zip(paths, given, strict=True):
+    for path, whole in given.items():
         if not (found := exports_at(whole, home)):
             raise ConfigError(f"No export is at {path}. Name files, folders, or globs such as 'exports/*.csv'.")
         exports |= {export.path: export for export in found}
     groups, unread = group_files(list(exports.values()))
-    guesses: list[Guess] = []
-    left_out = [([file], cause) for file, cause in unread.items()]
-    for group in groups:
-        try:
-            guess = _guess(group)
-        except BadFile as error:
-            left_out.append((group.files, str(error)))
-            continue
-        if same := next((other for other in guesses if _one_source(other, guess)), None):
-            same.files += guess.files
-            for name in same.columns.keys() & guess.columns.keys():
-                same.columns[name] = Values(same.columns[name].cells + guess.columns[name].cells)
-        else:
-            guesses.append(guess)
-    _name_tables(guesses)
+    guesses, causes = assign_tables([*map(file_input, groups), *_database_inputs(list(filter(is_url, paths)))])
+    _name_tables(guesses := _merged(guesses))
     with sql.connect() as db:
         define_times(db, "UTC")
         define_numbers(db)
         for guess in guesses:
-            guess.paths = source_paths(guess.files, given, unread, home)
+            for one in guess.inputs.values():
+                one.paths = one.paths or source_paths(one.files, list(given.values()), unread, home)
             _check_dates(db, guess)
             _check_numbers(db, guess)
+    left_out = [([file], cause) for file, cause in unread.items()]
+    for one, cause in causes.items():
+        left_out.append((one.files, f"in '{one.settings['sheet']}', {cause}" if "sheet" in one.settings else cause))
     return Proposal(guesses, left_out)
 
 
-def _guess(group: FileGroup) -> Guess:
-    first, columns = group.samples[0], pool(group.samples)
-    hint, own = hinted_table(first.file), first.columns
-    header = None if first.headed else name_columns(columns, hint)
-    if header:
-        columns, own = (dict(zip(header, one.values(), strict=True)) for one in (columns, own))
-    match = match_table(columns, hint, one_per_row=lambda name: own[name].distinct >= 0.9 * len(own[name].cells))
-    normal = match.table == MEASUREMENTS and mentions(first.file, NORMAL_RUNNING)
-    return Guess(match, group.files, columns, first.delimiter, header, normal, match.table)
+def _database_inputs(urls: Sequence[str]) -> list[Input]:
+    if not urls:
+        return []
+    from nightmill.lib.ingest.infer.database_tables import database_inputs, without_password  # Slow to load.
+
+    variables = (f"DATABASE_PASSWORD{f'_{place + 1}' if place else ''}" for place in range(len(urls)))
+    return [one for url in map(without_password, urls, variables) for one in database_inputs(url)]
+
+
+def _merged(found: Sequence[Guess]) -> list[Guess]:
+    guesses: list[Guess] = []
+    for guess in found:
+        if same := next((other for other in guesses if _one_source(other, guess)), None):
+            same.inputs = {"rows": replace(same.main, files=same.files + guess.files)}
+            same.doubts = list(dict.fromkeys(same.doubts + guess.doubts))
+            for name in same.columns.keys() & guess.columns.keys():
+                same.columns[name] = Values(same.columns[name].cells + guess.columns[name].cells)
+        else:
+            guesses.append(guess)
+    return guesses
 
 
 def _one_source(one: Guess, other: Guess) -> bool:
     """An export that has gained a column is still the same export."""
-    return _alike(one, other) and (one.mapping, one.header, one.normal) == (other.mapping, other.header, other.normal)
+    ours, theirs = (
+        (guess.mapping, guess.query, guess.normal, guess.main.header, guess.main.settings) for guess in (one, other)
+    )
+    return len(one.inputs) == len(other.inputs) == 1 and _alike(one, other) and ours == theirs
 
 
 def _alike(one: Guess, other: Guess) -> bool:
@@ -143,7 +116,7 @@ def _name_tables(guesses: Sequence[Guess]) -> None:
 
 def _check_dates(db: sql.Connection, guess: Guess) -> None:
     """Set the order of day, month and year that ingest would find, or ask for it."""
-    if "time" not in guess.match.roles or not (times := guess.columns[guess.match.roles["time"]]).dated:
+    if not (times := guess.columns.get(guess.match.roles.get("time", ""))) or not times.dated:
         return
     _stage(db, {"time": times.filled})
     dates = parse_written_times(db, "cells").get(0, [])
@@ -160,13 +133,14 @@ def _check_numbers(db: sql.Connection, guess: Guess) -> None:
     """Ask for the decimal mark if ingest would, as for 1,200 when no other number shows the mark."""
     kinds = schema_of(guess.table).columns
     names = [*guess.match.numbers, *(name for role, name in guess.match.roles.items() if kinds[role] == "number")]
-    if not (guess.delimiter and names):
+    names, delimiter = [name for name in names if name in guess.columns], guess.main.delimiter
+    if not (delimiter and names):
         return
     _stage(db, columns := {f"number_{place}": guess.columns[name].filled for place, name in enumerate(names)})
     signs = mark_signs(db, "cells", [f"regexp_replace({name}, {sql.literal(UNIT)}, '\\1')" for name in columns]).get(0)
     if signs and signs.doubtful:
         try:
-            decimal_mark(signs, comma_signs([values.filled for values in guess.columns.values()], guess.delimiter), {})
+            decimal_mark(signs, comma_signs([values.filled for values in guess.columns.values()], delimiter), {})
         except BadFile:
             why = f'\'{signs.doubtful[1]}\' may have decimals or thousands: the decimal mark is "." or ","'
             guess.questions.append(Question("decimal", '"."', why))

@@ -9,11 +9,11 @@ from nightmill.lib.ingest.tables import BadFile, plain, schema_of
 
 MEASUREMENTS = "telemetry"
 FITS: Mapping[str, Callable[[Values], bool]] = {
-    "id": lambda values: values.identifying,
+    "id": lambda values: bool(values.ids) and values.identifying,
     "text": lambda values: not values.dated,
     "list": lambda values: not values.dated,
     "number": lambda values: values.numeric,
-    "time": lambda values: values.dated or values.since_1970,
+    "time": lambda values: values.dated,
     "flag": lambda values: values.binary,
     "label": lambda values: values.binary,
 }
@@ -31,11 +31,11 @@ class Match:
 
 def match_table(columns: Mapping[str, Values], hint: str | None, *, one_per_row: Callable[[str], bool]) -> Match:
     """`hint` is the table that the file's name suggests. Raises a `BadFile` that says why no table fits."""
-    events, ratings = _roles("events", columns), _roles("ratings", columns)
+    events, ratings = find_roles("events", columns), find_roles("ratings", columns)
     known = events.get("user_id") or events.get("item_id")
     if known and ("rating" in ratings or "time" in events) and not one_per_row(known):
-        partner = _partner(columns, events)
-        events, ratings = events | partner, ratings | partner
+        other = partner(columns, events)
+        events, ratings = events | other, ratings | other
     user, item = events.get("user_id"), events.get("item_id")
     if user and item:
         rated = "rating" in ratings and 2 * len(columns[ratings["rating"]].filled) > len(columns[user].cells)
@@ -47,15 +47,14 @@ def match_table(columns: Mapping[str, Values], hint: str | None, *, one_per_row:
             raise BadFile("it holds tags or comments, which are neither events nor ratings")
         return Match("events", events)
     own = next(filter(one_per_row, named("own_id", columns)), None)
-    described = "items" if {"title", "categories"} <= set(_roles("items", columns)) else None
+    described = "items" if {"title", "categories"} <= set(find_roles("items", columns)) else None
     for table, role, key in (("users", "user_id", user), ("items", "item_id", item)):
         if own and (hint or described) == table and not (key and NAMES_A_THING.search(key)):
             key = own
         if key and one_per_row(key) and (hint == table or not {"order_id", "quantity"} & set(events) or described):
-            roles = _roles(table, {name: one for name, one in columns.items() if name != key}) | {role: key}
             if all(name == key or NAMES_A_THING.search(name) for name in columns) and len(columns) > 1:
                 raise BadFile("it holds nothing but ids")
-            return Match(table, {role: key} | roles, _numbers(columns, roles))
+            return keyed_match(table, role, key, columns)
     # A bare `user` with numbers may be a share of processor time.
     if known and (NAMES_A_THING.search(known) or not columns[known].numeric or len(events) > 2):
         lacking = "item" if user else "user"
@@ -63,31 +62,37 @@ def match_table(columns: Mapping[str, Values], hint: str | None, *, one_per_row:
     return _measurements(columns)
 
 
-def _roles(table: str, columns: Mapping[str, Values]) -> dict[str, str]:
+def keyed_match(table: str, role: str, key: str, columns: Mapping[str, Values]) -> Match:
+    """For `users` or `items`, whose id `role` is the column `key`."""
+    roles = find_roles(table, {name: one for name, one in columns.items() if name != key}) | {role: key}
+    return Match(table, {role: key} | roles, _numbers(columns, roles))
+
+
+def find_roles(table: str, columns: Mapping[str, Values]) -> dict[str, str]:
     roles: dict[str, str] = {}
     for role, kind in schema_of(table).columns.items():
         free = [name for name in columns if name not in roles.values()]
         called = named(role, free) if role != "row_id" else [name for name in free if plain(name) == role]
-        found = [name for name in called if FITS[kind](columns[name]) or _dated_by_name(role, name, columns[name])]
+        found = [name for name in called if FITS[kind](columns[name])]
         if role == "time":
-            found += [name for name in free if columns[name].dated]
+            found = [name for name in (*called, *free) if is_time(name, columns[name])]
         if found:
             roles[role] = found[0]
     return roles
 
 
-def _partner(columns: Mapping[str, Values], roles: Mapping[str, str]) -> dict[str, str]:
+def partner(columns: Mapping[str, Values], roles: Mapping[str, str]) -> dict[str, str]:
     """Beside a user or an item, the only further id is the other of the two, whatever it is called."""
     lacking = [role for role in ("user_id", "item_id") if role not in roles]
     spoken_for = {*roles.values(), *named("own_id", columns), *named("context", columns)}
-    ids = [name for name in columns if NAMES_A_THING.search(name) and name not in spoken_for]
+    ids = [name for name in columns if NAMES_A_THING.search(name) and name not in spoken_for and columns[name].ids]
     return {lacking[0]: ids[0]} if lacking and len(ids) == 1 else {}
 
 
-def _dated_by_name(role: str, name: str, values: Values) -> bool:
+def is_time(name: str, values: Values) -> bool:
     """Small numbers are days only under a name that a duration, such as `response_time`, would not have."""
     lasting = plain(name).endswith("time") and plain(name) not in ("time", "event_time") and "date" not in plain(name)
-    return role == "time" and not lasting and values.counts_days
+    return values.dated or (bool(named("time", [name])) and (values.since_1970 or (not lasting and values.counts_days)))
 
 
 def _numbers(columns: Mapping[str, Values], roles: Mapping[str, str]) -> tuple[str, ...]:
@@ -96,7 +101,7 @@ def _numbers(columns: Mapping[str, Values], roles: Mapping[str, str]) -> tuple[s
 
 
 def _measurements(columns: Mapping[str, Values]) -> Match:
-    roles = _roles(MEASUREMENTS, columns)
+    roles = find_roles(MEASUREMENTS, columns)
     entity = _entity({name: one for name, one in columns.items() if name not in roles.values()}, columns, roles)
     numbers = tuple(name for name in _numbers(columns, roles) if name != entity)
     if not numbers:

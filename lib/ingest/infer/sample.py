@@ -1,13 +1,15 @@
 """Some rows of an export as text, read the way that ingest reads them, and what their values look like."""
 
+import json
 import math
 import re
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -21,7 +23,7 @@ from nightmill.lib.ingest.formats.packing import with_members
 from nightmill.lib.ingest.normalize.numbers import BLANKS, CURRENCY, SPACE, UNITS, WITH_COMMA, WITH_POINT
 from nightmill.lib.ingest.normalize.times import WRITTEN
 from nightmill.lib.ingest.settings import Source
-from nightmill.lib.ingest.tables import BadFile, plain
+from nightmill.lib.ingest.tables import NO_ID, BadFile, plain, read_id
 
 MOST = 0.8
 """The share of values that decides, so that a few bad rows do not."""
@@ -49,6 +51,22 @@ class Values:
     def distinct(self) -> int:
         return len(set(self.filled))
 
+    @cached_property
+    def ids(self) -> set[str]:
+        return set(map(read_id, set(self.filled))) - {""}
+
+    @cached_property
+    def coverage(self) -> float:
+        """The share of rows that have a value."""
+        return sum(cell not in NO_ID for cell in self.filled) / max(len(self.cells), 1)
+
+    @cached_property
+    def numbers(self) -> np.ndarray:
+        """Good enough to compare columns by: the last point or comma is the decimal mark. NaN for other cells."""
+        digits = (re.sub(r"[^\d.,]|[.,](?=.*[.,])", "", cell).replace(",", ".").strip(".") for cell in self.cells)
+        signs = [-1 if re.search(r"[-−(]", cell) else 1 for cell in self.cells]
+        return np.array([float(text or "nan") for text in digits]) * signs
+
     def share(self, pattern: str) -> float:
         return pc.mean(pc.match_substring_regex(pa.array(self.filled, pa.string()), pattern)).as_py() or 0.0
 
@@ -56,7 +74,7 @@ class Values:
     def numeric(self) -> bool:
         return self.share(NUMBER) >= MOST
 
-    @property
+    @cached_property
     def identifying(self) -> bool:
         """Whether the values could be ids, which are neither fractions nor dates."""
         return not self.dated and not (self.numeric and self.share(r"[.,]\d*[1-9]") > 1 - MOST)
@@ -97,20 +115,37 @@ class Sample:
     delimiter: str | None
     headed: bool = True
     """Without a header line, the columns are `column_1` and so on."""
+    sheet: str | None = None
 
 
-def take_sample(export: Export) -> Sample:
+def take_sample(export: Export, sheet: str | None = None) -> Sample:
     """Raises a `BadFile` for a file that is unreadable or has no rows."""
-    # The reader would pause to see whether a file that has just been saved still grows.
-    export = replace(export, modified_ns=min(export.modified_ns, time.time_ns() - SETTLED_SECONDS * 10**9))
-    members = with_members([export], Source(table="sample", path=export.name))
-    first, *others = map(_sample_member, members[:: math.ceil(len(members) / MEMBERS)])
+    members = _members(export)
+    first, *others = (_sample_member(member, sheet) for member in members[:: math.ceil(len(members) / MEMBERS)])
     if any(set(map(plain, other.columns)) != set(map(plain, first.columns)) for other in others):
         raise BadFile("it is a zip archive of files with different columns; unpack it first")
     return replace(first, columns=pool([first, *others]))
 
 
-def _sample_member(export: Export) -> Sample:
+def whole_column(export: Export, sample: Sample, name: str) -> Iterator[pa.ChunkedArray]:
+    """In chunks. `sample` is of a file with the same layout."""
+    header, delimiter = (None, None) if sample.headed else (tuple(sample.columns), sample.delimiter)
+    source = Source(table="sample", path=export.name, sheet=sample.sheet, header=header, delimiter=delimiter)
+    for member in _members(export):
+        with open_export(member, source) as raw:
+            for chunk in raw.chunks:
+                yield from (chunk[own] for own in chunk.column_names if plain(own) == plain(name))
+
+
+def _members(export: Export) -> Sequence[Export]:
+    # The reader would pause to see whether a file that has just been saved still grows.
+    export = replace(export, modified_ns=min(export.modified_ns, time.time_ns() - SETTLED_SECONDS * 10**9))
+    return with_members([export], Source(table="sample", path=export.name))
+
+
+def _sample_member(export: Export, sheet: str | None) -> Sample:
+    if sheet:
+        return _read(export, sheet=sheet)
     try:
         sample = _read(export)
     except BadFile:
@@ -128,23 +163,32 @@ def pool(samples: Sequence[Sample]) -> dict[str, Values]:
     return {name: Values([cell for one in spelled for cell in one[plain(name)].cells]) for name in samples[0].columns}
 
 
-def _read(export: Export, header: tuple[str, ...] | None = None, delimiter: str | None = None) -> Sample:
+def _read(
+    export: Export, header: tuple[str, ...] | None = None, delimiter: str | None = None, sheet: str | None = None
+) -> Sample:
     """The first rows, and as many again spread over the first chunk, since exports are often sorted."""
-    with open_export(export, Source(table="sample", path=export.name, header=header, delimiter=delimiter)) as raw:
+    source = Source(table="sample", path=export.name, header=header, delimiter=delimiter, sheet=sheet)
+    with open_export(export, source) as raw:
         chunk = next(filter(len, raw.chunks), None)
     if chunk is None:
         raise BadFile("it has no rows")
     rows = chunk.take(np.union1d(np.arange(min(ROWS, len(chunk))), np.linspace(0, len(chunk) - 1, ROWS, dtype=int)))
-    columns = {name: _as_text(rows[name]) for name in rows.column_names if not name.startswith("_")}
-    return Sample(export.path, columns, raw.delimiter, headed=header is None)
+    columns = {name: as_text(rows[name]) for name in rows.column_names if not name.startswith("_")}
+    return Sample(export.path, columns, raw.delimiter, headed=header is None, sheet=sheet)
 
 
-def _as_text(column: pa.ChunkedArray) -> Values:
+def as_text(column: pa.ChunkedArray) -> Values:
     try:
         cells = column.cast(pa.string()).to_pylist()
     except pa.ArrowException:
         cells = column.to_pylist()
-    return Values(["" if cell is None else str(cell).strip() for cell in cells])
+    return Values(list(map(cell_text, cells)))
+
+
+def cell_text(cell: Any) -> str:
+    if isinstance(cell, list | dict):
+        return json.dumps(cell, default=str)
+    return "" if cell is None else str(cell).strip()
 
 
 def _without_header(export: Export) -> Sample | None:

@@ -39,7 +39,9 @@ def api_orders(header: Header) -> PlatformExport | None:
 def order_export(header: Header) -> PlatformExport | None:
     """`Item Cost` is a unit's price after discounts."""
     quantity = "Quantity (- Refund)|Quantity"
-    if not header.has("Order Number", "Order Status", "Order Date", "Email (Billing)", "Item Name", "Item Cost", quantity):
+    if not header.has(
+        "Order Number", "Order Status", "Order Date", "Email (Billing)", "Item Name", "Item Cost", quantity
+    ):
         return None
     fill = header.fill
     item = fill("coalesce(nullif(<Product Id>::text, '0'), <Item Name>)", "<Item Name>")

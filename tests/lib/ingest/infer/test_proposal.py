@@ -99,7 +99,7 @@ def test_tables_and_columns_are_recognised_by_names_and_values(look, name, text,
 )
 def test_a_file_without_a_header_gets_one(look, pattern, table, header):
     [guess] = look({"a.dat": rows(pattern)}).guesses
-    assert (guess.table, guess.header) == (table, header)
+    assert (guess.table, guess.main.header) == (table, header)
 
 
 @pytest.mark.parametrize(("column", "value"), [("Machine", "rack-1-{host}"), ("sensor_id", "{host}"), ("x", "b{host}")])
@@ -134,7 +134,7 @@ def test_files_that_were_not_named_stay_out(look):
 
 def test_a_long_series_is_sampled(look, monkeypatch):
     opened, take_sample = [], file_groups.take_sample
-    monkeypatch.setattr(file_groups, "take_sample", lambda export: opened.append(export) or take_sample(export))
+    monkeypatch.setattr(file_groups, "take_sample", lambda *given: opened.append(given) or take_sample(*given))
     [guess] = look({f"{n}.csv": ORDERS for n in range(100)}).guesses
     assert (guess.paths, len(guess.files), len(opened)) == (["data"], 100, file_groups.OPENED)
 
