@@ -3,12 +3,14 @@
 import os
 import shlex
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 
-from nightmill.flows.engine.project import load_project
+from nightmill.flows.engine.project import Project, load_project
 from nightmill.lib.core.errors import ConfigError
 from nightmill.lib.ingest.infer.config_text import config_text, printable, remarks, some_of
 from nightmill.lib.ingest.infer.proposal import Proposal, propose
+from nightmill.lib.ingest.infer.totals import is_quick, trial_totals
 from nightmill.lib.store.atomic import write_text
 
 MOST_LISTED = 20
@@ -30,8 +32,12 @@ def write_config(paths: Sequence[str], file: Path | None, *, force: bool) -> Non
         advice = "Write `sources` by hand, with `columns` to say which column is which."
         raise ConfigError("\n".join(["No table was recognised.", *map(printable, left_out), advice]))
     write_text(target, config_text(proposal, target.parent))
-    for line in (*_guesses(proposal), *left_out, *_next_steps(proposal, target, file)):
-        print(printable(line))
+    project = load_project(target)
+    option = f" -c {shlex.quote(str(file or target.name))}" if file or os.environ.get("NIGHTMILL_CONFIG") else ""
+    wrote = f"Wrote {file or target.name}, with the flows {', '.join(project.flows)}."
+    report = chain(_guesses(proposal), left_out, ["", wrote], _totals(project, option), [""], _edits(proposal))
+    for line in chain(report, [f"Next: nightmill run{option}"]):
+        print(printable(line), flush=True)
 
 
 def _guesses(proposal: Proposal) -> Iterator[str]:
@@ -43,13 +49,18 @@ def _guesses(proposal: Proposal) -> Iterator[str]:
         yield from (f"  {remark}" for remark in remarks(guess))
 
 
-def _next_steps(proposal: Proposal, target: Path, file: Path | None) -> Iterator[str]:
-    yield ""
-    yield f"Wrote {file or target.name}, with the flows {', '.join(load_project(target).flows)}."
+def _totals(project: Project, option: str) -> Iterator[str]:
+    config = project.config
+    if not is_quick(config.sources, config.folder):
+        yield f"The exports may take long to read. `nightmill run ingest{option}` loads them and prints their totals."
+        return
+    yield "Compare what it yields with your books:"
+    yield from (f"  {line}" for line in trial_totals(config.sources, config.folder, config.timezone))
+
+
+def _edits(proposal: Proposal) -> Iterator[str]:
     if any("time" in guess.match.roles for guess in proposal.guesses):
         yield "Times without an offset are taken as UTC. If they are local, set `timezone` before the first run."
     for guess in proposal.guesses:
         for question in guess.questions:
             yield f"Edit needed: set `{question.setting}` for {', '.join(guess.paths)}. {question.why}."
-    named = file or os.environ.get("NIGHTMILL_CONFIG")
-    yield f"Next: nightmill run{f' -c {shlex.quote(str(file or target.name))}' if named else ''}"

@@ -7,36 +7,31 @@ name, `Title - Option / Option`, which the products export can spell too. Likewi
 from nightmill.lib.ingest.infer.platforms.queries import Header, PlatformExport, all_of, first_of, select
 
 HANDLE = "Handle|URL handle"
+SOLD = (
+    "bool_or(lower(<Financial Status>) in ('refunded', 'voided', 'expired')) over same_order is not true",
+    "count(<Cancelled at>) over same_order = 0",
+    "bool_or(<Payment Method> ilike '%bogus gateway%') over same_order is not true  -- the gateway for tests",
+    "bool_or(regexp_matches(lower(<Tags>::text), '(^|, *)test( order)?(,|$)')) over same_order is not true",
+)
 
 
 def orders(header: Header) -> PlatformExport | None:
-    if not header.has("Name", "Created at", "Lineitem name", "Lineitem quantity", "Lineitem price"):
+    if not header.has("Name", "Email", "Created at", "Lineitem name", "Lineitem quantity", "Lineitem price"):
         return None
     fill = header.fill
     events = select(
         {
             "order_id": fill("<Name>"),
-            "user_id": fill("any_value(<Email>) over same_order", "null"),
+            "user_id": fill("any_value(<Email>) over same_order"),
             "item_id": fill("<Lineitem name>"),
             "time": fill("any_value(<Created at>) over same_order"),
+            "country": fill("any_value(<Billing Country|Shipping Country>) over same_order"),
             "quantity": fill("<Lineitem quantity>"),
             "amount": _amount(header),
-            "country": fill("any_value(<Billing Country|Shipping Country>) over same_order"),
         },
         "from rows",
         fill("window same_order as (partition by <Name>)  -- an order's own cells stand on its first line alone"),
-        all_of(
-            "qualify",
-            map(
-                fill,
-                [
-                    "count_if(lower(<Financial Status>) in ('refunded', 'voided', 'expired')) over same_order is not true",
-                    "count(<Cancelled at>) over same_order = 0",
-                    "bool_or(<Payment Method> ilike '%bogus gateway%') over same_order is not true",
-                    "bool_or(lower(<Tags>::text) ~ '(.*, *)?test( order)?(,.*)?') over same_order is not true",
-                ],
-            ),
-        ).replace("count_if", "bool_or"),
+        all_of("qualify", map(fill, SOLD)),
     )
     items = select({"item_id": fill("<Lineitem name>"), "title": fill("<Lineitem name>")}, "from rows")
     return PlatformExport("Shopify's order export", {"events": events, "items": items})
@@ -45,22 +40,19 @@ def orders(header: Header) -> PlatformExport | None:
 def _amount(header: Header) -> str:
     """`Subtotal` is after all discounts, and before shipping and added tax. `Refunded Amount` includes that tax."""
     fill = header.fill
-    line = fill("<Lineitem quantity> * <Lineitem price>") + fill(" - coalesce(<Lineitem discount>, 0)")
-    untaxed = fill(" * coalesce((<Subtotal> + <Shipping>) / nullif(<Total>, 0), 1)")
-    refund = fill("\n        - coalesce(<Refunded Amount>, 0)")
+    gross = fill("<Lineitem quantity> * <Lineitem price>")
+    line = gross + fill(" - coalesce(<Lineitem discount>, 0)")
     paid = fill(
-        "any_value(<Subtotal>",
-        "sum(<Lineitem quantity> * <Lineitem price>) over same_order - any_value(<Discount Amount>",
+        "any_value(<Subtotal>) over same_order",
+        f"sum({gross}) over same_order - coalesce(any_value(<Discount Amount>) over same_order, 0)",
+        f"sum({line}) over same_order",
     )
-    if not header.has("Subtotal"):
-        return line
-    return (
-        "-- the line's share of what is left of the order after discounts and refunds\n"
-        f"  coalesce(\n    ({line})\n"
-        f"      / nullif(sum({line}) over same_order, 0)\n"
-        f"      * {paid}{refund and refund + untaxed}) over same_order,\n"
-        f"    {line}\n  ).greatest(0).round(4)"
-    )
+    untaxed = fill("\n        * coalesce((<Subtotal> + <Shipping>) / nullif(<Total>, 0), 1)")
+    refund = fill(f"\n      - coalesce(any_value(<Refunded Amount>{untaxed}) over same_order, 0)")
+    return f"""-- the line's share of what is left of the order after discounts and refunds
+  round(({line})
+    / greatest(sum({line}) over same_order, 0.01)
+    * greatest(0, {paid}{refund}), 4)"""
 
 
 def products(header: Header) -> PlatformExport | None:

@@ -4,7 +4,9 @@ from collections.abc import Sequence
 
 from nightmill.lib.ingest.infer.platforms.queries import Header, PlatformExport, all_of, first_of, select
 
-UNSOLD = "'(wc-)?(pending( payment)?|failed|cancelled|refunded|trash|(checkout-|auto-)?draft)'"
+SOLD = (
+    "not regexp_matches(lower({}),\n  '^(wc-)?(pending( payment)?|failed|cancelled|refunded|(checkout-)?draft|trash)$')"
+)
 
 
 def api_orders(header: Header) -> PlatformExport | None:
@@ -30,7 +32,7 @@ def api_orders(header: Header) -> PlatformExport | None:
             "country": fill("<billing.country>"),
         },
         lines,
-        fill(f"where <status> !~ {UNSOLD}"),
+        fill(f"where {SOLD.format('<status>')}"),
     )
     items = select({"item_id": item, "title": "line.name"}, lines)
     return PlatformExport("WooCommerce's orders from the REST API", {"events": events, "items": items})
@@ -39,7 +41,8 @@ def api_orders(header: Header) -> PlatformExport | None:
 def order_export(header: Header) -> PlatformExport | None:
     """`Item Cost` is a unit's price after discounts."""
     quantity = "Quantity (- Refund)|Quantity"
-    if not header.has("Order Number", "Order Status", "Order Date", "Email (Billing)", "Item Name", "Item Cost", quantity):
+    order = ("Order Number", "Order Status", "Order Date", "Email (Billing)")
+    if not header.has(*order, "Item Name", "Item Cost", quantity):
         return None
     fill = header.fill
     item = fill("coalesce(nullif(<Product Id>::text, '0'), <Item Name>)", "<Item Name>")
@@ -58,7 +61,7 @@ def order_export(header: Header) -> PlatformExport | None:
         all_of(
             "qualify",
             [
-                fill(f"any_value(lower(<Order Status>)) over same_order !~ {UNSOLD}"),
+                fill(SOLD.format("any_value(<Order Status>) over same_order")),
                 fill(f"<{quantity}> > 0"),
             ],
         ),
@@ -73,7 +76,7 @@ def order_export(header: Header) -> PlatformExport | None:
 
 def products(header: Header, others: Sequence[Header]) -> PlatformExport | None:
     """An order's product id is that of a variation's parent, but its name is the variation's, `Hoodie - Blue`."""
-    if not header.has("ID", "Type", "Name", "Published", "Regular price", "In stock?|Visibility in catalog"):
+    if not header.has("ID", "Type", "Name", "Published", "Regular price", "Categories"):
         return None
     fill = header.fill
     by_name = any(order_export(other) and not other.has("Product Id") for other in others)
@@ -85,11 +88,10 @@ def products(header: Header, others: Sequence[Header]) -> PlatformExport | None:
             "item_id": fill("<Name>" if by_name else "<ID>"),
             "title": fill("<Name>"),
             "categories": fill(rf"regexp_split_to_array({categories}, ', | > ')"),
-            "available": fill("<Published> = 1") + fill(" and coalesce(<In stock?>::text !~ '0(.0)?', true)"),
+            "available": fill("<Published> = 1") + fill(" and try_cast(<In stock?> as double) is distinct from 0"),
             "price": first_of(fill("<Sale price>"), fill("<Regular price>")),
         },
         "from rows",
-        fill("qualify <Type> not like '%variable%'" if by_name and header.has("Categories") else "")
-        or fill(f"where <Type> not like '%{'variable' if by_name else 'variation'}%'"),
+        fill("qualify <Type> not like '%variable%'" if by_name else "where <Type> not like '%variation%'"),
     )
     return PlatformExport("WooCommerce's product export", {"items": items})

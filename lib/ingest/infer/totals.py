@@ -1,0 +1,120 @@
+"""What a config yields, in totals that a user can compare with their books."""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from nightmill.lib.core import sql
+from nightmill.lib.core.event_types import MONEYLESS, Kind
+from nightmill.lib.core.events import IS_GUEST, LINES
+from nightmill.lib.ingest import rejects
+from nightmill.lib.ingest.extract.files import find_exports
+from nightmill.lib.ingest.pipeline import ingest_sources
+from nightmill.lib.ingest.settings import Source
+from nightmill.lib.store.lake import Lake
+from nightmill.lib.store.workspace import Workspace
+
+MOST_BYTES = 40_000_000
+PACKED = (".gz", ".bz2", ".xz", ".zst", ".zip", ".parquet", ".xlsx", ".xlsm", ".ods")
+UNPACKS_TO = 5
+"""About how many bytes of text one byte of a packed file stands for."""
+
+
+def is_quick(sources: Sequence[Source], folder: Path) -> bool:
+    """Whether all of the sources can be read in some seconds. The size of a server's answer is unknown."""
+    if not all(source.spec.local for source in sources):
+        return False
+    sizes = {export.path: export.size for source in sources for export in find_exports(str(source.path), folder)}
+    return (
+        sum(size * (UNPACKS_TO if path.suffix.lower() in PACKED else 1) for path, size in sizes.items()) <= MOST_BYTES
+    )
+
+
+def trial_totals(sources: Sequence[Source], folder: Path, timezone: str) -> list[str]:
+    """Ingest into a temporary workspace, and give each table's totals and all that was not taken."""
+    with tempfile.TemporaryDirectory(prefix="nightmill-init-") as root:
+        workspace = Workspace(Path(root))
+        summary = ingest_sources(sources, workspace, folder, timezone)
+        return [
+            *table_totals(workspace.lake, list(summary.tables), timezone),
+            *_rejected(workspace.lake),
+            *summary.notes,
+            *summary.warnings,
+            *(f"Refused {refusal}" for refusal in summary.refused),
+        ]
+
+
+def table_totals(lake: Lake, tables: Sequence[str], timezone: str) -> list[str]:
+    """A sentence for each table, such as `users: 91 users.`"""
+    versions = lake.versions()
+    with lake.connect(versions) as db:
+        db.execute(f"set timezone = {sql.literal(timezone)}")
+        return [f"{table}: {_totals(db, table) if table in versions else 'no rows'}." for table in tables]
+
+
+def _totals(db: sql.Connection, table: str) -> str:
+    if table == "events":
+        return _event_totals(db)
+    rows, columns = sql.name(table), db.table(sql.name(table)).columns
+    counts = {
+        "ratings": {"rating": "count(*)", "user": "count(distinct user_id)", "item": "count(distinct item_id)"},
+        "users": {"user": "count(*)"},
+        "items": {"item": "count(*)"},
+    }.get(table, {"row": "count(*)"})
+    parts = _counted(db, rows, counts)
+    if parts and table == "ratings":
+        parts += sql.column(db, "select format('rated {:g} to {:g}', min(rating), max(rating)) from ratings")
+    if parts and table == "items" and sql.has_rows(db, "from duckdb_views() where view_name = 'events'"):
+        unknown = sql.count(db, "select distinct item_id from events anti join items using (item_id)")
+        parts += [f"without {unknown:,} of those in events"] if unknown else []
+    timed = "time" in columns and table not in ("users", "items")
+    return ", ".join([*parts, *(_period(db, rows) if timed else [])]) or "no rows"
+
+
+def _event_totals(db: sql.Connection) -> str:
+    """Order lines are told from views, carts and other events that move neither money nor goods."""
+    is_line = f"kind not in {sql.one_of((*MONEYLESS, Kind.OTHER))}"
+    lines, others = (f"(from {LINES} where {which})" for which in (is_line, f"not ({is_line})"))
+    users, items = "count(distinct user_id)", "count(distinct item_id)"
+    orders = f"count(distinct order_id) filter (kind = '{Kind.PURCHASE}')"
+    sales = _counted(db, lines, {"order": orders, "line": "count(*)", "customer": users, "item": items})
+    [revenue] = sql.column(db, f"select sum(amount) from {lines}")
+    if sales:
+        sales += [] if revenue is None else [f"{revenue:,.{0 if abs(revenue) >= 1000 else 2}f} in revenue"]
+        sales += _period(db, lines)
+    rest = _counted(db, others, {"other event" if sales else "event": "count(*)", "user": users, "item": items})
+    guests = _counted(db, LINES, {"guest row": f"count(*) filter {IS_GUEST}"})
+    return "; ".join(", ".join(part) for part in (sales, rest + _period(db, others), guests) if part) or "no rows"
+
+
+def _counted(db: sql.Connection, rows: str, counts: dict[str, str]) -> list[str]:
+    """`counts` has an aggregate for each thing to count. Those that give 0 are left out."""
+    [found] = db.sql(f"select {', '.join(counts.values())} from {rows}").fetchall()
+    return [f"{count:,} {thing}{'s' * (count > 1)}" for thing, count in zip(counts, found, strict=True) if count]
+
+
+def _period(db: sql.Connection, rows: str) -> list[str]:
+    """In months, or in days if it is short."""
+    return sql.column(
+        db,
+        f"""
+        select concat_ws(' to ', strftime(first, unit), nullif(strftime(last, unit), strftime(first, unit)))
+        from (
+            select min(time) as first, max(time) as last,
+                if(last - first > interval 90 days, '%B %Y', '%-d %B %Y') as unit
+            from {rows}
+        )
+        where first is not null
+        """,
+    )
+
+
+def _rejected(lake: Lake) -> Iterator[str]:
+    if (version := lake.version(rejects.TABLE)) is None:
+        return
+    with lake.connect({rejects.TABLE: version}) as db:
+        found = db.sql(f"""
+            select table_name, count(*), min((file, line, reason)) from {rejects.TABLE} group by all order by all
+        """).fetchall()
+    for table, count, (file, line, reason) in found:
+        yield f"Rejected {count:,} row{'s' * (count > 1)} of {table}, such as line {line} of {file}: {reason}."
