@@ -1,7 +1,7 @@
 """Shopify's CSV exports of orders, products and customers.
 
 An order line carries no product id, and its SKU is optional and may be added later. So an item's id is the line's
-name, `Title - Option / Option`, which the products export can spell too. Likewise a customer's id is the e-mail address.
+name, `Title - Option / Option`, which the products export can spell too. A customer's id is the e-mail address.
 """
 
 from nightmill.lib.ingest.infer.platforms.queries import Header, PlatformExport, all_of, first_of, select

@@ -33,6 +33,8 @@ tea,Tea,Acme,Drinks,250 g,10,,shopify,3,deny,15.00,b.jpg,active
 tea,,,,500 g,10,,shopify,0,deny,25.00,c.jpg,
 tea,,,,,,,,,,,d.jpg,
 jam,Jam,Acme,,Default Title,,,,0,deny,4.00,e.jpg,draft
+rye,Rye,Acme,Food,250 g,10,,shopify,0,continue,2.00,f.jpg,active
+rye,,,,500 g,10,,shopify,1,deny,3.00,,
 """
 WOO_PRODUCTS = """\
 ID,Type,SKU,Name,Published,In stock?,Sale price,Regular price,Categories,Parent
@@ -97,6 +99,8 @@ def test_shopify_products_get_the_names_of_order_lines(inbox):
     assert inbox.rows("select item_id, categories, available, price from items order by all") == [
         ("Jam", [], False, 4),
         ("Mug", ["Kitchen"], True, 10),
+        ("Rye - 250 g / 10", ["Food"], True, 2),
+        ("Rye - 500 g / 10", ["Food"], True, 3),
         ("Tea - 250 g / 10", ["Drinks"], True, 15),
         ("Tea - 500 g / 10", ["Drinks"], False, 25),
     ]
