@@ -25,6 +25,8 @@ DOCUMENT = re.compile(r"(\s*(//|#|```).*\n)*\s*(\[\s*(\{|\]\s*$|$|\[\s*[\"\d])|\
 """An array, or objects that are spread over lines. A comment above them is then refused as what it is."""
 OBJECT_LINE = re.compile(r'^\s*\{\s*"[^"]', re.MULTILINE)
 
+Parser = Callable[[TextIO], Iterator[Parsed]]
+
 
 def is_json(start: bytes) -> bool:
     text = start.decode(json.detect_encoding(start), "ignore")
@@ -41,7 +43,7 @@ def read_json(stream: IO[bytes], source: Source, growing: Export | None) -> RawT
     """A first pass collects the keys, since any record may bring a new one."""
     start = stream.read(4)
     text = _as_text(stream, source)
-    parse, alike = _parser(text, source)
+    parse, alike, advice = _parser(text, source)
     known = known_names(source)
     keys = Counter[str]()
     records, last, waiting, first, is_ascii = 0, None, [], list[dict[str, Any]](), start.isascii()
@@ -67,7 +69,10 @@ def read_json(stream: IO[bytes], source: Source, growing: Export | None) -> RawT
     rare -= usual_names([key for key in rare if "." not in key])
     left_out = set() if schema_of(source.table).features else {key for key in rare if plain(key) not in known}
     header = [hidden_name(key) if key in left_out else key for key in keys]
-    places = map_columns(header, source)
+    try:
+        places = map_columns(header, source)
+    except BadFile as error:
+        raise BadFile(f"{error}{advice}") from None
     names = list(keys)
     kept = {column: names[place] for column, place in places.items()}
 
@@ -89,14 +94,16 @@ def _as_text(stream: IO[bytes], source: Source) -> TextIO:
     return io.TextIOWrapper(stream, source.encoding or json.detect_encoding(stream.read(4)))
 
 
-def _parser(text: TextIO, source: Source) -> tuple[Callable[[TextIO], Iterator[Parsed]], dict[str, list[str | None]]]:
-    """With the start of `RawTable.alike`."""
+def _parser(text: TextIO, source: Source) -> tuple[Parser, dict[str, list[str | None]], str]:
+    """With the start of `RawTable.alike`, and what to add to a refusal for missing columns."""
     wrapper, wraps = find_wrapper(text, source)
     if wraps:
         key = _choose_array(wrapper, source)
-        return partial(parse_wrapped, key=key), {"sheet": [plain(wrapper.shown(key))]}
+        return partial(parse_wrapped, key=key), {"sheet": [plain(wrapper.shown(key))]}, ""
     parse = parse_document if DOCUMENT.match(rewound(text).read(4096)) else parse_lines
-    return parse, {"sheet": []} if wrapper.filled else {}
+    if key := next(iter(wrapper.filled), ""):
+        return parse, {"sheet": []}, f". If the rows are those under '{wrapper.shown(key)}', name that key with `sheet`"
+    return parse, {}, ""
 
 
 def _choose_array(wrapper: Wrapper, source: Source) -> str:

@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from io import BufferedIOBase
 from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
-from typing import IO, cast
+from typing import IO, TypeAlias, cast
 from zipfile import ZipFile
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from python_calamine import CalamineError, CalamineWorkbook, PasswordError
+from python_calamine import CalamineError, CalamineWorkbook
 
 from nightmill.lib.core.masking import mask_quoted
 from nightmill.lib.ingest.exports import Export
@@ -27,7 +27,7 @@ from nightmill.lib.ingest.formats.packing import UNPACK_ERRORS, Member, is_workb
 from nightmill.lib.ingest.formats.raw_table import RawTable
 from nightmill.lib.ingest.formats.sqlite_file import open_sqlite, read_sqlite, table_names
 from nightmill.lib.ingest.formats.workbook import open_workbook, read_workbook, worksheets
-from nightmill.lib.ingest.formats.workbook_scan import PASSWORD, Unsaved
+from nightmill.lib.ingest.formats.workbook_scan import Unsaved
 from nightmill.lib.ingest.settings import Source
 from nightmill.lib.ingest.tables import BadFile
 
@@ -36,6 +36,7 @@ XLS, SQLITE = b"\xd0\xcf\x11\xe0", b"SQLite format 3\0"
 MAX_LAYERS = 3
 UNREAD = {
     rb"\x37\x7f\x06[\x82\x83]": "the log of a SQLite file; put it beside that file, unpacked",
+    rb"\x09[\x00\x02\x04\x08][\x04\x06\x08\x10]\x00": "a workbook in an early form of xls; save it as xlsx or CSV",
     rb"%PDF": "a PDF; export the table as CSV or xlsx",
     rb"(?i)(\xef\xbb\xbf)?\s*<(\?xml|!doctype|html|table)": "HTML or XML; export the table as CSV or xlsx",
     rb"(?s).{257}ustar(\x0000|  \x00)": "a tar archive; unpack it first",
@@ -51,7 +52,7 @@ class _Text:
     """The export, if a writer may still be adding to it."""
 
 
-_Content = tuple[CalamineWorkbook, Unsaved] | sqlite3.Connection | _Text | pq.ParquetFile
+_Content: TypeAlias = tuple[CalamineWorkbook, Unsaved] | sqlite3.Connection | _Text | pq.ParquetFile
 
 
 @contextmanager
@@ -95,8 +96,6 @@ def _opened(export: Export, encoding: str | None = None) -> Iterator[_Content]:
     except UnicodeError as error:
         found = getattr(error, "encoding", "readable").replace("charmap", encoding or "cp1252")
         raise BadFile(f"it is not {found} text throughout; set `encoding`, even if that is the right one") from None
-    except PasswordError:
-        raise BadFile(PASSWORD) from None
     except (*UNPACK_ERRORS, pa.ArrowException, CalamineError) as error:
         raise BadFile(f"it is truncated or damaged ({mask_quoted(str(error))})") from None
     except OSError as error:

@@ -30,6 +30,9 @@ def open_sqlite(path: Path, start: bytes) -> Iterator[sqlite3.Connection]:
     """
     path = path.resolve()
     before = path.stat()
+    page_size = size if (size := int.from_bytes(start[16:18])) > 1 else 65_536
+    if before.st_size % page_size:
+        raise BadFile("it is truncated: it ends inside a page of the database")
     ours = before.st_uid == os.geteuid() and os.access(path, os.W_OK) and os.access(path.parent, os.W_OK)
     unlocked = start[18:19] == b"\x02" and not ours and not write_ahead_log(path).exists()
     uri = f"{path.as_uri()}?mode=ro&immutable={unlocked:d}"

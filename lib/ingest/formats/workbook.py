@@ -26,7 +26,13 @@ def open_workbook(stream: IO[bytes], archive: ZipFile | None) -> tuple[CalamineW
     """`archive` is `stream`, opened as the zip archive that any workbook but an xls is."""
     unsaved = scan_workbook(stream, archive)
     stream.seek(0)
-    return CalamineWorkbook.from_filelike(stream), unsaved
+    try:
+        return CalamineWorkbook.from_filelike(stream), unsaved
+    except BaseException as error:
+        # A damaged xls can make Calamine panic. That is no `Exception`, and its class cannot be imported.
+        if type(error).__name__ == "PanicException":
+            raise BadFile("it is truncated or damaged") from None
+        raise
 
 
 def read_workbook(book: CalamineWorkbook, unsaved: Unsaved, source: Source) -> RawTable:

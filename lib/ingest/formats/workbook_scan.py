@@ -16,6 +16,10 @@ from nightmill.lib.ingest.tables import BadFile
 MAX_BYTES = 2 * 10**9
 MAX_CELLS = 30_000_000
 PASSWORD = "it is protected by a password; save it without one"
+ENCRYPTED = re.compile(rb"(?s)\x09\x08(\x10\0.{16}|\x08\0.{8})(\x86\0\0\0)?\x2f\0")
+"""The FilePass record at the start of an xls. Calamine does not say that a password is why it cannot read a stream."""
+ENCRYPTED_XLSX = "EncryptedPackage".encode("utf-16-le")
+"""An xlsx with a password is a stream of this name, in the container that an xls has."""
 FILLED_CELL = re.compile(rb"""\sr=["']([A-Za-z]{1,7})(\d{1,10})["'][^<>]*(?<!/)>""")
 NO_RESULT = re.compile(rb'<c r="([A-Z]{1,3})(\d{1,7})"(?![^>]*t="str")[^>]*><f\b[^<]*(?:</f>)?(?:<v ?/>|<v></v>)?</c>')
 
@@ -32,6 +36,10 @@ def scan_workbook(stream: IO[bytes], archive: ZipFile | None) -> Unsaved:
         return _scan_xlsx(archive)
     if archive:
         _scan_ods(archive)
+    else:
+        stream.seek(0)
+        if ENCRYPTED.search(content := stream.read()) or ENCRYPTED_XLSX in content:
+            raise BadFile(PASSWORD)
     return {}
 
 

@@ -32,7 +32,8 @@ REFUSED = {
     "ids as keys": ("events", '{"zq7": {"item_id": "zq7"}, "zq7x": {"item_id": "zq7"}}\n', "no column for user_id"),
     "a pivot table": ("events", "Date,Product,zq7 Smith,zq7 Jones\n2024-03-01,tea,1,2\n", "no column for user_id"),
     "addresses as keys": ("users", '{"user_id": "ann", "friends": {"zq7@example.org": 2}}\n', "e-mail address"),
-    "rows under an id": ("events", '{"zq7": [{"item_id": "zq7"}]}\n', "under a key"),
+    "rows under an id": ("events", '{"zq7": [{"item_id": "zq7"}]}\n', "no column for user_id"),
+    "rows under ids": ("items", '{"zq7": [{"item_id": "zq7"}], "zq7x": [{"item_id": "zq7"}]}\n', "`sheet`"),
 }
 
 
