@@ -25,7 +25,11 @@ def ingest_exports(context: RunContext[tuple[Source, ...]]) -> Result:
     totals = {figure: sum(getattr(counts, figure) for counts in summary.tables.values()) for figure in FIGURES}
     files = sum(counts.files for counts in summary.tables.values())
     metrics = {f"rows_{figure}": total for figure, total in totals.items()}
-    metrics |= {"files_read": files, "files_refused": len(summary.refused)}
+    metrics |= {
+        "files_read": files,
+        "files_refused": len(summary.refused),
+        "rows_waiting": sum(one.rows for one in summary.waiting),
+    }
     for table, counts in summary.tables.items():
         metrics |= {f"{table}.rows_{figure}": getattr(counts, figure) for figure in FIGURES}
         if counts.usual:
@@ -36,7 +40,7 @@ def ingest_exports(context: RunContext[tuple[Source, ...]]) -> Result:
     return Result(
         _headline(totals, files),
         metrics,
-        tuple(summary.notes),
+        (*summary.notes, *map(str, summary.waiting)),
         warnings=_warnings(summary),
         refused=tuple(summary.refused),
         transient=summary.transient,
@@ -49,10 +53,11 @@ def _row(table: str, counts: TableCounts) -> dict[str, object]:
 
 
 def _headline(totals: dict[str, int], files: int) -> str:
-    if not files:
+    if not (files or any(totals.values())):
         return NO_NEW_ROWS
+    origin = f" from {_many(files, 'file')}" if files else ""
     rest = "".join(f", {totals[figure]:,} {words}" for figure, words in NOT_NEW.items() if totals[figure])
-    return f"{_many(totals['new'], 'new row')} from {_many(files, 'file')}{rest}"
+    return f"{_many(totals['new'], 'new row')}{origin}{rest}"
 
 
 def _warnings(summary: Summary) -> tuple[str, ...]:

@@ -16,7 +16,7 @@ from nightmill.lib.core.errors import ConfigError
 from nightmill.lib.core.plugins import resolved
 from nightmill.lib.core.progress import console
 from nightmill.lib.housekeeping.erase_messages import erase_from_messages
-from nightmill.lib.housekeeping.erase_rows import erase_from_folder, erase_from_lake
+from nightmill.lib.housekeeping.erase_rows import erase_from_folder, erase_from_inputs, erase_from_lake
 from nightmill.lib.housekeeping.erase_tracked import Erased, Erasers, erase_from_own_store, erase_on_server
 from nightmill.lib.housekeeping.old_releases import remove_leftovers
 from nightmill.lib.housekeeping.person import Person, UserColumn
@@ -45,6 +45,7 @@ def forget(project: Project, user_id: str) -> Erased:
         for flow in workspace.flows():
             _erase_from_releases(project, flow, by_flow.get(flow, person), erasers, erased)
         erase_from_folder(workspace.out, person)
+        erase_from_inputs(workspace.lake, person)
         for table, version in workspace.lake.versions().items():
             if rows := erase_from_lake(workspace.lake, table, version, by_table.get(table, person)):
                 erased.lake_rows[table] = rows

@@ -34,7 +34,7 @@ def apply_retention(project: Project, spec: FlowSpec[Any], experiment: Experimen
         for name in ("lake", *users):
             held.enter_context(workspace.lock(name).acquire(timeout=0))
         named = [release.inputs for name in workspace.flows() for release in workspace.releases(name).manifests()]
-        for table, newest in workspace.lake.versions().items():
+        for table, newest in workspace.lake.versions(inputs=True).items():
             # The version before the newest stays for a query that is under way.
             keep = {newest - 1, *(inputs[table] for inputs in named if table in inputs)}
             remove_versions(workspace.lake, table, keep)

@@ -1,6 +1,7 @@
 """Erasing a person's rows from lake tables and from files. Each function returns how many there were."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import duckdb
@@ -10,8 +11,10 @@ import pyarrow.parquet as pq
 from nightmill.lib.core import sql
 from nightmill.lib.housekeeping.old_versions import remove_versions
 from nightmill.lib.housekeeping.person import Person
+from nightmill.lib.ingest.forgotten import keep_out
 from nightmill.lib.ingest.load.provenance import FORMER
 from nightmill.lib.ingest.scratch import scratch
+from nightmill.lib.ingest.transform.people import erasing_order, linked_ids
 from nightmill.lib.store.atomic import replacing, write_text
 from nightmill.lib.store.compaction import TARGET_BYTES
 from nightmill.lib.store.lake import Lake
@@ -32,6 +35,16 @@ def erase_from_lake(lake: Lake, table: str, version: int, person: Person) -> int
     remove_versions(lake, table, ())
     with (lake.folder(table) / FORMER).editing() as former:
         return count + erase_from_folder(former, person)
+
+
+def erase_from_inputs(lake: Lake, person: Person) -> int:
+    """From the inputs of queries. There the lines of their orders count as theirs, and stay out from now on too."""
+    person = replace(person, aliases=linked_ids(lake, person.user_id))
+    keep_out(lake, person.user_id, *person.aliases)
+    versions = lake.versions(inputs=True)
+    return sum(
+        erase_from_lake(lake, table, versions[table], person) for table in erasing_order(lake) if table in versions
+    )
 
 
 def erase_from_folder(folder: Path, person: Person) -> int:

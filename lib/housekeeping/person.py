@@ -26,13 +26,15 @@ class Person:
     other_tables: Collection[str] = ()
     """The lake's tables without a user column. Their rejected rows are not searched."""
     delimiters: Collection[str] = ()
+    aliases: Collection[str] = ()
+    """What stands for their id in the inputs of queries."""
 
     def rows(self, columns: Collection[str]) -> str | None:
         """The SQL condition for their rows, in a table with these columns. None where it can have none."""
-        user = sql.literal(self.user_id)
+        user, ids = sql.literal(self.user_id), sql.one_of([self.user_id, *self.aliases])
         holders = [UserColumn(name)] if (name := user_column(columns)) else []
         holders += [column for column in self.columns if {column.name, *column.beside} <= set(columns)]
-        tests = [f"({sql.name(column.name)}::varchar = {user} and {column.where})" for column in holders]
+        tests = [f"({sql.name(column.name)}::varchar in {ids} and {column.where})" for column in holders]
         if {"table_name", "raw"} <= set(columns):
             held = f"list_contains({fields('raw', self.delimiters)}, {user})"
             tests.append(f"({held} and {_outside('table_name', self.other_tables)})")

@@ -5,22 +5,18 @@ import json
 import re
 import shlex
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
 
-from filelock import Timeout
-
 from nightmill.lib.ingest.exports import Export
-from nightmill.lib.ingest.fetching import local_exports
 from nightmill.lib.ingest.formats.dialect import reads_the_same
 from nightmill.lib.ingest.freshness import Freshness
 from nightmill.lib.ingest.ledger import READ_SETTINGS, IngestedFile, Ledger, ReadSettings
-from nightmill.lib.ingest.settings import Mode, Source
-from nightmill.lib.ingest.summary import Summary, TableCounts
-from nightmill.lib.store.workspace import Workspace
+from nightmill.lib.ingest.settings import Input, Mode, Source
+from nightmill.lib.ingest.summary import Summary
+from nightmill.lib.ingest.usage import Usage
 
 SQL_WORD = re.compile(r"""'[^']*'|"[^"]*"|--.*|\w+|[^\s;]""")
 
@@ -51,7 +47,11 @@ class Changes:
         """Format 1 had only the first half. Spaces and comments in a query do not count."""
         source = self.source
         words = [word for word in SQL_WORD.findall(source.query or "") if not word.startswith("--")]
-        rest = [source.delimiter, *([words, source.url, source.cursor, source.mode] if source.query else [])]
+        rest: list[object] = [
+            source.delimiter,
+            *([words, source.url, source.cursor, source.mode] if source.query else []),
+        ]
+        rest += [source.usage.model_dump()] if isinstance(source, Input) else []
         halves = source.model_dump_json(include=READ_SETTINGS) + self.timezone, json.dumps(rest)
         return "".join(hashlib.sha256(half.encode()).hexdigest()[:12] for half in halves)
 
@@ -70,11 +70,26 @@ class Changes:
         return bool(self.misread) or any(file.outdated and not file.retracted for file in self.known)
 
     @property
+    def uses_less(self) -> bool:
+        """Whether the only change is that the query has stopped using some of the input's columns."""
+        old, source = self.ledger.read_settings.get(self.source.label), self.source
+        if not (old and isinstance(source, Input)) or self.changed_settings != "`query`":
+            return False
+        usage = Usage(**old.values["usage"])
+        kept = (
+            usage.keeps(name) or not source.usage.keeps(name) for file in self.known for name in file.dialect.header
+        )
+        fields = set(source.usage.fields) <= set(usage.fields) or not any(file.dialect.nested for file in self.known)
+        return all(kept) and fields and (usage.key, usage.detail) == (source.usage.key, source.usage.detail)
+
+    @property
     def changed_settings(self) -> str:
         """The names of the settings that differ from those of the last run."""
         new = self.settings
         old = self.ledger.read_settings.get(self.source.label, new)
-        changed = [name for name, value in new.values.items() if old.values.get(name) != value]
+        changed = [
+            name.replace("usage", "query") for name, value in new.values.items() if old.values.get(name) != value
+        ]
         changed += ["timezone"] if old.timezone != new.timezone else []
         return " and ".join(f"`{name}`" for name in changed) or "a setting"
 
@@ -172,7 +187,8 @@ class Changes:
 
     def record_freshness(self, rows: int, files: Sequence[IngestedFile] = ()) -> None:
         """Users and items change at any time, so only logs are expected to grow regularly."""
-        if not (self.known or rows) or self.source.table in ("users", "items"):
+        watched = self.source.watched if isinstance(self.source, Input) else self.source.table not in ("users", "items")
+        if not (self.known or rows) or not watched:
             return
         freshness = self.ledger.freshness.setdefault(self.source.label, Freshness())
         counts = self.summary.tables[self.source.table]
@@ -188,12 +204,15 @@ class Changes:
             self.summary.warnings.append(f"{self.source.label} {warning}. {advice}.")
 
 
-def check_removed_sources(ledger: Ledger, sources: Sequence[Source], timezone: str, force: bool) -> list[str]:
+def check_removed_sources(
+    ledger: Ledger, table: str, sources: Sequence[Source], timezone: str, force: bool
+) -> list[str]:
     """Sources that have left the config keep their rows, which cannot be read again in a new time zone."""
     faults = []
     for label in sorted(ledger.read_settings.keys() - {source.label for source in sources}):
         old = ledger.read_settings[label]
-        source = Source(table=sources[0].table, path=".", **{name: old.values[name] for name in READ_SETTINGS})
+        settings = {name: value for name, value in old.values.items() if name in (*READ_SETTINGS, "usage")}
+        source = (Input if "usage" in settings else Source)(table=table, path=".", **settings)
         files = [file for file in ledger.files if file.source == label and file.span and not file.retracted]
         if force or old.timezone == timezone or all(reads_the_same(file.dialect, source, timezone) for file in files):
             old.timezone = timezone
@@ -204,33 +223,3 @@ def check_removed_sources(ledger: Ledger, sources: Sequence[Source], timezone: s
                 "they are with `nightmill run ingest --force`"
             )
     return faults
-
-
-def idle_summary(sources: Sequence[Source], workspace: Workspace, folder: Path, timezone: str) -> Summary | None:
-    """A run that brought nothing, which counts towards the sources' freshness. None if there is work."""
-    if all(source.spec.local for source in sources):
-        with suppress(Timeout), workspace.lock("lake").acquire(timeout=0):
-            return _record_idle_run(sources, workspace, folder, timezone)
-    return None
-
-
-def _record_idle_run(sources: Sequence[Source], workspace: Workspace, folder: Path, timezone: str) -> Summary | None:
-    summary, changed = Summary({source.table: TableCounts() for source in sources}), dict[str, Ledger]()
-    for table in summary.tables:
-        own, ledger = [source for source in sources if source.table == table], Ledger.load(workspace.lake, table)
-        saved, exports = ledger.model_dump_json(), local_exports(own, folder, workspace.root)
-        if not ledger.merged or any(one.timezone != timezone for one in ledger.read_settings.values()):
-            return None
-        for source in own:
-            changes = Changes(source, ledger, timezone, summary)
-            if not changes.is_up_to_date(exports[source.label]):
-                return None
-            if not exports[source.label]:
-                changes.report_no_files(folder)
-            changes.record_freshness(0)
-        changed |= {table: ledger} if ledger.model_dump_json() != saved else {}
-    if summary.refused:
-        return None
-    for table, ledger in changed.items():
-        ledger.save(workspace.lake, table)
-    return summary

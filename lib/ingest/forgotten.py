@@ -18,9 +18,9 @@ def forgotten(lake: Lake) -> list[str]:
     return (lake.store.read(FILE) or b"").decode().split()
 
 
-def keep_out(lake: Lake, user_id: str) -> None:
+def keep_out(lake: Lake, *user_ids: str) -> None:
     """The caller holds the lake's lock."""
-    digests = {*forgotten(lake), hashlib.sha256(user_id.encode()).hexdigest()}
+    digests = {*forgotten(lake), *(hashlib.sha256(user_id.encode()).hexdigest() for user_id in user_ids)}
     lake.store.write(FILE, "".join(f"{digest}\n" for digest in sorted(digests)))
 
 

@@ -23,6 +23,8 @@ from nightmill.lib.store.lake import Lake
 from nightmill.lib.store.lake_writer import integers, last_commit
 
 FILE = "_ledger.json"
+RESULT = "result of query "
+"""With its number, the source of the files that hold the result of a query over files."""
 READ_SETTINGS = {"columns", "header", "sheet", "date_order", "decimal", "encoding"}
 Precision = Literal["microsecond", "second", "minute", "day"]
 STEPS: dict[Precision, timedelta] = {
@@ -60,6 +62,8 @@ class Dialect:
     """A digest of which column became which. None for a file of which too little is known."""
     needs: dict[str, list[str | None]] = field(default_factory=dict)
     """For each setting that matters to the file, the values that read it as it was read. None is the default."""
+    nested: dict[str, Any] = field(default_factory=dict)
+    """For each column of a query's input that holds lists, the types of their fields."""
 
 
 @dataclass
@@ -125,7 +129,9 @@ class ReadSettings:
 
     @classmethod
     def of(cls, source: Source, timezone: str) -> Self:
-        return cls(source.model_dump(mode="json", include={*READ_SETTINGS, "delimiter", "query", "cursor"}), timezone)
+        return cls(
+            source.model_dump(mode="json", include={*READ_SETTINGS, "delimiter", "query", "cursor", "usage"}), timezone
+        )
 
 
 class Ledger(BaseModel):
@@ -171,8 +177,16 @@ def files_since(lake: Lake, table: str, version: int) -> list[str]:
     """The names of the files that were ingested after a version of the table, the newest first."""
     with sql.connect() as db:
         [(last,)] = db.sql(f"select coalesce(max(_delivery), 0) from ({lake.rows(db, table, version)})").fetchall()
-    files = reversed(Ledger.load(lake, table).files)
-    return list(dict.fromkeys(file.name for file in files if file.number > last and not file.retracted))
+    files = [file for file in Ledger.load(lake, table).files if file.number > last]
+    if computed := [file.modified_ns for file in files if is_result(file)]:
+        inputs = [Ledger.load(lake, name).files for name in lake.versions(inputs=True) if name.startswith(f"{table}.")]
+        before = max((file.modified_ns for file in Ledger.load(lake, table).files if file.number <= last), default=0)
+        files += [file for own in inputs for file in own if before < file.changed_ns < max(computed)]
+    return list(dict.fromkeys(file.name for file in reversed(files) if not file.retracted and not is_result(file)))
+
+
+def is_result(file: IngestedFile) -> bool:
+    return file.source.startswith(RESULT)
 
 
 def numbers(files: Iterable[IngestedFile]) -> set[int]:

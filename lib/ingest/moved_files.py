@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from nightmill.lib.core.secrets import bare_url
 from nightmill.lib.ingest.exports import Export
-from nightmill.lib.ingest.ledger import IngestedFile, Ledger, ReadSettings
+from nightmill.lib.ingest.ledger import IngestedFile, Ledger, ReadSettings, is_result
 from nightmill.lib.ingest.settings import Source
 
 
@@ -16,7 +16,9 @@ def follow_config(ledger: Ledger, sources: Sequence[Source], exports: Mapping[st
     labels, known = {source.label for source in sources}, {file.source for file in ledger.files}
     # A path that finds no file may be mistyped.
     working = [source for source in sources if exports.get(source.label, True)]
-    for label in dict.fromkeys(other.source for other in ledger.files if other.source not in labels):
+    for label in dict.fromkeys(
+        other.source for other in ledger.files if other.source not in labels and not is_result(other)
+    ):
         files = [other for other in ledger.files if other.source == label]
         if label in successors:
             _reassign(ledger, label, successors[label].most_common(1)[0][0], files)

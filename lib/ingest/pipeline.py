@@ -1,24 +1,27 @@
-"""Ingest from end to end: fetch, read, merge. All of a table's sources change it in one commit."""
+"""Ingest from end to end: for each table, the inputs of its queries, and then the table itself."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from nightmill.lib.core.errors import UserError
 from nightmill.lib.core.masking import masking_errors
 from nightmill.lib.ingest import rejects
-from nightmill.lib.ingest.changes import Changes, check_removed_sources
-from nightmill.lib.ingest.fetching import local_exports
-from nightmill.lib.ingest.ledger import Ledger, numbers
-from nightmill.lib.ingest.load.keys import find_clashes
-from nightmill.lib.ingest.load.merge import Merge, MergeCounts, merge_order
-from nightmill.lib.ingest.load.related_files import active_files, set_save_times
-from nightmill.lib.ingest.moved_files import follow_config
-from nightmill.lib.ingest.normalize.reader import Reader
-from nightmill.lib.ingest.scratch import scratch, spool_folder, temporary
+from nightmill.lib.ingest.ledger import Ledger
+from nightmill.lib.ingest.scratch import spool_folder, temporary
 from nightmill.lib.ingest.settings import Source
-from nightmill.lib.ingest.source_run import SourceRun
 from nightmill.lib.ingest.summary import Summary, TableCounts
-from nightmill.lib.ingest.tables import schema_of
+from nightmill.lib.ingest.table_run import TableRun
+from nightmill.lib.ingest.transform.progress import Progress, waiting_rows
+from nightmill.lib.ingest.transform.queries import (
+    Query,
+    load_queries,
+    match_queries,
+    plan_query,
+    query_name,
+    save_queries,
+)
+from nightmill.lib.ingest.waiting import record_waiting
 from nightmill.lib.store.compaction import compact
 from nightmill.lib.store.workspace import Workspace
 
@@ -35,89 +38,79 @@ def ingest_sources(
 
     With `force`, rows that should be read again but whose files are gone stay as they were read.
     """
-    summary = Summary({source.table: TableCounts() for source in sources})
+    summary, lake = Summary({source.table: TableCounts() for source in sources}), workspace.lake
     workspace.record_format()
-    with workspace.lock("lake"), masking_errors(), temporary(spool_folder(workspace.lake)):
-        for table, counts in summary.tables.items():
+    with workspace.lock("lake"), masking_errors(), temporary(spool_folder(lake)):
+        for table in summary.tables:
             own = [source for source in sources if source.table == table]
-            _TableRun(workspace, folder, table, timezone, summary).ingest(own, (ids or {}).get(table, ()), force)
-            if counts.new or counts.updated:
-                compact(workspace.lake, table)
+            queries = _Queries(TableRun(workspace, folder, table, timezone, summary), force)
+            run = queries.with_inputs_ingested([source for source in own if source.inputs])
+            run.ingest([source for source in own if not source.inputs], (ids or {}).get(table, ()), force)
+            queries.remove_unused_inputs(run)
         if any(counts.rejected for counts in summary.tables.values()):
-            compact(workspace.lake, rejects.TABLE)
-        if any(counts.read for counts in summary.tables.values()) or workspace.lake.versions():
-            rejects.create_rejects(workspace.lake)
+            compact(lake, rejects.TABLE)
+        if any(counts.read for counts in summary.tables.values()) or lake.versions():
+            rejects.create_rejects(lake)
+        summary.waiting = waiting_rows(lake)
+        record_waiting(lake, summary.waiting)
     return summary
 
 
 @dataclass
-class _TableRun:
-    workspace: Workspace
-    folder: Path
-    table: str
-    timezone: str
-    summary: Summary
+class _Queries:
+    """Those of one table."""
 
-    def ingest(self, sources: Sequence[Source], ids: Collection[str], force: bool) -> None:
-        lake = self.workspace.lake
-        before = Ledger.load(lake, self.table)
-        ledger, exports = before.model_copy(deep=True), local_exports(sources, self.folder, self.workspace.root)
-        follow_config(ledger, sources, exports)
-        if faults := check_removed_sources(ledger, sources, self.timezone, force):
-            self.summary.refused += faults
+    run: TableRun
+    force: bool
+
+    def with_inputs_ingested(self, sources: Sequence[Source]) -> TableRun:
+        run, lake = self.run, self.run.workspace.lake
+        known = load_queries(lake, run.table)
+        matches, planned = match_queries(sources, known), list[tuple[Source, Query]]()
+        for source, before in zip(sources, matches, strict=True):
+            number = 1 + max((query.number for query in known), default=0)
+            try:
+                query = plan_query(source, before, number, run.workspace, run.folder)
+            except UserError as error:
+                run.summary.refused.append(
+                    f"{query_name(run.table, [one.label for one in source.inputs.values()])}: {error}"
+                )
+                continue
+            known = sorted([*(other for other in known if other is not before), query], key=lambda one: one.number)
+            planned.append((source, query))
+        save_queries(lake, run.table, known)
+        for source, query in planned:
+            for one in query.inputs(source).values():
+                self._ingest_input(one)
+        queries = [query for _, query in planned]
+        return replace(run, queries=queries, removed=[one for one in known if one not in (*queries, *matches)])
+
+    def _ingest_input(self, source: Source) -> None:
+        """Its files and rejected rows count as the table's."""
+        run, own = self.run, TableCounts()
+        summary = replace(run.summary, tables={source.table: own})
+        replace(run, table=source.table, summary=summary).ingest([source], force=self.force)
+        counts, run.summary.transient = run.summary.tables[run.table], summary.transient
+        counts.files += own.files
+        counts.read += own.rejected
+        counts.rejected += own.rejected
+
+    def remove_unused_inputs(self, run: TableRun) -> None:
+        """Those that no row of the table comes from any more."""
+        lake = run.workspace.lake
+        if not (known := load_queries(lake, run.table)):
             return
-        ledger.timezone = self.timezone
-        runs = [SourceRun(Changes(source, ledger, self.timezone, self.summary), lake) for source in sources]
-        for run in runs:
-            if (local := exports.get(run.changes.source.label)) == []:
-                run.changes.report_no_files(self.folder)
-            run.fetch(local)
-        set_save_times([one for run in runs for one in run.changes.undated])
-        for run in runs:
-            run.check_missing_files(force)
-        work = any(run.changes.unread or run.leaving for run in runs if not run.stopped)
-        reordered = merge_order(active_files(before.files)) != merge_order(active_files(ledger.files))
-        if work or reordered or not before.merged:
-            with scratch(lake) as db:
-                self._merge(Reader(db, lake, self.table, self.timezone, ids, self.summary), runs, before, ledger)
-            return
-        for run in runs:
-            run.close(ledger, MergeCounts())
-        if ledger != before:
-            ledger.save(lake, self.table)
-
-    def _merge(self, reader: Reader, runs: Sequence[SourceRun], before: Ledger, ledger: Ledger) -> None:
-        active = [run for run in runs if not run.stopped]
-        leaving = {one.number for run in active if not run.orphans for one in run.leaving}
-        if all(one.number in leaving or one.retracted for one in ledger.files):
-            reader.numeric.clear()  # The features' types were chosen by readings that are no longer there.
-        for run in active:
-            run.read(reader)
-        faults: dict[int, str] = {}
-        for rows in reader.typed:
-            faults |= find_clashes(reader.db, schema_of(self.table), rows.view, rows.files[0].columns)
-        typed = [*reader.typed, *(rows for run in active for rows in run.kept_lines(reader))]
-        while True:
-            for run in active:
-                run.refuse(faults)
-            after = _next_ledger(ledger, runs)
-            merge = Merge(reader.db, reader.lake, self.table, before, after, typed)
-            if not (faults := merge.resolve(refusable={one.number for run in active for one in run.new})):
-                break
-        merged, counts = merge.compare(), self.summary.tables[self.table]
-        for run in runs:
-            run.close(after, merged)
-        merge.commit()
-        counts.new = merged.written.total() - merged.updated
-        counts.updated, counts.removed = merged.updated, merged.removed
-        taken = numbers(file for run in active for file in run.taken)
-        read = [(one, rows.rejected[one.number]) for rows in reader.typed for one in rows.files if one.number in taken]
-        counts.files, counts.rejected = len(read), sum(rejected for _, rejected in read)
-        counts.read = counts.rejected + sum(file.rows for file, _ in read)
-
-
-def _next_ledger(ledger: Ledger, runs: Sequence[SourceRun]) -> Ledger:
-    """It shares all but its list of files with `ledger`."""
-    places = {number: file for run in runs for number, file in run.successors().items()}
-    files = [file for other in ledger.files if (file := places.get(other.number, other))]
-    return ledger.model_copy(update={"files": files + [other for run in runs for other in run.new]})
+        ledger, kept = Ledger.load(lake, run.table), []
+        for query in known:
+            used = Progress.recorded(query, ledger).versions.keys() | query.paths.keys()
+            if query in run.removed and all(file.source != query.label for file in ledger.files):
+                used = set()
+                ledger.bookmarks.pop(query.label, None)
+                ledger.save(lake, run.table)
+            for name in query.tables.keys() - used:
+                rejects.drop_rejects(
+                    lake, query.tables[name], {file.name for file in Ledger.load(lake, query.tables[name]).files}
+                )
+                lake.folder(query.tables.pop(name)).clear()
+            kept += [query] if used else []
+        save_queries(lake, run.table, kept)

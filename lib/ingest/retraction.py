@@ -6,13 +6,19 @@ from pathlib import Path
 
 from nightmill.lib.core import sql
 from nightmill.lib.core.errors import ConfigError
+from nightmill.lib.core.masking import masking_errors
 from nightmill.lib.core.secrets import public_name
 from nightmill.lib.ingest.fetching import local_exports
-from nightmill.lib.ingest.ledger import IngestedFile, Ledger
+from nightmill.lib.ingest.ledger import IngestedFile, Ledger, is_result
 from nightmill.lib.ingest.load.merge import Merge
 from nightmill.lib.ingest.moved_files import follow_config
-from nightmill.lib.ingest.scratch import scratch
+from nightmill.lib.ingest.scratch import scratch, spool_folder, temporary
 from nightmill.lib.ingest.settings import Source
+from nightmill.lib.ingest.summary import Summary, TableCounts
+from nightmill.lib.ingest.table_run import TableRun
+from nightmill.lib.ingest.transform.progress import waiting_rows
+from nightmill.lib.ingest.transform.queries import all_queries, load_queries, match_queries
+from nightmill.lib.ingest.waiting import record_waiting
 from nightmill.lib.store.lake import Lake
 from nightmill.lib.store.workspace import Workspace
 
@@ -26,12 +32,13 @@ def retract(
     """
     lake, lines = workspace.lake, []
     with workspace.lock("lake"):
-        before = {table: Ledger.load(lake, table) for table in lake.versions()}
+        before = {table: Ledger.load(lake, table) for table in lake.versions(inputs=True)}
         after = {table: ledger.model_copy(deep=True) for table, ledger in before.items()}
+        with_files = _with_inputs(sources, lake)
         for table, ledger in after.items():
-            own = [source for source in sources if source.table == table]
+            own = [source for source in with_files if source.table == table]
             follow_config(ledger, own, local_exports(own, folder, workspace.root))
-        names = {entry.name for ledger in after.values() for entry in ledger.files}
+        names = {entry.name for ledger in after.values() for entry in ledger.files if not is_result(entry)}
         # The members of an archive are named as if it were a folder.
         archives = {name[: found.end()] for name in names if (found := re.search(r"(?i)\.zip(?=/)", name))}
         named = _named(names | archives, folder, file)
@@ -39,6 +46,32 @@ def retract(
         for table, ledger in after.items():
             if files := [entry for entry in ledger.files if f"{entry.name}/".startswith(f"{named}/")]:
                 lines += _retract(lake, table, before[table], ledger, named, files, version)
+        return lines + _follow_inputs(workspace, folder)
+
+
+def _with_inputs(sources: Sequence[Source], lake: Lake) -> list[Source]:
+    """With its inputs in place of each query, as far as they have been ingested."""
+    found = [source for source in sources if not source.inputs]
+    for table in {source.table for source in sources}:
+        own = [source for source in sources if source.table == table and source.inputs]
+        for source, query in zip(own, match_queries(own, load_queries(lake, table)), strict=True):
+            found += query.inputs(source).values() if query and query.paths.keys() == source.inputs.keys() else ()
+    return found
+
+
+def _follow_inputs(workspace: Workspace, folder: Path) -> list[str]:
+    """Bring the results of queries in line with their inputs."""
+    lake, lines = workspace.lake, []
+    with masking_errors(), temporary(spool_folder(lake)):
+        for table in dict.fromkeys(query.table for query in all_queries(lake)):
+            ledger, summary, rows = Ledger.load(lake, table), Summary({table: TableCounts()}), _rows(lake, table)
+            run = TableRun(workspace, folder, table, ledger.timezone, summary, load_queries(lake, table))
+            run.labels = [file.source for file in ledger.files]
+            run.update([], ledger, ledger.model_copy(deep=True))
+            lines += summary.refused
+            if (counts := summary.tables[table]).new or counts.updated or counts.removed:
+                lines.append(f"{table}: {rows:,} rows became {_rows(lake, table):,}.")
+        record_waiting(lake, waiting_rows(lake))
     return lines
 
 
@@ -96,5 +129,5 @@ def _retract(
 
 
 def _rows(lake: Lake, table: str) -> int:
-    with lake.connect({table: lake.version(table) or 0}) as db:
-        return sql.count(db, f"from {sql.name(table)}")
+    with sql.connect() as db:
+        return 0 if (version := lake.version(table)) is None else sql.count(db, lake.rows(db, table, version))

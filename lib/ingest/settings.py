@@ -9,13 +9,14 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, ValidationError, field_validator, model_validator
 
 from nightmill.lib.core.plugins import ExtensibleSection, Spec, specs_in
 from nightmill.lib.core.secrets import HIDDEN, VARIABLE, expand, holds_secret, public_name
 from nightmill.lib.core.settings import suggestion
 from nightmill.lib.ingest.exports import Export
 from nightmill.lib.ingest.tables import schema_of
+from nightmill.lib.ingest.usage import Usage
 
 DateOrder = Literal["dmy", "mdy", "ymd"]
 DecimalMark = Literal[".", ","]
@@ -61,7 +62,12 @@ class Source(ExtensibleSection):
     url: str | None = Field(default=None, min_length=1)
     """In place of `path`, a database as a SQLAlchemy URL, such as `${SHOP_DATABASE_URL}`."""
     query: str | None = Field(default=None, min_length=1)
-    """The SELECT to run on `url`."""
+    """The SELECT to run on `url`. Without one it is [DuckDB's SQL over the files](queries.md): over `files` by their
+    names, or over `path` as `rows`."""
+    files: dict[str, str | dict[str, Any]] = Field(default_factory=dict)
+    """In place of `path`, the inputs of `query`: for each name a path, or the settings of a source."""
+    key: tuple[str, ...] = ()
+    """For an input of a query, the columns that identify a row. By default they follow from the query."""
     cursor: str | None = Field(default=None, min_length=1)
     """A rising column of `query`, such as an id or a time of change. Each run then fetches only the parts of its
     range that have gained rows."""
@@ -79,7 +85,8 @@ class Source(ExtensibleSection):
     """The text encoding. By default UTF-8, UTF-16 or Windows-1252, whichever fits the file. If it is set, a line
     of delimited text that does not fit it is a bad row."""
     sheet: str | None = None
-    """The sheet of a workbook. By default the one that has the table's columns."""
+    """The sheet of a workbook, the table or view of a SQLite file, or the key of an array in a JSON object. By default
+    the one that has the table's columns."""
     decimal: DecimalMark | None = None
     """The decimal mark of numbers such as 1.200, which can be read either way. By default the files show it."""
     date_order: DateOrder | None = None
@@ -88,6 +95,8 @@ class Source(ExtensibleSection):
     mode: Mode = "auto"
     """`auto` tells from the rows which files overlap. `overlap` says that any may, `append` that none does, and with
     `snapshot` the newest file replaces all others."""
+    unconfirmed: str | None = None
+    """A guess of `init` that needs a look. Nothing is ingested while a source has this line."""
 
     @property
     def label(self) -> str:
@@ -99,12 +108,29 @@ class Source(ExtensibleSection):
     @property
     def recorded(self) -> dict[str, Any]:
         """The settings as MLflow and the manifest get them."""
-        public = {
+        public: dict[str, Any] = {
             "path": self.path and self.label,
             "url": self.url and public_name(self.url),
             "headers": dict.fromkeys(self.headers, HIDDEN),
         }
+        public |= {"files": {name: one.recorded for name, one in self.inputs.items()}} if self.files else {}
         return self.model_copy(update=public).model_dump(mode="json", exclude_none=True)
+
+    @property
+    def inputs(self) -> "dict[str, Input]":
+        """By name, the files that `query` runs on. Empty for a source without such a query."""
+        if self.url or not self.query:
+            return {}
+        shared, inputs = self.model_dump(exclude_unset=True, exclude={"query", "files", "unconfirmed"}), {}
+        for name, own in (self.files or {"rows": {}}).items():
+            settings = shared | ({"path": own} if isinstance(own, str) else own) | {"table": f"{self.table}.{name}"}
+            try:
+                inputs[name] = Input.model_validate(settings, context={"specs": self._specs})
+            except ValidationError as error:
+                fault, place = error.errors()[0], f"files.{name}: " if self.files else ""
+                cause = ": ".join([*map(str, fault["loc"][:1]), fault["msg"].removeprefix("Value error, ")])
+                raise ValueError(place + cause) from None
+        return inputs
 
     @property
     def spec(self) -> RowSourceSpec:
@@ -138,10 +164,19 @@ class Source(ExtensibleSection):
 
     @model_validator(mode="after")
     def _check_origin(self) -> Self:
-        if (self.path is None) == (self.url is None) or (self.url is None) != (self.query is None):
-            raise ValueError("give either `path`, for files or a URL, or `url` and `query`, for a database")
-        if self.cursor and (self.query is None or self.mode == "snapshot"):
-            raise ValueError("`cursor` goes with a `query`, and not with `mode: snapshot`")
+        if sum(map(bool, (self.path, self.url, self.files))) != 1 or not (self.path or self.query):
+            raise ValueError(
+                "give either `path`, for files or a URL, `files` and `query`, for several kinds of file, or `url` and "
+                "`query`, for a database"
+            )
+        if self.cursor and (self.url is None or self.mode == "snapshot"):
+            raise ValueError("`cursor` goes with a database's `query`, and not with `mode: snapshot`")
+        if self.files and (self.columns or self.key):
+            raise ValueError("`columns` and `key` belong to one of `files`, as in `orders: {path: ..., key: [id]}`")
+        if any(one.inputs for one in self.inputs.values()):
+            raise ValueError("one of `files` has a `query` of its own; write it as a `with` of the source's query")
+        if self.key and not (self.inputs or isinstance(self, Input)):
+            raise ValueError("`key` is for the input of a `query`; without one, name an `event_id` or a `row_id`")
         if not self.spec.local and holds_secret(self.url or self.path or ""):
             raise ValueError("it holds a password; put that in an environment variable, and write ${NAME}")
         return self
@@ -154,6 +189,17 @@ class Source(ExtensibleSection):
         if schema_of(table.lower()) is not schema_of(table):
             raise ValueError(f"write '{table}' as '{table.lower()}'")
         return table
+
+    @field_validator("files")
+    @classmethod
+    def _check_names(cls, files: dict[str, Any]) -> dict[str, Any]:
+        for name in files:
+            if (
+                not re.fullmatch(r"[A-Za-z]\w{0,99}", name, re.ASCII)
+                or [*map(str.lower, files)].count(name.lower()) > 1
+            ):
+                raise ValueError(f"'{name}' cannot name an input; use letters, digits and _, and each name once")
+        return files
 
     @field_validator("delimiter")
     @classmethod
@@ -183,7 +229,7 @@ class Source(ExtensibleSection):
     @model_validator(mode="after")
     def _check_columns(self) -> Self:
         schema = schema_of(self.table)
-        for column in self.columns:
+        for column in () if self.inputs else self.columns:
             if column not in schema.columns and not schema.features:
                 raise ValueError(
                     f"columns: {self.table} has no column '{column}'; {suggestion(column, schema.columns)}"
@@ -195,3 +241,16 @@ class Source(ExtensibleSection):
             if column in schema.required and None in self.own_names(column):
                 raise ValueError(f"columns: every file of {self.table} needs {column}, so it cannot be null")
         return self
+
+
+class Input(Source):
+    """The files behind one name of a query. They are ingested into a table of their own, such as `events.orders`."""
+
+    usage: Usage = Usage()
+    watched: bool = False
+    """Whether it is expected to grow regularly."""
+
+    @field_validator("table")
+    @classmethod
+    def _check_table(cls, table: str) -> str:
+        return table

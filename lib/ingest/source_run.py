@@ -51,6 +51,15 @@ class SourceRun:
         return [] if self.stopped else [*self.changes.replaced.values(), *missing_files(self.changes)]
 
     @property
+    def leaving_whole(self) -> list[IngestedFile]:
+        """`leaving`, if none of their lines stay."""
+        return [] if self.orphans else self.leaving
+
+    @property
+    def has_work(self) -> bool:
+        return not self.stopped and bool(self.changes.unread or self.leaving)
+
+    @property
     def new(self) -> list[IngestedFile]:
         return [file for file in self.taken if file.number not in self.changes.replaced]
 
@@ -63,9 +72,9 @@ class SourceRun:
                 "Remove them from the database or the query, and go on with `nightmill run ingest --force`"
             )
         self.orphans = [] if self.stopped else find_orphans(changes, self.found, self.lake)
-        if self.orphans and changes.misread and not force:
+        if self.orphans and changes.misread and not (force or changes.uses_less):
             self._stop(explain(changes, self.orphans))
-        elif self.orphans and changes.misread:
+        elif self.orphans and changes.misread and force:
             changes.summary.notes.append(f"{label}: rows that are gone from the source stay as they were read.")
 
     def read(self, reader: Reader) -> None:

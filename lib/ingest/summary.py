@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from datetime import datetime
 
+from nightmill.lib.ingest.waiting import Waiting
+
 NO_NEW_ROWS = "no new rows"
 
 
@@ -37,5 +39,6 @@ class Summary:
     warnings: list[str] = field(default_factory=list)
     """What calls for a look, each with the command or setting that deals with it."""
     refused: list[str] = field(default_factory=list)
+    waiting: list[Waiting] = field(default_factory=list)
     transient: bool = False
     """Whether a refused source may answer in a moment."""

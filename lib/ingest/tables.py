@@ -37,7 +37,12 @@ class TableSchema:
     @property
     def numbered(self) -> bool:
         """Whether the key is a number that an export gives its rows. Another export may use it for other rows."""
-        return not set(self.key) <= set(self.required)
+        return self is not INPUT and not set(self.key) <= set(self.required)
+
+    @property
+    def has_readings(self) -> bool:
+        """Whether rows without a key are compared as measurements are: by their time, their text and their numbers."""
+        return self.features and self.has_loose_rows
 
     def has_key(self, columns: Collection[str]) -> bool:
         """Whether a file with these columns may have rows that `key` identifies."""
@@ -94,6 +99,16 @@ MEASUREMENTS = TableSchema(
     keyed="row_id is not null",
     features=True,
 )
+INPUT = TableSchema(
+    columns={"time": "time", "input_key": "id"},
+    required=(),
+    filled=(),
+    key=("input_key",),
+    keyed="input_key is not null",
+    features=True,
+)
+"""Of a query's input, whose table is named like `events.orders`."""
+LINE = "_line"
 
 SQL_TYPES: Mapping[Kind, str] = {
     "id": "VARCHAR",
@@ -107,6 +122,8 @@ SQL_TYPES: Mapping[Kind, str] = {
 
 
 def schema_of(table: str) -> TableSchema:
+    if "." in table:
+        return INPUT
     return {"events": EVENTS, "ratings": RATINGS, "users": USERS, "items": ITEMS}.get(table, MEASUREMENTS)
 
 

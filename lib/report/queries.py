@@ -21,7 +21,8 @@ def rejects(db: DuckDBPyConnection, _: InService) -> dict[str, Any]:
         select table_name, count(*) as rows, max((file, line, reason))[3] as reason, max(file) as file
         from rejects group by table_name order by rows desc
     """
-    return {"rejects": [row | {"reason": mask_quoted(row["reason"])} for row in rows_of(db, "rejects", query)]}
+    rejected = [row | {"reason": mask_quoted(row["reason"])} for row in rows_of(db, "rejects", query)]
+    return {"rejects": rejected, "waiting": rows_of(db, "waiting_rows", "from waiting_rows")}
 
 
 def segments(db: DuckDBPyConnection, _: InService) -> dict[str, Any]:

@@ -42,10 +42,10 @@ class Lake:
         with (folder := self.folder(table)).through_delta() as options:
             yield DeltaTable(folder.uri, version=version, storage_options=options)
 
-    def versions(self) -> dict[str, int]:
-        """The newest version of every table that users can query."""
+    def versions(self, *, inputs: bool = False) -> dict[str, int]:
+        """The newest version of every table that users can query. The `inputs` of queries have a dot in their names."""
         tables = sorted({commit.partition("/")[0] for commit in self.store.find("[!_.]*/_delta_log/*.json")})
-        return {table: self._newest(table) for table in tables}
+        return {table: self._newest(table) for table in tables if inputs or "." not in table}
 
     def version(self, table: str) -> int | None:
         return self._newest(table) if (self.folder(table) / "_delta_log").find("*.json") else None

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from nightmill.lib.core import event_types
 from nightmill.lib.core.masking import masked
-from nightmill.lib.ingest.settings import Source
+from nightmill.lib.ingest.settings import Input, Source
 from nightmill.lib.ingest.tables import BadFile, plain, schema_of
 
 USER = (
@@ -99,7 +99,13 @@ def names_an_id(feature: str, ids: Collection[str]) -> bool:
 
 def known_names(source: Source) -> set[str]:
     left_out = (plain(column) for column, own in source.columns.items() if own is None)
-    return {*schema_of(source.table).columns, *_own_names(source), *left_out}
+    used = source.usage.names if isinstance(source, Input) else ()
+    return {*schema_of(source.table).columns, *_own_names(source), *left_out, *used}
+
+
+def keeps_other(column: str, source: Source) -> bool:
+    """Whether the table keeps a file's column that is none of its own."""
+    return source.usage.keeps(column) if isinstance(source, Input) else schema_of(source.table).features
 
 
 def _own_names(source: Source) -> set[str]:
@@ -133,16 +139,22 @@ def map_columns(header: Sequence[str], source: Source) -> dict[str, int]:
             absent = "" if column in schema.required else ", or null if a file may lack the column"
             raise BadFile(
                 f"it has no column {' or '.join(map(repr, own))}, which `columns` gives for {column}; it has "
-                f"{_listed(header, source)}. Map one with `{column}: [{', '.join(own)}, ...]`, adding this file's "
+                f"{listed(header, source)}. Map one with `{column}: [{', '.join(own)}, ...]`, adding this file's "
                 f"name for it{absent}"
             )
     used = {*map(plain, source.columns), *given}
     for name, (place, *_) in places.items():
-        if name not in used and (name in schema.columns or (schema.features and not ROW_INDEX.fullmatch(name))):
+        if name not in used and (
+            name in schema.columns or (keeps_other(name, source) and not ROW_INDEX.fullmatch(name))
+        ):
             mapped[name if name in schema.columns else header[place].strip().lstrip("_")] = find(header[place])
+    if isinstance(source, Input):
+        mapped = {source.usage.stored_name(name): at for name, at in mapped.items() if source.usage.keeps(name)}
+        if not mapped:
+            raise BadFile(f"it has none of the columns that the query uses; it has {listed(header, source)}")
     if missing := [column for column in schema.required if column not in mapped]:
         raise BadFile(
-            f"it has no column for {', '.join(missing)}; it has {_listed(header, source)}. "
+            f"it has no column for {', '.join(missing)}; it has {listed(header, source)}. "
             f"Map one with `columns: {{{missing[0]}: ...}}`, or give `header` if the file has no header line"
         )
     if personal := [column for column in mapped if EMAIL.fullmatch(column)]:
@@ -153,7 +165,7 @@ def map_columns(header: Sequence[str], source: Source) -> dict[str, int]:
     return mapped
 
 
-def _listed(header: Sequence[str], source: Source) -> str:
+def listed(header: Sequence[str], source: Source) -> str:
     return ", ".join(_shown(header[:20], source)) + (" and more" if len(header) > 20 else "")
 
 

@@ -9,8 +9,9 @@ from collections.abc import Mapping, Sequence
 from nightmill.lib.ingest.formats.column_names import map_columns
 from nightmill.lib.ingest.formats.raw_table import RawTable, keeps_ascii
 from nightmill.lib.ingest.ledger import Dialect
-from nightmill.lib.ingest.settings import Source
+from nightmill.lib.ingest.settings import Input, Source
 from nightmill.lib.ingest.tables import BadFile, plain, read_id
+from nightmill.lib.ingest.usage import Usage
 
 VIEWS = re.compile(r"(?i)(?<![a-z])(page)?(view|click|visit|impression)")
 NUMBER = re.compile(r"[-+−(]?\W{0,2}\d[\d.,'\s]*([eE][-+]?\d+)?[^\w:/]{0,2}|[\d.,]+ ?[A-Z]{3}")
@@ -67,7 +68,13 @@ def _settings(source: Source) -> dict[str, str | None]:
         "header": _digest(list(map(plain, source.header))) if source.header else None,
         "date_order": source.date_order,
         "decimal": source.decimal,
-    }
+    } | usage_settings(source)
+
+
+def usage_settings(source: Source) -> dict[str, str | None]:
+    """What a query needs of any file of its input, and of one with nested lists."""
+    usage = source.usage if isinstance(source, Input) else Usage()
+    return {"usage": _digest([usage.reading]), "fields": _digest([*usage.fields, str(usage.keeps_all)])}
 
 
 def _mapping(places: Mapping[str, int]) -> str:

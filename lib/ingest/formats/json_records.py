@@ -11,15 +11,22 @@ from itertools import islice
 from typing import IO, Any, TextIO
 
 from nightmill.lib.ingest.exports import Export
-from nightmill.lib.ingest.formats.column_names import MAX_COLUMNS, hidden_name, known_names, map_columns, usual_names
+from nightmill.lib.ingest.formats.column_names import (
+    MAX_COLUMNS,
+    hidden_name,
+    keeps_other,
+    known_names,
+    map_columns,
+    usual_names,
+)
 from nightmill.lib.ingest.formats.delimited import ABANDONED_SECONDS
 from nightmill.lib.ingest.formats.json_text import Parsed, parse_document, parse_lines, rewound
 from nightmill.lib.ingest.formats.json_wrapper import Wrapper, find_wrapper, parse_wrapped
 from nightmill.lib.ingest.formats.layout import DELIMITER, FIRST_ROWS
 from nightmill.lib.ingest.formats.raw_table import RawTable, Record, alike_encodings, text_chunks
 from nightmill.lib.ingest.formats.sheets import only_sheet, sheets_called
-from nightmill.lib.ingest.settings import Source
-from nightmill.lib.ingest.tables import BadFile, plain, schema_of
+from nightmill.lib.ingest.settings import Input, Source
+from nightmill.lib.ingest.tables import BadFile, plain
 
 DOCUMENT = re.compile(r"(\s*(//|#|```).*\n)*\s*(\[\s*(\{|\]\s*$|$|\[\s*[\"\d])|\{\s*\n\s*\")")
 """An array, or objects that are spread over lines. A comment above them is then refused as what it is."""
@@ -45,13 +52,14 @@ def read_json(stream: IO[bytes], source: Source, growing: Export | None) -> RawT
     text = _as_text(stream, source)
     parse, alike, advice = _parser(text, source)
     known = known_names(source)
+    whole = set() if isinstance(source, Input) else known
     keys = Counter[str]()
     records, last, waiting, first, is_ascii = 0, None, [], list[dict[str, Any]](), start.isascii()
     for last in parse(rewound(text)):
         records += 1
         is_ascii &= last[1].isascii()
         if isinstance(last[2], dict):
-            keys.update((flat := _flat(last[2], known)).keys())
+            keys.update((flat := _flat(last[2], whole)).keys())
             if len(first) < FIRST_ROWS:
                 first.append(flat)
         if len(keys) > MAX_COLUMNS:
@@ -67,7 +75,7 @@ def read_json(stream: IO[bytes], source: Source, growing: Export | None) -> RawT
     # The ledger keeps the header. A key that few records have, as in {"friends": {"ann": 1}}, may be somebody's id.
     rare = {key for key, times in keys.items() if 2 * times <= records or (times == 1 and "." in key)}
     rare -= usual_names([key for key in rare if "." not in key])
-    left_out = set() if schema_of(source.table).features else {key for key in rare if plain(key) not in known}
+    left_out = {key for key in rare if plain(key) not in known and not keeps_other(key, source)}
     header = [hidden_name(key) if key in left_out else key for key in keys]
     try:
         places = map_columns(header, source)
@@ -79,7 +87,7 @@ def read_json(stream: IO[bytes], source: Source, growing: Export | None) -> RawT
     def rows() -> Iterator[Record]:
         for line, raw, value in islice(parse(rewound(text)), records):
             if isinstance(value, dict):
-                yield Record(line, raw.rstrip(), list(map(_flat(value, known).get, kept.values())))
+                yield Record(line, raw.rstrip(), list(map(_flat(value, whole).get, kept.values())))
             else:
                 fault = f"not valid JSON ({value})" if isinstance(value, Exception) else "not a JSON object"
                 yield Record(line, raw.rstrip(), [None] * len(kept), fault)
@@ -123,13 +131,13 @@ def _choose_array(wrapper: Wrapper, source: Source) -> str:
     return fitting[0]
 
 
-def _flat(record: dict[str, Any], known: set[str]) -> dict[str, Any]:
-    """`{"user": {"id": 1}}` has the column `user.id`."""
+def _flat(record: dict[str, Any], whole: set[str]) -> dict[str, Any]:
+    """`{"user": {"id": 1}}` has the column `user.id`, unless `user` is to stay `whole`."""
     if dict not in map(type, record.values()):
         return record
     flat, nested = {}, list(record.items())
     for key, value in nested:
-        if isinstance(value, dict) and plain(key) not in known:
+        if isinstance(value, dict) and plain(key) not in whole:
             nested += [(f"{key}.{inner}", part) for inner, part in value.items()]
         else:
             flat[key] = value

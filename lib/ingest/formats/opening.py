@@ -12,18 +12,16 @@ from tempfile import TemporaryDirectory, TemporaryFile
 from typing import IO, TypeAlias, cast
 from zipfile import ZipFile
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from python_calamine import CalamineError, CalamineWorkbook
 
 from nightmill.lib.core.masking import mask_quoted
 from nightmill.lib.ingest.exports import Export
-from nightmill.lib.ingest.formats.column_names import map_columns
 from nightmill.lib.ingest.formats.delimited import read_delimited
 from nightmill.lib.ingest.formats.json_records import array_keys, is_json, read_json
-from nightmill.lib.ingest.formats.layout import FIRST_ROWS
 from nightmill.lib.ingest.formats.packing import UNPACK_ERRORS, Member, is_workbook, members, open_gzip
+from nightmill.lib.ingest.formats.parquet import read_parquet
 from nightmill.lib.ingest.formats.raw_table import RawTable
 from nightmill.lib.ingest.formats.sqlite_file import open_sqlite, read_sqlite, table_names
 from nightmill.lib.ingest.formats.workbook import open_workbook, read_workbook, worksheets
@@ -69,7 +67,7 @@ def open_export(export: Export, source: Source) -> Iterator[RawTable]:
             case _Text(stream, _, growing):
                 yield read_delimited(cast(BufferedIOBase, stream), source, growing)
             case _:
-                yield _read_parquet(content, source)
+                yield read_parquet(content, source)
 
 
 def sheet_names(export: Export) -> list[str]:
@@ -160,28 +158,3 @@ def _only_member(archive: ZipFile, names: list[str]) -> IO[bytes]:
         return archive.open(names[0])
     except NotImplementedError as error:
         raise BadFile(f"it cannot be unpacked ({error}); unpack it first") from None
-
-
-def _read_parquet(file: pq.ParquetFile, source: Source) -> RawTable:
-    header = file.schema_arrow.names
-    places = map_columns(header, source)
-    first = next(file.iter_batches(FIRST_ROWS), None)
-    chunks = _parquet_chunks(file, {column: header[place] for column, place in places.items()})
-    first_rows = list(map(_as_text, first.columns)) if first else ()
-    return RawTable(chunks, header=header, places=places, first_rows=first_rows)
-
-
-def _as_text(values: pa.Array) -> list[str]:
-    """Lists and bytes count as empty."""
-    try:
-        return [(text or "").strip() for text in values.cast(pa.string()).to_pylist()]
-    except pa.ArrowException:
-        return [""] * len(values)
-
-
-def _parquet_chunks(file: pq.ParquetFile, columns: dict[str, str]) -> Iterator[pa.Table]:
-    line = 1
-    for batch in file.iter_batches(columns=list(set(columns.values()))):
-        lines = np.arange(line, line + len(batch))
-        yield pa.table({column: batch[own] for column, own in columns.items()} | {"_line": lines})
-        line += len(batch)

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from nightmill.lib.core import sql
 from nightmill.lib.ingest.ledger import STEPS, IngestedFile
 from nightmill.lib.ingest.load.pairing import Comparison, Rule
-from nightmill.lib.ingest.tables import EVENTS, MEASUREMENTS
+from nightmill.lib.ingest.tables import EVENTS
 from nightmill.lib.store.lake_writer import integers
 
 Verdict = Literal["overlap", "separate", "unclear"]
@@ -161,7 +161,7 @@ def rewrite_rules(comparison: Comparison) -> Iterator[Rule]:
     moments = [comparison.time(max(comparison.precision, "second", key=STEPS.__getitem__))]
     moments += ["(epoch_us(time) + 500000) // 1000000"] if "microsecond" in comparison.precisions else []
     for moment in moments:
-        if comparison.schema is MEASUREMENTS:
+        if comparison.schema.has_readings:
             yield Rule(list(map(sql.name, comparison.names)), nullable=True, moment=moment)
         elif comparison.schema is EVENTS and comparison.precision != "day":
             one_customer = "coalesce(ltrim(new.user_id, '0') = ltrim(old.user_id, '0'), true)"
@@ -184,7 +184,7 @@ def judge_rewrite(
         return "overlap"
     if file.partition or other_place(file, others):
         return "separate"
-    if comparison.schema is MEASUREMENTS:
+    if comparison.schema.has_readings:
         return "unclear" if comparison.names else "separate"
     return "unclear" if STEPS[comparison.precision] < STEPS["minute"] else "separate"
 

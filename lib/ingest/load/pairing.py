@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from nightmill.lib.core import sql
 from nightmill.lib.ingest.ledger import STEPS, Precision
 from nightmill.lib.ingest.normalize.times import truncated
-from nightmill.lib.ingest.tables import EVENTS, MEASUREMENTS, MONEY, TableSchema
+from nightmill.lib.ingest.tables import EVENTS, MONEY, TableSchema
 
 
 @dataclass(frozen=True)
@@ -57,9 +57,9 @@ class Comparison:
     def basket(self) -> str:
         """SQL for what ties a row to an order, a customer's visit or a machine's moment. Null for an anonymous row."""
         moment = self.time(max(self.precision, "minute", key=STEPS.__getitem__))
-        if not self.timed or (self.schema is MEASUREMENTS and not self.names):
+        if not self.timed or (self.schema.has_readings and not self.names):
             return "null"
-        if self.schema is MEASUREMENTS:
+        if self.schema.has_readings:
             return f"hash({sql.names(self.names)}, {self.time(self.precision)})"
         order = f"when order_id is not null then hash(order_id, {moment}, {self.direction})"
         visit = f"when user_id is not null then hash(user_id, {self.time(self.precision)}, {self.direction})"
@@ -74,7 +74,7 @@ class Comparison:
         yield Rule(values, nullable=True, exact=True)
         if not self.timed:
             return
-        if self.schema is MEASUREMENTS:
+        if self.schema.has_readings:
             names = list(map(sql.name, self.names))
             equal = [f"new.{value} = old.{value}" for value in values if value not in names]
             # Values that were empty have been filled in.

@@ -87,7 +87,7 @@ def comparable_columns(
         {name for name in one.columns if name not in keys and not is_export_stamp(name)} for one in (file, other)
     )
     # Views and orders come from different sources with different columns, and so do different metrics.
-    alike = own == theirs if schema is MEASUREMENTS else len({one.isdisjoint(MONEY) for one in (own, theirs)}) == 1
+    alike = own == theirs if schema.has_readings else len({one.isdisjoint(MONEY) for one in (own, theirs)}) == 1
     if not alike and other.source != file.source:
         return ()
     shared = tuple(name for name in file.columns if name in own & theirs)
@@ -116,13 +116,15 @@ def overlap_is_declared(file: IngestedFile, other: IngestedFile, schema: TableSc
 
 def connected(files: Sequence[IngestedFile], seeds: Collection[int], schema: TableSchema) -> set[int]:
     """The numbers of `seeds` and of the files that keys or shared time lead to from them, in any number of steps."""
-    chains, end = list[list[IngestedFile]](), ALWAYS[0]
-    for file in sorted(files, key=lambda file: file.period or ALWAYS):
-        start, own_end = file.period or ALWAYS
-        if not chains or start >= end:
-            chains.append([])
-        chains[-1].append(file)
-        end = max(end, own_end)
+    chains = list[list[IngestedFile]]()
+    for group in _comparable_groups(files):
+        end = None
+        for file in sorted(group, key=lambda file: file.period or ALWAYS):
+            start, own_end = file.period or ALWAYS
+            if not end or start >= end:
+                chains.append([])
+            chains[-1].append(file)
+            end = max(end or own_end, own_end)
     keyed = [chain for chain in chains if any(schema.has_key(file.columns) for file in chain)]
     groups = [[file for chain in keyed for file in chain], *chains]
     return {file.number for group in groups if any(file.number in seeds for file in group) for file in group}
@@ -133,13 +135,8 @@ def shared_periods(files: Sequence[IngestedFile], settled: Sequence[IngestedFile
 
     Two are enough for the usual file, which meets one neighbour at its start and another at its end.
     """
-    everything, groups = [*files, *settled], defaultdict(list)
-    several = len({file.source for file in everything}) > 1
-    overlapping = {file.source for file in everything if file.mode != "append" or (file.partition and several)}
-    for file in everything:
-        groups[None if file.source in overlapping else file.origin].append(file)
     wanted, found = numbers(files), {}
-    for group in groups.values():
+    for group in _comparable_groups([*files, *settled]):
         overlaps = _overlaps(group, wanted)
         firsts, lasts = ([period[side] for period in overlaps] for side in (0, 1))
         for file in group:
@@ -151,6 +148,15 @@ def shared_periods(files: Sequence[IngestedFile], settled: Sequence[IngestedFile
                 gap = max(range(len(own)), key=lambda place: own[place][0] - own[place - 1][1])
                 found[file.number] = (own[0][0], own[gap - 1][1]), (own[gap][0], own[-1][1])
     return found
+
+
+def _comparable_groups(files: Sequence[IngestedFile]) -> list[list[IngestedFile]]:
+    """Only keys link the rows of files in different groups."""
+    several, groups = len({file.source for file in files}) > 1, defaultdict(list)
+    overlapping = {file.source for file in files if file.mode != "append" or (file.partition and several)}
+    for file in files:
+        groups[None if file.source in overlapping else file.origin].append(file)
+    return list(groups.values())
 
 
 def _overlaps(files: Sequence[IngestedFile], wanted: Collection[int]) -> list[Span]:

@@ -10,6 +10,7 @@ from nightmill.lib.core import sql
 from nightmill.lib.ingest.formats.column_names import names_an_id
 from nightmill.lib.ingest.normalize.numbers import UNIT, is_number, scan, without_unit
 from nightmill.lib.ingest.normalize.staging import Batch
+from nightmill.lib.ingest.normalize.times import WRITTEN
 from nightmill.lib.ingest.rejects import too_many
 from nightmill.lib.ingest.tables import MEASUREMENTS, Kind, plain
 from nightmill.lib.store.lake import HIDDEN
@@ -58,7 +59,9 @@ def choose_columns(
             continue
         name = before.get(plain(staged))
         wording: Kind = "id" if names_an_id(staged, ids) else "text"
-        if name is not None:
+        if staged in batch.other_times:
+            columns.append(Column(staged, name or staged, "time"))
+        elif name is not None:
             columns.append(Column(staged, name, "number" if numeric[name] else wording))
         elif wording == "id":
             columns.append(Column(staged, staged, "id"))
@@ -75,6 +78,34 @@ def choose_columns(
         elif found:
             columns[columns.index(column)] = replace(column, unit=units.get(column.name) or found.most_common()[0][0])
     return columns
+
+
+def find_times(batch: Batch, numeric: Mapping[str, bool], timed: Collection[str]) -> list[str]:
+    """The features that hold times: those of `timed`, and new ones if nearly all of their first values do."""
+    found, known, timed = [], set(map(plain, numeric)), set(map(plain, timed))
+    for name in [name for name in batch.columns if name != "time"]:
+        kind = batch.arrow_schema.field(name).type
+        if plain(name) in known or names_an_id(name, ()):
+            found += [name] if plain(name) in timed else []
+        elif pa.types.is_timestamp(kind) or pa.types.is_date(kind) or (name in batch.odd and _holds_dates(batch, name)):
+            found.append(name)
+    return found
+
+
+def _holds_dates(batch: Batch, column: str) -> bool:
+    [(share,)] = batch.db.execute(
+        f"""
+        select avg((is_iso(text) or text like '0000-00-00%' or coalesce(
+            joined_time(a, b, c, '00:00'), joined_time(c, b, a, '00:00'), joined_time(c, a, b, '00:00')
+        ) is not null)::int)
+        from (
+            select text, unnest(regexp_extract(text, ?, ['a', 'b', 'c']))
+            from (from (select {sql.name(column)} as text from {batch.table}) where not is_blank(text) limit 500)
+        )
+        """,
+        [WRITTEN],
+    ).fetchall()
+    return bool(share and share >= 0.8)
 
 
 def _first_kind(batch: Batch, column: str) -> Kind | None:

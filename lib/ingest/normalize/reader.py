@@ -7,16 +7,20 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from functools import partial
 
+import pyarrow as pa
+
 from nightmill.lib.core import sql
 from nightmill.lib.core.progress import track
 from nightmill.lib.ingest.exports import Export
 from nightmill.lib.ingest.forgotten import leave_out
-from nightmill.lib.ingest.formats.dialect import dialect_of
+from nightmill.lib.ingest.formats.dialect import dialect_of, usage_settings
 from nightmill.lib.ingest.formats.opening import open_export
 from nightmill.lib.ingest.ledger import IngestedFile, numbers, rows_by_file
 from nightmill.lib.ingest.normalize import typed
 from nightmill.lib.ingest.normalize.date_order import settle_order
-from nightmill.lib.ingest.normalize.features import Column, choose_columns
+from nightmill.lib.ingest.normalize.features import Column, choose_columns, find_times
+from nightmill.lib.ingest.normalize.inputs import add_input_columns
+from nightmill.lib.ingest.normalize.nested import NestedColumns
 from nightmill.lib.ingest.normalize.numbers import define_numbers, mark_signs, settle_marks
 from nightmill.lib.ingest.normalize.renamed import renamed_columns
 from nightmill.lib.ingest.normalize.repeated_hour import split_repeated_hours
@@ -25,7 +29,7 @@ from nightmill.lib.ingest.normalize.times import define_times, measure_precision
 from nightmill.lib.ingest.normalize.typed import as_text, check_bad_rows, local_times, type_rows
 from nightmill.lib.ingest.rejects import TOLERATED_ROWS
 from nightmill.lib.ingest.scratch import scratch_folder
-from nightmill.lib.ingest.settings import DateOrder, Source
+from nightmill.lib.ingest.settings import DateOrder, Input, Source
 from nightmill.lib.ingest.summary import Summary
 from nightmill.lib.ingest.tables import MEASUREMENTS, BadFile, schema_of
 from nightmill.lib.store.lake import Lake
@@ -59,6 +63,8 @@ class Reader:
     numeric: dict[str, bool] = field(default_factory=dict)
     """For each column of the table and of the files so far, whether it holds numbers. Where a file shows that a
     feature is text after all, this turns False, and all views of `typed` have text there."""
+    timed: set[str] = field(default_factory=set)
+    """Those of them that hold times."""
 
     def __post_init__(self) -> None:
         define_numbers(self.db)
@@ -67,21 +73,32 @@ class Reader:
             typed.define_availability(self.db)
         if (version := self.lake.version(self.table)) is not None:
             self.numeric = {one.name: one.type == "double" for one in self.lake.schema(self.table, version)}
+            self.timed = {one.name for one in self.lake.schema(self.table, version) if pa.types.is_timestamp(one.type)}
+
+    def forget_kinds(self) -> None:
+        self.numeric, self.timed = {}, set()
 
     def read(
         self, source: Source, files: Sequence[tuple[Export, IngestedFile]], earlier: Sequence[IngestedFile]
     ) -> list[IngestedFile]:
         """The files that are not refused, now described. `earlier` are the source's other files, oldest first."""
         schema, folder = schema_of(self.table), scratch_folder(self.lake) / str(files[0][1].number)
+        self.ids = source.usage.ids if isinstance(source, Input) else self.ids
         with ThreadPoolExecutor(2) as threads:
             stage = Stage(self.db, schema, self.ids, folder, threads)
             empty = self._stage(stage, source, files)
         self._refuse(stage, renamed_columns(source, stage.files, earlier))
         dates = {}
         for batch in stage.batches:
-            if batch.has_written_times:
-                unusual = "false" if batch.all_local else "_local is null and _instant is null"
-                self.db.execute(f"create view {batch.table}_odd as from {batch.table} where {unusual}")
+            batch.other_times = find_times(batch, self.numeric, self.timed) if isinstance(source, Input) else []
+            if batch.written_times:
+                unusual = {"time": "false" if batch.all_local else "_local is null and _instant is null"}
+                odd = " union all ".join(
+                    f"from {batch.table} select _delivery, _line, {sql.name(name)} as time "
+                    f"where {unusual.get(name, 'true')}"
+                    for name in batch.written_times
+                )
+                self.db.execute(f"create view {batch.table}_odd as {odd}")
                 dates.update(parse_written_times(self.db, f"{batch.table}_odd"))
         order, causes = settle_order(source.date_order, stage.files, dates, earlier)
         self._refuse(stage, causes)
@@ -96,8 +113,10 @@ class Reader:
         """Returns the files without rows."""
         empty, refused, notes = [], [], self.summary.notes
         for export, file in track(files, f"Reading {self.table}"):
+            nested = NestedColumns(source.usage) if isinstance(source, Input) else None
             try:
                 with open_export(export, source) as raw:
+                    raw.chunks = nested.cleaned(raw.chunks) if nested else raw.chunks
                     has_rows = stage.add(raw, file)
                 if source.mode == "snapshot" and (raw.waiting or not has_rows):
                     raise BadFile("it is empty or unfinished, so it cannot replace the last snapshot")
@@ -106,6 +125,11 @@ class Reader:
                 refused.append(file.number)
                 continue
             file.dialect = dialect_of(raw, export.name, source)
+            if nested:
+                file.dialect.nested, needs = nested.structures, usage_settings(source)
+                file.dialect.needs |= {
+                    key: [needs[key]] for key in ["usage", *(["fields"] if nested.structures else [])]
+                }
             file.unfinished = bool(raw.waiting)
             if raw.waiting:
                 notes.append(f"{file.name}: line {raw.waiting[0]} is unfinished and waits for a later run.")
@@ -151,12 +175,15 @@ class Reader:
             self._accept(batch, source, columns)
 
     def _accept(self, batch: Batch, source: Source, columns: Sequence[Column]) -> None:
-        if timed := any(column.kind == "time" for column in columns):
+        if timed := any(column.kind == "time" and column.name == "time" for column in columns):
             self._place_local_times(batch, columns)
         places = {name: place for place, name in enumerate(batch.schema.columns)}
         names = tuple(sorted((column.name for column in columns), key=lambda name: places.get(name, len(places))))
+        if isinstance(source, Input):
+            names += add_input_columns(batch, columns, source.usage)
         for file in batch.files:
             file.columns = names
+            file.dialect.needs |= {"timezone": [self.timezone]} if batch.other_times else {}
             file.dialect.units = {one.name: one.unit for one in columns if one.unit and one.name not in places}
         self._count_rows(batch, timed=timed)
         rejected = f"{batch.table}_faults"
@@ -186,6 +213,7 @@ class Reader:
                 self.db.execute(f"create view {rows.view}_text as select * replace ({texts}) from {rows.view}")
                 self.typed[place] = replace(rows, view=f"{rows.view}_text")
         self.numeric |= {column.name: column.kind == "number" for column in columns}
+        self.timed |= {column.name for column in columns if column.kind == "time"}
 
     def _count_rows(self, batch: Batch, *, timed: bool) -> None:
         """Note each file's good rows, and the time that they span."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from nightmill.lib.ingest.formats.column_names import SYNONYMS, map_columns, named
 from nightmill.lib.ingest.ledger import IngestedFile
-from nightmill.lib.ingest.settings import Source
+from nightmill.lib.ingest.settings import Input, Source
 from nightmill.lib.ingest.tables import BadFile, plain, schema_of
 
 MONEY = frozenset({"price", "amount"})
@@ -66,6 +66,8 @@ def _headers(source: Source, files: Sequence[IngestedFile]) -> list[_Header]:
 def _renames(source: Source, odd: _Header, usual: _Header, everything: Sequence[_Header]) -> dict[str, str]:
     """The columns that `usual` has and `odd` seems to have under another name, each with that name."""
     kinds = schema_of(source.table).columns
+    if isinstance(source, Input):
+        kinds = {name: "id" for name in usual.names if name in source.usage.names or name == "time"}
     has = {*odd.names, *(MONEY if MONEY.intersection(odd.names) else ())}
     has |= {plain(column) for column in source.columns if None in source.own_names(column)}
     lost = [name for name in usual.names if name in kinds and name not in has]

@@ -47,6 +47,8 @@ class Batch:
     """The columns of text that may have a point or a comma."""
     all_local: bool = True
     """Whether every time is plain and without an offset."""
+    other_times: list[str] = field(default_factory=list)
+    """The columns of a query's input, other than `time`, that hold times."""
 
     @property
     def columns(self) -> list[str]:
@@ -58,8 +60,10 @@ class Batch:
         return f"{self.table}_typed"
 
     @property
-    def has_written_times(self) -> bool:
-        return "time" in self.schema.columns and "time" in self.columns and self.is_text("time")
+    def written_times(self) -> list[str]:
+        """The columns of text that hold times."""
+        standard = ["time"] if "time" in self.schema.columns and "time" in self.columns else []
+        return [name for name in (*standard, *self.other_times) if self.is_text(name)]
 
     def is_text(self, column: str) -> bool:
         return bool(self.arrow_schema.field(column).type == pa.string())

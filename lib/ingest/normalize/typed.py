@@ -42,7 +42,7 @@ def type_rows(batch: Batch, columns: list[Column], commas: Collection[int], orde
         given, value = sql.name(column.staged), f"_{place}"
         values.append(f"({_value(batch, column, comma, order)})::{SQL_TYPES[column.kind]} as {value}")
         checks += _checks(column, given, value, column.name in batch.schema.filled)
-    spelled = _join_written_times(batch) if batch.has_written_times else ""
+    spelled = " ".join(_join_written_times(batch, name) for name in batch.written_times)
     checks = ["when _problem is not null then _problem", *checks] if batch.delimiter else checks
     raw = _kept_text(batch.columns)
     converted = f"(select staged.*, {', '.join(values)} from {batch.table} as staged {spelled})"
@@ -95,10 +95,10 @@ def local_times(batch: Batch) -> str:
     """A query for the `_delivery` and `_line` of the rows whose time has no offset."""
     kind, spelled = batch.arrow_schema.field("time").type, ""
     if batch.is_text("time"):
-        spelled = _join_written_times(batch)
+        spelled = _join_written_times(batch, "time")
         local = r"""case
             when _local is not null or _instant is not null then _local is not null
-            when spelled.text is not null then spelled.is_local
+            when "spelled time".text is not null then "spelled time".is_local
             when is_iso(time) then not regexp_matches(time, '(Z|[-+]\d\d:\d\d)$')
             else counts_local_time(try_cast(replace(time, ',', '.') as double))
         end"""
@@ -112,6 +112,10 @@ def as_text(number: str) -> str:
     return f"coalesce(if({number} = trunc({number}), try_cast({number} as hugeint)::varchar, null), {number}::varchar)"
 
 
+def as_id(text: str) -> str:
+    return rf"if(ends_with({text}, '.0'), regexp_replace({text}, '{WHOLE_NUMBER}', '\1'), {text})"
+
+
 def _kept_text(columns: list[str]) -> str:
     """SQL for a bad row's `raw`: the columns that the table takes. A line that could not be split has none."""
     cells = [f"coalesce({sql.name(name)}::varchar, '')" for name in columns]
@@ -119,9 +123,10 @@ def _kept_text(columns: list[str]) -> str:
     return f"rtrim(array_to_string(list_transform([{', '.join(cells)}], lambda cell: {quoted}), ','), ',')"
 
 
-def _join_written_times(batch: Batch) -> str:
-    return f"""left join {batch.table}_odd_times as spelled
-        on spelled._delivery = staged._delivery and spelled.text = staged.time"""
+def _join_written_times(batch: Batch, column: str) -> str:
+    spelled = sql.name(f"spelled {column}")
+    return f"""left join {batch.table}_odd_times as {spelled}
+        on {spelled}._delivery = staged._delivery and {spelled}.text = staged.{sql.name(column)}"""
 
 
 def _worth_streaming(batch: Batch, columns: list[Column]) -> bool:
@@ -130,7 +135,7 @@ def _worth_streaming(batch: Batch, columns: list[Column]) -> bool:
         return False
     if not any(column.kind == "time" for column in columns):
         return True
-    if not batch.is_text("time"):
+    if batch.other_times or not batch.is_text("time"):
         return False
     quick = "_instant is not null or (_local is not null and current_setting('TimeZone') = 'UTC')"
     return bool(sql.column(batch.db, f"select avg(({quick})::int) > 0.9 from {batch.table}")[0])
@@ -143,7 +148,7 @@ def _value(batch: Batch, column: Column, comma: str, order: DateOrder | None) ->
         case "id" | "text" if pa.types.is_floating(kind):
             return as_text(given)
         case "id":
-            return rf"if(ends_with({text}, '.0'), regexp_replace({text}, '{WHOLE_NUMBER}', '\1'), {text})"
+            return as_id(text)
         case "number" if is_number(kind):
             return given
         case "number":
@@ -168,10 +173,11 @@ def _value(batch: Batch, column: Column, comma: str, order: DateOrder | None) ->
         case "time" if is_number(kind):
             return f"counted_time({given}::double)"
         case "time" if batch.is_text(column.staged):
+            spelled = sql.name(f"spelled {column.staged}")
+            quick = "when _local is not null then local_time(_local) when _instant is not null then _instant"
             return f"""case
-                when _local is not null then local_time(_local)
-                when _instant is not null then _instant
-                when spelled.text is not null then spelled.{order or "dmy"}
+                {quick if column.staged == "time" else ""}
+                when {spelled}.text is not null then {spelled}.{order or "dmy"}
                 when is_iso({given}) then iso_time({given})
                 else counted_time(try_cast(replace({given}, ',', '.') as double))
             end"""
@@ -187,13 +193,15 @@ def _checks(column: Column, given: str, value: str, filled: bool) -> list[str]:
     checks = []
     if column.kind in EXPECTED:
         unread = f"{value} is null and not is_blank({given}::varchar)"
+        if column.kind == "time" and column.name != "time":
+            unread += f" and {given}::varchar not like '0000-00-00%'"  # MySQL's word for no date.
         expected = EXPECTED[column.kind] + (f" in {column.unit}" if column.unit and column.name != "rating" else "")
         checks.append(f"when {unread} then {quoting(f'is not {expected}')}")
     if filled:
         checks.append(f"when {value} is null then {sql.literal(f'{column.name} is empty')}")
     if column.kind == "number":
         checks.append(f"when isinf({value}) then {quoting('is infinite')}")
-    if column.kind == "time":
+    if column.kind == "time" and column.name == "time":
         checks.append(f"when {value} > now() + interval {FUTURE_DAYS} days then {quoting('is far in the future')}")
         checks.append(f"when {value} < '1900-01-01'::timestamptz then {quoting('is before 1900')}")
     return checks

@@ -14,10 +14,10 @@ import openpyxl
 import pandas as pd
 import pytest
 
-from nightmill.lib.ingest.changes import idle_summary
 from nightmill.lib.ingest.extract.files import find_exports
 from nightmill.lib.ingest.formats import json_text, packing, raw_table
 from nightmill.lib.ingest.formats.opening import open_export, sheet_names
+from nightmill.lib.ingest.idle import idle_summary
 from nightmill.lib.ingest.settings import Source
 from nightmill.lib.ingest.tables import BadFile
 

@@ -1,0 +1,43 @@
+"""How far a query's result has followed its inputs. It is the source's bookmark, so it changes with the table."""
+
+import hashlib
+from typing import Self
+
+from pydantic import BaseModel
+
+from nightmill.lib.ingest.ledger import Ledger
+from nightmill.lib.ingest.transform.queries import Query, all_queries
+from nightmill.lib.ingest.waiting import Waiting
+from nightmill.lib.store.lake import Lake
+
+
+class Progress(BaseModel):
+    digest: str = ""
+    """Of all that the result depends on besides the inputs' rows."""
+    versions: dict[str, int | None] = {}
+    """By input."""
+    bounds: list[int] = []
+    """Of the result's parts."""
+    waiting: list[Waiting] = []
+
+    @classmethod
+    def recorded(cls, query: Query, ledger: Ledger) -> Self:
+        return cls.model_validate_json(ledger.bookmarks.get(query.label, "{}"))
+
+    @classmethod
+    def due(cls, query: Query, lake: Lake, timezone: str) -> Self:
+        versions = {name: lake.version(query.tables[name]) for name in query.paths}
+        # A column that turns from numbers to text changes the result without any row's changing.
+        types = [str(lake.schema(query.tables[name], at)) for name, at in versions.items() if at is not None]
+        nested = sorted({repr(file.dialect.nested) for file in query.files(lake)})
+        digest = hashlib.sha256(repr([query.text, query.plan, timezone, types, nested]).encode()).hexdigest()[:16]
+        return cls(digest=digest, versions=versions)
+
+    def has_reached(self, other: Self) -> bool:
+        return (self.digest, self.versions) == (other.digest, other.versions)
+
+
+def waiting_rows(lake: Lake) -> list[Waiting]:
+    return [
+        one for query in all_queries(lake) for one in Progress.recorded(query, Ledger.load(lake, query.table)).waiting
+    ]
