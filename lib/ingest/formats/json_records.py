@@ -49,6 +49,8 @@ def read_json(stream: IO[bytes], source: Source, growing: Export | None) -> RawT
     records, last, waiting, first, is_ascii = 0, None, [], list[dict[str, Any]](), start.isascii()
     for last in parse(rewound(text)):
         records += 1
+        if records == 1 and isinstance(last[2], Exception):
+            advice = f". Line {last[0]} is not valid JSON, which may be the cause"
         is_ascii &= last[1].isascii()
         if isinstance(last[2], dict):
             keys.update((flat := _flat(last[2], known)).keys())

@@ -308,6 +308,7 @@ REFUSALS = {
         {"orders": OBJECTS, "returns": OBJECTS}
     ),
     "those under 'orders', name that key with `sheet`": json.dumps({"id": "export 7", "orders": OBJECTS}),
+    "Line 1 is not valid JSON": "// pages\n" + json.dumps({"orders": OBJECTS}) + "\n",
     "holds no JSON objects": json.dumps({"columns": HEAD, "data": [[1, 2, 3, 4]]}),
     "tables 'order lines' and 'old' could each": database(f"{ORDERS} create table old (user_id, item_id, time)"),
     "in table 'b', it has no .*`sheet` chooses among 'a', 'b'": database("create table a (x); create table b (y)"),
