@@ -9,25 +9,23 @@ from dataclasses import dataclass
 from io import BufferedIOBase
 from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
-from typing import IO, cast
+from typing import IO, TypeAlias, cast
 from zipfile import ZipFile
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from python_calamine import CalamineError, CalamineWorkbook, PasswordError
+from python_calamine import CalamineError, CalamineWorkbook
 
 from nightmill.lib.core.masking import mask_quoted
 from nightmill.lib.ingest.exports import Export
-from nightmill.lib.ingest.formats.column_names import map_columns
 from nightmill.lib.ingest.formats.delimited import read_delimited
 from nightmill.lib.ingest.formats.json_records import array_keys, is_json, read_json
-from nightmill.lib.ingest.formats.layout import FIRST_ROWS
 from nightmill.lib.ingest.formats.packing import UNPACK_ERRORS, Member, is_workbook, members, open_gzip
+from nightmill.lib.ingest.formats.parquet import read_parquet
 from nightmill.lib.ingest.formats.raw_table import RawTable
 from nightmill.lib.ingest.formats.sqlite_file import open_sqlite, read_sqlite, table_names
 from nightmill.lib.ingest.formats.workbook import open_workbook, read_workbook, worksheets
-from nightmill.lib.ingest.formats.workbook_scan import PASSWORD, Unsaved
+from nightmill.lib.ingest.formats.workbook_scan import Unsaved
 from nightmill.lib.ingest.settings import Source
 from nightmill.lib.ingest.tables import BadFile
 
@@ -36,6 +34,7 @@ XLS, SQLITE = b"\xd0\xcf\x11\xe0", b"SQLite format 3\0"
 MAX_LAYERS = 3
 UNREAD = {
     rb"\x37\x7f\x06[\x82\x83]": "the log of a SQLite file; put it beside that file, unpacked",
+    rb"\x09[\x00\x02\x04\x08][\x04\x06\x08\x10]\x00": "a workbook in an early form of xls; save it as xlsx or CSV",
     rb"%PDF": "a PDF; export the table as CSV or xlsx",
     rb"(?i)(\xef\xbb\xbf)?\s*<(\?xml|!doctype|html|table)": "HTML or XML; export the table as CSV or xlsx",
     rb"(?s).{257}ustar(\x0000|  \x00)": "a tar archive; unpack it first",
@@ -51,7 +50,7 @@ class _Text:
     """The export, if a writer may still be adding to it."""
 
 
-_Content = tuple[CalamineWorkbook, Unsaved] | sqlite3.Connection | _Text | pq.ParquetFile
+_Content: TypeAlias = tuple[CalamineWorkbook, Unsaved] | sqlite3.Connection | _Text | pq.ParquetFile
 
 
 @contextmanager
@@ -68,7 +67,7 @@ def open_export(export: Export, source: Source) -> Iterator[RawTable]:
             case _Text(stream, _, growing):
                 yield read_delimited(cast(BufferedIOBase, stream), source, growing)
             case _:
-                yield _read_parquet(content, source)
+                yield read_parquet(content, source)
 
 
 def sheet_names(export: Export) -> list[str]:
@@ -95,8 +94,6 @@ def _opened(export: Export, encoding: str | None = None) -> Iterator[_Content]:
     except UnicodeError as error:
         found = getattr(error, "encoding", "readable").replace("charmap", encoding or "cp1252")
         raise BadFile(f"it is not {found} text throughout; set `encoding`, even if that is the right one") from None
-    except PasswordError:
-        raise BadFile(PASSWORD) from None
     except (*UNPACK_ERRORS, pa.ArrowException, CalamineError) as error:
         raise BadFile(f"it is truncated or damaged ({mask_quoted(str(error))})") from None
     except OSError as error:
@@ -161,28 +158,3 @@ def _only_member(archive: ZipFile, names: list[str]) -> IO[bytes]:
         return archive.open(names[0])
     except NotImplementedError as error:
         raise BadFile(f"it cannot be unpacked ({error}); unpack it first") from None
-
-
-def _read_parquet(file: pq.ParquetFile, source: Source) -> RawTable:
-    header = file.schema_arrow.names
-    places = map_columns(header, source)
-    first = next(file.iter_batches(FIRST_ROWS), None)
-    chunks = _parquet_chunks(file, {column: header[place] for column, place in places.items()})
-    first_rows = list(map(_as_text, first.columns)) if first else ()
-    return RawTable(chunks, header=header, places=places, first_rows=first_rows)
-
-
-def _as_text(values: pa.Array) -> list[str]:
-    """Lists and bytes count as empty."""
-    try:
-        return [(text or "").strip() for text in values.cast(pa.string()).to_pylist()]
-    except pa.ArrowException:
-        return [""] * len(values)
-
-
-def _parquet_chunks(file: pq.ParquetFile, columns: dict[str, str]) -> Iterator[pa.Table]:
-    line = 1
-    for batch in file.iter_batches(columns=list(set(columns.values()))):
-        lines = np.arange(line, line + len(batch))
-        yield pa.table({column: batch[own] for column, own in columns.items()} | {"_line": lines})
-        line += len(batch)
