@@ -1,5 +1,6 @@
 """What a config yields, in totals that a user can compare with their books."""
 
+import re
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -18,13 +19,17 @@ MOST_BYTES = 40_000_000
 PACKED = (".gz", ".bz2", ".xz", ".zst", ".zip", ".parquet", ".xlsx", ".xlsm", ".ods")
 UNPACKS_TO = 5
 """About how many bytes of text one byte of a packed file stands for."""
+SQLITE_URL = re.compile(r"sqlite[\w+]*:///(?!file:|\$)([^?]+)")
 
 
 def is_quick(sources: Sequence[Source], folder: Path) -> bool:
     """Whether all of the sources can be read in some seconds. The size of a server's answer is unknown."""
-    if not all(source.spec.local for source in sources):
-        return False
-    sizes = {export.path: export.size for source in sources for export in find_exports(str(source.path), folder)}
+    sizes: dict[Path, int] = {}
+    for one in (one for source in sources for one in source.inputs.values() or [source]):
+        sqlite = SQLITE_URL.match(one.url or "")
+        if not (sqlite or one.spec.local):
+            return False
+        sizes |= {file.path: file.size for file in find_exports(sqlite[1] if sqlite else str(one.path), folder)}
     return (
         sum(size * (UNPACKS_TO if path.suffix.lower() in PACKED else 1) for path, size in sizes.items()) <= MOST_BYTES
     )
@@ -38,6 +43,7 @@ def trial_totals(sources: Sequence[Source], folder: Path, timezone: str) -> list
         return [
             *table_totals(workspace.lake, list(summary.tables), timezone),
             *_rejected(workspace.lake),
+            *map(str, summary.waiting),
             *summary.notes,
             *summary.warnings,
             *(f"Refused {refusal}" for refusal in summary.refused),

@@ -64,3 +64,5 @@ def _edits(proposal: Proposal) -> Iterator[str]:
     for guess in proposal.guesses:
         for question in guess.questions:
             yield f"Edit needed: set `{question.setting}` for {', '.join(guess.paths)}. {question.why}."
+        for doubt in guess.doubts:
+            yield f"Edit needed: check {guess.table}, and then delete its `unconfirmed` line: {doubt}."

@@ -61,7 +61,7 @@ def products(header: Header) -> PlatformExport | None:
     fill = header.fill
     options = [fill("nullif(<Option1 Value>::text, 'Default Title')"), fill("<Option2 Value>"), fill("<Option3 Value>")]
     name = (
-        fill("concat_ws(' - ', any_value(<Title>) over same_product,\n")
+        fill(f"concat_ws(' - ', coalesce(any_value(<Title>) over same_product, <{HANDLE}>),\n")
         + f"    nullif(concat_ws(' / ', {', '.join(filter(None, options))}), ''))"
     )
     category = first_of(fill("<Type>"), fill("string_split(<Product Category>, ' > ')[-1]"))
