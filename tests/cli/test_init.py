@@ -6,6 +6,7 @@ import pytest
 
 from nightmill.cli.app import main
 from nightmill.flows.engine.project import load_project
+from nightmill.lib.ingest.infer import totals
 from nightmill.lib.ingest.pipeline import ingest_sources
 
 ORDERS = "Customer ID,SKU,Order Date,Qty\n" + "".join(f"c{n % 3},p{n},2024-03-01,2\n" for n in range(10))
@@ -45,6 +46,25 @@ def test_open_settings_are_asked_for_and_are_the_only_edits_needed(exports, tmp_
     file = tmp_path / "nightmill.yaml"
     file.write_text(file.read_text().replace("# date_order", "date_order").replace("# decimal", "decimal"))
     assert ingest() == ({"events": 10}, [])
+
+
+def test_a_doubtful_source_is_counted_and_listed_as_an_edit(exports, tmp_path, capsys):
+    lines = "".join(f"{n // 2},c{n // 2},p{n % 3},2024-03-01,1,{20 + n // 2}\n" for n in range(20))
+    (exports / "a.csv").write_text(f"Order ID,Customer ID,SKU,Order Date,Qty,Order Total\n{lines}")
+    assert main(["init", "exports"]) == 0
+    said = capsys.readouterr().out
+    assert "events: 10 orders, 20 lines, 10 customers, 3 items" in said
+    assert f"`unconfirmed` line: {load_project().config.sources[0].unconfirmed}." in said
+    assert not (tmp_path / "workspace").exists()
+
+
+def test_large_exports_are_not_added_up(exports, capsys, monkeypatch):
+    monkeypatch.setattr(totals, "MOST_BYTES", len(ORDERS) - 1)
+    (exports / "a.csv").write_text(ORDERS)
+    assert main(["init", "exports", "-c", "shop.yaml"]) == 0
+    said = capsys.readouterr().out
+    assert "`nightmill run ingest -c shop.yaml` loads them and prints their totals" in said
+    assert "10 lines" not in said
 
 
 def test_odd_names_stay_text(exports, capsys):

@@ -46,7 +46,7 @@ def trial_totals(sources: Sequence[Source], folder: Path, timezone: str) -> list
             *map(str, summary.waiting),
             *summary.notes,
             *summary.warnings,
-            *(f"Refused {refusal}" for refusal in summary.refused),
+            *(f"Refused {' '.join(refusal.split())}" for refusal in summary.refused),
         ]
 
 

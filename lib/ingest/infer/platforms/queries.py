@@ -31,7 +31,10 @@ class Header:
         return COLUMN.sub(lambda column: sql.name(self._find(column[1])), template)
 
     def _find(self, column: str) -> str:
-        return next((self._names[name] for name in map(plain, column.split("|")) if name in self._names), "")
+        """A Parquet file's header has only the struct `geo`, where JSON has `geo.country`."""
+        struct, _, field = column.partition(".")
+        unlisted = column if field and plain(struct) in self._names else ""
+        return next((self._names[name] for name in map(plain, column.split("|")) if name in self._names), unlisted)
 
 
 def select(columns: Mapping[str, str], *clauses: str) -> str:

@@ -53,15 +53,16 @@ LINES = "select order_id, user_id, item_id, round(amount, 2) from events order b
 
 def header_of(content):
     if isinstance(content, pd.DataFrame):
-        content = json.dumps(content.iloc[0].to_dict())
+        return list(content)
     if content.startswith("{"):
         return list(pd.json_normalize(list(map(json.loads, content.splitlines()))))
     return next(csv.reader(io.StringIO(content)))
 
 
-def take(inbox, content, *others, name="export"):
+def take(inbox, content, *others, name="export", with_items=False):
     queries = platform_sources(header_of(content), list(map(header_of, others))).queries
-    sources = [{"table": table, "path": "in", "query": query} for table, query in queries.items()]
+    chosen = list(queries.items())[: None if with_items else 1]
+    sources = [{"table": table, "path": "in", "query": query} for table, query in chosen]
     summary = inbox.ingest_sources({name: content}, sources)
     assert (summary.refused, inbox.rows("from rejects")) == ([], [])
 
@@ -141,13 +142,14 @@ def test_woocommerce_orders_from_the_api(inbox, refunds, kept):
             for n, status in enumerate(["refunded", "failed", "pending"])
         ),
     ]
-    take(inbox, json_lines(orders))
+    take(inbox, json_lines(orders), with_items=not refunds)
     assert inbox.rows(LINES) == [("1", "5", "7", 80), ("1", "5", "Old cap", 10), ("2", "buyer2@example.org", "7", kept)]
     assert inbox.holding("Annika") == []
 
 
 def test_woocommerce_order_export(inbox):
-    take(inbox, WOO_EXPORT)
+    take(inbox, WOO_EXPORT, with_items=True)
+    assert inbox.rows("select title from items order by all") == [("Cap",), ("Hoodie - Blue",)]
     assert inbox.rows(LINES) == [("1", "ann@example.org", "Hoodie - Blue", 80)]
 
 
@@ -189,7 +191,7 @@ def test_ga4_events(inbox, write):
         ga4_event(7, "purchase", [mug], "T2", "ann"),
         ga4_event(8, "refund", [], "T2", "ann"),
     ]
-    take(inbox, write(events))
+    take(inbox, write(events), with_items=True)
     assert inbox.rows(LINES) == [
         ("T1", "ann", "007", 20),
         ("T1", "ann", "Jam", -20),
@@ -201,6 +203,11 @@ def test_ga4_events(inbox, write):
     ]
     assert inbox.rows("select item_id, title from items order by all") == [mug, ("Jam", "Jam")]
     assert inbox.holding("Secret page") == []
+
+
+def test_ga4_fields_that_are_always_null_are_missing_from_json(inbox):
+    take(inbox, json_lines([ga4_event(0, "view_item", []) | {"items": [{"item_id": "007"}]}]))
+    assert inbox.rows("select item_id, type from events") == [("007", "view_item")]
 
 
 def test_other_layouts_are_not_taken_for_a_platform():

@@ -41,3 +41,21 @@ def test_totals_are_those_of_the_lake_and_leave_nothing_behind(inbox, tmp_path, 
     assert rejected.startswith("Rejected 1 row of events, such as line 7 of in/events.csv: ")
     assert refused.startswith("Refused in/users.csv: ")
     assert (list(scratch.iterdir()), [one.name for one in inbox.folder.iterdir()]) == ([], ["in"])
+
+
+def test_rows_that_wait_for_their_order_are_counted(inbox):
+    inbox.put({"orders.csv": "id,customer,day\n1,ann,2024-03-01\n", "lines.csv": "id,sku,total\n1,tea,5\n2,jam,7\n"})
+    query = "select customer as user_id, sku as item_id, day as time, total as amount from orders join lines using (id)"
+    sources = [Source(table="events", files={"orders": "in/orders.csv", "lines": "in/lines.csv"}, query=query)]
+    assert totals.is_quick(sources, inbox.folder)
+    events, waiting = totals.trial_totals(sources, inbox.folder, "UTC")
+    assert events == "events: 1 line, 1 customer, 1 item, 5.00 in revenue, 1 March 2024."
+    assert "1 row of lines" in waiting
+
+
+def test_a_database_is_added_up_only_if_it_is_a_small_file(inbox, monkeypatch):
+    inbox.put({"shop.db": "x" * 10})
+    file, server = ([Source(table="users", url=url, query="select 1")] for url in ("sqlite:///in/shop.db", "${SHOP}"))
+    assert (totals.is_quick(file, inbox.folder), totals.is_quick(server, inbox.folder)) == (True, False)
+    monkeypatch.setattr(totals, "MOST_BYTES", 9)
+    assert not totals.is_quick(file, inbox.folder)
