@@ -64,7 +64,7 @@ def _price_and_total(
     own: Sequence[Column], units: np.ndarray, item: Values | None, order: Values | None, money: Money
 ) -> tuple[Column | None, Column | None]:
     """A name decides only where the values do not."""
-    prices, totals = [], []
+    prices, totals = list[Column](), list[Column]()
     named_totals = _revenue("amount", own)
     for column in dict.fromkeys([*named_totals, *_revenue("price", own)]):
         if column in named_totals and _belongs_to_order(column.values, order):
@@ -93,7 +93,7 @@ def _belongs_to_order(values: Values, order: Values | None) -> bool:
     """Whether the lines of an order repeat one value or have it only once, while other orders have others."""
     groups = [group for group in _rows_by(order) if any(np.nan_to_num(values.numbers[group]))]
     same = [len({values.cells[row] for row in group} - {""}) == 1 for group in groups]
-    return len(same) >= 2 and np.mean(same) >= 0.95 and len({values.cells[group[0]] for group in groups}) > 1
+    return len(same) >= 2 and sum(same) >= 0.95 * len(same) and len({values.cells[group[0]] for group in groups}) > 1
 
 
 def _scales(numbers: np.ndarray, units: np.ndarray, item: Values | None) -> bool | None:
@@ -109,7 +109,7 @@ def _scales(numbers: np.ndarray, units: np.ndarray, item: Values | None) -> bool
 
 
 def _close(one: np.ndarray, other: np.ndarray) -> np.ndarray:
-    return np.isclose(np.abs(one), np.abs(other), rtol=0.002, atol=0.011)
+    return np.asarray(np.isclose(np.abs(one), np.abs(other), rtol=0.002, atol=0.011))
 
 
 def _mostly(holds: np.ndarray, numbers: np.ndarray) -> bool:

@@ -74,7 +74,8 @@ def _gaps(select: Select) -> Iterator[str]:
             yield f"{column.shown} is taken as {role}, but {1 - column.values.coverage:.0%} of it is empty"
     for link in dict.fromkeys(select.needed):
         if link.share < MOST:
-            yield f"only {link.share:.0%} of the values of {link.column} in {link.child.label} are in {link.parent.label}"
+            values = f"the values of {link.column} in {link.child.label}"
+            yield f"only {link.share:.0%} of {values} are in {link.parent.label}"
 
 
 def _last_id(lines: Input, known: Column | None, *, has_order: bool) -> tuple[Column | None, list[str]]:

@@ -65,7 +65,7 @@ class Values:
         """Good enough to compare columns by: the last point or comma is the decimal mark. NaN for other cells."""
         digits = (re.sub(r"[^\d.,]|[.,](?=.*[.,])", "", cell).replace(",", ".").strip(".") for cell in self.cells)
         signs = [-1 if re.search(r"[-−(]", cell) else 1 for cell in self.cells]
-        return np.array([float(text or "nan") for text in digits]) * signs
+        return np.array([sign * float(text or "nan") for sign, text in zip(signs, digits, strict=True)])
 
     def share(self, pattern: str) -> float:
         return pc.mean(pc.match_substring_regex(pa.array(self.filled, pa.string()), pattern)).as_py() or 0.0

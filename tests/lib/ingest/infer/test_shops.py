@@ -310,7 +310,7 @@ def ingested(sources, folder):
 def assert_books(db, lines, money):
     totals = "count(*), count(distinct user_id), count(distinct item_id), min(time)::date::text, sum(amount)"
     expected = (len(lines), 12, 15, "2024-03-02", pytest.approx(lines[money].sum(), abs=0.5))
-    assert db.sql(f"select {totals} from {EVENT_LINES}").fetchone() == expected
+    assert db.sql(f"select {totals} from {EVENT_LINES}").fetchall() == [expected]
 
 
 @pytest.mark.parametrize("shop", SHOPS)
