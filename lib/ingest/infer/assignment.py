@@ -66,7 +66,7 @@ def _platform_guesses(inputs: Sequence[Input]) -> tuple[list[Guess], list[Guess]
         for table, query in export.queries.items():
             roles = {role: role for role in schema_of(table).columns if re.search(rf"\bas {role}\b", query)}
             guess = Guess(Match(table, roles), {"rows": one}, {}, table, query, notes=[f"This is {export.name}."])
-            guess.snapshot = table == "items" and not of_orders and one.is_one_file
+            guess.mode = "snapshot" if table == "items" and not of_orders and one.is_one_file else None
             (items_in_orders if table == "items" and of_orders else guesses).append(guess)
     return guesses, items_in_orders
 
@@ -107,6 +107,7 @@ def _overlap(lines: OrderLines, other: OrderLines, links: Links) -> bool:
     """Whether `lines` reads orders that `other` reads too, or is the list of its users or items."""
     start = lines.select.start
     described = [link.parent for one in (other.user, other.item) for link in links.of(one.input, one.name)]
+    described = [] if re.search(RETURNS, start.name) else described
     return start in described or bool({start, lines.orders} & {other.select.start, other.orders})
 
 

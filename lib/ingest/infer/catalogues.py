@@ -49,7 +49,8 @@ def catalogue_guesses(ids: Ids, free: Mapping[Input, Match], links: Links) -> li
             known = f"only {len(found):,} of {len(wanted):,} of its values are in {guesses[0].main.label}"
             source.doubts.append(f"{column.shown} is taken as item_id, but {known}")
     # A snapshot would keep the items that it lacks out of all lists.
-    guesses[0].snapshot = complete and len(guesses) == 1 and guesses[0].main.is_one_file
+    if complete and len(guesses) == 1 and guesses[0].main.is_one_file:
+        guesses[0].mode = "snapshot"
     return guesses
 
 
@@ -103,9 +104,22 @@ def items_in_lines(item: Column) -> Guess | None:
     if len(names) == 1:
         return None
     values = {role: Formula.of(Column(lines, name)) for role, name in names.items()}
-    # The last row of an item wins, so it must not be one that leaves the title empty.
+    # The last row of an item wins, so it must not be one without a title, or a stock correction such as "damaged".
     described = values.get("title") or values["categories"]
-    return query_guess("items", Select(lines, values, [described.inside("{} is not null")]))
+    conditions = [described.inside("{} is not null")]
+    prices = [name for name in named("price", lines.columns) if lines.columns[name].numeric]
+    if prices and _unpriced_rows_differ(described.columns[0].values, item.values, lines.columns[prices[0]]):
+        conditions.append(Formula("{0} > 0", (Column(lines, prices[0]),)))
+    guess = query_guess("items", Select(lines, values, conditions))
+    # In another mode an item's last line would replace its others before the conditions apply.
+    guess.mode = None if "url" in guess.main.settings else "append"
+    return guess
+
+
+def _unpriced_rows_differ(titles: Values, item: Values, price: Values) -> bool:
+    rows = list(zip(item.cells, titles.cells, price.numbers, strict=True))
+    usual = {key: title for key, title, number in rows if number > 0}
+    return any(number == 0 and title != usual.get(key, title) for key, title, number in rows)
 
 
 def _describes(values: Values, item: Values) -> bool:

@@ -54,7 +54,7 @@ def remarks(guess: Guess) -> Iterator[str]:
         yield f"{kept}: {_some(guess.unused)}."
     if guess.personal:
         yield f"Left out as personal: {_some(guess.personal)}."
-    if guess.snapshot:
+    if guess.mode == "snapshot":
         yield "As a snapshot, the newest catalogue replaces the last, and an item that it lacks is not offered."
     if guess.match.entity:
         yield f"Each value of {guess.match.entity} gets a baseline of its own."
@@ -98,8 +98,8 @@ def _settings(guess: Guess, paths: Sequence[str]) -> Iterator[str]:
     if guess.mapping:
         yield "columns:  # nightmill's name: the file's"
         yield from (f"  {_scalar(role)}: {_scalar(name) if name else 'null'}" for role, name in guess.mapping.items())
-    if guess.snapshot:
-        yield "mode: snapshot"
+    if guess.mode:
+        yield f"mode: {guess.mode}"
     if guess.date_order:
         yield f"date_order: {guess.date_order}"
     for question in guess.questions:

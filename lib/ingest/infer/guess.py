@@ -8,7 +8,7 @@ from nightmill.lib.ingest.infer.inputs import Input
 from nightmill.lib.ingest.infer.query_text import Select
 from nightmill.lib.ingest.infer.roles import Match
 from nightmill.lib.ingest.infer.sample import Values
-from nightmill.lib.ingest.settings import DateOrder
+from nightmill.lib.ingest.settings import DateOrder, Mode
 from nightmill.lib.ingest.tables import plain, schema_of
 
 
@@ -35,7 +35,7 @@ class Guess:
     notes: list[str] = field(default_factory=list)
     doubts: list[str] = field(default_factory=list)
     """Any of these stops the first run."""
-    snapshot: bool = False
+    mode: Mode | None = None
     normal: bool = False
     """Whether these are measurements whose name says that they show normal running."""
     date_order: DateOrder | None = None

@@ -7,6 +7,7 @@ from contextlib import closing
 import numpy as np
 import pandas as pd
 import pytest
+import sqlalchemy as sa
 import yaml
 
 from nightmill.lib.core.events import LINES as EVENT_LINES
@@ -329,9 +330,27 @@ def test_a_shops_exports_give_its_books_without_an_edit(sources, tmp_path, shop)
             assert not any(sign in db.table(name).df().to_csv() for sign in ("Ann Lee", "@", "555-"))
 
 
-def test_a_databases_tables_are_inputs(sources, tmp_path):
-    with ingested(sources({"shop.db": CHINOOK}, f"sqlite:///{tmp_path}/data/shop.db"), tmp_path) as db:
+def test_a_databases_tables_are_inputs(sources, tmp_path, postgres, monkeypatch):
+    monkeypatch.setenv("DATABASE_PASSWORD", "")
+    server = sa.create_engine(
+        postgres.replace(":", "+psycopg:", 1), isolation_level="AUTOCOMMIT", poolclass=sa.NullPool
+    )
+    with server.connect() as db:
+        db.exec_driver_sql("create database chinook")
+    with sa.create_engine(server.url.set(database="chinook"), poolclass=sa.NullPool).begin() as db:
+        for name, rows in CHINOOK.items():
+            rows.to_sql(name, db, index=False)
+    found = sources({}, postgres.removesuffix("postgres") + "chinook")
+    assert server.url.password not in str(found)
+    with ingested(found, tmp_path) as db:
         assert_books(db, LINES, "gross")
+
+
+def test_a_stock_correction_gives_no_title(sources, tmp_path):
+    corrections = LINES[:2].assign(title=["damaged", ""], price=0, user="")
+    rows = table("user item time=placed description=title price", rows=pd.concat([LINES, corrections]))
+    with ingested(sources({"a.csv": rows})[1:], tmp_path) as db:
+        assert set(db.table("items").df().title) == set(LINES.title)
 
 
 @pytest.mark.parametrize("url", ["postgresql://ann:{}@localhost/shop", "mysql://localhost/shop?password={}&user=ann"])
