@@ -47,9 +47,11 @@ def assign_tables(inputs: Sequence[Input]) -> tuple[list[Guess], dict[Input, str
         guesses += items_in_known + [guess for lines in sales if (guess := items_in_lines(lines.item))]
     # Among a shop's tables, numbers such as payments or coordinates are no measurements to watch.
     relational = any(lines.select.links for lines in sales)
+    looked_up = {link.parent for lines in sales for link in links.joins(lines.select.start)}
     for one, match in free.items():
-        untimed = relational and "time" not in match.roles
-        if match.table == MEASUREMENTS and not (untimed or (sales and links.joins(one))):
+        if match.table != MEASUREMENTS or one in looked_up or (sales and links.joins(one)):
+            continue
+        if not relational or named("entity", [match.entity or ""]):
             guesses.append(replace(plain_guess(one, match), normal=mentions(one.files[0], NORMAL_RUNNING)))
     read = {one for guess in guesses for one in guess.inputs.values()}
     return guesses, {one: causes[one] for one in inputs if one not in read}
@@ -89,13 +91,20 @@ def _sales(inputs: Sequence[Input], links: Links, causes: dict[Input, str]) -> l
     starts = [start for one in inputs for start in (*nested_inputs(one), one)]
     if not any(named("user_id", one.columns) or named("item_id", one.columns) for one in starts):
         return []
-    chosen: list[OrderLines] = []
-    for lines in sorted(filter(None, (order_lines(one, links) for one in starts)), key=fullness, reverse=True):
+    found, chosen = list[OrderLines](), list[OrderLines]()
+    for start in starts:
+        try:
+            found += filter(None, [order_lines(start, links)])
+        except BadFile as error:
+            causes[start.within[0] if start.within else start] = str(error)
+    for lines in sorted(found, key=fullness, reverse=True):
         start = lines.select.start
         # Under the same name, it is the same export with other columns.
         others = [other for other in chosen if other.select.start.name != start.name]
         if rival := next((other for other in others if _overlap(lines, other, links)), None):
             causes[start] = f"it is about the same orders as {rival.select.start.label}"
+        elif any(other.timed_by_orders for other in others) and not (lines.timed_by_orders or _is_returns(lines)):
+            causes[start] = f"its {lines.select.values['time'].columns[0].shown} is not the time of a sale"
         elif any(map(catalogued, others)) and not catalogued(lines):
             causes[start] = f"the values of {lines.item.shown} are not those of the catalogue"
         else:
@@ -103,18 +112,22 @@ def _sales(inputs: Sequence[Input], links: Links, causes: dict[Input, str]) -> l
     return chosen
 
 
+def _is_returns(lines: OrderLines) -> bool:
+    return bool(re.search(RETURNS, lines.select.start.name))
+
+
 def _overlap(lines: OrderLines, other: OrderLines, links: Links) -> bool:
     """Whether `lines` reads orders that `other` reads too, or is the list of its users or items."""
     start = lines.select.start
     described = [link.parent for one in (other.user, other.item) for link in links.of(one.input, one.name)]
-    described = [] if re.search(RETURNS, start.name) else described
+    described = [] if _is_returns(lines) else described
     return start in described or bool({start, lines.orders} & {other.select.start, other.orders})
 
 
 def _events_guess(lines: OrderLines, *, alone: bool) -> Guess:
     select, doubts = lines.select, list(lines.doubts)
     if not alone and "type" not in select.values:
-        if re.search(RETURNS, select.start.name):
+        if _is_returns(lines):
             select = replace(select, values={**select.values, "type": Formula("'return'", ())}, conditions=())
         elif re.search(NO_SALES, select.start.name):
             doubts.append(f"the rows of {select.start.label} would count as sales, which their name speaks against")

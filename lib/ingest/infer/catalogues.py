@@ -29,7 +29,7 @@ def user_guesses(ids: Ids, free: Mapping[Input, Match], links: Links) -> list[Gu
         and (not ids or any(one.find(match.roles["user_id"], column.values.ids) for column in ids.values()))
     }
     for column in ids.values():
-        keys |= {link.parent: link.key for link in links.of(column.input, column.name) if link.parent.hint == "users"}
+        keys |= {link.parent: link.key for link in links.of(column.input, column.name) if link.to_users}
         keys |= {column.input: column.name} if column.route and column.input.hint == "users" else {}
     return [_keyed_guess("users", "user_id", one, key) for one, key in keys.items()]
 

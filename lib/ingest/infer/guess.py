@@ -86,7 +86,13 @@ def query_guess(table: str, select: Select) -> Guess:
     used = {
         one.shown: one.values for formula in [*select.values.values(), *select.conditions] for one in formula.columns
     }
-    computed = [one.shown for role in formulas if schema.columns[role] == "number" for one in formulas[role].columns]
+    computed = [
+        one.shown
+        for role in formulas
+        if schema.columns[role] == "number"
+        for one in formulas[role].columns
+        if one.values.numeric
+    ]
     unused = [name for name in select.start.columns if name not in used and not name.startswith("_")]
     features = [name for name in select.values if name not in roles]
     match = Match(table, roles, tuple(computed))

@@ -27,6 +27,12 @@ class Link:
         return self.column == PARENT_ROW
 
     @property
+    def to_users(self) -> bool:
+        """Whether it leads to the ids in a list of users, and not to another of its columns."""
+        own = re.fullmatch(OWN_KEY, words(self.key)) or self.key == next(iter(self.parent.columns))
+        return self.parent.hint == "users" and bool(own or named("user_id", [self.key]))
+
+    @property
     def joinable(self) -> bool:
         """Whether a join would repeat no row."""
         return self.nested or self.parent.uniqueness(self.key) >= 0.99

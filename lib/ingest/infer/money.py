@@ -22,6 +22,19 @@ OF_THE_ORDER = r"\b(order|invoice|basket|cart|receipt|grand)\b(?!.*\b(line|item)
 SECOND_CHOICE = r"\b(list|original|regular|base|retail|incl)\b"
 
 
+@dataclass(frozen=True)
+class Lines:
+    """The columns that order lines can reach."""
+
+    own: Sequence[Column]
+    header: Sequence[Column]
+    catalogue: Sequence[Column]
+    order: Column | None
+    item_ids: Values
+    order_ids: Values | None
+    """Like `item_ids`, in line with the values of `own`."""
+
+
 @dataclass
 class Money:
     values: dict[str, Formula] = field(default_factory=dict)
@@ -30,13 +43,12 @@ class Money:
     doubts: list[str] = field(default_factory=list)
 
 
-def line_money(own: Sequence[Column], item: Values | None, order: Values | None, beside: Sequence[Column]) -> Money:
-    """`own` are the line's columns, with which `item` and `order` line up. `beside` are the catalogue's."""
-    money = Money()
+def line_money(lines: Lines) -> Money:
+    money, own = Money(), lines.own
     quantity = next(iter(_numbers("quantity", own)), None)
     units = quantity.values.numbers if quantity else np.ones(len(own[0].values.cells))
-    price, total = _price_and_total(own, units, item, order, money)
-    if not price and not total and quantity and (price := next(iter(_revenue("price", beside)), None)):
+    price, total = _price_and_total(lines, units, money)
+    if not price and not total and quantity and (price := next(iter(_revenue("price", lines.catalogue)), None)):
         money.notes.append(f"The lines have no price, so {price.shown} stands in for it.")
     found = {"quantity": quantity, "price": price, "amount": total}
     money.values = {role: Formula.of(column) for role, column in found.items() if column}
@@ -46,7 +58,7 @@ def line_money(own: Sequence[Column], item: Values | None, order: Values | None,
     elif total and full is None and not re.search(r"\b(gross|sub ?total)\b", words(total.name)):
         money.notes.append(f"{total.name} is taken as the whole line's money, after any discount.")
     elif gross := [total] if total else [price, *filter(None, [quantity])] if price else []:
-        _apply_discount(own, gross, total.values.numbers if total else full, order, money)
+        _apply_discount(lines, gross, total.values.numbers if total else full, money)
     return money
 
 
@@ -60,16 +72,14 @@ def _revenue(role: str, columns: Sequence[Column]) -> list[Column]:
     return [column for column, name in spelled.items() if not re.search(NO_REVENUE, name)]
 
 
-def _price_and_total(
-    own: Sequence[Column], units: np.ndarray, item: Values | None, order: Values | None, money: Money
-) -> tuple[Column | None, Column | None]:
+def _price_and_total(lines: Lines, units: np.ndarray, money: Money) -> tuple[Column | None, Column | None]:
     """A name decides only where the values do not."""
     prices, totals = list[Column](), list[Column]()
-    named_totals = _revenue("amount", own)
-    for column in dict.fromkeys([*named_totals, *_revenue("price", own)]):
-        if column in named_totals and _belongs_to_order(column.values, order):
+    named_totals = _revenue("amount", lines.own)
+    for column in dict.fromkeys([*named_totals, *_revenue("price", lines.own)]):
+        if column in named_totals and _belongs_to_order(column.values, lines.order_ids):
             continue
-        scales = _scales(column.values.numbers, units, item)
+        scales = _scales(column.values.numbers, units, lines.item_ids)
         if scales is None and re.search(OF_THE_ORDER, words(column.name)):
             money.doubts.append(f"{column.name} may be the whole order's money, and not one line's")
         (totals if (column in named_totals if scales is None else scales) else prices).append(column)
@@ -126,32 +136,34 @@ def _check_total(total: Column, full: np.ndarray, money: Money) -> None:
         money.doubts.append(f"{total.name} is taken as the line's money, but is far from its price times its quantity")
 
 
-def _apply_discount(
-    own: Sequence[Column], gross: Sequence[Column], full: np.ndarray | None, order: Values | None, money: Money
-) -> None:
+def _apply_discount(lines: Lines, gross: Sequence[Column], full: np.ndarray | None, money: Money) -> None:
     """`gross` are the factors of a line's money before the discount, and `full` is that money."""
-    given = [
-        one for one in _numbers("discount", own) if np.nansum(np.abs(one.values.numbers)) and not one.values.binary
-    ]
+    given = [one for one in _numbers("discount", [*lines.own, *lines.header]) if not one.values.binary]
+    given = [one for one in given if np.nansum(np.abs(one.values.numbers))]
     if not given or re.search(r"\b(net|discounted|final)\b", words(gross[0].name)):
         return
-    discount = min(given, key=lambda one: not re.search("amount|value|total", words(one.name)))
-    kind, sure = _discount_kind(discount, full)
-    if kind == "money" and _belongs_to_order(discount.values, order):
-        money.doubts.append(f"{discount.name} seems to be the whole order's discount, and is not taken off its lines")
-        return
-    size = f"coalesce({{{len(gross)}}}, 0)"
+    discount = min(given, key=lambda one: (bool(one.route), not re.search("amount|value|total", words(one.name))))
+    kind, sure = _discount_kind(discount, None if discount.route else full)
+    size, order = f"{{{len(gross)}}}", f"over (partition by {{{len(gross) + 1}}})"
     size = f"abs({size})" if np.nanmin(discount.values.numbers) < 0 else size
-    factors = " * ".join(f"{{{place}}}" for place in range(len(gross)))
-    if kind == "money" and full is not None and np.nanmin(full) < 0:
-        size = f"sign({factors}) * {size}"
-    taken_off = {"a fraction": f"* (1 - {size})", "a percentage": f"* (1 - {size} / 100)", "money": f"- {size}"}[kind]
-    money.values["amount"] = Formula(f"{factors} {taken_off}", (*gross, discount))
+    factors, columns = " * ".join(f"{{{place}}}" for place in range(len(gross))), (*gross, discount)
+    if kind != "money":
+        amount = f"{factors} * (1 - coalesce({size}, 0){' / 100' * (kind == 'a percentage')})"
+    elif not (discount.route or _belongs_to_order(discount.values, lines.order_ids)):
+        sign = f"sign({factors}) * " if full is not None and np.nanmin(full) < 0 else ""
+        amount = f"{factors} - {sign}coalesce({size}, 0)"
+    elif lines.order:
+        amount = f"{factors} * (1 - coalesce(max({size}) {order} / nullif(sum({factors}) {order}, 0), 0))"
+        kind, columns = "money, shared among the order's lines", (*columns, lines.order)
+    else:
+        money.doubts.append(f"{discount.shown} is the whole order's, and is not taken off its lines")
+        return
+    money.values["amount"] = Formula(amount, columns)
     money.values.pop("price", None)
     if sure:
-        money.notes.append(f"{discount.name} is taken off as {kind}.")
+        money.notes.append(f"{discount.shown} is taken off as {kind}.")
     else:
-        money.doubts.append(f"{discount.name} is taken off as {kind}, but its values fit percentages and money alike")
+        money.doubts.append(f"{discount.shown} is taken off as {kind}, but its values fit percentages and money alike")
 
 
 def _discount_kind(discount: Column, full: np.ndarray | None) -> tuple[str, bool]:

@@ -8,11 +8,12 @@ from dataclasses import dataclass, field
 from nightmill.lib.ingest.formats.column_names import ITEM, ORDER, name_rank, named, words
 from nightmill.lib.ingest.infer.inputs import Input
 from nightmill.lib.ingest.infer.links import OWN_KEY, Column, Link, Links, columns_at
-from nightmill.lib.ingest.infer.money import line_money
+from nightmill.lib.ingest.infer.money import Lines, line_money
 from nightmill.lib.ingest.infer.query_text import Formula, Select
 from nightmill.lib.ingest.infer.roles import FITS, find_roles, is_time, partner
 from nightmill.lib.ingest.infer.sample import MOST, Values
 from nightmill.lib.ingest.infer.statuses import sale_conditions
+from nightmill.lib.ingest.tables import BadFile
 
 NOT_WHEN_ORDERED = (
     r"ship|deliver|\bdue|requir|modif|updat|return|refund|estimat|birth|cancel|approv|expir|sign ?up|regist"
@@ -30,9 +31,14 @@ class OrderLines:
     notes: list[str] = field(default_factory=list)
     doubts: list[str] = field(default_factory=list)
 
+    @property
+    def timed_by_orders(self) -> bool:
+        """False if its time is only that of a last change, a delivery or the like."""
+        return not re.search(NOT_WHEN_ORDERED, words(self.select.values["time"].columns[0].name))
+
 
 def order_lines(lines: Input, links: Links) -> OrderLines | None:
-    """None if a user, an item or a time cannot be reached."""
+    """None if a user or an item cannot be reached. Raises a `BadFile` if only a time cannot."""
     header, own = _header(lines, links), columns_at(lines)
     near = own + (columns_at(lines, (header,)) if header else [])
     order = _order(own, header)
@@ -48,8 +54,10 @@ def order_lines(lines: Input, links: Links) -> OrderLines | None:
     if not header and bool(user) != bool(item):
         other, doubts = _last_id(lines, user or item, has_order=bool(order))
         user, item = user or other, item or other
-    if not (user and item and time) or user == item:
+    if not (user and item) or user == item:
         return None
+    if not time:
+        raise BadFile(f"it has users ({user.shown}) and items ({item.shown}), but neither times nor ratings")
     user = _person(user, links)
     found = {"user_id": user, "item_id": item, "time": time, "order_id": order}
     found |= {"country": _best("country", "text", near), "type": _best("type", "text", own)}
@@ -58,7 +66,8 @@ def order_lines(lines: Input, links: Links) -> OrderLines | None:
 
     catalogue = next((link for link in links.of(item.input, item.name) if link.joinable), None)
     beside = columns_at(lines, (*item.route, catalogue)) if catalogue and "type" not in values else []
-    money = line_money(own, lines.columns[item.route[0].column if item.route else item.name], order_of_line, beside)
+    item_of_line = lines.columns[item.route[0].column if item.route else item.name]
+    money = line_money(Lines(own, near[len(own) :], beside, order, item_of_line, order_of_line))
     numbers = [formula.columns[0].values for formula in money.values.values() if not formula.columns[0].route]
     marks, notes = sale_conditions(near, numbers, links)
     conditions = [filled_down(column).inside(text) for column, text in marks]
@@ -134,8 +143,7 @@ def _user(columns: Sequence[Column], order: Values | None, links: Links) -> Colu
         spread = order and not column.route and _on_first_line(column.values, order)
         return column.values.coverage < (0.1 if spread else HALF)
 
-    keyed = [one for one in columns if any(link.parent.hint == "users" for link in links.of(one.input, one.name))]
-    keyed = [one for one in keyed if not one.input.one_per_row(one.name) or not named("order_id", [one.name])]
+    keyed = [one for one in columns if any(link.to_users for link in links.of(one.input, one.name))]
     found = [one for one in _ranked("user_id", "id", columns) or keyed if one.values.ids]
     return min(found, key=lambda one: (sparse(one), one not in keyed), default=None)
 

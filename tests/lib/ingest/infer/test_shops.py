@@ -33,6 +33,7 @@ def _lines():
     placed = pd.Timestamp("2024-03-01 09:00") + pd.to_timedelta(frame.order, "D")
     return frame.assign(
         off=(frame.gross - frame.net).round(2),
+        order_off=(frame.gross - frame.net).groupby(frame.order).transform("sum").round(2),
         total=frame.groupby("order").net.transform("sum").round(2),
         placed=placed.astype(str),
         shipped=(placed + pd.Timedelta(days=3)).astype(str),
@@ -155,6 +156,9 @@ SHOPS = {
             "inventory.csv": table("inventory_id=copy film_id=item store_id=group", "copy"),
             "film.csv": table("film_id=item title replacement_cost=cost", "item"),
             "film_category.csv": table("film_id=item category_id=group last_update=shipped", "item"),
+            "film_actor.csv": table("actor_id=staff film_id=item last_update=shipped"),
+            "customer.csv": table("customer_id=user first_name=person address_id=user last_update=shipped", "user"),
+            "store.csv": table("store_id=group address_id=group last_update=shipped", "group"),
             "category.csv": table("category_id=group name=shelf", "group"),
         },
         LINES,
@@ -231,6 +235,7 @@ SHOPS = {
             "orders.csv": table("id=order customer=user date=placed", "order"),
             "lines.csv": table("id=line order_id=order product_id=item quantity=units"),
             "products.csv": table("id=item name=title cost price", "item"),
+            "exchange_rates.csv": table("date=placed currency=shelf rate=cost"),
         },
         LINES,
         "gross",
@@ -267,6 +272,15 @@ SHOPS = {
         },
         WITH_REFUNDS,
         "gross",
+        None,
+    ),
+    "the-orders-discount": (
+        {
+            "orders.csv": table("id=order customer=user date=placed discount=order_off", "order"),
+            "lines.csv": table("order_id=order product_id=item quantity=units price"),
+        },
+        LINES,
+        "net",
         None,
     ),
     "percent": (
