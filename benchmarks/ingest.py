@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import pyarrow as pa
 
@@ -18,6 +19,12 @@ from nightmill.lib.store.workspace import Workspace
 
 DAYS = 365
 SMALL_FILES = 300
+ORDERS = "select order_id as id, min(user_id) as customer, min(time) as placed, 'paid' as state from sales group by id"
+LINES = "select order_id, item_id as sku, quantity as qty, price from sales"
+JOIN = """
+    select o.customer as user_id, l.sku as item_id, o.placed as time, o.id as order_id, l.qty as quantity, l.price
+    from orders as o join lines as l on l.order_id = o.id where o.state <> 'test'
+"""
 
 
 def write_exports(folder: Path, rows: int) -> None:
@@ -31,6 +38,13 @@ def write_exports(folder: Path, rows: int) -> None:
         for name, table in parts.items():
             (folder / name).parent.mkdir(exist_ok=True)
             db.from_arrow(table).to_csv(str(folder / name), timestamp_format="%Y-%m-%d %H:%M:%S")
+        for name in ("big/history.csv", "day/next.csv"):
+            # Each three rows are an order, so that the lines are as many as the events.
+            numbered = f"* replace ('{name[0]}' || row_number() over () // 3 as order_id)"
+            db.from_arrow(parts[name]).project(numbered).create_view("sales")
+            for kind, rows_of_kind in {"orders": ORDERS, "lines": LINES}.items():
+                file = (folder / name).parent.with_name(f"{kind}_{name[:3]}.csv")
+                db.sql(rows_of_kind).to_csv(str(file), timestamp_format="%Y-%m-%d %H:%M:%S")
 
 
 def bare_copy(folder: Path) -> int:
@@ -40,7 +54,16 @@ def bare_copy(folder: Path) -> int:
 
 
 def ingest(folder: Path, path: str, workspace: str) -> int:
-    summary = ingest_sources([Source(table="events", path=path)], Workspace(folder / workspace), folder)
+    return _ingest(Source(table="events", path=path), folder, workspace)
+
+
+def ingest_joined(folder: Path, ending: str) -> int:
+    files: dict[str, Any] = {"orders": f"orders_{ending}", "lines": f"lines_{ending}"}
+    return _ingest(Source(table="events", files=files, query=JOIN), folder, "lakes/joined")
+
+
+def _ingest(source: Source, folder: Path, workspace: str) -> int:
+    summary = ingest_sources([source], Workspace(folder / workspace), folder)
     if summary.refused or summary.tables["events"].rejected:
         raise RuntimeError(f"The simulated events were not all taken: {summary}")
     return summary.tables["events"].read
@@ -54,6 +77,8 @@ def run_cases(folder: Path) -> dict[str, Measured[int]]:
         "A day, into that lake": partial(ingest, folder, "day", "lakes/big"),
         "A day, into an empty lake": partial(ingest, folder, "day", "lakes/day"),
         f"{SMALL_FILES} files": partial(ingest, folder, "small", "lakes/small"),
+        "Orders joined with their lines": partial(ingest_joined, folder, "big.csv"),
+        "A day of both, into that lake": partial(ingest_joined, folder, "*"),
     }
     measured = {name: measure(work) for name, work in cases.items()}
     shutil.rmtree(folder / "lakes")

@@ -64,12 +64,11 @@ class QueryRun:
                 reached = parts.reached(last.bounds, last.versions) if last.digest == due.digest else None
                 kept = [LOWEST] if reached is None else last.bounds
                 due.bounds, self._outdated = parts.extended(kept), set(self._known) if reached is None else reached
-                self._check_columns(parts.result(0, 0).columns if query.plan.split_by else None)
                 for part in track(
                     [*sorted(reached or ()), *range(len(kept) - 1, len(due.bounds) - 1)], f"Querying {query.table}"
                 ):
                     self._write(part, parts.result(*due.bounds[part : part + 2]))
-                due.waiting = list(parts.waiting())
+                due.waiting = list(parts.waiting(None if reached is None else last.waiting))
             self._progress = due
         except (duckdb.Error, UserError, OSError) as error:
             if not any(files.values()):  # All were retracted.
@@ -137,9 +136,9 @@ class QueryRun:
             file.mode, file.partition = "append", True
             self.unread.append((export, file))
 
-    def _check_columns(self, columns: Sequence[str] | None) -> None:
-        schema, names = schema_of(self.query.table), list(map(plain, columns or ()))
-        if columns and (missing := [name for name in schema.required if name not in names]):
+    def _check_columns(self, columns: Sequence[str]) -> None:
+        schema, names = schema_of(self.query.table), list(map(plain, columns))
+        if missing := [name for name in schema.required if name not in names]:
             raise UserError(f"its result has no column {missing[0]}; add `... as {missing[0]}`")
         unknown = [name for name in names if name not in schema.columns]
         if unknown and not (schema.features or self.query.plan.starred):

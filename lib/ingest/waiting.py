@@ -1,7 +1,7 @@
 """The lake's table of the rows that a query's joins still lack a partner for."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 import pyarrow as pa
 
@@ -24,6 +24,8 @@ class Waiting:
     rows: int
     first_file: str | None
     first_line: int | None
+    numbers: list[int]
+    """The `_row` of the first of them."""
 
     def __str__(self) -> str:
         count = "1 row" if self.rows == 1 else f"{self.rows:,} rows"
@@ -32,7 +34,7 @@ class Waiting:
 
 
 def record_waiting(lake: Lake, waiting: Sequence[Waiting]) -> None:
-    rows, version = list(map(asdict, waiting)), lake.version(TABLE)
+    rows, version = [{name: getattr(one, name) for name in SCHEMA.names} for one in waiting], lake.version(TABLE)
     with sql.connect() as db:
         recorded = [] if version is None else db.sql(lake.rows(db, TABLE, version)).to_arrow_table().to_pylist()
     if rows != recorded:

@@ -20,8 +20,11 @@ from nightmill.lib.ingest.transform.queries import Query
 from nightmill.lib.ingest.transform.views import as_the_query_names_them
 from nightmill.lib.ingest.waiting import Waiting
 from nightmill.lib.store.lake import Lake
+from nightmill.lib.store.lake_writer import integers
 
 PART_ROWS = 250_000
+MOST_REMEMBERED = 2000
+"""Of the rows that wait. With more, each night looks for them among all rows."""
 LOWEST, HIGHEST = -(2**63) + 1, 2**63 - 1
 
 
@@ -51,10 +54,10 @@ class Parts:
     def reached(self, bounds: Sequence[int], earlier: Mapping[str, int | None]) -> set[int] | None:
         """The parts that the inputs' changes since their `earlier` versions reach. None if it may be all."""
         rows = []
-        for name in [name for name, version in self.versions.items() if version != earlier.get(name)]:
+        for name in self.versions:
             if not self._find_changes(name, earlier.get(name)):
                 return None
-            if sql.has_rows(self.db, changed := f"from _changed.{sql.name(name)}"):
+            if sql.has_rows(self.db, changed := f"from {_changed(name)}"):
                 if not self._plan.split_by or not (facts := self._facts_joined_to(name, changed)):
                     return None
                 rows.append(facts)
@@ -77,34 +80,42 @@ class Parts:
 
     def result(self, start: int, end: int) -> duckdb.DuckDBPyRelation:
         facts, within = self._plan.facts, f"between {start} and {end - 1}"
+        rows = f"from {_stored(facts)} where _row {within}"
+        if self._plan.split_by not in (LINE, None):
+            grouped = self._with_their_groups(f"from {_named(facts)} where _row {within}")
+            first = f"min(_row) over (partition by {sql.name(self._plan.split_by)})"
+            self.db.execute(f"create or replace table _members as select _row {grouped} qualify {first} {within}")
+            rows = f"from {_stored(facts)} semi join _members using (_row) order by _row"
         if self._plan.split_by:
-            rows = f"from {_named(facts)} where _row {within}"
-            if self._plan.split_by != LINE:
-                first = f"min(_row) over (partition by {sql.name(self._plan.split_by)})"
-                rows = f"{self._with_their_groups(rows)} qualify {first} {within}"
-            # As a table, its size is known, so that DuckDB looks its rows up in the other inputs and not the reverse.
-            self.db.execute(f"""
-                create or replace table _part as
-                from (from {_stored(facts)} where _row >= {start}) semi join ({rows}) using (_row) order by _row
-            """)
+            # As a table its size is known, so that DuckDB looks its rows up in the other inputs and not the reverse.
+            self.db.execute(f"create or replace table _part as {rows}")
             self._expose(facts, "_part")
         return self.db.sql(self.query.text)
 
-    def waiting(self) -> Iterator[Waiting]:
-        """The rows that a join drops for lack of a partner, which a later file may bring."""
+    def waiting(self, earlier: Sequence[Waiting] | None) -> Iterator[Waiting]:
+        """The rows that a join drops for lack of a partner. With those that did `earlier`, only changes are read."""
         for name, join in self._plan.joins.items():
             sides = [(join.parent, join.parent_columns), (name, join.columns)]
-            for (own, columns), (other, others) in [sides, sides[::-1]][: 1 + (name == self._plan.header)]:
-                if not (join.plain and join.inner):
-                    continue
-                [(rows, first)] = self.db.execute(f"""
-                    select count(*), min(_row) from {_named(own)} as own
-                    anti join {_named(other)} as other on {_equal(columns, others)}
+            directions = [sides, sides[::-1]] if name == self._plan.header else [sides]
+            for (own, columns), (other, others) in directions if join.plain and join.inner else ():
+                on, rows, partners = _equal(columns, others), _named(own), _named(other)
+                known = [one for one in earlier or () if (one.input, one.waits_for) == (own, other)]
+                if earlier is not None and all(one.rows == len(one.numbers) for one in known):
+                    self.db.execute(f"""
+                        create or replace table _doubtful as
+                        from {rows} where _row in {integers(number for one in known for number in one.numbers)}
+                        union from {rows} semi join {_changed(own)} using (_row)
+                        union from {rows} as own semi join {_changed(other)} as other on {on}
+                    """)
+                    rows, partners = "_doubtful", f"(from {partners} as other semi join _doubtful as own on {on})"
+                [(count, numbers)] = self.db.execute(f"""
+                    select count(*), min(_row, {MOST_REMEMBERED})
+                    from {rows} as own anti join {partners} as other on {on}
                 """).fetchall()
-                if rows:
-                    file = next((file.name for file in self.files[own] if file.number == first >> LINE_BITS), None)
-                    line = first & ((1 << LINE_BITS) - 1) if file else None
-                    yield Waiting(self.query.table, own, other, rows, file, line)
+                if count:
+                    file = next((file.name for file in self.files[own] if file.number == numbers[0] >> LINE_BITS), None)
+                    line = numbers[0] & ((1 << LINE_BITS) - 1) if file else None
+                    yield Waiting(self.query.table, own, other, count, file, line, numbers)
 
     def _expose(self, name: str, rows: str) -> None:
         columns = as_the_query_names_them(
@@ -118,13 +129,11 @@ class Parts:
     def _find_changes(self, name: str, earlier: int | None) -> bool:
         """Make `_changed.<name>`, the rows that came or went. A stored row never changes, and neither does a file."""
         table, version = self.query.tables[name], self.versions[name]
-        if earlier is None or version is None or earlier > version:
-            return False
         try:
-            old, new = (set(self.lake.files(table, one)) for one in (earlier, version))
+            old, new = (set(() if one is None else self.lake.files(table, one)) for one in (earlier, version))
             gone, came = (self._rows_of(name, files) for files in (old - new, new - old))
             self.db.execute(f"""
-                create table _changed.{sql.name(name)} as
+                create table {_changed(name)} as
                 from ({gone}) anti join ({came}) using (_row) union all from ({came}) anti join ({gone}) using (_row)
             """)
         except (DeltaError, OSError, UserError, duckdb.IOException):  # Retention or `forget` has removed that version.
@@ -156,6 +165,10 @@ def _stored(name: str) -> str:
 
 def _named(name: str) -> str:
     return f"_named.{sql.name(name)}"
+
+
+def _changed(name: str) -> str:
+    return f"_changed.{sql.name(name)}"
 
 
 def _equal(own: Sequence[str], other: Sequence[str]) -> str:
