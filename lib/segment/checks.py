@@ -23,7 +23,8 @@ def kept_share(found: Segmentation) -> float:
 def headline(found: Segmentation) -> str:
     share = kept_share(found)
     stayed = "" if pd.isna(share) else f"; {share if share == 1 else min(share, 0.99):.0%} stayed in the same segment"
-    return f"{len(found.features):,} users in {len(found.segments)} segments{stayed}"
+    k = len(found.segments)
+    return f"{len(found.features):,} users in {k} segment{'s' * (k > 1)}{stayed}"
 
 
 def metrics(found: Segmentation, moves: pd.DataFrame) -> dict[str, float]:
@@ -33,8 +34,8 @@ def metrics(found: Segmentation, moves: pd.DataFrame) -> dict[str, float]:
         "k": k,
         "distortion": found.distortion,
         "textbook_distortion": found.textbook_distortion,
-        "silhouette": found.curves["silhouette"][k],
-        "foresight": found.curves["foresight"][k],
+        "silhouette": found.curves["silhouette"].get(k, float("nan")),
+        "foresight": found.curves["foresight"].get(k, float("nan")),
         "stability": found.segments["stability"].mean(),
         "kept_share": kept_share(found),
         **{f"moved_by_{cause}": int(moves["users"][moves["cause"] == cause].sum()) for cause in CAUSES},

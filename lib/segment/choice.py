@@ -11,7 +11,9 @@ from nightmill.lib.segment.scaling import Points
 
 FEWEST, MOST = 4, 10
 """The numbers of segments that a team can work with."""
-USERS_PER_SEGMENT = 5
+USERS_PER_SEGMENT, USERS_PER_CLEAR_SEGMENT = 15, 5
+"""Each segment needs so many users on average. With fewer, chance alone gives a good silhouette."""
+FEWEST_MEMBERS = 3
 SAMPLE = 5000
 SILHOUETTE_SAMPLE = 1500
 WEIGHTS = pd.Series({"silhouette": 1.0, "stability": 0.25, "foresight": 0.5})
@@ -22,7 +24,7 @@ WEAK_SILHOUETTE = 0.35
 
 def candidates(users: int, distinct: int, k: int | None) -> list[int]:
     """The values of K to look at: the usual ones and, where K is given, some on both sides of it."""
-    usual = range(2, min(MOST, max(2, users // USERS_PER_SEGMENT)) + 1)
+    usual = range(2, min(MOST, max(2, users // USERS_PER_CLEAR_SEGMENT)) + 1)
     around = [k // 2, k, k + 1 + k // 4] if k else []
     return sorted({one for one in (*usual, *around) if 2 <= one <= min(distinct, users - 1)})
 
@@ -60,10 +62,11 @@ def foresight(points: Points, later: Points, k: int, rng: np.random.Generator) -
     return float(1 - (later - means[labels]).var(ddof=k) / later.var(ddof=1))
 
 
-def choose_k(curves: pd.DataFrame, previous: int | None) -> int:
+def choose_k(curves: pd.DataFrame, users: int, previous: int | None) -> int:
     """The best K by a weighted sum of the curves. The previous K stays unless another is clearly better."""
     score = (curves[WEIGHTS.index] * WEIGHTS).sum(axis="columns")
-    usable = score.loc[min(FEWEST, score.index.max()) :]
+    most = min(max(2, users // USERS_PER_SEGMENT), score.index.max())
+    usable = score.loc[min(FEWEST, most) : most]
     clear = (curves["silhouette"] >= CLEAR_SILHOUETTE) & (score > usable.max() + CLEARLY_BETTER)
     best = int((score[clear] if clear.any() else usable).idxmax())
     established = previous in usable.index or curves["silhouette"].get(previous, 0) >= CLEAR_SILHOUETTE

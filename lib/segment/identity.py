@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from scipy.cluster.hierarchy import fcluster, linkage
 from scipy.optimize import linear_sum_assignment
 from scipy.special import ndtr
 
@@ -31,6 +32,12 @@ WORDS = {
 GRADES = ("very low", "low", "medium", "high", "very high")
 GRADE_EDGES = (0.12, 0.36, 0.64, 0.88)
 MOST_PHRASES = 3
+SAME_SHARE = 0.2
+"""Two values that differ by no more than this share of the larger get the same word."""
+SAME_SHARES = {"mean_rating": 0.05}
+"""Ratings crowd near the top of their scale, where a fifth of a star is a difference."""
+SAME_DAYS, SAME_YEARS = 7, 2
+YEARS = (1900, 2100)
 CORRELATED = ("tenure_days", "breadth")
 """These often repeat what recency and frequency say, so they must stand out more to enter a name."""
 CORRELATED_WEIGHT = 0.6
@@ -87,13 +94,34 @@ def identify(
 
 
 def standings(values: Points, points: Points, labels: Labels, scaler: Scaler) -> Points:
-    """(segments, dimensions), from 0 to 1: how high the median member stands. For a text value, the share with it."""
+    """(segments, dimensions), from 0 to 1: how high the median member stands. For a text value, the share with it.
+
+    Segments whose values are about the same stand equally high, and at 0.5 if that is so for all segments.
+    """
     ranks = pd.DataFrame(points).rank()
     # Rank alone makes much of a small gap in a crowd, and distance from the mean alone is swayed by a long tail.
     spread = np.where(np.ptp(points, axis=0) > 0, points.std(axis=0), np.inf)
     height = ((ranks - 0.5) / len(points) + ndtr((points - points.mean(axis=0)) / spread)) / 2
-    shares = pd.DataFrame(values).groupby(labels).mean()
-    return np.asarray(np.where(scaler.level == "", height.groupby(labels).median(), shares))
+    standing = np.full((labels.max() + 1, points.shape[1]), 0.5)
+    for at, (column, level) in enumerate(zip(scaler.column, scaler.level, strict=True)):
+        own, average = pd.Series(values[:, at]).fillna(scaler.fill[at]), "mean" if level else "median"
+        groups = _about_the_same(own.groupby(labels).agg(average).to_numpy(), column)
+        if np.ptp(groups):
+            standing[:, at] = (own if level else height[at]).groupby(groups[labels]).agg(average)[groups]
+    return standing
+
+
+def _about_the_same(values: Points, column: str) -> Labels:
+    """A group for each value. Within a group, no two values really differ in the feature's own units."""
+    if len(values) < 2:
+        return np.zeros(1, np.int64)
+    share, least = SAME_SHARES.get(column, SAME_SHARE), SAME_DAYS if column.endswith("_days") else 1e-12
+    if YEARS[0] <= values.min() and values.max() <= YEARS[1] and column not in (*WORDS, "spend"):
+        # The year 0 is no natural zero: births in 1960 and 1995 are far apart.
+        share, least = 0, SAME_YEARS
+    first, second = values[np.array(np.triu_indices(len(values), 1))]
+    gaps = np.abs(first - second) / np.maximum(share * np.maximum(np.abs(first), np.abs(second)), least)
+    return np.asarray(fcluster(linkage(gaps, "complete"), 1, "distance"), np.int64)
 
 
 def name_segments(standing: Points, scaler: Scaler, ids: Labels, kept: Mapping[int, str]) -> list[str]:

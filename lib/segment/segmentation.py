@@ -54,16 +54,9 @@ def segment_users(
     # Hundreds of small fits gain nothing from threads, and on a busy machine they wait for each other.
     with threadpool_limits(1):
         curves = choice.curves_by_k(points, ks, past, rng)
-        k = given or choice.choose_k(curves, len(previous.model.ids) if previous else None)
-        if settings.method == "textbook":
-            centroids = plain = kmeans.textbook(points, k, settings.restarts, rng)
-        else:
-            some = kmeans.sample(points, kmeans.SAMPLE, rng)
-            plain = kmeans.finish(points, kmeans.textbook(some, k, settings.restarts, rng))
-            centroids = min(kmeans.breathing(points, k, rng), plain, key=lambda one: kmeans.distortion(points, one))
-            if previous and len(previous.model.ids) == k:
-                centroids = _warm_start(points, previous.labels(features.index), centroids)
-        centroids = kmeans.without_empty(points, centroids)
+        k = given or choice.choose_k(curves, len(points), len(previous.model.ids) if previous else None)
+        before = previous.labels(features.index) if previous and len(previous.model.ids) == k else None
+        centroids, plain = (_fit if given else _fit_without_loners)(points, k, before, settings, rng)
         stabilities = kmeans.stability(kmeans.sample(points, choice.SAMPLE, rng), centroids, RESAMPLES, rng)
 
     labels = assign(points, centroids)[0]
@@ -83,11 +76,50 @@ def segment_users(
     )
 
 
+def _fit(
+    points: Points, k: int, before: Labels | None, settings: SegmentSettings, rng: np.random.Generator
+) -> tuple[Points, Points]:
+    """The centroids, and those of the textbook method. `before` holds the users' places among k previous segments."""
+    if settings.method == "textbook":
+        centroids = plain = kmeans.textbook(points, k, settings.restarts, rng)
+    else:
+        some = kmeans.sample(points, kmeans.SAMPLE, rng)
+        plain = kmeans.finish(points, kmeans.textbook(some, k, settings.restarts, rng))
+        centroids = min(kmeans.breathing(points, k, rng), plain, key=lambda one: kmeans.distortion(points, one))
+        if before is not None:
+            centroids = _warm_start(points, before, centroids)
+    return kmeans.without_empty(points, centroids), plain
+
+
+def _fit_without_loners(
+    points: Points, k: int, before: Labels | None, settings: SegmentSettings, rng: np.random.Generator
+) -> tuple[Points, Points]:
+    """As `_fit`, but users who would form a segment of one or two are left out of it, and join the nearest segment.
+
+    There are fewer than k segments if the other users do not allow so many.
+    """
+    fitted = np.ones(len(points), bool)
+    while k > 1:
+        centroids, plain = _fit(points[fitted], k, None if before is None else before[fitted], settings, rng)
+        labels = assign(points, centroids)[0]
+        if (large := np.bincount(labels, minlength=k) >= choice.FEWEST_MEMBERS).all():
+            return centroids, plain
+        fitted &= large[labels]
+        most = min(fitted.sum() // choice.FEWEST_MEMBERS, _count_distinct(points[fitted])) if fitted.any() else 0
+        if most < k or large[labels].all():
+            k, before = min(most, k - 1), None
+    mean = points.mean(axis=0, keepdims=True)
+    return mean, mean
+
+
+def _count_distinct(points: Points) -> int:
+    # Squared distances cannot resolve differences much below a millionth of the widest range.
+    return len(pd.DataFrame(np.round(points / (np.ptp(points, axis=0).max() or 1), 6)).drop_duplicates())
+
+
 def _distinct_points(points: Points, features: pd.DataFrame, k: int | None) -> int:
     """The number of distinct points, which must allow k segments."""
-    # Squared distances cannot resolve differences much below a millionth of the widest range.
-    resolved = np.round(points / (np.ptp(points, axis=0).max() or 1), 6)
-    distinct, names = len(pd.DataFrame(resolved).drop_duplicates()), ", ".join(features.columns)
+    distinct, names = _count_distinct(points), ", ".join(features.columns)
     if distinct == 1:
         raise UserError(f"All {len(points):,} users have the same {names}, so nothing tells segments apart.")
     if k and k > (most := min(distinct, len(points) - 1)):

@@ -12,7 +12,7 @@ MOST_SEGMENTS = 100
 
 class SegmentSettings(Section):
     k: int | Literal["auto"] = "auto"
-    """The number of segments, from 2 to 100. `auto` picks 4 to 10, or fewer where the data clearly has fewer."""
+    """The number of segments, from 2 to 100. `auto` picks 4 to 10, or fewer for few users or few clear groups."""
     features: tuple[str, ...] = ()
     """Columns of `users` to segment by. When empty, behaviour is worked out from `events`, or else from `ratings`."""
     names: dict[int, str] = Field({})

@@ -20,6 +20,8 @@ NAMES = (
     "orders within an hour",
     "hour of the day",
 )
+ORDERS_BY_DATE = "orders on one day"
+"""What the orders within an hour are where lines have only a date."""
 RESOLUTION = np.full(len(NAMES), 0.5)
 """Per feature, the difference that is too small to matter: a factor of 1.6, or half an hour."""
 KINDS = list(Kind)
@@ -37,7 +39,7 @@ Rows = NDArray[np.intp] | NDArray[np.bool_] | slice
 def compare_with_past(lines: pd.DataFrame, seconds: Floats, clock: Floats, wanted: Rows) -> tuple[Floats, Floats]:
     """Per `wanted` line and feature, the observed value, and its log ratio to the usual one or the hours between them.
 
-    The other lines only serve as history. A line without a time gets NaN.
+    The other lines only serve as history. A line without a time gets NaN, and one with only a date has no hour.
     `lines` have their prices and amounts as the view `events` gives them.
     `seconds` and `clock` are each line's time since 1970, in UTC and on the local clock. A return counts by its size.
     """
@@ -56,8 +58,10 @@ def compare_with_past(lines: pd.DataFrame, seconds: Floats, clock: Floats, wante
         logs -= _usual(logs, owner, seconds)
         observed[:, feature], difference[:, feature] = values[wanted], logs[wanted]
     minute = ((clock / 60).astype(np.int64) % len(HOURS)).astype(np.int16)
-    sine, cosine = (_usual(part(HOURS * np.pi / 12)[minute], user, seconds)[wanted] for part in (np.sin, np.cos))
-    observed[:, -1] = HOURS[minute[wanted]]
+    minute[_only_dates(seconds, clock)] = -1
+    hours = np.append(HOURS, np.nan)
+    sine, cosine = (_usual(part(hours * np.pi / 12)[minute], user, seconds)[wanted] for part in (np.sin, np.cos))
+    observed[:, -1] = hours[minute[wanted]]
     difference[:, -1] = (observed[:, -1] - np.arctan2(sine, cosine) * 12 / np.pi + 12) % 24 - 12
     return observed, difference
 
@@ -65,6 +69,18 @@ def compare_with_past(lines: pd.DataFrame, seconds: Floats, clock: Floats, wante
 def usual_values(observed: Floats, difference: Floats) -> Floats:
     sizes = np.expm1(np.log1p(observed[:, :-1]) - difference[:, :-1])
     return np.column_stack([sizes, (observed[:, -1] - difference[:, -1]) % 24])
+
+
+def _only_dates(seconds: Floats, clock: Floats) -> NDArray[np.bool_]:
+    """Lines at midnight, or whole days after the shop's previous moment, as when an export puts every date at noon.
+
+    A day may be an hour longer or shorter, since the export's zone may have summer time.
+    """
+    pause = np.diff(seconds, prepend=-np.inf)
+    moments = np.flatnonzero(pause)
+    daily = np.isin(np.fmod(np.nan_to_num(pause[moments], posinf=1), 86_400), (0, 3600, 82_800))
+    daily &= pause[moments] > 3600
+    return np.asarray(np.repeat(daily, np.diff(moments, append=len(seconds))) | (clock % 86_400 == 0))
 
 
 def _sizes(lines: pd.DataFrame, user: Codes, seconds: Floats) -> Iterator[tuple[Floats, Codes]]:

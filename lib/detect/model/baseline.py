@@ -73,6 +73,10 @@ def fit_baseline(reference: Features, settings: DetectorSettings, is_series: boo
     if is_series:
         persistent, seasonality = series.is_persistent(rows), series.fit_seasonality(rows, reference.clock)
         rows = rows - series.seasonal_terms(reference.clock) @ seasonality if seasonality.any() else rows
+    if settings.scores_transactions:
+        # A few lines with an hour, among many with only a date, do not show which hours are normal.
+        counts = np.isfinite(rows).sum(axis=0)
+        rows = np.where(counts < min(FEWEST_ROWS, counts.max() / 2), np.nan, rows)
     normal = np.ones(len(rows), bool)
     if not settings.fit_on and len(rows) >= FEWEST_ROWS:
         normal = find_normal(rows, reference.timed and not settings.scores_transactions, seed)

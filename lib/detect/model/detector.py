@@ -15,7 +15,7 @@ from nightmill.lib.detect.features import Floats
 from nightmill.lib.detect.features.matrix import NO_ENTITY, Features, FeatureSpec
 from nightmill.lib.detect.model import series
 from nightmill.lib.detect.model.baseline import FEWEST_ROWS, Baseline, BaselineFit, fit_baseline
-from nightmill.lib.detect.model.density import BATCH, sample
+from nightmill.lib.detect.model.density import BATCH, OFF, sample
 from nightmill.lib.detect.model.reasons import write_reasons
 from nightmill.lib.detect.model.threshold import NO_PEAKS, PEAK_SECONDS, WEEK, Peaks, by_budget, by_quantile
 from nightmill.lib.detect.settings import DetectorSettings
@@ -193,6 +193,10 @@ def fit_detector(
             limit = by_quantile(fleet.scores, fleet.normal, settings.quantile, most)
             baselines[NO_ENTITY] = replace(fleet.baseline, step=step, limit=limit)
         return replace(detector, alerts_per_week=settings.alerts_per_week)
+    if settings.scores_transactions:
+        # Where all lines are alike, a quantile alone would flag some of them, or all.
+        lowest = max(float(np.arcsinh(OFF**2 / 2 / baseline.spread)) for baseline in baselines.values())
+        detector = replace(detector, threshold=max(detector.threshold, lowest))
     if settings.scores_transactions and timed:
         return replace(detector, threshold=_within_budget(detector, rows, chosen, settings))
     return detector

@@ -8,7 +8,7 @@ import numpy as np
 
 from nightmill.lib.detect.features import Floats
 from nightmill.lib.detect.features.matrix import Features
-from nightmill.lib.detect.features.transactions import RESOLUTION, usual_values
+from nightmill.lib.detect.features.transactions import ORDERS_BY_DATE, RESOLUTION, usual_values
 from nightmill.lib.detect.model.density import OFF
 
 MOST_NAMED = 3
@@ -22,18 +22,23 @@ def write_reasons(rows: Features, expected: Floats, z_scores: Floats) -> list[st
     observed, expected = rows.values.copy(), expected.copy()
     # A row's only value has no combination to blame.
     off = z_scores > np.where((~np.isnan(observed)).sum(axis=1, keepdims=True) > 1, OFF, 0)
+    names = np.tile(np.array(rows.names, object), (len(observed), 1))
     if rows.observed is not None:
         leading = rows.observed.shape[1]
         observed[:, :leading] = rows.observed
         expected[:, :leading] = usual_values(rows.observed, rows.values[:, :leading])
-        off[:, :leading] &= np.abs(rows.values[:, :leading]) >= RESOLUTION
+        names[np.isnan(rows.observed[:, -1]), leading - 2] = ORDERS_BY_DATE
+        # A value that is the usual one, as a constant quantity is, is not named even as the worst fit.
+        z_scores = z_scores.copy()
+        z_scores[:, :leading] *= np.abs(rows.values[:, :leading]) >= RESOLUTION
+        off &= z_scores > 0
     off &= observed != expected
     return [
         "; ".join(
-            f"{rows.names[feature]} {_pair(observed[row, feature], expected[row, feature])}"
+            f"{names[row, feature]} {_pair(observed[row, feature], expected[row, feature])}"
             for feature in order[off[row, order]][:MOST_NAMED]
         )
-        or (f"{rows.names[order[0]]} {FITS_LEAST}: {COMBINATION}" if z_scores[row].any() else COMBINATION)
+        or (f"{names[row, order[0]]} {FITS_LEAST}: {COMBINATION}" if z_scores[row].any() else COMBINATION)
         for row, order in enumerate(np.argsort(-z_scores, axis=1, kind="stable"))
     ]
 

@@ -53,7 +53,7 @@ def test_a_shapeless_cloud_is_called_so_and_still_gives_a_usable_number():
 
 def test_the_previous_k_stays_unless_another_is_clearly_better():
     curves = pd.DataFrame({"silhouette": [0.45, 0.3, 0.33, 0.2], "stability": 1, "foresight": np.nan}, [3, 4, 5, 6])
-    assert [choose_k(curves, previous) for previous in (None, 3, 4, 6, 40)] == [5, 5, 4, 5, 5]
+    assert [choose_k(curves, 500, previous) for previous in (None, 3, 4, 6, 40)] == [5, 5, 4, 5, 5]
 
 
 def test_foresight_and_overlap_worked_by_hand():
