@@ -29,8 +29,9 @@ MISSING = 0
 """The code of a missing value. Guests have it, and so share one history."""
 HOURS = np.arange(24 * 60) // 60 + np.arange(24 * 60) % 60 / 60
 """By minute of the day."""
-PRIOR_LINES = 2.0
-"""The shop's mean counts as this many lines of a customer's or an item's own, which gives newcomers a usual value."""
+PRIOR_LINES = (2.0, 0.0, 2.0, 2.0, 2.0, 2.0)
+"""Per feature, the shop's mean counts as this many lines of a customer's or an item's own, which gives newcomers a
+usual value. The prices of other items say nothing about an item's own."""
 
 Codes = NDArray[np.int32]
 Rows = NDArray[np.intp] | NDArray[np.bool_] | slice
@@ -55,12 +56,13 @@ def compare_with_past(lines: pd.DataFrame, seconds: Floats, clock: Floats, wante
     seconds, user = np.array(seconds), _codes(lines, "user_id")
     for feature, (values, owner) in enumerate(_sizes(lines, user, seconds)):
         logs = np.log1p(values)
-        logs -= _usual(logs, owner, seconds)
+        logs -= _usual(logs, owner, seconds, PRIOR_LINES[feature])
         observed[:, feature], difference[:, feature] = values[wanted], logs[wanted]
     minute = ((clock / 60).astype(np.int64) % len(HOURS)).astype(np.int16)
     minute[_only_dates(seconds, clock)] = -1
     hours = np.append(HOURS, np.nan)
-    sine, cosine = (_usual(part(hours * np.pi / 12)[minute], user, seconds)[wanted] for part in (np.sin, np.cos))
+    circle = (part(hours * np.pi / 12)[minute] for part in (np.sin, np.cos))
+    sine, cosine = (_usual(values, user, seconds, PRIOR_LINES[-1])[wanted] for values in circle)
     observed[:, -1] = hours[minute[wanted]]
     difference[:, -1] = (observed[:, -1] - np.arctan2(sine, cosine) * 12 / np.pi + 12) % 24 - 12
     return observed, difference
@@ -140,8 +142,8 @@ def _count(codes: Codes) -> int:
 
 
 @compiled()
-def _usual(values: Floats, owner: Codes, seconds: Floats) -> Floats:
-    """The mean of the owner's strictly earlier values, drawn toward the shop's. NaN before the shop's first."""
+def _usual(values: Floats, owner: Codes, seconds: Floats, prior: float) -> Floats:
+    """The mean of the owner's strictly earlier values, drawn toward the shop's by `prior` lines. NaN without any."""
     owners = owner.max() + 1 if len(owner) else 0
     found, sums, counts = np.empty(len(values)), np.zeros(owners), np.zeros(owners)
     shop_sum, shop_count, added = 0.0, 0, 0
@@ -154,7 +156,8 @@ def _usual(values: Floats, owner: Codes, seconds: Floats) -> Floats:
                 shop_count += 1
             added += 1
         shop = shop_sum / shop_count if shop_count else np.nan
-        found[line] = (sums[owner[line]] + PRIOR_LINES * shop) / (counts[owner[line]] + PRIOR_LINES)
+        weight = counts[owner[line]] + prior
+        found[line] = (sums[owner[line]] + prior * shop) / weight if weight else np.nan
     return found
 
 

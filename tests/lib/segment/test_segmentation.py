@@ -210,3 +210,48 @@ def test_broken_data_is_a_problem(spoil, sign):
 def test_an_unusable_k_is_refused(k):
     with pytest.raises(ValidationError, match="auto or a whole number from 2 to 100"):
         SegmentSettings(k=k)
+
+
+@pytest.mark.parametrize(("count", "most"), [(20, 2), (59, 3), (100, 6)])
+def test_few_users_get_few_segments(count, most):
+    cloud = users(**dict(zip("abc", np.random.default_rng(count).normal(size=(3, count)), strict=True)))
+    assert 2 <= len(fit(cloud).segments) <= most
+
+
+def test_few_users_in_clear_groups_get_a_segment_for_each():
+    assert fit(blobs(CORNERS)[::10]).segments["size"].tolist() == [5] * 4
+
+
+@pytest.mark.parametrize(
+    ("x", "sizes"),
+    [([*range(10), *range(100, 110), 900, 901], [12, 10]), ([1] * 20 + [9], [21]), ([1, 2, 50, 51], [4])],
+)
+def test_one_or_two_users_are_no_segment_unless_k_is_given(x, sizes):
+    features = users(x=np.array(x, float))
+    first = fit(features, scale="none")
+    again = fit(features, served(first), seed=1, scale="none")
+    assert first.segments["size"].tolist() == sizes
+    assert checks.kept_share(again) == 1
+    assert checks.metrics(again, tables.count_moves(again.user_segments.assign(change_cause=None), None))["k"] == len(
+        sizes
+    )
+    assert fit(features, k=2, scale="none").segments["size"].min() <= 2
+
+
+@pytest.mark.parametrize(
+    ("columns", "names"),
+    [
+        ({"spend": [38, 42]}, ["typical (1)", "typical (2)"]),
+        ({"spend": [38, 42], "recency_days": [10, 200], "country": ["UK"] * 2}, ["lapsed", "recent"]),
+        ({"spend": [38, 400], "recency_days": [1, 4]}, ["high spend", "low spend"]),
+        (
+            {"spend": [38, 42, 400], "age": [20, 60, 40]},
+            ["high spend", "low spend, high age", "low spend, low age"],
+        ),
+        ({"mean_rating": [3.4, 4.0]}, ["critical", "generous"]),
+        ({"born": [1960, 1995]}, ["high born", "low born"]),
+    ],
+)
+def test_only_a_real_difference_is_named(columns, names):
+    features = users(**{name: np.repeat(values, 10) for name, values in columns.items()})
+    assert sorted(fit(features, k=len(names)).segments.name) == names
