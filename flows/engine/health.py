@@ -13,19 +13,11 @@ from nightmill.lib.core.errors import one_line
 from nightmill.lib.core.masking import mask_quoted
 from nightmill.lib.report.section import Alarm, InService
 from nightmill.lib.store.attempts import Attempt, read_attempts
-from nightmill.lib.store.releases import Manifest, Outcome
+from nightmill.lib.store.releases import RUN, SETBACKS, Manifest, Outcome
 from nightmill.lib.tracking.ownership import FLOW_RUN_LOCK
 
 GRACE = timedelta(hours=3)
 MOST_NIGHTS = 14
-RUN = "nightmill run"
-TITLES = {
-    "failed": "failed",
-    "refused": "refused some input",
-    "held": "held its release back",
-    "undelivered": "could not deliver its tables",
-    "not run": "did not run",
-}
 
 
 @dataclass(frozen=True)
@@ -117,7 +109,7 @@ def _flow_alarms(name: str, state: FlowState) -> Iterator[Alarm]:
     last, release = state.last, state.release
     if last and not last.succeeded:
         cause = [last.headline] if last.status in ("failed", "not run") else []
-        yield Alarm(f"{name} {TITLES[last.status]}", [*cause, *last.notes], last.command)
+        yield Alarm(f"{name} {SETBACKS[last.status]}", [*cause, *last.notes], last.command)
     elif last and last.warnings:
         title = "was released with --force, although a check failed" if last.forced else "has warnings"
         yield Alarm(f"{name} {title}", last.warnings, last.command)

@@ -16,6 +16,11 @@ from nightmill.lib.ingest.settings import Source
 from nightmill.lib.store.settings import Storage
 
 
+def workspace_root(file: Path, workspace: Path) -> Path:
+    """Where the `workspace` setting of this config file points."""
+    return (file.parent / workspace.expanduser()).resolve()
+
+
 class Config(ExtensibleSection):
     name: str = Field("nightmill", coerce_numbers_to_str=True)
     """Names the MLflow experiment, the registered models and the Prefect deployments."""
@@ -66,7 +71,7 @@ class Config(ExtensibleSection):
 
     @property
     def workspace_root(self) -> Path:
-        return (self.folder / self.workspace.expanduser()).resolve()
+        return workspace_root(self._file, self.workspace)
 
     @property
     def tables(self) -> list[str]:

@@ -10,19 +10,14 @@ from pydantic import BaseModel
 from nightmill.lib.core import sql
 from nightmill.lib.deliver.settings import Event
 from nightmill.lib.store.fingerprint import fingerprint
-from nightmill.lib.store.releases import Outcome
+from nightmill.lib.store.releases import SETBACKS, Outcome
 
 INCIDENTS = "incidents"
 """The output table that `notify: [incident]` watches."""
 MOST_SINGLE_ALERTS = 5
 """More new incidents than this make one summary, which describes this many."""
 
-ALERTS: Mapping[str, tuple[Event, str]] = {
-    "failed": ("failure", "failed"),
-    "refused": ("failure", "refused some input"),
-    "undelivered": ("failure", "could not deliver its tables"),
-    "held": ("held", "held a release back"),
-}
+ALERTS: Mapping[str, Event] = {"failed": "failure", "refused": "failure", "undelivered": "failure", "held": "held"}
 
 
 class Alert(BaseModel, frozen=True):
@@ -59,7 +54,7 @@ def live_incidents(file: Path) -> list[Incident]:
 def outcome_alert(project: str, outcome: Outcome) -> Alert | None:
     if outcome.status not in ALERTS:
         return None
-    kind, verb = ALERTS[outcome.status]
+    kind, verb = ALERTS[outcome.status], SETBACKS[outcome.status]
     served = [f"Release {outcome.release} is in service."] if outcome.release else []
     text = "\n".join(
         [f"{project}: {outcome.flow} {verb}. {outcome.headline}", *outcome.notes, *served, outcome.command]

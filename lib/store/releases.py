@@ -47,6 +47,17 @@ class Manifest(BaseModel, frozen=True):
     """Whether `--force` released it although a check failed."""
 
 
+RUN = "nightmill run"
+SETBACKS = {
+    "failed": "failed",
+    "refused": "refused some input",
+    "held": "held a release back",
+    "undelivered": "could not deliver its tables",
+    "not run": "did not run",
+}
+"""The statuses that are no success, and what alerts and the report say after the flow's name."""
+
+
 class Outcome(BaseModel, frozen=True):
     """How one run of a flow ended."""
 
@@ -72,12 +83,12 @@ class Outcome(BaseModel, frozen=True):
 
     @property
     def succeeded(self) -> bool:
-        return self.status not in ("held", "refused", "undelivered", "failed", "not run")
+        return self.status not in SETBACKS
 
     @property
     def command(self) -> str:
         """What to type once the cause is mended. It runs every flow, since the later ones need the result too."""
-        return f"nightmill rollback {self.flow}" if self.forced and self.succeeded else "nightmill run"
+        return f"nightmill rollback {self.flow}" if self.forced and self.succeeded else RUN
 
 
 class Pointer(BaseModel, frozen=True):

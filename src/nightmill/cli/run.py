@@ -14,7 +14,7 @@ from nightmill.flows.engine.context import RunOptions
 from nightmill.flows.engine.project import NIGHT, Project, load_project
 from nightmill.flows.engine.report import report_failure
 from nightmill.lib.config.load import config_file, read_config
-from nightmill.lib.config.model import Config
+from nightmill.lib.config.model import Config, workspace_root
 from nightmill.lib.core.errors import ConfigError
 from nightmill.lib.core.progress import console
 from nightmill.lib.report import REPORT
@@ -67,7 +67,7 @@ def _report_wrong_config(file: Path, attempt: Attempt) -> None:
     workspace = Config.model_fields["workspace"].default
     with suppress(ConfigError):
         workspace = Path(str(read_config(file, ()).get("workspace", workspace)))
-    root = file.parent / workspace.expanduser()
+    root = workspace_root(file, workspace)
     with suppress(OSError):
         if file.exists() and (root / "out" / REPORT).exists():
             report_failure(root, attempt)
