@@ -72,7 +72,9 @@ def notes(found: Segmentation, named: Collection[int] = ()) -> list[str]:
             lines.append(f"The feature '{name}' is the same for everyone, so it plays no part.")
         elif pd.api.types.is_numeric_dtype(column) and (missing := column.isna().sum()):
             lines.append(f"The feature '{name}' is missing for {missing:,} of the users, who count as the median.")
-    if found.curves["silhouette"].max() < WEAK_SILHOUETTE:
+    if len(found.segments) == 1:
+        lines.append("Too few users differ from the others to form a second segment.")
+    elif found.curves["silhouette"].max() < WEAK_SILHOUETTE:
         lines.append("The users form no clear groups, so those near a border could as well be in the next segment.")
     if unstable := found.segments["segment_id"][found.segments["stability"] < LEAST_STABILITY].tolist():
         lines.append(f"Segments that may be due to chance: {str(unstable)[1:-1]}. A lower `segment.k` may help.")

@@ -232,6 +232,7 @@ def test_one_or_two_users_are_no_segment_unless_k_is_given(x, sizes):
     again = fit(features, served(first), seed=1, scale="none")
     assert first.segments["size"].tolist() == sizes
     assert checks.kept_share(again) == 1
+    assert any("second segment" in note for note in checks.notes(first)) == (len(sizes) == 1)
     assert checks.metrics(again, tables.count_moves(again.user_segments.assign(change_cause=None), None))["k"] == len(
         sizes
     )
