@@ -126,3 +126,10 @@ def test_columns_of_users_are_found_in_any_case_or_hinted_at():
         user_columns(db, ["agee"])
     with pytest.raises(UserError, match="its columns are Age"):
         user_columns(db, [])
+
+
+def test_spend_follows_the_amount_however_many_units_it_buys():
+    lines = ("petrol", 1, 12_000, None, 30.0), ("discount", 1, 2, 50.0, 80.0), ("no money", 1, 5, None, None)
+    features = behaviour(lake("events", "user_id ago quantity price amount", *lines), "events", NOW, "UTC")
+    assert features["spend"].to_dict() == {"petrol": 30, "discount": 80, "no money": 0}
+    assert "units" not in features
