@@ -23,7 +23,8 @@ def kept_share(found: Segmentation) -> float:
 def headline(found: Segmentation) -> str:
     share = kept_share(found)
     stayed = "" if pd.isna(share) else f"; {share if share == 1 else min(share, 0.99):.0%} stayed in the same segment"
-    return f"{len(found.features):,} users in {len(found.segments)} segments{stayed}"
+    k = len(found.segments)
+    return f"{len(found.features):,} users in {k} segment{'s' * (k > 1)}{stayed}"
 
 
 def metrics(found: Segmentation, moves: pd.DataFrame) -> dict[str, float]:
@@ -33,8 +34,8 @@ def metrics(found: Segmentation, moves: pd.DataFrame) -> dict[str, float]:
         "k": k,
         "distortion": found.distortion,
         "textbook_distortion": found.textbook_distortion,
-        "silhouette": found.curves["silhouette"][k],
-        "foresight": found.curves["foresight"][k],
+        "silhouette": found.curves["silhouette"].get(k, float("nan")),
+        "foresight": found.curves["foresight"].get(k, float("nan")),
         "stability": found.segments["stability"].mean(),
         "kept_share": kept_share(found),
         **{f"moved_by_{cause}": int(moves["users"][moves["cause"] == cause].sum()) for cause in CAUSES},
@@ -71,7 +72,9 @@ def notes(found: Segmentation, named: Collection[int] = ()) -> list[str]:
             lines.append(f"The feature '{name}' is the same for everyone, so it plays no part.")
         elif pd.api.types.is_numeric_dtype(column) and (missing := column.isna().sum()):
             lines.append(f"The feature '{name}' is missing for {missing:,} of the users, who count as the median.")
-    if found.curves["silhouette"].max() < WEAK_SILHOUETTE:
+    if len(found.segments) == 1:
+        lines.append("Too few users differ from the others to form a second segment.")
+    elif found.curves["silhouette"].max() < WEAK_SILHOUETTE:
         lines.append("The users form no clear groups, so those near a border could as well be in the next segment.")
     if unstable := found.segments["segment_id"][found.segments["stability"] < LEAST_STABILITY].tolist():
         lines.append(f"Segments that may be due to chance: {str(unstable)[1:-1]}. A lower `segment.k` may help.")
