@@ -88,10 +88,11 @@ def _named(names: Collection[str], folder: Path, file: str) -> str:
 
 
 def _versions(files: Sequence[IngestedFile]) -> list[list[IngestedFile]]:
-    """A reading that was cut short belongs to the version that finished it."""
+    """A reading that was cut short belongs to the version that finished it. One version may give several sheets."""
     versions: list[list[IngestedFile]] = []
     for one in files:
-        if not versions or not versions[-1][-1].unfinished:
+        last = versions[-1][-1] if versions else None
+        if not last or not (last.unfinished or (last.digest == one.digest and last.source != one.source)):
             versions.append([])
         versions[-1].append(one)
     return versions

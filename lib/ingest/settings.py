@@ -102,14 +102,14 @@ class Source(ExtensibleSection):
     def label(self) -> str:
         """What names the source in the ledger and in messages. It holds no secret."""
         if self.path:
-            return public_name(self.path)
+            return public_name(self.path) + (f" ({self.sheet})" if self.sheet and self.spec.local else "")
         return f"query {hashlib.sha256(f'{self.url} {self.query} {self.cursor}'.encode()).hexdigest()[:8]}"
 
     @property
     def recorded(self) -> dict[str, Any]:
         """The settings as MLflow and the manifest get them."""
         public: dict[str, Any] = {
-            "path": self.path and self.label,
+            "path": self.path and public_name(self.path),
             "url": self.url and public_name(self.url),
             "headers": dict.fromkeys(self.headers, HIDDEN),
         }

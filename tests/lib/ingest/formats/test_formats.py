@@ -242,6 +242,16 @@ def test_sheets_tables_and_arrays_are_listed_and_chosen(inbox):
     ]
 
 
+def test_two_sheets_of_a_file_feed_one_table_and_are_retracted_together(inbox):
+    sources = [{"table": "events", "path": "in", "sheet": year} for year in ("2023", "2024")]
+    years = json.dumps({"2023": OBJECTS[:1], "2024": OBJECTS[1:]})
+    for files in ({"shop.json": years}, {}):
+        assert not inbox.ingest_sources(files, sources).refused
+        assert inbox.rows("select count(*) from events") == [(2,)]
+    inbox.retract("in/shop.json")
+    assert inbox.rows("select count(*) from events") == [(0,)]
+
+
 def test_sheet_names_an_array_a_table_or_a_view(inbox):
     arrays = json.dumps({"data": {"orders": OBJECTS, "returns": OBJECTS[1:]}})
     tables = database(f"{ORDERS} create view returns as select * from 'order lines' where item_id = 'jam'")
