@@ -52,6 +52,8 @@ def trial_totals(sources: Sequence[Source], folder: Path, timezone: str) -> list
 
 def table_totals(lake: Lake, tables: Sequence[str], timezone: str) -> list[str]:
     """A sentence for each table, such as `users: 91 users.`"""
+    if not tables:
+        return []
     versions = lake.versions()
     with lake.connect(versions) as db:
         db.execute(f"set timezone = {sql.literal(timezone)}")
