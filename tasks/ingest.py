@@ -5,6 +5,7 @@ from prefect import task
 from prefect.cache_policies import NO_CACHE
 
 from nightmill.flows.engine.context import Result, RunContext
+from nightmill.lib.ingest.infer.totals import table_totals
 from nightmill.lib.ingest.pipeline import ingest_sources
 from nightmill.lib.ingest.settings import Source
 from nightmill.lib.ingest.summary import NO_NEW_ROWS, Summary, TableCounts
@@ -21,7 +22,10 @@ def ingest_exports(context: RunContext[tuple[Source, ...]]) -> Result:
     for detector in (config.section("detect") or {}).values():
         for table in detector.tables():
             entities.setdefault(table, []).extend(filter(None, [detector.entity]))
+    lake = context.workspace.lake
+    known = lake.versions()
     summary = ingest_sources(config.sources, context.workspace, config.folder, config.timezone, entities, context.force)
+    first_loads = [table for table, counts in summary.tables.items() if counts.new and table not in known]
     totals = {figure: sum(getattr(counts, figure) for counts in summary.tables.values()) for figure in FIGURES}
     files = sum(counts.files for counts in summary.tables.values())
     metrics = {f"rows_{figure}": total for figure, total in totals.items()}
@@ -40,7 +44,7 @@ def ingest_exports(context: RunContext[tuple[Source, ...]]) -> Result:
     return Result(
         _headline(totals, files),
         metrics,
-        (*summary.notes, *map(str, summary.waiting)),
+        (*table_totals(lake, first_loads, config.timezone), *summary.notes, *map(str, summary.waiting)),
         warnings=_warnings(summary),
         refused=tuple(summary.refused),
         transient=summary.transient,

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 
-from nightmill.lib.core import sql
 from nightmill.lib.store.lake import Lake
 from nightmill.lib.store.lake_writer import write_rows
 
@@ -35,7 +35,6 @@ class Waiting:
 
 def record_waiting(lake: Lake, waiting: Sequence[Waiting]) -> None:
     rows, version = [{name: getattr(one, name) for name in SCHEMA.names} for one in waiting], lake.version(TABLE)
-    with sql.connect() as db:
-        recorded = [] if version is None else db.sql(lake.rows(db, TABLE, version)).to_arrow_table().to_pylist()
-    if rows != recorded:
+    files = [] if version is None else lake.files(TABLE, version)
+    if rows != [row for file in files for row in pq.ParquetFile(file).read().to_pylist()]:
         write_rows(lake, TABLE, pa.Table.from_pylist(rows, SCHEMA), mode="overwrite")

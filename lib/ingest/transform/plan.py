@@ -12,7 +12,7 @@ from nightmill.lib.ingest.settings import Source
 from nightmill.lib.ingest.tables import LINE, RATINGS, plain, schema_of
 from nightmill.lib.ingest.transform.lineage import Lineage
 from nightmill.lib.ingest.transform.origins import InputColumn, Origin, columns_in, in_terms_of, origins, words_in
-from nightmill.lib.ingest.transform.syntax import Node
+from nightmill.lib.ingest.transform.syntax import Node, walk
 from nightmill.lib.ingest.usage import Usage, link_id
 
 
@@ -150,7 +150,8 @@ class _Planner:
         grouped = set(self._columns(name, self.lineage.partitions))
         if all(ids) and not aggregated and grouped.isdisjoint(ids[0]):
             key = [column for own in ids for column in own]
-            return key, times if self.schema is RATINGS else [], not self._uses_line(name)
+            detail = [column for role in self.schema.key for column in self._all_behind(name, role)]
+            return key, detail + (times if self.schema is RATINGS else []), not self._uses_line(name)
         if order := self._own(name, "order_id") or ([] if times else self._towards(name, "time")):
             return order, [*self._towards(name, "item_id"), *times], False
         return [], [], False
@@ -183,6 +184,10 @@ class _Planner:
 
     def _columns(self, name: str, node: object) -> list[str]:
         return list(dict.fromkeys(column.name for column in columns_in(node) if column.input == name))
+
+    def _all_behind(self, name: str, role: str) -> list[str]:
+        """Every column of the input that may make two rows' ids differ, as a window's partition does."""
+        return [node["column"] for node in walk(self.outputs[role]) if node.get("input") == name]
 
     def _uses_line(self, name: str) -> bool:
         return (LINE,) in self.lineage.spellings[name]

@@ -5,7 +5,7 @@ import sqlite3
 
 import pytest
 
-from nightmill.lib.ingest import pipeline
+from nightmill.lib.ingest import table_run
 
 HEAD = "user_id,item_id,time\n"
 A, B, C = "ann,tea,2024-03-01 10:00\n", "bob,jam,2024-03-02 10:00\n", "cy,rye,2024-03-03 10:00\n"
@@ -88,7 +88,7 @@ def test_a_retracted_file_stays_out_when_all_files_are_read_again(inbox):
 def test_an_edited_path_keeps_its_files_and_a_new_mode_reaches_them(inbox, monkeypatch):
     inbox.take({"a.csv": HEAD + A + B, "b.csv": HEAD + B})
     with monkeypatch.context() as patch:
-        patch.setattr(pipeline, "Merge", None)
+        patch.setattr(table_run, "Merge", None)
         assert inbox.take(path="in/*.csv").tables["events"].read == 0
     for mode, rows in (("append", 3), ("snapshot", 1), ("auto", 2)):
         inbox.take(path="in/*", mode=mode)

@@ -113,10 +113,10 @@ def test_listing_local_files_loads_no_slow_library(tmp_path):
     script = """
 import sys
 from pathlib import Path
-from nightmill.lib.ingest import changes
+from nightmill.lib.ingest import idle
 from nightmill.plugin import Source
 
-changes.local_exports([Source(table="events", path="in")], Path(), Path("workspace"))
+idle.local_exports([Source(table="events", path="in")], Path(), Path("workspace"))
 print(*sorted({"httpx", "pandas", "sqlalchemy"} & set(sys.modules)))
 """
     assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True).strip() == ""

@@ -11,7 +11,7 @@ import openpyxl
 import pandas as pd
 import pytest
 
-from nightmill.lib.ingest import pipeline
+from nightmill.lib.ingest import table_run
 
 HEAD, GOOD = "user_id,item_id,time,price\n", "ann,tea,2024-03-01,1\n"
 OBJECT = '{"user_id": "ann", "item_id": "tea", "time": "2024-03-01"}\n'
@@ -58,7 +58,7 @@ def test_a_plain_header_is_quoted(inbox):
 
 def test_an_unforeseen_error_quotes_no_value(inbox, monkeypatch):
     value = "zq7"
-    monkeypatch.setattr(pipeline, "compact", lambda *_: duckdb.execute("select ?::int", [value]))
+    monkeypatch.setattr(table_run, "compact", lambda *_: duckdb.execute("select ?::int", [value]))
     with pytest.raises(duckdb.ConversionException, match="Could not convert") as caught:
         inbox.take({"a.csv": HEAD + GOOD})
     assert value not in "".join(traceback.format_exception(caught.value))

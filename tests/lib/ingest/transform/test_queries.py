@@ -130,6 +130,12 @@ def test_the_newest_title_in_the_order_files_wins(inbox):
     assert inbox.rows("from items order by all") == [("a", "Green tea"), ("b", "Jam")]
 
 
+def test_variants_whose_title_is_filled_down_stay_apart(inbox):
+    query = "select any_value(title) over (partition by handle) || ' ' || size as item_id from rows"
+    inbox.take({"1.csv": "handle,title,size\ntea,Tea,S\ntea,,L\nrye,Rye,S\nrye,,L\n"}, table="items", query=query)
+    assert inbox.rows("select count(*) from items") == [(4,)]
+
+
 def test_an_edit_takes_effect_on_past_rows(inbox):
     joined(inbox, FIRST | {"lines2.csv": LINES + "2,jam,1,7\n"})
     joined(inbox, query=JOIN + " and o.phone <> '555-0101'")
