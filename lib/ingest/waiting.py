@@ -1,11 +1,11 @@
 """The lake's table of the rows that a query's joins still lack a partner for."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 
-from nightmill.lib.core import sql
 from nightmill.lib.store.lake import Lake
 from nightmill.lib.store.lake_writer import write_rows
 
@@ -24,6 +24,8 @@ class Waiting:
     rows: int
     first_file: str | None
     first_line: int | None
+    numbers: list[int]
+    """The `_row` of the first of them."""
 
     def __str__(self) -> str:
         count = "1 row" if self.rows == 1 else f"{self.rows:,} rows"
@@ -32,8 +34,7 @@ class Waiting:
 
 
 def record_waiting(lake: Lake, waiting: Sequence[Waiting]) -> None:
-    rows, version = list(map(asdict, waiting)), lake.version(TABLE)
-    with sql.connect() as db:
-        recorded = [] if version is None else db.sql(lake.rows(db, TABLE, version)).to_arrow_table().to_pylist()
-    if rows != recorded:
+    rows, version = [{name: getattr(one, name) for name in SCHEMA.names} for one in waiting], lake.version(TABLE)
+    files = [] if version is None else lake.files(TABLE, version)
+    if rows != [row for file in files for row in pq.ParquetFile(file).read().to_pylist()]:
         write_rows(lake, TABLE, pa.Table.from_pylist(rows, SCHEMA), mode="overwrite")

@@ -20,6 +20,8 @@ NAMES = (
     "orders within an hour",
     "hour of the day",
 )
+ORDERS_BY_DATE = "orders on one day"
+"""What the orders within an hour are where lines have only a date."""
 RESOLUTION = np.full(len(NAMES), 0.5)
 """Per feature, the difference that is too small to matter: a factor of 1.6, or half an hour."""
 KINDS = list(Kind)
@@ -27,8 +29,9 @@ MISSING = 0
 """The code of a missing value. Guests have it, and so share one history."""
 HOURS = np.arange(24 * 60) // 60 + np.arange(24 * 60) % 60 / 60
 """By minute of the day."""
-PRIOR_LINES = 2.0
-"""The shop's mean counts as this many lines of a customer's or an item's own, which gives newcomers a usual value."""
+PRIOR_LINES = (2.0, 0.0, 2.0, 2.0, 2.0, 2.0)
+"""Per feature, the shop's mean counts as this many lines of a customer's or an item's own, which gives newcomers a
+usual value. The prices of other items say nothing about an item's own."""
 
 Codes = NDArray[np.int32]
 Rows = NDArray[np.intp] | NDArray[np.bool_] | slice
@@ -37,7 +40,7 @@ Rows = NDArray[np.intp] | NDArray[np.bool_] | slice
 def compare_with_past(lines: pd.DataFrame, seconds: Floats, clock: Floats, wanted: Rows) -> tuple[Floats, Floats]:
     """Per `wanted` line and feature, the observed value, and its log ratio to the usual one or the hours between them.
 
-    The other lines only serve as history. A line without a time gets NaN.
+    The other lines only serve as history. A line without a time gets NaN, and one with only a date has no hour.
     `lines` have their prices and amounts as the view `events` gives them.
     `seconds` and `clock` are each line's time since 1970, in UTC and on the local clock. A return counts by its size.
     """
@@ -53,11 +56,14 @@ def compare_with_past(lines: pd.DataFrame, seconds: Floats, clock: Floats, wante
     seconds, user = np.array(seconds), _codes(lines, "user_id")
     for feature, (values, owner) in enumerate(_sizes(lines, user, seconds)):
         logs = np.log1p(values)
-        logs -= _usual(logs, owner, seconds)
+        logs -= _usual(logs, owner, seconds, PRIOR_LINES[feature])
         observed[:, feature], difference[:, feature] = values[wanted], logs[wanted]
     minute = ((clock / 60).astype(np.int64) % len(HOURS)).astype(np.int16)
-    sine, cosine = (_usual(part(HOURS * np.pi / 12)[minute], user, seconds)[wanted] for part in (np.sin, np.cos))
-    observed[:, -1] = HOURS[minute[wanted]]
+    minute[_only_dates(seconds, clock)] = -1
+    hours = np.append(HOURS, np.nan)
+    circle = (part(hours * np.pi / 12)[minute] for part in (np.sin, np.cos))
+    sine, cosine = (_usual(values, user, seconds, PRIOR_LINES[-1])[wanted] for values in circle)
+    observed[:, -1] = hours[minute[wanted]]
     difference[:, -1] = (observed[:, -1] - np.arctan2(sine, cosine) * 12 / np.pi + 12) % 24 - 12
     return observed, difference
 
@@ -65,6 +71,18 @@ def compare_with_past(lines: pd.DataFrame, seconds: Floats, clock: Floats, wante
 def usual_values(observed: Floats, difference: Floats) -> Floats:
     sizes = np.expm1(np.log1p(observed[:, :-1]) - difference[:, :-1])
     return np.column_stack([sizes, (observed[:, -1] - difference[:, -1]) % 24])
+
+
+def _only_dates(seconds: Floats, clock: Floats) -> NDArray[np.bool_]:
+    """Lines at midnight, or whole days after the shop's previous moment, as when an export puts every date at noon.
+
+    A day may be an hour longer or shorter, since the export's zone may have summer time.
+    """
+    pause = np.diff(seconds, prepend=-np.inf)
+    moments = np.flatnonzero(pause)
+    daily = np.isin(np.fmod(np.nan_to_num(pause[moments], posinf=1), 86_400), (0, 3600, 82_800))
+    daily &= pause[moments] > 3600
+    return np.asarray(np.repeat(daily, np.diff(moments, append=len(seconds))) | (clock % 86_400 == 0))
 
 
 def _sizes(lines: pd.DataFrame, user: Codes, seconds: Floats) -> Iterator[tuple[Floats, Codes]]:
@@ -124,8 +142,8 @@ def _count(codes: Codes) -> int:
 
 
 @compiled()
-def _usual(values: Floats, owner: Codes, seconds: Floats) -> Floats:
-    """The mean of the owner's strictly earlier values, drawn toward the shop's. NaN before the shop's first."""
+def _usual(values: Floats, owner: Codes, seconds: Floats, prior: float) -> Floats:
+    """The mean of the owner's strictly earlier values, drawn toward the shop's by `prior` lines. NaN without any."""
     owners = owner.max() + 1 if len(owner) else 0
     found, sums, counts = np.empty(len(values)), np.zeros(owners), np.zeros(owners)
     shop_sum, shop_count, added = 0.0, 0, 0
@@ -138,7 +156,8 @@ def _usual(values: Floats, owner: Codes, seconds: Floats) -> Floats:
                 shop_count += 1
             added += 1
         shop = shop_sum / shop_count if shop_count else np.nan
-        found[line] = (sums[owner[line]] + PRIOR_LINES * shop) / (counts[owner[line]] + PRIOR_LINES)
+        weight = counts[owner[line]] + prior
+        found[line] = (sums[owner[line]] + prior * shop) / weight if weight else np.nan
     return found
 
 
