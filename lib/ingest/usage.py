@@ -34,6 +34,8 @@ class Usage(BaseModel):
     empty key go by all their values. Without any, the rules for overlaps apply."""
     detail: list[str] = []
     signed: list[str] = []
+    required: list[str] = []
+    """Columns that the query selects and filters by. A row that has one is not replaced by a row that lacks it."""
     unique: bool = False
     """Whether a file's last row for a key wins. Otherwise its nth replaces the nth."""
     filled_down: list[str] = []

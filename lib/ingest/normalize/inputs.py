@@ -61,8 +61,9 @@ def _identity(own: dict[str, Column], usage: Usage) -> str:
 
     numbers = [sql.name(own[name].name) for name in usage.signed if name in own and own[name].kind == "number"]
     negative = f"if({' or '.join(['false', *(f'{name} < 0' for name in numbers)])}, '-', '')"
+    lacking = [f"if({text(name)} is null, '?', '')" for name in usage.required]
     filled = [f"coalesce({sql.literal(f'{name}=')} || {text(name)}, '')" for name in sorted(own)]
     return f"""case
         when coalesce({", ".join(map(text, usage.key))}) is null then md5({" || ".join(filled)})
-        else {joined([*map(text, usage.key), *map(text, usage.detail), negative])}
+        else {joined([*map(text, usage.key), *map(text, usage.detail), *lacking, negative])}
     end"""

@@ -62,6 +62,7 @@ class Lineage:
         self.equalities: list[Equality] = []
         self.conditions: list[Node] = []
         """Of its joins."""
+        self.filters: list[Node] = []
         self.aggregates: list[Node] = []
         self.partitions: list[list[Node]] = []
         """The keys of each window, `group by` and `distinct`."""
@@ -113,7 +114,7 @@ class Lineage:
             scope.aliases.setdefault(name, value)
             if expression.get("function_name") == "unnest" and not expression.get("alias"):
                 result.element = value
-        self._condition(node.get("where_clause"), scope, inner=True)
+        self.filters += self._condition(node.get("where_clause"), scope, inner=True)
         groups = [self._trace(group, scope) for group in node.get("group_expressions", ())]
         self._trace([node.get(part) for part in ("having", "qualify", "modifiers")], scope)
         modifiers = {modifier["type"]: modifier for modifier in node["modifiers"]}

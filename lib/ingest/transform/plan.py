@@ -165,6 +165,7 @@ class _Planner:
         time = [one for one in self._origins("time") if one.unchanged and one.column.input == name]
         money = [self.outputs.get(role) for role in ("quantity", "amount")]
         starred = self.schema.features and (name in lineage.result.starred or lineage.result.element is not None)
+        selected = {one.column.name for value in lineage.result.columns.values() for one in origins(value)}
         spellings = lineage.spellings[name] | {(column,) for column in self.inputs[name].key}
         return Usage(
             spellings=sorted(spellings - {(LINE,)}),
@@ -176,6 +177,7 @@ class _Planner:
             key=key,
             detail=[column for column in dict.fromkeys(detail) if column not in key and column != LINE],
             signed=self._columns(name, money) if key and not unique and name in self.roots else [],
+            required=sorted(set(self._columns(name, lineage.filters)) & selected) if self.schema.features else [],
             unique=unique,
             filled_down=sorted({one.column.name for role in roles for one in self._origins(role) if one.filled_down}),
             ordered=self._uses_line(name),

@@ -124,9 +124,9 @@ def test_a_pivot_makes_wide_measurements(inbox):
 
 
 def test_the_newest_title_in_the_order_files_wins(inbox):
-    query = "select sku as item_id, name as title from rows"
+    query = "select sku as item_id, name as title from rows where name is not null"
     inbox.take({"1.csv": "no,sku,name,email\n1,a,Tea,x@y.org\n2,b,Jam,\n3,a,Tea,\n"}, table="items", query=query)
-    inbox.take({"2.csv": "no,sku,name,email\n4,a,Green tea,\n"}, table="items", query=query)
+    inbox.take({"2.csv": "no,sku,name,email\n4,a,Green tea,\n5,b,,\n"}, table="items", query=query)
     assert inbox.rows("from items order by all") == [("a", "Green tea"), ("b", "Jam")]
 
 
