@@ -36,7 +36,10 @@ _PATTERNS = (
     (Kind.VIEW, r"(?<!\bre)view|\b(visit|select ?item)"),
     (Kind.CANCELLATION, r"cancel|\bvoid|storn"),
     (Kind.RETURNED, r"returned|refunded"),
-    (Kind.RETURN, r"return(?!ing)|refund|charged? ?back|\brevers(al|ed)|credit ?(note|memo)|retour"),
+    (
+        Kind.RETURN,
+        r"return(?!ing)|refund|charged? ?back|\brevers(al|ed)|credit ?(note|memo)|retour|gutschrift|\bavoir\b",
+    ),
     (Kind.PURCHASE, r"purchase|bought|^(buy|order(ed)?|sale|transaction)$|order ?(placed|completed)"),
     (Kind.CART, r"cart|basket|wish|\bbag\b|\bfav|^saved?\b|add ?(payment|shipping) ?info|product ?added"),
     (Kind.CART, r"(begin|start|initiate)\w* ?checkout|checkout ?(start|step|progress)"),

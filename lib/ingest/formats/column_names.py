@@ -80,7 +80,7 @@ SYNONYMS = {
     "discount": (
         f"{ANY}(discounts?|disc|rabatt|remise|descuento)( ?(amount|value|total|rate|pct|percent(age)?|applied))?",
     ),
-    "order_id": (_key_of(ORDER), ORDER, f"sales? ?({KEY})|sales ?({_key_of(ORDER)})"),
+    "order_id": (_key_of(ORDER), ORDER, f"(sales?|beleg) ?({KEY})|sales ?({_key_of(ORDER)})", f".+ order ({KEY})"),
     "country": (f"{ANY}(country|land|pays|pais)( ?(code|name|iso))?",),
     "event_id": ("event ?(id|uuid)",),
     "title": (f"(({ITEM}) ?)?(title|name|titel|titre|nom|nombre)", f"{ANY}(description|bezeichnung)"),

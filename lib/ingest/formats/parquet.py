@@ -1,19 +1,21 @@
 """Reading a Parquet export, whose values keep their types."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from nightmill.lib.ingest.formats.column_names import map_columns
+from nightmill.lib.ingest.formats.column_names import known_names, map_columns
 from nightmill.lib.ingest.formats.layout import FIRST_ROWS
 from nightmill.lib.ingest.formats.raw_table import RawTable
 from nightmill.lib.ingest.settings import Input, Source
+from nightmill.lib.ingest.tables import plain
 
 
 def read_parquet(file: pq.ParquetFile, source: Source) -> RawTable:
-    shaped = _flat if isinstance(source, Input) else pa.table
+    shaped = partial(_flat, whole=set() if isinstance(source, Input) else known_names(source))
     roots = {
         own: root.name for root in file.schema_arrow for own in shaped(pa.schema([root]).empty_table()).column_names
     }
@@ -32,10 +34,17 @@ def read_parquet(file: pq.ParquetFile, source: Source) -> RawTable:
     return RawTable(chunks(), header=header, places=places, first_rows=first_rows)
 
 
-def _flat(rows: pa.Table | pa.RecordBatch) -> pa.Table:
-    """As in JSON, a struct's field is a column such as `user.id`."""
-    table = pa.table(rows)
-    return _flat(table.flatten()) if any(map(pa.types.is_struct, table.schema.types)) else table
+def _flat(rows: pa.Table | pa.RecordBatch, whole: Collection[str]) -> pa.Table:
+    """As in JSON, a struct's field is a column such as `user.id`, unless `user` is to stay `whole`."""
+    table, names, columns = pa.table(rows), [], []
+    for place, field in enumerate(table.schema):
+        part = table.select([place])
+        part = (
+            _flat(part.flatten(), whole) if pa.types.is_struct(field.type) and plain(field.name) not in whole else part
+        )
+        names += part.column_names
+        columns += part.columns
+    return pa.table(columns, names)
 
 
 def _as_text(values: pa.ChunkedArray) -> list[str]:

@@ -16,7 +16,7 @@ from nightmill.lib.ingest.infer.roles import MEASUREMENTS, Match, match_table
 from nightmill.lib.ingest.tables import MONEY, BadFile, schema_of
 
 RETURNS = r"\b(return|refund)s?\b"
-NO_SALES = rf"{RETURNS}|\b(cart|wish ?list|coupon|redemption|review)s?\b"
+NO_SALES = rf"{RETURNS}|\b(cart|wish ?list|coupon|redemption|review|cancell?ed|cancellation|voided|test)s?\b"
 
 
 def assign_tables(inputs: Sequence[Input]) -> tuple[list[Guess], dict[Input, str]]:
@@ -54,6 +54,10 @@ def assign_tables(inputs: Sequence[Input]) -> tuple[list[Guess], dict[Input, str
         if not relational or named("entity", [match.entity or ""]):
             guesses.append(replace(plain_guess(one, match), normal=mentions(one.files[0], NORMAL_RUNNING)))
     read = {one for guess in guesses for one in guess.inputs.values()}
+    for one in inputs:
+        returned = re.search(RETURNS, one.name) and named("item_id", one.columns) and named("quantity", one.columns)
+        for guess in list(sold.values())[:1] if returned and one not in read else ():
+            guess.doubts.append(f"the rows of {one.label} name no customer, and are not taken off the sales")
     return guesses, {one: causes[one] for one in inputs if one not in read}
 
 

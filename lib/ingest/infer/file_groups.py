@@ -18,7 +18,8 @@ from nightmill.lib.ingest.tables import BadFile, plain
 
 OPENED = 12
 """How many files of one series or layout are looked at."""
-DATED = re.compile(r"\d{4}|\d\d[-_.]\d\d")
+NUMBERED = re.compile(r"\d{4}|\d\d[-_.]\d\d|[-_ ]\d+\.")
+"""A name with a date or a running number, which tomorrow's file will have too."""
 
 
 @dataclass
@@ -128,7 +129,7 @@ def source_paths(files: Collection[Path], given: Sequence[str], unread: Collecti
 def _globs(files: Collection[Path]) -> list[str]:
     """The wider first. Numbers in the names of files and folders are left open."""
     root, first = Path(os.path.commonpath([file.parent for file in files])), min(files)
-    if len(files) == 1 and not DATED.search(first.name):
+    if len(files) == 1 and not NUMBERED.search(first.name):
         return []
     while len(files) > 1 and re.fullmatch(r"(\w+=)?[\d_-]+", root.name) and root.parent.name:
         root = root.parent

@@ -78,8 +78,9 @@ def query_guess(table: str, select: Select) -> Guess:
     """With no query if `columns` does the job."""
     schema = schema_of(table)
     formulas = {role: select.values[role] for role in schema.columns if role in select.values}
+    plainly = ("first_value(", "nullif(")  # Filling down and emptying change no value.
     roles = {
-        role: (one.shown if "over (" not in one.template else one.columns[0].shown) for role, one in formulas.items()
+        role: one.columns[0].shown if one.template.startswith(plainly) else one.shown for role, one in formulas.items()
     }
     if select.plain and not schema.features:
         return plain_guess(select.start, Match(table, roles))

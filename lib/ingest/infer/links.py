@@ -136,6 +136,6 @@ def _names_rows(link: Link) -> bool:
 
 
 def _thing(name: str) -> str:
-    """`CategoryID` and `categories` are both `category`."""
+    """The same for `CategoryID` and `categories`, and for `status_id` and `statuses`."""
     bare = re.sub(f"^id | ({KEY})$|(?<=\\w\\w\\w)id$", "", words(name)).replace(" ", "")
-    return re.sub(r"ies$", "y", bare).removesuffix("s")
+    return re.sub(r"ies$", "y", bare).rstrip("es")

@@ -3,7 +3,7 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 
@@ -19,6 +19,7 @@ NO_REVENUE = (
     r"|weight|qty|quantity|items|units|points?|id|key|number|rank|compare)\b|(?<!excl )(?<!incl )\b(tax(es)?|vat)\b"
 )
 OF_THE_ORDER = r"\b(order|invoice|basket|cart|receipt|grand)\b(?!.*\b(line|item)\b)"
+UNITS_BACK = r"(qty|quantity) (refunded|returned)|(refund|return)(ed)? (qty|quantity)"
 SECOND_CHOICE = r"\b(list|original|regular|base|retail|incl)\b"
 
 
@@ -55,11 +56,53 @@ def line_money(lines: Lines) -> Money:
     full = price.values.numbers * units if price and not price.route else None
     if total and full is not None and not _mostly(_close(total.values.numbers, full), full):
         _check_total(total, full, money)
-    elif total and full is None and not re.search(r"\b(gross|sub ?total)\b", words(total.name)):
+    elif total and full is None and not _is_gross(total, units, lines):
         money.notes.append(f"{total.name} is taken as the whole line's money, after any discount.")
     elif gross := [total] if total else [price, *filter(None, [quantity])] if price else []:
         _apply_discount(lines, gross, total.values.numbers if total else full, money)
+    _in_whole_units(money)
+    if quantity:
+        _less_refunded_units(own, quantity, money)
     return money
+
+
+def _is_gross(total: Column, units: np.ndarray, lines: Lines) -> bool:
+    """By its name, or because an item's discounted lines cost as much a piece as its others."""
+    alike = []
+    for discount in _discounts(lines.own)[:1]:
+        reduced, each = (
+            np.nan_to_num(discount.values.numbers) != 0,
+            total.values.numbers / np.where(units, units, np.nan),
+        )
+        pairs = (pair for group in _rows_by(lines.item_ids) for pair in pairwise(group))
+        alike = [_close(each[a], each[b]) for a, b in pairs if reduced[a] != reduced[b]]
+    return bool(re.search(r"\b(gross|sub ?total)\b", words(total.name)) or (len(alike) >= 3 and np.mean(alike) >= MOST))
+
+
+def _in_whole_units(money: Money) -> None:
+    for role, formula in money.values.items():
+        if role != "quantity" and re.search(r"\b(cents|pence|minor)\b", words(formula.columns[0].name)):
+            money.values[role] = formula.inside("{} / 100" if formula.bare else "({}) / 100")
+
+
+def _less_refunded_units(columns: Sequence[Column], quantity: Column, money: Money) -> None:
+    back = (one for one in columns if re.fullmatch(UNITS_BACK, words(one.name)) and np.nansum(one.values.numbers))
+    if not (refunded := next(back, None)):
+        return
+    money.values["quantity"] = Formula("{0} - coalesce(abs({1}), 0)", (quantity, refunded))
+    if amount := money.values.get("amount"):
+        units, gone = (f"{{{len(amount.columns) + place}}}" for place in range(2))
+        kept = f"({amount.template}) * (1 - coalesce(abs({gone}) / nullif({units}, 0), 0))"
+        money.values["amount"] = Formula(kept, (*amount.columns, quantity, refunded))
+    money.notes.append(f"{refunded.name} is taken off the quantity.")
+
+
+def _discounts(columns: Sequence[Column]) -> list[Column]:
+    """Those on the goods. A column such as `base_discount_amount` repeats another."""
+    given = [
+        one for one in _numbers("discount", columns) if not re.search(r"\b(base|ship(ping)?|tax)\b", words(one.name))
+    ]
+    return [one for one in given if not one.values.binary and np.nansum(np.abs(one.values.numbers))]
 
 
 def _numbers(role: str, columns: Sequence[Column]) -> list[Column]:
@@ -138,8 +181,7 @@ def _check_total(total: Column, full: np.ndarray, money: Money) -> None:
 
 def _apply_discount(lines: Lines, gross: Sequence[Column], full: np.ndarray | None, money: Money) -> None:
     """`gross` are the factors of a line's money before the discount, and `full` is that money."""
-    given = [one for one in _numbers("discount", [*lines.own, *lines.header]) if not one.values.binary]
-    given = [one for one in given if np.nansum(np.abs(one.values.numbers))]
+    given = _discounts([*lines.own, *lines.header])
     if not given or re.search(r"\b(net|discounted|final)\b", words(gross[0].name)):
         return
     discount = min(given, key=lambda one: (bool(one.route), not re.search("amount|value|total", words(one.name))))
@@ -151,7 +193,10 @@ def _apply_discount(lines: Lines, gross: Sequence[Column], full: np.ndarray | No
         amount = f"{factors} * (1 - coalesce({size}, 0){' / 100' * (kind == 'a percentage')})"
     elif not (discount.route or _belongs_to_order(discount.values, lines.order_ids)):
         sign = f"sign({factors}) * " if full is not None and np.nanmin(full) < 0 else ""
-        amount = f"{factors} - {sign}coalesce({size}, 0)"
+        each = " * {1}" if len(gross) > 1 and re.search(r"\b(unit|each)\b", words(discount.name)) else ""
+        amount = f"{factors} - {sign}coalesce({size}, 0){each}"
+        for other in _further_discounts(discount, given, lines, money):
+            amount, columns = f"{amount} - {sign}coalesce(abs({{{len(columns)}}}), 0)", (*columns, other)
     elif lines.order:
         amount = f"{factors} * (1 - coalesce(max({size}) {order} / nullif(sum({factors}) {order}, 0), 0))"
         kind, columns = "money, shared among the order's lines", (*columns, lines.order)
@@ -164,6 +209,19 @@ def _apply_discount(lines: Lines, gross: Sequence[Column], full: np.ndarray | No
         money.notes.append(f"{discount.shown} is taken off as {kind}.")
     else:
         money.doubts.append(f"{discount.shown} is taken off as {kind}, but its values fit percentages and money alike")
+
+
+def _further_discounts(first: Column, given: Sequence[Column], lines: Lines, money: Money) -> Iterator[Column]:
+    """A percentage or a sum of the `first` is on the same lines as it is, and a coupon is on others."""
+    for other in given:
+        differently = (np.nan_to_num(other.values.numbers) != 0).tolist() != (
+            np.nan_to_num(first.values.numbers) != 0
+        ).tolist()
+        if other.route or not differently or _belongs_to_order(other.values, lines.order_ids):
+            continue
+        if _discount_kind(other, None) == ("money", True) and "total" not in words(first.name + " " + other.name):
+            money.notes.append(f"{other.name} is taken off as money too.")
+            yield other
 
 
 def _discount_kind(discount: Column, full: np.ndarray | None) -> tuple[str, bool]:

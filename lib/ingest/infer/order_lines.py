@@ -2,9 +2,11 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+from nightmill.lib.core.event_types import Kind, kinds_of
 from nightmill.lib.ingest.formats.column_names import ITEM, ORDER, name_rank, named, words
 from nightmill.lib.ingest.infer.inputs import Input
 from nightmill.lib.ingest.infer.links import OWN_KEY, Column, Link, Links, columns_at
@@ -19,6 +21,8 @@ NOT_WHEN_ORDERED = (
     r"ship|deliver|\bdue|requir|modif|updat|return|refund|estimat|birth|cancel|approv|expir|sign ?up|regist"
 )
 HALF = 0.5
+GUEST = r"(?i)guest|gast|anonym(ous)?|unknown|walk.?in( customer)?|cash (sale|customer)|laufkunde|barverkauf"
+CLOCK = r"^([01]?\d|2[0-3]):\d\d(:\d\d)?$"
 
 
 @dataclass(eq=False)
@@ -60,9 +64,10 @@ def order_lines(lines: Input, links: Links) -> OrderLines | None:
         raise BadFile(f"it has users ({user.shown}) and items ({item.shown}), but neither times nor ratings")
     user = _person(user, links)
     found = {"user_id": user, "item_id": item, "time": time, "order_id": order}
-    found |= {"country": _best("country", "text", near), "type": _best("type", "text", own)}
+    found |= {"country": _best("country", "text", near), "type": _best("type", "text", own) or _document_type(near)}
     found |= {"event_id": _best("event_id", "id", own)}
     values = {role: filled_down(column) for role, column in found.items() if column}
+    values["user_id"], values["time"] = _without_guests(values["user_id"]), _with_clock(values["time"], near)
 
     catalogue = next((link for link in links.of(item.input, item.name) if link.joinable), None)
     beside = columns_at(lines, (*item.route, catalogue)) if catalogue and "type" not in values else []
@@ -72,8 +77,39 @@ def order_lines(lines: Input, links: Links) -> OrderLines | None:
     marks, notes = sale_conditions(near, numbers, links)
     conditions = [filled_down(column).inside(text) for column, text in marks]
     select = Select(lines, values | money.values, conditions, needed=[*user.route, *item.route, *time.route])
-    doubts += [*_gaps(select), *money.doubts]
+    doubts += [*_gaps(select), *money.doubts, *_currencies(near)]
     return OrderLines(select, user, item, header.parent if header else lines, money.notes + notes, doubts)
+
+
+def _document_type(columns: Sequence[Column]) -> Column | None:
+    """The column that tells credit notes from invoices."""
+    typed = (one for one in columns if re.search(r"type$|kind$|(beleg|vorgangs|dokument)art", words(one.name)))
+    return next((one for one in typed if Kind.RETURN in kinds_of(set(one.values.filled)).values()), None)
+
+
+def _without_guests(user: Formula) -> Formula:
+    """A till books all unknown customers under one name."""
+    counts = Counter(user.columns[0].values.filled)
+    for value, rows in counts.most_common(1):
+        if re.fullmatch(GUEST, value) or (value in ("0", "-1") and rows > 5 * counts.total() / len(counts)):
+            return user.inside(f"nullif({{}}, '{value}')")
+    return user
+
+
+def _with_clock(date: Formula, columns: Sequence[Column]) -> Formula:
+    """Where the time of day has a column of its own."""
+    clocks = [one for one in columns if re.search("time|zeit", words(one.name)) and one.values.share(CLOCK) == 1]
+    if not (clocks and date.bare and date.columns[0].values.dated) or date.columns[0].values.share(
+        r"[1-9]\d?:|:\d?[1-9]"
+    ):
+        return date
+    return Formula("{0}::date + coalesce({1}::time, time '00:00')", (*date.columns, clocks[0]))
+
+
+def _currencies(columns: Sequence[Column]) -> Iterator[str]:
+    for column in columns:
+        if re.fullmatch(r"(order )?(currency|wahrung)( code)?", words(column.name)) and column.values.distinct > 1:
+            yield f"{column.shown} has several currencies, and their money is added up without conversion"
 
 
 def _gaps(select: Select) -> Iterator[str]:

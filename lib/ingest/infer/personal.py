@@ -13,6 +13,7 @@ CONTACT = (
 PERSON = (
     r"name\b|phone|password|\b(nom|prenom|nombre|apellido|company|firma|city|town|ort|ip|iban|ssn|lat|lng|lon"
     r"|latitude|longitude|login|passport|notes?|photo|picture|token|salt|hash)\b|(card|account|tax|vat) ?(number|no|id)"
+    r"|\b(dob|cell|religion|ethnicity|last ?4)\b|^(first|last|middle|given|family)$|birth ?(day|date)|of birth|geburts"
 )
 
 

@@ -85,7 +85,9 @@ def partner(columns: Mapping[str, Values], roles: Mapping[str, str]) -> dict[str
     """Beside a user or an item, the only further id is the other of the two, whatever it is called."""
     lacking = [role for role in ("user_id", "item_id") if role not in roles]
     spoken_for = {*roles.values(), *named("own_id", columns), *named("context", columns)}
-    ids = [name for name in columns if NAMES_A_THING.search(name) and name not in spoken_for and columns[name].ids]
+    ids = [name for name in columns if NAMES_A_THING.search(name) and name not in spoken_for]
+    # An id that no two rows share, such as a return's, is the row's own.
+    ids = [name for name in ids if columns[name].ids and not 10 <= columns[name].distinct == len(columns[name].cells)]
     return {lacking[0]: ids[0]} if lacking and len(ids) == 1 else {}
 
 

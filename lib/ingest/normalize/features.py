@@ -17,8 +17,8 @@ from nightmill.lib.store.lake import HIDDEN
 
 FAULT = r"(?i)^#|^e-?\d+$|\berr|fail|fault|time.?out|offline|invalid|unknown|missing|unavailable|no.?data|^[<>]|^\W+$"
 """What programs write in place of a number that they could not measure."""
-CODE = r"[A-Z\d][A-Z\d /-]*\d[A-Z\d /-]*|\d[ -]?[A-Z]+|[A-Za-z]+[ -]?\d[\w /-]*"
-"""As in WA1 1DP, 00-950 or 2XL."""
+CODE = r"[A-Z\d][A-Z\d /-]*\d[A-Z\d /-]*|\d[ -]?[A-Z]+|[A-Za-z]+[ -]?\d[\w /-]*|\d+ ?\+"
+"""As in WA1 1DP, 00-950, 2XL or 5+."""
 SEVERAL = 3
 
 

@@ -43,7 +43,8 @@ def write_config(paths: Sequence[str], file: Path | None, *, force: bool) -> Non
 def _guesses(proposal: Proposal) -> Iterator[str]:
     for guess in proposal.guesses:
         count = f"{len(guess.files):,} file{'s' * (len(guess.files) > 1)}"
-        yield f"{guess.table}: {', '.join(guess.paths)} ({count})"
+        sheets = [one.settings["sheet"] for one in guess.inputs.values() if "sheet" in one.settings]
+        yield f"{guess.table}: {', '.join(guess.paths)} ({', '.join([count, *sheets])})"
         if roles := [role if role == name else f"{role} = {name}" for role, name in guess.match.roles.items()]:
             yield f"  Columns: {', '.join(roles)}."
         yield from (f"  {remark}" for remark in remarks(guess))

@@ -283,6 +283,34 @@ SHOPS = {
         "net",
         None,
     ),
+    "credit-notes-in-cents": (
+        {
+            "a.csv": table("user item date=placed quantity=units price_cents=price Belegart=status", rows=WITH_REFUNDS)
+            .eval("quantity = abs(quantity) \n price_cents = price_cents * 100")
+            .replace({"Paid": "Rechnung", "Refunded": "Gutschrift"})
+        },
+        WITH_REFUNDS,
+        "gross",
+        None,
+    ),
+    "a-gross-total-with-two-discounts-and-a-cross": (
+        {
+            "a.csv": table("user item time=placed quantity=units item-price=gross").assign(
+                item_discount=LINES.off.where(LINES.line % 2 == 0, 0),
+                coupon_discount=LINES.off.where(LINES.line % 2 == 1, 0),
+                cancelled=np.where(LINES.cancelled, "X", ""),
+            )
+        },
+        KEPT,
+        "net",
+        None,
+    ),
+    "refunded-units": (
+        {"a.csv": table("user item time=placed qty=units price").assign(qty_refunded=LINES.units * LINES.cancelled)},
+        LINES.assign(gross=LINES.gross * ~LINES.cancelled),
+        "gross",
+        None,
+    ),
     "percent": (
         {"a.csv": table("user item time=placed quantity=units price discount_pct=percent")},
         LINES,
