@@ -3,7 +3,8 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest
 TWO_WORKERS := --numprocesses 2 --dist loadfile --no-loadscope-reorder
-END_TO_END := tests/flows/test_faults.py tests/cli/test_up.py tests/cli/test_newcomer.py tests/flows/test_storage.py
+END_TO_END := tests/flows/test_faults.py tests/cli/test_up.py tests/cli/test_newcomer.py tests/flows/test_storage.py \
+	tests/flows/test_report.py tests/lib/ingest/extract/test_database.py
 
 .PHONY: install demo test end-to-end cluster lint packaging portable lowest constraints
 
@@ -24,7 +25,7 @@ demo: $(INSTALLED)
 test: $(INSTALLED)
 	$(PYTEST) $(TWO_WORKERS) $(addprefix --ignore ,tests/cluster tests/portable $(END_TO_END))
 
-# The slowest tests: killed runs, `up`, a new user's commands, and every command on S3.
+# The slowest tests: killed runs, `up`, a new user's commands, every command on S3, the report, and database servers.
 end-to-end: $(INSTALLED)
 	$(PYTEST) $(TWO_WORKERS) $(END_TO_END)
 

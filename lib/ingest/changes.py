@@ -80,7 +80,7 @@ class Changes:
             usage.keeps(name) or not source.usage.keeps(name) for file in self.known for name in file.dialect.header
         )
         fields = set(source.usage.fields) <= set(usage.fields) or not any(file.dialect.nested for file in self.known)
-        return all(kept) and fields and (usage.key, usage.detail) == (source.usage.key, source.usage.detail)
+        return all(kept) and fields and usage.key == source.usage.key
 
     @property
     def changed_settings(self) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from nightmill.lib.core import sql
 from nightmill.lib.ingest.ledger import IngestedFile, in_files, rows_by_file
 from nightmill.lib.ingest.tables import WHOLE_NUMBER, plain
+from nightmill.lib.ingest.usage import LINK
 from nightmill.lib.store.lake import Lake
 
 FILE = "_forgotten.txt"
@@ -54,6 +55,9 @@ def leave_out(db: sql.Connection, lake: Lake, typed: str, files: Sequence[Ingest
         alter view {typed} rename to {typed}_unfiltered;
         create view {typed} as from {typed}_unfiltered anti join {typed}_unwanted using (_delivery, _line);
     """)
+    if LINK in db.table(typed).columns:
+        links = f"select distinct {LINK} from {typed}_unfiltered semi join {typed}_unwanted using (_delivery, _line)"
+        keep_out(lake, *filter(None, sql.column(db, links)))
     good = rows_by_file(db, f"{typed}_unwanted where good")
     for file in files:
         file.rows -= good[file.number]

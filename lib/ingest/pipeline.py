@@ -25,6 +25,8 @@ from nightmill.lib.ingest.waiting import record_waiting
 from nightmill.lib.store.compaction import compact
 from nightmill.lib.store.workspace import Workspace
 
+KEY_ADVICE = ". If a newer row corrects an older one, name the columns that identify it with `key`"
+
 
 def ingest_sources(
     sources: Sequence[Source],
@@ -88,9 +90,12 @@ class _Queries:
     def _ingest_input(self, source: Source) -> None:
         """Its files and rejected rows count as the table's."""
         run, own = self.run, TableCounts()
-        summary = replace(run.summary, tables={source.table: own})
+        summary = replace(run.summary, tables={source.table: own}, refused=[])
         replace(run, table=source.table, summary=summary).ingest([source], force=self.force)
         counts, run.summary.transient = run.summary.tables[run.table], summary.transient
+        for cause in summary.refused:
+            cause += KEY_ADVICE if "set `mode" in cause else ""
+            run.summary.refused += [] if cause in run.summary.refused else [cause]
         counts.files += own.files
         counts.read += own.rejected
         counts.rejected += own.rejected

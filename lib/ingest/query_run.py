@@ -1,5 +1,6 @@
 """A query's part in a run: the parts of its result that have changed, each as a file that replaces its last version."""
 
+import re
 import tempfile
 import time
 from collections.abc import Mapping, Sequence
@@ -10,11 +11,11 @@ import duckdb
 import pyarrow.parquet as pq
 
 from nightmill.lib.core.errors import UserError
-from nightmill.lib.core.masking import mask_quoted
+from nightmill.lib.core.masking import QUOTED, mask_quoted, masked
 from nightmill.lib.core.progress import track
 from nightmill.lib.core.settings import suggestion
 from nightmill.lib.ingest.exports import Export
-from nightmill.lib.ingest.formats.column_names import listed
+from nightmill.lib.ingest.formats.column_names import NO_NAME
 from nightmill.lib.ingest.ledger import IngestedFile, Ledger, numbers
 from nightmill.lib.ingest.load.merge import MergeCounts
 from nightmill.lib.ingest.normalize.reader import Reader
@@ -147,13 +148,16 @@ class QueryRun:
             )
 
     def _cause(self, error: Exception, files: Mapping[str, Sequence[IngestedFile]]) -> str:
+        message = re.sub(r"\n\tCandidate functions:.*?(\n\n|$)", "\n", str(error), flags=re.DOTALL)
         if not isinstance(error, (UserError, *ABOUT_THE_TEXT)):
-            return mask_quoted(str(error).partition("\n\nLINE")[0])
-        if not (isinstance(error, duckdb.BinderException) and "column" in str(error)):
-            return str(error)
-        source = Source(table=self.query.table, path=".")
-        headers = (f"{name} has {listed(own[-1].dialect.header, source)}" for name, own in files.items() if own)
-        return "\n".join([str(error), *headers])
+            message, _, place = message.partition("\n\nLINE")
+            written = all(quoted in self.query.text for quoted in QUOTED.findall(message))
+            return (message if written else mask_quoted(message)) + (f"\nLINE{place}" if place else "")
+        if not (isinstance(error, duckdb.BinderException) and "column" in message):
+            return message
+        headers = {name: own[-1].dialect.header[:40] for name, own in files.items() if own}
+        shown = {name: [masked(one) if NO_NAME.fullmatch(one) else one for one in own] for name, own in headers.items()}
+        return "\n".join([message, *(f"{name} has {', '.join(columns)}" for name, columns in shown.items())])
 
 
 def _part(file: IngestedFile) -> int:

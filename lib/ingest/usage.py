@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel
 
 from nightmill.lib.core import sql
 from nightmill.lib.ingest.tables import plain
@@ -10,14 +10,31 @@ from nightmill.lib.ingest.tables import plain
 KEY, PLACE, USER = "input_key", "export_id", "user_id"
 """Columns that an input's table may have beside its files' own: what identifies a row, where the newest file has it,
 and whose it is. `export_id` is a name that the comparison of overlapping rows ignores."""
+LINK = "_link"
+"""While a file is read, the value of `Usage.link`."""
 OWN = "own."
 """Goes before the name of a file's column that the input's table has another use for."""
 
 
-class Usage(BaseModel):
-    """Columns go by their plain names."""
+class RowKey(BaseModel, frozen=True):
+    """Which row of an earlier file a row replaces. Without `ids`, the rules for overlaps apply."""
 
-    model_config = ConfigDict(frozen=True)
+    ids: list[str] = []
+    """SQL. A row in which all of them are null goes by all its values."""
+    detail: list[str] = []
+    """SQL."""
+    signed: list[str] = []
+    """Columns whose sign counts too."""
+    to_minutes: bool = False
+    """Whether times count without their seconds, which a spreadsheet may have cut off."""
+    unique: bool = False
+    """Whether a file's last row for a key wins. Otherwise its nth replaces the nth."""
+    reads: list[str] = []
+    """Columns that only the key may need."""
+
+
+class Usage(BaseModel, frozen=True):
+    """Columns go by their plain names."""
 
     spellings: list[tuple[str, ...]] = []
     """The columns as the query writes them. `customer.id` has two parts."""
@@ -29,20 +46,13 @@ class Usage(BaseModel):
     ids: list[str] = []
     """Columns and fields that are text even if they are digits."""
     time: str | None = None
-    key: list[str] = []
-    """With `detail` and the signs of `signed`, it tells which row of an earlier file a row replaces. Rows with an
-    empty key go by all their values. Without any, the rules for overlaps apply."""
-    detail: list[str] = []
-    signed: list[str] = []
-    required: list[str] = []
-    """Columns that the query selects and filters by. A row that has one is not replaced by a row that lacks it."""
-    unique: bool = False
-    """Whether a file's last row for a key wins. Otherwise its nth replaces the nth."""
-    filled_down: list[str] = []
+    key: RowKey = RowKey()
     ordered: bool = False
     """Whether the query reads `_line`."""
     user: str | None = None
     """SQL for whom a row belongs to."""
+    link: str | None = None
+    """SQL for what the rows that are joined to it have as their `user`."""
 
     @property
     def names(self) -> set[str]:

@@ -175,7 +175,7 @@ def map_columns(header: Sequence[str], source: Source) -> dict[str, int]:
             absent = "" if column in schema.required else ", or null if a file may lack the column"
             raise BadFile(
                 f"it has no column {' or '.join(map(repr, own))}, which `columns` gives for {column}; it has "
-                f"{listed(header, source)}. Map one with `{column}: [{', '.join(own)}, ...]`, adding this file's "
+                f"{_listed(header, source)}. Map one with `{column}: [{', '.join(own)}, ...]`, adding this file's "
                 f"name for it{absent}"
             )
     used = {*map(plain, source.columns), *given}
@@ -187,10 +187,10 @@ def map_columns(header: Sequence[str], source: Source) -> dict[str, int]:
     if isinstance(source, Input):
         mapped = {source.usage.stored_name(name): at for name, at in mapped.items() if source.usage.keeps(name)}
         if not mapped:
-            raise BadFile(f"it has none of the columns that the query uses; it has {listed(header, source)}")
+            raise BadFile(f"it has none of the columns that the query uses; it has {_listed(header, source)}")
     if missing := [column for column in schema.required if column not in mapped]:
         raise BadFile(
-            f"it has no column for {', '.join(missing)}; it has {listed(header, source)}. "
+            f"it has no column for {', '.join(missing)}; it has {_listed(header, source)}. "
             f"Map one with `columns: {{{missing[0]}: ...}}`, or give `header` if the file has no header line"
         )
     if personal := [column for column in mapped if EMAIL.fullmatch(column)]:
@@ -201,7 +201,7 @@ def map_columns(header: Sequence[str], source: Source) -> dict[str, int]:
     return mapped
 
 
-def listed(header: Sequence[str], source: Source) -> str:
+def _listed(header: Sequence[str], source: Source) -> str:
     return ", ".join(_shown(header[:20], source)) + (" and more" if len(header) > 20 else "")
 
 

@@ -1,69 +1,58 @@
 """The columns that the rows of a query's input gain: their key, their place and their user."""
 
-from collections.abc import Sequence
-from contextlib import suppress
-
-import duckdb
+from collections.abc import Mapping, Sequence
 
 from nightmill.lib.core import sql
-from nightmill.lib.ingest.normalize.features import Column
 from nightmill.lib.ingest.normalize.staging import Batch
 from nightmill.lib.ingest.normalize.typed import as_id
-from nightmill.lib.ingest.tables import LINE, plain
-from nightmill.lib.ingest.usage import KEY, PLACE, USER, Usage
-
-NULL = "null"
+from nightmill.lib.ingest.tables import LINE
+from nightmill.lib.ingest.usage import KEY, LINK, PLACE, USER, RowKey, Usage
 
 
-def add_input_columns(batch: Batch, columns: Sequence[Column], usage: Usage) -> tuple[str, ...]:
-    """Adds them to the view `batch.typed`, and returns their names."""
-    db, own = batch.db, {plain(usage.file_name(column.name) or ""): column for column in columns}
-    place = f"(_delivery::bigint << 32) + {LINE}"
-    rows, added = f"from {batch.typed}_plain", {PLACE: f"({place})::double"} if usage.ordered else {}
-    db.execute(f"alter view {batch.typed} rename to {batch.typed}_plain")
-    if usage.user:
-        # The user's SQL has the plain names, which the stored columns must not hide.
-        named = usage.by_plain_name([column.name for column in columns])
-        stored = f"struct_pack({sql.names(db.sql(rows).columns)}) as _stored"
-        with_user = (
-            f"select _stored.*, {usage.user} as {USER} from (select {named}, {place} as {LINE}, {stored} {rows})"
+def add_input_columns(batch: Batch, stored: Sequence[str], usage: Usage) -> tuple[str, ...]:
+    """Adds them to the view `batch.typed`, and returns their names. Raises DuckDB's error for SQL that fails."""
+    db, key = batch.db, usage.key
+    parts = {f"_part{place}": part for place, part in enumerate([*key.ids, *key.detail])}
+    parts |= {f"_sign{place}": f"try_cast({sql.name(name)} as double) < 0" for place, name in enumerate(key.signed)}
+    parts |= {name: text for name, text in (("_user", usage.user), (LINK, usage.link)) if text}
+    # The SQL has the columns' plain names, which the stored ones must not hide.
+    rows = db.sql(f"""
+        select _stored.*, {LINE} as _place {"".join(f", {text} as {name}" for name, text in parts.items())}
+        from (
+            select {usage.by_plain_name(stored)}, (_delivery::bigint << 32) + {LINE} as {LINE},
+                struct_pack({sql.names(db.table(batch.typed).columns)}) as _stored
+            from {batch.typed}
         )
-        with suppress(duckdb.BinderException):  # The query itself will fail with the same message.
-            db.sql(with_user)
-            rows = f"from (select * replace ({as_id(f'{USER}::varchar')} as {USER}) from ({with_user}))"
-            added[USER] = ""
-    if usage.key:
-        rows = f"from (select *, {_identity(own, usage)} as _identity {rows})"
-        nth = f"row_number() over (partition by _delivery, _identity, _reason is null order by {LINE})"
-        added[KEY] = "_identity" if usage.unique else f"_identity || ' ' || {nth}"
-    selected = ["* exclude (_identity)" if usage.key else "*"]
-    selected += [f"{value} as {name}" for name, value in added.items() if value]
-    db.execute(f"""
-        create or replace table {batch.table}_input as select {", ".join(selected)} {rows};
-        create view {batch.typed} as from {batch.table}_input;
     """)
+    added = {PLACE: "_place::double"} if usage.ordered else {}
+    added |= {USER: as_id("_user::varchar")} if usage.user else {}
+    if key.ids:
+        rows = rows.project(
+            f"*, {_identity(dict(zip(rows.columns, map(str, rows.types), strict=True)), stored, key)} as _is"
+        )
+        nth = f"row_number() over (partition by _delivery, _is, _reason is null order by {LINE})"
+        added[KEY] = "_is" if key.unique else f"_is || ' ' || {nth}"
+    kept = [*db.table(batch.typed).columns, *([LINK] if usage.link else [])]
+    rows.project(", ".join([sql.names(kept), *(f"{value} as {name}" for name, value in added.items())])).create(
+        f"{batch.table}_input"
+    )
+    db.execute(f"create or replace view {batch.typed} as from {batch.table}_input")
     return tuple(added)
 
 
-def _identity(own: dict[str, Column], usage: Usage) -> str:
+def _identity(types: Mapping[str, str], stored: Sequence[str], key: RowKey) -> str:
     """Text that is the same in every format and time zone."""
 
-    def text(name: str) -> str:
-        if not (column := own.get(name)):
-            return NULL
-        value = sql.name(column.name)
-        if name in usage.filled_down:
-            value = f"last_value({value} ignore nulls) over (partition by _delivery order by {LINE})"
-        return f"{f'epoch_us({value})' if column.kind == 'time' else value}::varchar"
+    def text(name: str, step: int = 1) -> str:
+        value = sql.name(name)
+        return f"(epoch_us({value}) // {step})::varchar" if types[name].startswith("TIMESTAMP") else f"{value}::varchar"
 
-    def joined(values: Sequence[str]) -> str:
-        return " || chr(31) || ".join(f"coalesce({value}, '')" for value in values)
-
-    numbers = [sql.name(own[name].name) for name in usage.signed if name in own and own[name].kind == "number"]
-    negative = f"if({' or '.join(['false', *(f'{name} < 0' for name in numbers)])}, '-', '')"
-    lacking = [f"if({text(name)} is null, '?', '')" for name in usage.required]
-    filled = [f"coalesce({sql.literal(f'{name}=')} || {text(name)}, '')" for name in sorted(own)]
+    parts = [text(name, 60_000_000 if key.to_minutes else 1) for name in types if name.startswith("_part")]
+    negative = f"if({' or '.join(['false', *(name for name in types if name.startswith('_sign'))])}, '-', '')"
+    filled = [
+        f"coalesce({sql.literal(f'{name.lower()}=')} || {text(name)}, '')" for name in sorted(stored, key=str.lower)
+    ]
     return f"""case
-        when coalesce({", ".join(map(text, usage.key))}) is null then md5({" || ".join(filled)})
-        else {joined([*map(text, usage.key), *map(text, usage.detail), *lacking, negative])}
+        when coalesce({", ".join(parts[: len(key.ids)])}) is null then md5({" || ".join(filled)})
+        else {" || chr(31) || ".join(f"coalesce({part}, '')" for part in (*parts, negative))}
     end"""

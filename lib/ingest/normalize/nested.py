@@ -19,6 +19,7 @@ TYPES = {
     "TIMESTAMPTZ": re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?(Z|[-+]\d\d(:?\d\d)?| UTC)?)?)?"),
     "BOOLEAN": re.compile(r"(?i)true|false"),
 }
+DECIMAL_COMMA = re.compile(r"-?\d+,\d\d?")
 TEXT, EMPTY = "VARCHAR", "NULL"
 
 Structure = Any
@@ -73,6 +74,7 @@ class NestedColumns:
         text = "" if value is None else read_id(str(value)) if self._is_id(key) else str(value).strip(PADDING)
         if not text or text in NO_TEXT:
             return None, EMPTY
+        text = text.replace(",", ".") if DECIMAL_COMMA.fullmatch(text) and not self._is_id(key) else text
         kinds = (kind for kind, pattern in TYPES.items() if pattern.fullmatch(text))
         return text, TEXT if self._is_id(key) else next(kinds, TEXT)
 

@@ -7,9 +7,11 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from functools import partial
 
+import duckdb
 import pyarrow as pa
 
 from nightmill.lib.core import sql
+from nightmill.lib.core.masking import mask_quoted
 from nightmill.lib.core.progress import track
 from nightmill.lib.ingest.exports import Export
 from nightmill.lib.ingest.forgotten import leave_out
@@ -172,15 +174,25 @@ class Reader:
         if 0 < len(batch.files) < files and choose() != columns:
             self._type(stage, batch, source, order, others)
         elif batch.files:
-            self._accept(batch, source, columns)
+            self._accept(stage, batch, source, columns)
 
-    def _accept(self, batch: Batch, source: Source, columns: Sequence[Column]) -> None:
+    def _accept(self, stage: Stage, batch: Batch, source: Source, columns: Sequence[Column]) -> None:
         if timed := any(column.kind == "time" and column.name == "time" for column in columns):
             self._place_local_times(batch, columns)
         places = {name: place for place, name in enumerate(batch.schema.columns)}
         names = tuple(sorted((column.name for column in columns), key=lambda name: places.get(name, len(places))))
         if isinstance(source, Input):
-            names += add_input_columns(batch, columns, source.usage)
+            try:
+                names += add_input_columns(batch, names, source.usage)
+            except (
+                duckdb.BinderException,
+                duckdb.CatalogException,
+                duckdb.DataError,
+                duckdb.InvalidInputException,
+            ) as error:
+                cause = f"the query cannot make ids and times of its rows: {mask_quoted(str(error).splitlines()[0])}"
+                self._refuse(stage, dict.fromkeys(numbers(batch.files), cause))
+                return
         for file in batch.files:
             file.columns = names
             file.dialect.needs |= {"timezone": [self.timezone]} if batch.other_times else {}

@@ -68,6 +68,8 @@ class Lineage:
         """The keys of each window, `group by` and `distinct`."""
         self.optional: set[str] = set()
         """The inputs that it only looks rows up in."""
+        self.tested: set[str] = set()
+        """Those of which it only asks whether they have a row, as with `exists`."""
         self.row_by_row = True
         """False if a row of the result may depend on rows that no join or partition ties it to."""
         self.result = self._query(tree, Scope())
@@ -237,6 +239,7 @@ class Lineage:
     def _subquery(self, node: Node, scope: Scope) -> Node:
         relation = self._query(node["subquery"]["node"], scope)
         self.optional |= relation.inputs
+        self.tested |= set() if node["subquery_type"] == "SCALAR" else relation.inputs
         first = next(iter(relation.columns.values()), UNKNOWN)
         if node.get("child"):
             tested = self._trace(node["child"], scope)

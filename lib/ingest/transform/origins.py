@@ -29,8 +29,6 @@ class Origin:
     unchanged: bool = True
     field: str | None = None
     """For a value from within a nested list, its field's name or ""."""
-    filled_down: bool = False
-    """Whether a window without a partition takes it from another row."""
 
 
 def origins(node: Node) -> Iterator[Origin]:
@@ -40,10 +38,7 @@ def origins(node: Node) -> Iterator[Origin]:
     for part in _passed_on(node):
         for origin in origins(part):
             field = node["name"] if node["class"] == "FIELD" else "" if node.get("function_name") == "unnest" else None
-            filled_down = origin.filled_down or (node["class"] == "WINDOW" and not node["partitions"])
-            yield replace(
-                origin, unchanged=False, field=origin.field if field is None else field, filled_down=filled_down
-            )
+            yield replace(origin, unchanged=False, field=origin.field if field is None else field)
 
 
 def columns_in(node: Any) -> list[InputColumn]:
@@ -55,8 +50,9 @@ def columns_in(node: Any) -> list[InputColumn]:
     return [column for part in node for column in columns_in(part)] if isinstance(node, list) else []
 
 
-def in_terms_of(node: Node, names: dict[InputColumn, str]) -> str:
-    """The expression as SQL for a single row, in which these columns have these names and all others are null."""
+def in_terms_of(node: Node, names: dict[InputColumn, str]) -> tuple[str, bool]:
+    """The expression as SQL in which these columns have these names, and whether it needs no others, which are null."""
+    lacking = list[Node]()
     null, column, coalesce = parse("select null, x, coalesce(x, x)")["select_list"]
 
     def rewritten(part: Any) -> Any:
@@ -64,14 +60,16 @@ def in_terms_of(node: Node, names: dict[InputColumn, str]) -> str:
             return list(map(rewritten, part)) if isinstance(part, list) else part
         if part.get("class") == "INPUT":
             name = names.get(InputColumn(part["input"], part["column"]))
+            lacking.extend([] if name else [part])
             return column | {"column_names": [name]} if name else null
         if part.get("class") == "EITHER" or is_aggregate(part):
             return coalesce | {"children": rewritten(_passed_on(part)) or [null]}
         if part.get("class") in (UNKNOWN["class"], "FIELD") or part.get("function_name") == "unnest":
+            lacking.append(part)
             return null
         return {key: rewritten(value) for key, value in part.items()}
 
-    return as_sql(rewritten(node))
+    return as_sql(rewritten(node)), not lacking
 
 
 def words_in(tree: Node) -> Iterator[str]:

@@ -5,7 +5,7 @@ from itertools import pairwise
 from nightmill.lib.core import sql
 from nightmill.lib.ingest.load.provenance import FORMER
 from nightmill.lib.ingest.transform.queries import all_queries
-from nightmill.lib.ingest.usage import USER, link_id
+from nightmill.lib.ingest.usage import USER
 from nightmill.lib.store.lake import Lake
 
 
@@ -24,9 +24,7 @@ def linked_ids(lake: Lake, user_id: str) -> set[str]:
                 )
                 if USER in (columns := db.sql(rows).columns):
                     theirs = f"select {usage.by_plain_name(columns)} from ({rows}) where {USER} in {sql.one_of(found)}"
-                    found |= set(
-                        sql.column(db, f"select {link_id(table, query.plan.joins[name].columns)} from ({theirs})")
-                    )
+                    found |= set(sql.column(db, f"select {usage.link} from ({theirs})"))
     return set(filter(None, found)) - {user_id}
 
 

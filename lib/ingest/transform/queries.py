@@ -38,6 +38,8 @@ class Query(BaseModel):
     settings: str
     """A digest of the source's, or "" if the plan is to be made again."""
     plan: Plan
+    distinct: dict[str, list[str]] = {}
+    """By table, as `KeyFinder` has it. It is kept, so that an edit to the query finds the same keys."""
 
     @property
     def label(self) -> str:
@@ -49,12 +51,15 @@ class Query(BaseModel):
         return query_name(self.table, self.paths.values())
 
     def inputs(self, source: Source) -> dict[str, Input]:
+        """Customers come before their orders, so that the orders of one who is forgotten are known to stay out."""
         watched = self.plan.facts if self.table not in ("users", "items") else None
         return {
             name: one.model_copy(
                 update={"table": self.tables[name], "usage": self.plan.usages[name], "watched": name == watched}
             )
-            for name, one in source.inputs.items()
+            for name, one in sorted(
+                source.inputs.items(), key=lambda entry: [*self.plan.owned, entry[0]].index(entry[0])
+            )
         }
 
     def files(self, lake: Lake) -> list[IngestedFile]:
@@ -116,26 +121,34 @@ def plan_query(source: Source, before: Query | None, number: int, workspace: Wor
     inputs = {
         name: one.model_copy(update={"table": tables[name], "usage": named}) for name, one in source.inputs.items()
     }
-    headers: dict[str, set[str]] = {}
+    first_rows = cache(lambda name: _first_rows(inputs[name], workspace, folder))
+    distinct, unseen = dict(before.distinct if before else {}), set()
 
     @cache
     def header(name: str) -> set[str]:
-        headers[name] = found = _header(inputs[name], workspace, folder)
-        found |= {column for column in named.names if hidden_name(column) in found} | set(
-            map(plain, inputs[name].columns)
-        )
-        return found | {column.partition(".")[0] for column in found}
+        files = Ledger.load(workspace.lake, tables[name]).files
+        found = {*first_rows(name), *(column for file in files for column in file.dialect.header)}
+        unseen.update([] if found else [name])
+        found |= {column for column in named.names if hidden_name(column) in found}
+        return found | {column.partition(".")[0] for column in found} | set(map(plain, inputs[name].columns))
 
-    plan = make_plan(tree, source.table, inputs, header)
-    settings = settings_digest(source) if all(headers.values()) else ""
+    def distinct_columns(name: str) -> list[str] | None:
+        if tables[name] not in distinct and (columns := first_rows(name)):
+            unique = [column for column, cells in columns.items() if len(set(cells) - {""}) > 0.9 * len(cells)]
+            distinct[tables[name]] = unique if unique[:1] == list(columns)[:1] else ["", *unique]
+        unseen.update([] if tables[name] in distinct else [name])
+        return distinct.get(tables[name])
+
+    plan = make_plan(tree, source.table, inputs, header, distinct_columns)
     return Query(
         table=source.table,
         number=number,
         text=str(source.query),
         paths=paths,
         tables=tables,
-        settings=settings,
+        settings="" if unseen else settings_digest(source),
         plan=plan,
+        distinct=distinct,
     )
 
 
@@ -153,16 +166,15 @@ def _input_tables(table: str, number: int, paths: Mapping[str, str], before: Que
     return tables
 
 
-def _header(source: Input, workspace: Workspace, folder: Path) -> set[str]:
-    """The plain names of the columns in the files that were taken, and in the newest that can be opened."""
-    names = {name for file in Ledger.load(workspace.lake, source.table).files for name in file.dialect.header}
+def _first_rows(source: Input, workspace: Workspace, folder: Path) -> dict[str, Sequence[str]]:
+    """By plain name, the first values in the newest file that can be opened and has rows."""
     exports: Sequence[Export] = local_exports([source], folder, workspace.root).get(source.label, [])
-    if not source.spec.local and not names:
+    if not source.spec.local:
         with suppress(UserError):  # Ingesting the input will say what is wrong.
             fetched = fetch_exports(source, None, spool_folder(workspace.lake))
             source, exports = source.model_copy(update=dict(fetched.source)), fetched.exports
     for export in reversed(exports):
         with suppress(UserError), open_export(export, source) as raw:
-            if raw.header:
-                return names | set(map(plain, raw.header))
-    return names
+            if raw.first_rows:
+                return dict(zip(map(plain, raw.header), raw.first_rows, strict=False))
+    return {}

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from pydantic import ValidationError
 
+from nightmill.lib.core import sql
 from nightmill.lib.housekeeping.erase_rows import erase_from_inputs
 from nightmill.lib.housekeeping.person import Person
 from nightmill.lib.ingest.idle import idle_summary
@@ -172,6 +173,7 @@ def test_a_source_gains_and_loses_a_query(inbox):
         (JOIN.replace(" as user_id", ""), "no column user_id"),
         (JOIN.replace("l.total", "l.sku::int"), "Could not convert string 'xxx'"),
         (JOIN + " and o.id in (select column0 from read_csv('SECRET'))", "disabled by configuration"),
+        (JOIN.replace("join lines", "join line"), "the inputs are called orders, lines"),
         (JOIN + "; select 1", "one SELECT"),
         ("copy (select 1) to 'SECRET'", "one SELECT"),
     ],
@@ -183,6 +185,69 @@ def test_a_wrong_query_is_named_and_changes_nothing(inbox, query, words):
     assert cause.startswith("the query for events over in/orders* and in/lines*: ")
     assert words in cause
     assert inbox.rows(SOLD) == [("007", "tea", 10)]
+
+
+PAID = "select customer as user_id, 'tea' as item_id, placed as time, o.id as order_id, {} as amount from orders o {}"
+AN_ORDER = ORDERS + "1,ann,2024-03-01 10:15:42,paid,\n"
+
+
+@pytest.mark.parametrize(
+    ("query", "first", "second", "total"),
+    [
+        pytest.param(
+            PAID.format("sum(p.sum)", "join lines p on p.order_id = o.id group by all"),
+            "payment_id,order_id,sum\np1,1,60\n",
+            "payment_id,order_id,sum\np2,1,40\np1,1,50\n",
+            90,
+            id="payments",
+        ),
+        pytest.param(
+            PAID.format(7, "where exists (from lines s where s.order_id = o.id and s.status = 'paid')"),
+            "order_id,status\n1,paid\n",
+            "order_id,status\n1,shipped\n",
+            7,
+            id="a log of statuses",
+        ),
+        pytest.param(
+            PAID.format(
+                9, "union all select customer, 'tea', day, id, -r.sum from lines r join orders on id = order_id"
+            ),
+            "order_id,day,sum\n1,2024-03-03,2\n",
+            "order_id,day,sum\n1,2024-03-04,2\n",
+            5,
+            id="refunds",
+        ),
+        pytest.param(
+            """select who as user_id, sku as item_id, day as time, lpad(no, 3, '0') as order_id, total as amount
+            from lines where who in (select customer from orders)""",
+            "no,who,sku,day,total\n001,ann,tea,2024-03-01 10:15:42,3\n",
+            "no,who,sku,day,total\n1,ann,tea,2024-03-01 10:15,4\n",
+            4,
+            id="saved by a spreadsheet",
+        ),
+    ],
+)
+def test_a_second_file_adds_to_a_row_or_corrects_it(inbox, query, first, second, total):
+    assert not joined(inbox, {"orders.csv": AN_ORDER, "lines1.csv": first}, query).refused
+    assert not joined(inbox, {"lines2.csv": second}, query).refused
+    assert inbox.rows("select sum(amount) from events") == [(total,)]
+
+
+def test_a_sum_counts_an_order_once_whatever_its_status(inbox):
+    query = "select customer as user_id, sum(total) as spend from rows where state <> 'test' group by 1"
+    inbox.take({"1.csv": "id,customer,state,total\n1,c,paid,10\n2,c,paid,5\n3,c,paid,1\n"}, table="users", query=query)
+    inbox.take({"2.csv": "id,customer,state,total\n1,c,shipped,10\n2,c,test,5\n"}, table="users", query=query)
+    assert inbox.rows("from users") == [("c", 11)]
+
+
+def test_a_rating_is_corrected_through_a_lookup(inbox):
+    query = "select email as user_id, sku as item_id, stars as rating from r join c on no = who"
+    source = {"table": "ratings", "files": {"r": "in/r*", "c": "in/c*"}, "query": query}
+    inbox.ingest_sources({"c.csv": "no,email\n1,a@b.de\n", "r1.csv": "who,sku,stars\n1,tea,4\n"}, [source])
+    inbox.ingest_sources({"r2.csv": "who,sku,stars\n1,tea,2\n"}, [source])
+    db = sql.connect()
+    assert sql.count(db, inbox.workspace.lake.rows(db, "ratings.r", 1)) == 1
+    assert inbox.rows("select rating from ratings") == [(2,)]
 
 
 def test_a_renamed_column_refuses_its_file(inbox):
@@ -207,6 +272,12 @@ def test_a_forgotten_person_leaves_every_input_and_stays_out(inbox):
     erase_from_inputs(inbox.workspace.lake, Person("ann@example.org"))
     assert not [file for text in ("Ann@", "pills") for file in inbox.holding(text) if "events" not in file.parts]
     joined(inbox, {name.replace(".", "_again."): text + "\n" for name, text in files.items()}, query, inputs)
+    joined(
+        inbox,
+        {"orders2.csv": ORDERS + "12,1,2024-03-02,paid,\n", "lines2.csv": LINES + "12,pills,1,5\n"},
+        query,
+        inputs,
+    )
     assert inbox.rows(SOLD) == [("bob@example.org", "jam", 7)]
     assert inbox.workspace.lake.version("waiting_rows") is None
 
