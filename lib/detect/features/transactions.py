@@ -68,6 +68,19 @@ def compare_with_past(lines: pd.DataFrame, seconds: Floats, clock: Floats, wante
     return observed, difference
 
 
+def in_own_units(seen: Floats, names: NDArray[np.object_], values: Floats, expected: Floats) -> NDArray[np.bool_]:
+    """Rewrite the lines' `names`, `values` and `expected` values for a reason. Returns which features it may name.
+
+    A value that is the usual one, as a constant quantity is, is not named even as the worst fit.
+    """
+    leading, unusual = seen.shape[1], np.ones(values.shape, bool)
+    unusual[:, :leading] = np.abs(values[:, :leading]) >= RESOLUTION
+    expected[:, :leading] = usual_values(seen, values[:, :leading])
+    values[:, :leading] = seen
+    names[np.isnan(seen[:, -1]), leading - 2] = ORDERS_BY_DATE
+    return unusual
+
+
 def usual_values(observed: Floats, difference: Floats) -> Floats:
     sizes = np.expm1(np.log1p(observed[:, :-1]) - difference[:, :-1])
     return np.column_stack([sizes, (observed[:, -1] - difference[:, -1]) % 24])

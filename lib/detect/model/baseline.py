@@ -8,7 +8,6 @@ from scipy.special import chdtri
 
 from nightmill.lib.detect.features import Floats
 from nightmill.lib.detect.features.matrix import Features
-from nightmill.lib.detect.features.transactions import RESOLUTION
 from nightmill.lib.detect.model import series
 from nightmill.lib.detect.model.density import Density, find_normal, fit_density, sample
 from nightmill.lib.detect.model.threshold import NO_PEAKS, WEEK, level_for
@@ -73,24 +72,16 @@ def fit_baseline(reference: Features, settings: DetectorSettings, is_series: boo
     if is_series:
         persistent, seasonality = series.is_persistent(rows), series.fit_seasonality(rows, reference.clock)
         rows = rows - series.seasonal_terms(reference.clock) @ seasonality if seasonality.any() else rows
-    if settings.scores_transactions:
-        # A few lines with an hour, among many with only a date, do not show which hours are normal.
-        counts = np.isfinite(rows).sum(axis=0)
-        rows = np.where(counts < min(FEWEST_ROWS, counts.max() / 2), np.nan, rows)
     normal = np.ones(len(rows), bool)
     if not settings.fit_on and len(rows) >= FEWEST_ROWS:
-        normal = find_normal(rows, reference.timed and not settings.scores_transactions, seed)
-    learned = rows
-    if settings.scores_transactions:
-        # These are logs already. Most prices equal their past exactly, so unblurred a discount would outrank any fraud.
-        learned = np.random.default_rng(seed).normal(rows, np.pad(RESOLUTION, (0, rows.shape[1] - len(RESOLUTION))))
+        normal = find_normal(rows, reference.timed, seed)
     # In a machine's metrics the size of a spike is the signal, and its modes are few.
-    is_table = not (persistent or settings.scores_transactions)
-    density = fit_density(learned[normal], settings.model, is_table and settings.transform == "auto", is_table, seed)
+    is_table = not persistent
+    density = fit_density(rows[normal], settings.model, is_table and settings.transform == "auto", is_table, seed)
 
     scored = np.arange(len(rows))[-MOST_SCORED_ROWS:] if is_series else sample(len(rows), MOST_SCORED_ROWS, seed)
     normal, seconds = normal[scored], reference.seconds[scored]
-    held_out = _held_out(density, rows[scored], learned[scored], normal, seed)
+    held_out = _held_out(density, rows[scored], normal, seed)
     lowest, typical = np.quantile(held_out[normal], [0.01, 0.5])
     spread = max(float(typical - lowest), 1.0)
     scores, step, limit = np.arcsinh((typical - held_out) / spread), np.inf, -np.inf
@@ -100,11 +91,11 @@ def fit_baseline(reference: Features, settings: DetectorSettings, is_series: boo
     return BaselineFit(Baseline(density, float(typical), spread, seasonality, step, persistent, limit), scores, normal)
 
 
-def _held_out(density: Density, rows: Floats, learned: Floats, normal: NDArray[np.bool_], seed: int) -> Floats:
+def _held_out(density: Density, rows: Floats, normal: NDArray[np.bool_], seed: int) -> Floats:
     """Two-fold log densities. The folds are alternate stretches of time, since neighbouring rows are alike."""
     if len(rows) < FEWEST_ROWS:
         return density.log_density(rows)
     odd, held_out = np.arange(len(rows)) * BLOCKS // len(rows) % 2 == 1, np.empty(len(rows))
     for half in (odd, ~odd):
-        held_out[half] = density.refitted(learned[normal & ~half], seed).log_density(rows[half])
+        held_out[half] = density.refitted(rows[normal & ~half], seed).log_density(rows[half])
     return held_out

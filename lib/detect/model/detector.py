@@ -15,14 +15,12 @@ from nightmill.lib.detect.features import Floats
 from nightmill.lib.detect.features.matrix import NO_ENTITY, Features, FeatureSpec
 from nightmill.lib.detect.model import series
 from nightmill.lib.detect.model.baseline import FEWEST_ROWS, Baseline, BaselineFit, fit_baseline
-from nightmill.lib.detect.model.density import BATCH, OFF, sample
+from nightmill.lib.detect.model.density import BATCH, sample
 from nightmill.lib.detect.model.reasons import write_reasons
-from nightmill.lib.detect.model.threshold import NO_PEAKS, PEAK_SECONDS, WEEK, Peaks, by_budget, by_quantile
+from nightmill.lib.detect.model.threshold import NO_PEAKS, Peaks, by_budget, by_quantile
 from nightmill.lib.detect.settings import DetectorSettings
 
 MOST_FLEET_ROWS = 20_000
-MOST_FITTED_LINES = 200_000
-"""Of order lines, a sample. The mixtures see 30,000 of it, and the threshold's quantile 50,000."""
 BATCH_ROWS = 4 * BATCH
 """Rows that form no series are scored so many at a time."""
 FAULT_ALLOWANCE = 20
@@ -163,12 +161,7 @@ def fit_detector(
     """Fit on the `chosen` rows, each of which holds a finite value. `each` fits the entities' baselines."""
     chosen = np.ones(len(rows.values), bool) if chosen is None else chosen
     timed = not np.isnan(rows.seconds[chosen]).any()
-    most_rows = MOST_FITTED_LINES if settings.scores_transactions else len(chosen)
-    groups = {
-        name: mine[sample(len(mine), most_rows, seed)]
-        for name, mine in rows.by_entity(chosen).items()
-        if len(mine) >= FEWEST_ROWS
-    }
+    groups = {name: mine for name, mine in rows.by_entity(chosen).items() if len(mine) >= FEWEST_ROWS}
     is_series = settings.follows_time and timed and bool(groups)
     with threadpool_limits(1):
         fits, fit_partition = dict[str, BaselineFit](), partial(_fit_partition, settings, is_series, seed)
@@ -184,7 +177,7 @@ def fit_detector(
             fleet = fit_baseline(rows[some], settings, False, seed)
             own, baselines[NO_ENTITY] = own or [fleet], fleet.baseline
     scores, normal = np.concatenate([fit.scores for fit in own]), np.concatenate([fit.normal for fit in own])
-    most = settings.quantile * (1 if settings.scores_transactions else FAULT_ALLOWANCE)
+    most = settings.quantile * FAULT_ALLOWANCE
     detector = Detector(baselines, by_quantile(scores, normal, settings.quantile, most))
     if is_series:
         if NO_ENTITY not in fits:
@@ -193,12 +186,6 @@ def fit_detector(
             limit = by_quantile(fleet.scores, fleet.normal, settings.quantile, most)
             baselines[NO_ENTITY] = replace(fleet.baseline, step=step, limit=limit)
         return replace(detector, alerts_per_week=settings.alerts_per_week)
-    if settings.scores_transactions:
-        # Where all lines are alike, a quantile alone would flag some of them, or all.
-        lowest = max(float(np.arcsinh(OFF**2 / 2 / baseline.spread)) for baseline in baselines.values())
-        detector = replace(detector, threshold=max(detector.threshold, lowest))
-    if settings.scores_transactions and timed:
-        return replace(detector, threshold=_within_budget(detector, rows, chosen, settings))
     return detector
 
 
@@ -217,16 +204,3 @@ def _fit_partition(
     settings: DetectorSettings, is_series: bool, seed: int, partition: Mapping[str, Features]
 ) -> dict[str, BaselineFit]:
     return {name: fit_baseline(rows, settings, is_series, seed) for name, rows in partition.items()}
-
-
-def _within_budget(detector: Detector, lines: Features, chosen: NDArray[np.bool_], settings: DetectorSettings) -> float:
-    """The detector's threshold, raised until only the allowed number of a customer's hours exceed it."""
-    above = []
-    with threadpool_limits(1):
-        for _, baseline, mine in detector.groups(lines, chosen):
-            scores = pd.Series(baseline.score(baseline.density.log_density(lines.values[mine])), mine)
-            above.append(scores[scores > detector.threshold])
-    scores = pd.concat(above)
-    peaks = scores.groupby([lines.owners[scores.index], lines.seconds[scores.index] // PEAK_SECONDS]).max()
-    allowed = int(settings.alerts_per_week * max(np.ptp(lines.seconds[chosen]) / WEEK, 1))
-    return float(peaks.nlargest(allowed + 1).iloc[-1]) + 1e-9 if len(peaks) > allowed else detector.threshold

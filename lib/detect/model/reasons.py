@@ -8,7 +8,7 @@ import numpy as np
 
 from nightmill.lib.detect.features import Floats
 from nightmill.lib.detect.features.matrix import Features
-from nightmill.lib.detect.features.transactions import ORDERS_BY_DATE, RESOLUTION, usual_values
+from nightmill.lib.detect.features.transactions import in_own_units
 from nightmill.lib.detect.model.density import OFF
 
 MOST_NAMED = 3
@@ -24,13 +24,7 @@ def write_reasons(rows: Features, expected: Floats, z_scores: Floats) -> list[st
     off = z_scores > np.where((~np.isnan(observed)).sum(axis=1, keepdims=True) > 1, OFF, 0)
     names = np.tile(np.array(rows.names, object), (len(observed), 1))
     if rows.observed is not None:
-        leading = rows.observed.shape[1]
-        observed[:, :leading] = rows.observed
-        expected[:, :leading] = usual_values(rows.observed, rows.values[:, :leading])
-        names[np.isnan(rows.observed[:, -1]), leading - 2] = ORDERS_BY_DATE
-        # A value that is the usual one, as a constant quantity is, is not named even as the worst fit.
-        z_scores = z_scores.copy()
-        z_scores[:, :leading] *= np.abs(rows.values[:, :leading]) >= RESOLUTION
+        z_scores = in_own_units(rows.observed, names, observed, expected) * z_scores
         off &= z_scores > 0
     off &= observed != expected
     return [

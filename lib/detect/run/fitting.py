@@ -15,6 +15,7 @@ from nightmill.lib.detect.features.transactions import Rows
 from nightmill.lib.detect.freshness import Days
 from nightmill.lib.detect.model.baseline import FEWEST_ROWS
 from nightmill.lib.detect.model.detector import Detector, DetectorModel, fit_detector
+from nightmill.lib.detect.model.lines import fit_line_detector
 from nightmill.lib.detect.model.threshold import by_f1, cross_validated, label_metrics
 from nightmill.lib.detect.run.inputs import DetectorRun
 from nightmill.lib.detect.run.keys import keyed_rows
@@ -68,10 +69,11 @@ def read_and_fit(run: DetectorRun, served: DetectorModel | None, days: Days) -> 
     elif not chosen.any():
         return None
     else:
-        detector = fit_detector(reference, settings, run.seed, run.map, chosen)
+        fit = fit_line_detector if settings.scores_transactions else fit_detector
+        detector = fit(reference, settings, run.seed, run.map, chosen)
         plain = settings.model_copy(update={"model": "diagonal", "transform": "none"})
         if plain != settings and len(detector.baselines) <= MOST_COMPARED:
-            textbook = fit_detector(reference, plain, run.seed, run.map, chosen)
+            textbook = fit(reference, plain, run.seed, run.map, chosen)
     detector = detector.suppressing(features[rows["_harmless"].to_numpy(bool)])
     if (rows["label"] == 1).any() or labelled:
         labelled = [(features, _labels(rows)), *labelled]
