@@ -77,16 +77,16 @@ def fit_baseline(reference: Features, settings: DetectorSettings, is_series: boo
         # A few lines with an hour, among many with only a date, do not show which hours are normal.
         counts = np.isfinite(rows).sum(axis=0)
         rows = np.where(counts < min(FEWEST_ROWS, counts.max() / 2), np.nan, rows)
-    normal = np.ones(len(rows), bool)
+    normal, blurred = np.ones(len(rows), bool), settings.transform == "auto" and not settings.scores_transactions
     if not settings.fit_on and len(rows) >= FEWEST_ROWS:
-        normal = find_normal(rows, reference.timed and not settings.scores_transactions, seed)
+        normal = find_normal(rows, reference.timed and not settings.scores_transactions, seed, blurred)
     learned = rows
     if settings.scores_transactions:
         # These are logs already. Most prices equal their past exactly, so unblurred a discount would outrank any fraud.
         learned = np.random.default_rng(seed).normal(rows, np.pad(RESOLUTION, (0, rows.shape[1] - len(RESOLUTION))))
     # In a machine's metrics the size of a spike is the signal, and its modes are few.
     is_table = not (persistent or settings.scores_transactions)
-    density = fit_density(learned[normal], settings.model, is_table and settings.transform == "auto", is_table, seed)
+    density = fit_density(learned[normal], settings.model, is_table and blurred, is_table, seed, blurred)
 
     scored = np.arange(len(rows))[-MOST_SCORED_ROWS:] if is_series else sample(len(rows), MOST_SCORED_ROWS, seed)
     normal, seconds = normal[scored], reference.seconds[scored]

@@ -9,7 +9,7 @@ from scipy.special import softmax
 
 from nightmill.lib.detect.features import Floats
 from nightmill.lib.detect.model.gaussians import Mixture, complete, fit_mixtures
-from nightmill.lib.detect.model.scaling import Scaling, fit_scaling
+from nightmill.lib.detect.model.scaling import Scaling, blur_of, fit_scaling
 from nightmill.lib.detect.settings import ModelName
 
 SIZES = {"diagonal": (), "full": (1,), "mixture": (8,), "auto": (1, 4, 16)}
@@ -35,6 +35,8 @@ class Density:
     scaling: Scaling
     sizes: tuple[int, ...]
     mixtures: tuple[Mixture, ...] = ()
+    blur: Floats | float = 0.0
+    """In standard scores, the least deviation of each feature in a component at the centre. Only fitting needs it."""
 
     @property
     def centre(self) -> Floats:
@@ -48,7 +50,9 @@ class Density:
     def refitted(self, rows: Floats, seed: int) -> "Density":
         """With the same scaling."""
         rows = rows[sample(len(rows), MOST_MIXTURE_ROWS, seed)] if max(self.sizes, default=1) > 1 else rows
-        return replace(self, mixtures=fit_mixtures(self.scaling.apply(rows[:, self.known])[0], self.sizes, seed))
+        scores, _ = self.scaling.apply(rows[:, self.known])
+        mixtures = fit_mixtures(scores, self.sizes, lambda means: self.blur * self.scaling.slope(means), seed)
+        return replace(self, mixtures=mixtures)
 
     def log_density(self, rows: Floats) -> Floats:
         result = np.empty(len(rows))
@@ -114,11 +118,15 @@ def _by_nearest_mode(mixture: Mixture, scores: Floats) -> Iterator[tuple[NDArray
         yield nearest == component, mixture.means[component], precision, np.sqrt(np.diag(np.linalg.inv(precision)))
 
 
-def fit_density(rows: Floats, model: ModelName, reshape: bool, fine: bool, seed: int) -> Density:
-    """`rows` is (m, features), and holds at least one finite value. `fine` gives `auto` more modes."""
+def fit_density(rows: Floats, model: ModelName, reshape: bool, fine: bool, seed: int, blurred: bool = False) -> Density:
+    """`rows` is (m, features), and holds at least one finite value. `fine` gives `auto` more modes.
+
+    `blurred` keeps a count, an on/off value or a constant from making its smallest step outweigh all other features.
+    """
     known = np.asarray(np.isfinite(rows).any(axis=0))
     sizes = FINE_SIZES if fine and model == "auto" else SIZES[model]
-    return Density(known, fit_scaling(rows[:, known], reshape), sizes).refitted(rows, seed)
+    scaling, blur = fit_scaling(rows[:, known], reshape, blurred)
+    return Density(known, scaling, sizes, blur=blur).refitted(rows, seed)
 
 
 def sample(count: int, most: int, seed: int) -> NDArray[np.intp]:
@@ -126,14 +134,15 @@ def sample(count: int, most: int, seed: int) -> NDArray[np.intp]:
     return np.arange(count) if count <= most else np.sort(np.random.default_rng(seed).permutation(count)[:most])
 
 
-def find_normal(rows: Floats, has_routines: bool, seed: int) -> NDArray[np.bool_]:
+def find_normal(rows: Floats, has_routines: bool, seed: int, blurred: bool = False) -> NDArray[np.bool_]:
     """Leave out rows far from a single Gaussian of the core, as a mixture would learn a fault as one more mode.
 
     The core is found by concentration steps (Rousseeuw and Van Driessen 1999).
     """
     core, routine = np.ones(len(rows), bool), np.zeros(len(rows), bool)
+    blur = _recurring_blur(rows) if blurred else 0
     for _ in range(3):
-        chosen = rows[core][sample(int(core.sum()), MOST_CORE_ROWS, seed)]
+        chosen = np.random.default_rng(seed).normal(rows[core][sample(int(core.sum()), MOST_CORE_ROWS, seed)], blur)
         log_density = fit_density(chosen, "full", reshape=False, fine=False, seed=seed).log_density(rows)
         distance = np.sqrt(log_density.max() - log_density)
         middle, edge = np.quantile(distance, [0.5, CORE], method="higher")
@@ -142,6 +151,12 @@ def find_normal(rows: Floats, has_routines: bool, seed: int) -> NDArray[np.bool_
             routine = _routine(rows, core)
             core |= routine
     return np.asarray(routine | (distance <= edge + FENCE * (edge - middle)))
+
+
+def _recurring_blur(rows: Floats) -> Floats:
+    """The blur that a quarter of the stretches reach. The core of a sparse count is all zeros, yet a 1 is no fault."""
+    each = np.sort([blur_of(stretch) for stretch in np.array_split(rows, STRETCHES)], axis=0)
+    return np.asarray(np.minimum(each[-STRETCHES // 4], blur_of(rows)))
 
 
 def _routine(rows: Floats, core: NDArray[np.bool_]) -> NDArray[np.bool_]:

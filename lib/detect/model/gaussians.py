@@ -1,6 +1,7 @@
 """Gaussian mixtures over standard scores, in log space. A single Gaussian is a mixture of one."""
 
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,6 +18,9 @@ CELLS = 131_072
 """Numbers in one product, so that it stays in the processor's cache."""
 MIXTURE_RIDGE = 0.01
 """Added to a component's variances, so that it cannot collapse onto tied values."""
+
+Blur = Callable[[Floats], Floats]
+"""From the components' means to the standard deviations that are added to them."""
 
 
 @dataclass(frozen=True)
@@ -79,7 +83,7 @@ def complete(offsets: Floats, precision: Floats) -> Floats:
     return filled
 
 
-def fit_mixtures(rows: Floats, sizes: tuple[int, ...], seed: int) -> tuple[Mixture, ...]:
+def fit_mixtures(rows: Floats, sizes: tuple[int, ...], blur: Blur, seed: int) -> tuple[Mixture, ...]:
     """The mixtures whose log densities are averaged, coarsest first. `rows` holds standard scores or NaN."""
     count, width = rows.shape
     if not sizes:
@@ -88,9 +92,10 @@ def fit_mixtures(rows: Floats, sizes: tuple[int, ...], seed: int) -> tuple[Mixtu
     ridge = float(np.clip((width / count) ** 2, 1e-6 if sizes == (1,) else MIXTURE_RIDGE, 1))
     filled, together = np.nan_to_num(rows), np.zeros(count, np.intp)
     for _ in range(5 if np.isnan(rows).any() else 0):
-        filled = complete(rows, _mixture(filled, together, max(ridge, MIXTURE_RIDGE)).precisions[0])
+        filled = complete(rows, _mixture(filled, together, max(ridge, MIXTURE_RIDGE), blur).precisions[0])
     most = max(1, count // max(ROWS_PER_COMPONENT, width // 2))
-    return tuple(_mixture(filled, _clusters(filled, k, seed), ridge) for k in sorted({min(n, most) for n in sizes}))
+    fitting = sorted({min(size, most) for size in sizes})
+    return tuple(_mixture(filled, _clusters(filled, size, seed), ridge, blur) for size in fitting)
 
 
 def _clusters(rows: Floats, size: int, seed: int) -> NDArray[np.intp]:
@@ -104,10 +109,10 @@ def _clusters(rows: Floats, size: int, seed: int) -> NDArray[np.intp]:
         return np.asarray(kmeans2(rows, start[distinct], LLOYD_STEPS, minit="matrix", check_finite=False)[1], np.intp)
 
 
-def _mixture(rows: Floats, clusters: NDArray[np.intp], ridge: float) -> Mixture:
+def _mixture(rows: Floats, clusters: NDArray[np.intp], ridge: float, blur: Blur) -> Mixture:
     groups = [rows[clusters == cluster] for cluster in np.unique(clusters)]
     counts, means = np.array([len(group) for group in groups]), np.array([group.mean(axis=0) for group in groups])
     scatter = np.array([(offsets := group - mean).T @ offsets for group, mean in zip(groups, means, strict=True)])
     covariances = (scatter + POOLED_ROWS * scatter.sum(axis=0) / len(rows)) / (counts + POOLED_ROWS)[:, None, None]
-    precisions = np.linalg.inv(covariances + ridge * np.eye(rows.shape[1]))
+    precisions = np.linalg.inv(covariances + (ridge + blur(means) ** 2)[:, None] * np.eye(rows.shape[1]))
     return Mixture(counts / len(rows), means, np.asarray(precisions, dtype=np.float64))

@@ -10,6 +10,8 @@ from nightmill.lib.detect.features import Floats
 SKEWED = 1.0
 CONSTANT_SPREAD = 1e-3
 """The standard deviation given to a constant feature, as a share of its value, so that a jump has a finite score."""
+BLUR = 0.4
+"""A feature with tied values is taken to be uncertain by this share of its step, so one step is 2.5 deviations."""
 LARGEST = 1e100
 FARTHEST = 1e9
 """Values and standard scores are cut off at these, so that their squares stay finite."""
@@ -39,6 +41,10 @@ class Scaling:
         scores = ((plain - self.mean) / self.deviation).clip(-FARTHEST, FARTHEST)
         return scores, -stretch - np.log(self.width * self.deviation).sum()
 
+    def slope(self, scores: Floats) -> Floats:
+        """How much of a small step in a feature is left at these standard scores: 1 at the centre."""
+        return 1 / np.cosh((scores * self.deviation + self.mean) * self.reshaped)
+
     def invert(self, scores: Floats) -> Floats:
         """Standard scores in the features' own units, kept within the range of the normal rows."""
         shaped = scores * self.deviation + self.mean
@@ -47,8 +53,11 @@ class Scaling:
         return rows.clip(self.low, self.high)
 
 
-def fit_scaling(rows: Floats, reshape: bool) -> Scaling:
-    """`rows` is (m, features), with a finite value somewhere in every column. Variances are divided by m."""
+def fit_scaling(rows: Floats, reshape: bool, blurred: bool) -> tuple[Scaling, Floats]:
+    """The scaling, and each feature's blur in standard scores. Variances are divided by m, and include the blur.
+
+    `rows` is (m, features), with a finite value somewhere in every column.
+    """
     finite = np.where(np.isfinite(rows), rows.clip(-LARGEST, LARGEST), np.nan)
     ordered, counts, columns = np.sort(finite, axis=0), np.isfinite(finite).sum(axis=0), range(rows.shape[1])
     low, high = ordered[0], ordered[counts - 1, columns]
@@ -57,12 +66,32 @@ def fit_scaling(rows: Floats, reshape: bool) -> Scaling:
     filled = rows.clip(low, high)
     constant = high - low <= 1e-14 * np.abs(centre) + 1 / LARGEST
     nominal = CONSTANT_SPREAD * np.where(np.abs(centre) > 1 / LARGEST, np.abs(centre), 1)
-    width = np.where(constant, nominal, std(filled, axis=0))
+    blur = blur_of(filled) if blurred else np.zeros(len(centre))
+    spread = np.where(constant, nominal, std(filled, axis=0))
+    width = np.maximum(spread, blur / BLUR)
     plain = (filled - centre) / width
-    offsets = plain - mean(plain, axis=0)
+    offsets = (plain - mean(plain, axis=0)) * (width / spread)
     skew = mean(offsets * offsets * offsets, axis=0)
-    reshaped = (np.abs(skew) > SKEWED) & reshape
+    # A constant's width is a guess, so a jump counts by its logarithm.
+    reshaped = ((np.abs(skew) > SKEWED) & reshape) | (constant & blurred)
     shaped = np.arcsinh(plain, out=plain, where=reshaped)
-    deviation = np.where(constant, 1, std(shaped, axis=0))
+    blur = np.where(constant & blurred, 1, blur / width)
+    deviation = np.where(constant, 1, np.hypot(std(shaped, axis=0), blur))
     saturates = np.asarray(np.isinf(rows).any(axis=0))
-    return Scaling(centre, width, reshaped, mean(shaped, axis=0), deviation, low, high, saturates)
+    return Scaling(centre, width, reshaped, mean(shaped, axis=0), deviation, low, high, saturates), blur / deviation
+
+
+def blur_of(rows: Floats) -> Floats:
+    """Per feature, BLUR times its step from the median: 1 for a count, and next to 0 where no values tie.
+
+    The more rows tie, the farther out the step is read, up to the median of the other values.
+    """
+    blur = np.zeros(rows.shape[1])
+    for feature, column in enumerate(rows.T):
+        values = np.sort(column[np.isfinite(column)])
+        middle = values[len(values) // 2] if len(values) else 0
+        steps = np.abs(values[~np.isclose(values, middle, rtol=1e-12, atol=0)] - middle)
+        if len(steps):
+            place = int((1 - len(steps) / len(values)) / 2 * len(steps))
+            blur[feature] = BLUR * min(np.partition(steps, place)[place], LARGEST)
+    return blur

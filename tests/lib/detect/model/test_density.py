@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from nightmill.lib.detect.model.density import fit_density
+from nightmill.lib.detect.model.density import find_normal, fit_density
 from nightmill.lib.detect.model.gaussians import complete
 
 MODELS = ["auto", "diagonal", "full", "mixture"]
@@ -52,6 +52,27 @@ def test_a_mixture_sees_the_gap_between_modes():
     for model, sees in {"mixture": True, "auto": True, "full": False}.items():
         density = fit_density(rows, model, reshape=False, fine=True, seed=0)
         assert (density.log_density(between) < density.log_density(inside) - 3) == sees
+
+
+@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize(("unit", "reshape"), [(1, False), (1, True), (1 / 300, False), (4096, False)])
+@pytest.mark.parametrize("rate", [0.005, 0.02, 0.3])
+def test_a_sparse_count_hides_no_other_fault_and_its_burst_is_seen(model, unit, reshape, rate):
+    rng = np.random.default_rng(0)
+    past, live = np.stack([rng.normal(20, 1, (2, 2000)), unit * rng.poisson(rate, (2, 2000))], axis=2)
+    past[100:112, 1] = 25 * unit
+    normal = find_normal(past, has_routines=True, seed=0, blurred=True)
+    assert not normal[100:112].any()
+    density = fit_density(past[normal], model, reshape, fine=False, seed=0, blurred=True)
+    high_cpu, burst = density.log_density(np.array([[28, 0], [20, 25 * unit]]))
+    assert max(burst, high_cpu) < density.log_density(live).min()
+
+
+def test_a_constant_that_moves_counts_by_the_logarithm_of_its_jump():
+    rows = np.column_stack([np.random.default_rng(0).normal(size=500), np.zeros(500)])
+    density = fit_density(rows, "auto", reshape=False, fine=False, seed=0, blurred=True)
+    found = density.log_density(np.array([[4.0, 0], [0, 1], [0, 25], [15, 0]]))
+    assert (np.diff(found) < 0).all()
 
 
 def test_missing_values_take_their_conditional_mean():

@@ -67,7 +67,8 @@ def test_a_fault_in_the_window_does_not_become_normal():
 
 def test_an_hourly_job_is_normal_and_a_jump_beyond_it_is_not():
     settings = DetectorSettings(table="live")
-    rows = machine("a", 10, count=3000).assign(memory=np.where(np.arange(3000) % 60, 50, 70))
+    memory = np.random.default_rng(0).normal(np.where(np.arange(3000) % 60, 50, 70), 0.5).round()
+    rows = machine("a", 10, count=3000).assign(memory=memory)
     rows["time"] = pd.date_range("2024-01-01", periods=3000, freq="min")
     detector = fit_detector(features(rows, settings), settings, seed=0)
     assert detector.predict(features(rows[::60], settings)).flagged.mean() < 0.1
