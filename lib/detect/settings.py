@@ -8,6 +8,7 @@ from nightmill.lib.core.settings import Section
 
 ModelName = Literal["auto", "diagonal", "full", "mixture"]
 ALL_COLUMNS = "*"
+ALERTS_PER_WEEK = 12
 HISTORY = "anomaly_history"
 ONE_OR_MANY = BeforeValidator(lambda given: (given,) if isinstance(given, str) else given)
 
@@ -25,8 +26,9 @@ class DetectorSettings(Section):
     """`diagonal` is the textbook product, `full` adds correlations, `mixture` adds modes, `auto` averages mixtures."""
     transform: Literal["auto", "none"] = "auto"
     """`auto` draws in long tails, and follows a machine's seasonality and level. `none` scores each row as it is."""
-    alerts_per_week: float = Field(default=12, gt=0)
-    """The most incidents a week to expect from ordinary noise: for each machine, or for all of `events`."""
+    alerts_per_week: float = Field(default=ALERTS_PER_WEEK, gt=0)
+    """The most incidents a week to expect from ordinary noise: for each machine, or for all of `events`.
+    Above 12, even a quiet machine gets about that many."""
     quantile: float = Field(default=0.001, gt=0, lt=0.5)
     """The share of normal rows that may fall below ε, for `events` and for rows that form no series in time."""
     window_days: float = Field(default=28, gt=0, le=36_500)

@@ -1,6 +1,6 @@
 """What is normal for one entity: its seasonality, a density, and the scale that turns log densities into scores."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,14 +10,15 @@ from nightmill.lib.detect.features import Floats
 from nightmill.lib.detect.features.matrix import Features
 from nightmill.lib.detect.model import series
 from nightmill.lib.detect.model.density import Density, find_normal, fit_density, sample
-from nightmill.lib.detect.model.threshold import NO_PEAKS, WEEK, level_for
+from nightmill.lib.detect.model.streaks import Streaks, fit_streaks
+from nightmill.lib.detect.model.threshold import NO_PEAKS, PEAK_SECONDS, WEEK, level_for
 from nightmill.lib.detect.settings import DetectorSettings
 
 FEWEST_ROWS = 20
 MOST_SCORED_ROWS = 50_000
 BLOCKS = 10
 RARE, SLACK = 1e-7, 1.5
-"""However large the budget, a row alerts only at SLACK times the distance that Gaussian noise passes with odds RARE."""
+"""Within the default budget, a row alerts only at SLACK times the distance that Gaussian noise passes with odds RARE."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,9 @@ class Baseline:
     """Whether scores are smoothed over time."""
     limit: float = -np.inf
     """The score that keeps the normal rows within the alert budget."""
+    streaks: Streaks | None = None
+    noisy: NDArray[np.bool_] | None = None
+    """The features that use up the budget, where others do not."""
 
     @property
     def floor(self) -> float:
@@ -45,6 +49,10 @@ class Baseline:
     def score(self, log_density: Floats) -> Floats:
         """0 for a typical row, 0.88 at the lowest 1%, then logarithmic. It has no unit, so entities compare."""
         return np.arcsinh((self.typical - log_density) / self.spread)
+
+    def quiet_score(self, rows: Floats) -> Floats:
+        """The score without the noisy features."""
+        return self.score(self.density.log_density(np.where(self.noisy, np.nan, rows)))
 
     def log_density_at(self, score: Floats) -> Floats:
         return self.typical - self.spread * np.sinh(score)
@@ -68,6 +76,9 @@ class BaselineFit:
 
 def fit_baseline(reference: Features, settings: DetectorSettings, is_series: bool, seed: int) -> BaselineFit:
     """Each row holds a finite value, and those of a series are in time order. Without `fit_on`, some may be faults."""
+    if is_series and not settings.fit_on:
+        steady = series.before_growth(reference.values, reference.seconds)
+        reference = reference[steady] if steady.sum() >= FEWEST_ROWS else reference
     rows, seasonality, persistent = reference.values, np.zeros((series.TERMS, len(reference.names))), False
     if is_series:
         persistent, seasonality = series.is_persistent(rows), series.fit_seasonality(rows, reference.clock)
@@ -84,11 +95,38 @@ def fit_baseline(reference: Features, settings: DetectorSettings, is_series: boo
     held_out = _held_out(density, rows[scored], normal, seed)
     lowest, typical = np.quantile(held_out[normal], [0.01, 0.5])
     spread = max(float(typical - lowest), 1.0)
-    scores, step, limit = np.arcsinh((typical - held_out) / spread), np.inf, -np.inf
+    baseline = Baseline(density, float(typical), spread, seasonality)
+    scores = baseline.score(held_out)
     if is_series:
-        step, allowed = series.usual_step(seconds), settings.alerts_per_week * max(np.ptp(seconds) / WEEK, 1)
-        limit = level_for(NO_PEAKS.extended(seconds[normal], scores[normal]).scores, allowed)
-    return BaselineFit(Baseline(density, float(typical), spread, seasonality, step, persistent, limit), scores, normal)
+        baseline = replace(
+            baseline,
+            step=series.usual_step(seconds),
+            persistent=persistent or series.is_regular(seconds),
+            streaks=fit_streaks(rows[scored][normal]) if (np.diff(seconds) > 0).mean() > 0.5 else None,
+        )
+        baseline = _with_limits(baseline, rows[scored], seconds, scores, normal, settings.alerts_per_week)
+    return BaselineFit(baseline, scores, normal)
+
+
+def _with_limits(
+    baseline: Baseline, rows: Floats, seconds: Floats, scores: Floats, normal: NDArray[np.bool_], per_week: float
+) -> Baseline:
+    """A feature is noisy if it is the furthest off in enough hours to use half of the budget."""
+    allowed, loud = per_week * max(np.ptp(seconds) / WEEK, 1), scores > baseline.floor
+
+    def limit(scores: Floats) -> float:
+        return level_for(NO_PEAKS.extended(seconds[normal], scores[normal]).scores, allowed)
+
+    baseline = replace(baseline, limit=limit(scores))
+    if loud.sum() <= allowed / 2:
+        return baseline
+    blamed = baseline.density.explain(rows[loud])[1].argmax(axis=1)
+    hours = np.unique(np.column_stack([blamed, seconds[loud] // PEAK_SECONDS]).astype(int), axis=0)
+    noisy = np.bincount(hours[:, 0], minlength=rows.shape[1]) > allowed / 2
+    if not noisy.any() or noisy[baseline.density.known].all():
+        return baseline
+    split = replace(baseline, noisy=noisy)
+    return split if limit(split.quiet_score(rows)) <= baseline.floor else baseline
 
 
 def _held_out(density: Density, rows: Floats, normal: NDArray[np.bool_], seed: int) -> Floats:

@@ -15,16 +15,18 @@ from nightmill.lib.detect.features import Floats
 from nightmill.lib.detect.features.matrix import NO_ENTITY, Features, FeatureSpec
 from nightmill.lib.detect.model import series
 from nightmill.lib.detect.model.baseline import FEWEST_ROWS, Baseline, BaselineFit, fit_baseline
-from nightmill.lib.detect.model.density import BATCH, sample
+from nightmill.lib.detect.model.density import BATCH, SUSPECT, sample
 from nightmill.lib.detect.model.reasons import write_reasons
 from nightmill.lib.detect.model.threshold import NO_PEAKS, Peaks, by_budget, by_quantile
-from nightmill.lib.detect.settings import DetectorSettings
+from nightmill.lib.detect.settings import ALERTS_PER_WEEK, DetectorSettings
 
 MOST_FLEET_ROWS = 20_000
 BATCH_ROWS = 4 * BATCH
 """Rows that form no series are scored so many at a time."""
 FAULT_ALLOWANCE = 20
 """A machine's fault lasts many rows, so those in the window may bring the flagged share to this many quantiles."""
+UNUSUAL = 0.5
+"""However large the budget, a row alerts only above this score, which about one normal row in twenty passes."""
 MOST_SUPPRESSIONS, LARGEST_SUPPRESSED = 24, 1.25
 """An owner's latest harmless rows suppress alerts for the same deviation, up to this multiple of its size."""
 PARTITION_ROWS, ROWS_PER_FIT = 100_000, 1_000
@@ -61,20 +63,22 @@ class Detector:
             for entity, baseline, mine in self.groups(rows, new):
                 own, fresh = rows[mine], np.flatnonzero(new[mine])
                 is_series, at = bool(np.isfinite(baseline.step)) and own.timed, places[mine[fresh]] - 1
-                adjustments, found = self._best_fit(baseline, own, is_series)
-                raw, limits = baseline.score(found), np.full(len(fresh), self.threshold)
-                score[at] = (series.smooth(raw, own.seconds) if is_series and baseline.persistent else raw)[fresh]
-                if np.isfinite(self.alerts_per_week):
-                    limits[:] = baseline.limit
-                    if is_series:
-                        seconds = own.seconds[fresh]
-                        peaks = (published or {}).get(entity, NO_PEAKS).extended(seconds, raw[fresh])
-                        limits = by_budget(seconds, peaks, self.alerts_per_week, baseline.step, baseline.limit)
-                    limits = np.maximum(limits, baseline.floor)
+                adjustments, found, streaks = self._best_fit(baseline, own, is_series)
+                raw, values = baseline.score(found), own.values - adjustments
+                score[at] = (series.smooth(raw, baseline.step) if is_series and baseline.persistent else raw)[fresh]
+                limits = np.full(len(fresh), self.threshold)
+                if np.isfinite(self.alerts_per_week) and is_series:
+                    seconds, peaks = own.seconds[fresh], (published or {}).get(entity, NO_PEAKS)
+                    limits = self._limits(baseline, values[fresh], seconds, raw[fresh], peaks)
+                    limits = np.where(streaks[fresh].any(axis=1), limits.clip(max=UNUSUAL), limits)
+                elif np.isfinite(self.alerts_per_week):
+                    limits[:] = max(baseline.limit, baseline.floor)
                 log_density[at], own_score[at] = found[fresh], raw[fresh]
                 log_epsilon[at], flagged[at] = baseline.log_density_at(limits), raw[fresh] > limits
                 if explain and (wanted := fresh[flagged[at]]).size:
-                    expected, z_scores = baseline.density.explain(own.values[wanted] - adjustments[wanted])
+                    expected, z_scores = baseline.density.explain(values[wanted])
+                    unnoticed = streaks[wanted] & (z_scores < SUSPECT)
+                    expected, z_scores[unnoticed] = np.where(unnoticed, baseline.density.centre, expected), SUSPECT
                     written = write_reasons(own[wanted], expected + adjustments[wanted], z_scores)
                     reasons.update(zip(at[flagged[at]].tolist(), written, strict=True))
         columns = {"log_density": log_density, "log_epsilon": log_epsilon, "own_score": own_score, "score": score}
@@ -106,10 +110,25 @@ class Detector:
                 suppressions[owner] = own[-MOST_SUPPRESSIONS:]
         return replace(self, suppressions=suppressions)
 
-    def _best_fit(self, baseline: Baseline, rows: Features, is_series: bool) -> tuple[Floats, Floats]:
+    def _limits(self, baseline: Baseline, rows: Floats, seconds: Floats, scores: Floats, earlier: Peaks) -> Floats:
+        """The threshold of each new row of a series."""
+        peaks = earlier.extended(seconds, scores)
+        budget, lasting = by_budget(seconds, peaks, self.alerts_per_week, baseline.step, baseline.limit)
+        lowest = lasting.clip(baseline.floor if self.alerts_per_week <= ALERTS_PER_WEEK else UNUSUAL)
+        limits = np.maximum(budget, lowest)
+        if baseline.noisy is not None:
+            # What the noisy features add to the threshold does not hold for a row that is unusual without them.
+            quiet = lowest.clip(baseline.floor)
+            hidden = np.flatnonzero((quiet < scores) & (scores <= limits))
+            hidden = hidden[baseline.quiet_score(rows[hidden]) > quiet[hidden]]
+            limits[hidden] = quiet[hidden]
+        return limits
+
+    def _best_fit(self, baseline: Baseline, rows: Features, is_series: bool) -> tuple[Floats, Floats, NDArray[np.bool_]]:
         """Each row gets the highest of three densities: as it is, less its recent level, or less a harmless deviation.
 
-        Returns what was taken off each value, and the log densities.
+        Returns what was taken off each value, the log densities, and which values are in a streak. A row with
+        such a value gets a score above the floor.
         """
         density, seasonal = baseline.density, baseline.seasonal(rows)
         values = rows.values - seasonal
@@ -120,19 +139,24 @@ class Detector:
             better = found > best[which]
             best[which[better]], adjustments[which[better]] = found[better], adjustment[better]
 
+        shifts, streaks = np.zeros_like(values), baseline.streaks if is_series else None
         if is_series:
-            shifts = series.shifts(values - density.centre, rows.seconds, baseline.step)
+            shifts = series.shifts(values - density.centre, rows.seconds, baseline.step, density.width)
             moved = np.flatnonzero(shifts.any(axis=1) & (best < baseline.typical))
             consider(moved, shifts[moved])
         for owner in self.suppressions.keys() & set(rows.owners) if self.suppressions else ():
-            strange = np.flatnonzero((rows.owners == owner) & (best < baseline.typical - baseline.spread / 2))
+            extreme = streaks.extreme(values, shifts).any(axis=(1, 2)) if streaks else False
+            unusual = (best < baseline.typical - baseline.spread / 2) | extreme
+            strange = np.flatnonzero((rows.owners == owner) & unusual)
             level = adjustments[strange]
             offsets = np.nan_to_num((values[strange] - level - density.centre) / density.width, posinf=0, neginf=0)
             for deviation in self.suppressions[owner]:
                 direction = deviation / density.width
                 size = np.clip(offsets @ direction / (direction @ direction), 0, LARGEST_SUPPRESSED)
                 consider(strange, level + size[:, None] * deviation)
-        return seasonal + adjustments, best
+        found = streaks.found(streaks.extreme(values, shifts, adjustments)) if streaks else np.zeros(values.shape, bool)
+        ceiling = np.where(found.any(axis=1), baseline.log_density_at(np.array(2 * UNUSUAL)), np.inf)
+        return seasonal + adjustments, np.minimum(best, ceiling), found
 
     def baseline(self, entity: str) -> Baseline:
         return self.baselines.get(entity, self.baselines[NO_ENTITY])

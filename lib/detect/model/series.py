@@ -5,13 +5,24 @@ the rows were split between runs, and never on a later row.
 """
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from nightmill.lib.detect.features import Floats
+from nightmill.lib.detect.model.density import OFF
 
 LEVEL_SECONDS, BLOCK_SECONDS, SLOT_SECONDS = 3 * 86_400, 4 * 3_600, 900
 """A level is the median over this long, is renewed at every block, and takes one row from each slot."""
-HALF_LIFE_SECONDS, MEMORY_SECONDS = 240, 1_800
+LEVEL_STEPS = 12
+"""A level spans at least this many steps, so that of daily rows it is the median of twelve days."""
+HALF_LIFE_ROWS, LONGEST_HALF_LIFE = 6, 6 * 3_600
+MEMORY_ROWS = 48
+"""A smoothed score or a streak looks back this far."""
+HISTORY_ROWS, HISTORY_SECONDS = 400, LEVEL_SECONDS + 4 * BLOCK_SECONDS
+"""New rows need so many earlier ones, and a row per slot for so long, to give each remembered row its level."""
+EVEN_GROWTH = 0.25
+"""A feature is growing while each day adds at least this share of what the next one adds."""
+SLOWEST_GROWTH, STEADY_DAYS = 0.05, 4
 PERSISTENT = 0.5
 DAY = 86_400
 HARMONICS = 4
@@ -29,6 +40,12 @@ def usual_step(seconds: Floats) -> float:
     return float(np.median(steps[steps > 0])) if (steps > 0).any() else np.inf
 
 
+def is_regular(seconds: Floats) -> bool:
+    """Whether most rows come one step after the last, as a machine's do and payments do not."""
+    step = usual_step(seconds)
+    return bool(2 * (np.abs(np.diff(seconds) - step) < step / 4).sum() > len(seconds))
+
+
 def is_persistent(rows: Floats) -> bool:
     """Whether some feature resembles its value in the row before, as a machine's do and those of payments do not."""
     values = np.nan_to_num(rows, posinf=0, neginf=0).clip(-1e100, 1e100)
@@ -36,36 +53,54 @@ def is_persistent(rows: Floats) -> bool:
     return bool((np.square(np.diff(values, axis=0)).mean(axis=0) < 2 * (1 - PERSISTENT) * spread).any())
 
 
-def shifts(offsets: Floats, seconds: Floats, step: float) -> Floats:
-    """For each row, the median of `offsets` over the three days before its block.
+def shifts(offsets: Floats, seconds: Floats, step: float, width: Floats) -> Floats:
+    """For each row, the median of `offsets` over the three days before its block, or 0 where that is still growing.
 
     Time without rows counts as no offset, so a shift is taken up only once it has lasted for half of those days.
+    It is drift, and no growth, while it is within OFF times the feature's `width`, or gains under SLOWEST_GROWTH a day.
     """
-    found, slots = np.zeros_like(offsets), int(LEVEL_SECONDS // max(step, SLOT_SECONDS))
-    if slots < 6:
-        return found
-    sampled = _first_of_each(seconds // SLOT_SECONDS)
+    found, span = np.zeros_like(offsets), _level_span(step)
+    slots, sampled = int(span // max(step, SLOT_SECONDS)), _first_of_each(seconds // SLOT_SECONDS)
     times, values = seconds[sampled], np.nan_to_num(offsets[sampled], posinf=0, neginf=0)
     starts = _first_of_each(seconds // BLOCK_SECONDS)
     for start, end in zip(starts, [*starts[1:], len(seconds)], strict=True):
         moment = seconds[start] // BLOCK_SECONDS * BLOCK_SECONDS
-        past = values[slice(*np.searchsorted(times, [moment - LEVEL_SECONDS, moment]))]
+        past = values[slice(*np.searchsorted(times, [moment - span, moment]))]
         if 2 * len(past) > slots:
-            found[start:end] = np.median(np.pad(past, ((0, max(slots - len(past), 0)), (0, 0))), axis=0)
+            level = np.median(np.pad(past, ((0, max(slots - len(past), 0)), (0, 0))), axis=0)
+            half_days = np.median(past[len(past) % 6 :].reshape(6, -1, len(level)), axis=1)
+            rises = (half_days[2:] - half_days[:-2]) * np.sign(level)
+            least = np.maximum(EVEN_GROWTH * rises.max(axis=0), SLOWEST_GROWTH * np.abs(level))
+            growing = (rises.min(axis=0) > least) & (np.abs(level) > OFF * width)
+            found[start:end] = np.where(growing, 0, level)
     return found
 
 
-def smooth(scores: Floats, seconds: Floats) -> Floats:
-    """The mean of each score and those of the half hour before it, which fade quickly."""
-    total, weight = scores.copy(), np.ones(len(scores))
-    for lag in range(1, len(scores)):
-        ago = seconds[lag:] - seconds[:-lag]
-        if ago.min() > MEMORY_SECONDS:
-            break
-        fading = np.exp2(-ago / HALF_LIFE_SECONDS) * (ago <= MEMORY_SECONDS)
-        total[lag:] += fading * scores[:-lag]
-        weight[lag:] += fading
-    return total / weight
+def before_growth(rows: Floats, seconds: Floats) -> NDArray[np.bool_]:
+    """The rows before a feature that had been steady began to grow, or all rows if none is growing at the end."""
+    ago = (seconds[-1] - seconds) // (_level_span(usual_step(seconds)) / 3)
+    starts, onset = _first_of_each(-ago), len(rows)
+    if len(starts) <= STEADY_DAYS:
+        return np.ones(len(rows), bool)
+    days = pd.DataFrame(np.where(np.isfinite(rows), rows, np.nan)).groupby(-ago)
+    for medians, noise in zip(days.median().to_numpy().T, days.std().median(), strict=True):
+        rises = np.diff(medians)
+        grew = rises * np.sign(rises[-1]) > EVEN_GROWTH * abs(rises[-1])
+        steady = medians[: len(medians) - int(np.cumprod(grew[::-1]).sum())]
+        if len(steady) >= STEADY_DAYS and abs(medians[-1] - steady[-1]) > max(2 * noise, 3 * np.ptp(steady)):
+            onset = min(onset, starts[len(steady)])
+    return np.arange(len(rows)) < onset
+
+
+def smooth(scores: Floats, step: float) -> Floats:
+    """The fading mean of each score and those before it. A row that is more than typical makes up for no other."""
+    fading = np.exp2(-np.arange(MEMORY_ROWS) / min(HALF_LIFE_ROWS, LONGEST_HALF_LIFE / step))
+    total, weight = (np.convolve(part, fading)[: len(scores)] for part in (scores.clip(0), np.ones(len(scores))))
+    return np.asarray(total / weight)
+
+
+def _level_span(step: float) -> float:
+    return max(LEVEL_SECONDS, LEVEL_STEPS * step)
 
 
 def _first_of_each(groups: Floats) -> NDArray[np.intp]:

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nightmill.lib.detect.features import Floats
-from nightmill.lib.detect.model.series import BLOCK_SECONDS, LEVEL_SECONDS
+from nightmill.lib.detect.model.series import BLOCK_SECONDS, LEVEL_SECONDS, LEVEL_STEPS
 
 FOLDS = 5
 TAIL = 1.0
@@ -84,16 +84,17 @@ def level_for(peaks: Floats, incidents: float) -> float:
     return float(levels[runs > incidents].max(initial=-np.inf))
 
 
-def by_budget(seconds: Floats, peaks: Peaks, per_week: float, step: float, first: float) -> Floats:
-    """For each row, the level that would have kept the week before its block within the budget.
+def by_budget(seconds: Floats, peaks: Peaks, per_week: float, step: float, first: float) -> tuple[Floats, Floats]:
+    """For each row, the level that would have kept the week before its block within the budget, and the lasting level.
 
-    Until there is half of a week, the level is at least `first`.
+    Until there is half of a week, the former is at least `first`.
     """
     slots = WEEK / max(step, PEAK_SECONDS)
     blocks, where = np.unique(seconds // BLOCK_SECONDS * BLOCK_SECONDS, return_inverse=True)
-    levels, alarmed = np.full(len(blocks), -np.inf), int(ALARMED_SHARE * slots * LEVEL_SECONDS / WEEK) + 1
+    levels, alarmed = np.full((2, len(blocks)), -np.inf), int(ALARMED_SHARE * slots * LEVEL_SECONDS / WEEK) + 1
     for place, block in enumerate(blocks):
         week, days = (peaks.between(block - span, block).scores for span in (WEEK, LEVEL_SECONDS))
-        lasting = np.sort(days)[-1 - alarmed] if len(days) > alarmed else -np.inf
-        levels[place] = max(level_for(week, per_week), lasting, first if len(week) < slots / 2 else -np.inf)
-    return np.asarray(levels[where] + 1e-9)
+        levels[0, place] = max(level_for(week, per_week), first if len(week) < slots / 2 else -np.inf)
+        if len(days) > max(alarmed, LEVEL_STEPS):
+            levels[1, place] = np.sort(days)[-1 - alarmed]
+    return levels[0, where] + 1e-9, levels[1, where] + 1e-9

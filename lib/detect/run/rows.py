@@ -76,7 +76,7 @@ def read_rows(run: DetectorRun, table: str, keyed: str, now: datetime | None) ->
         select _place, _copy, _new, _recent, _verdict, coalesce(_harmless, false) as _harmless
         from dated left join labelled using (_key)
         where $whole or _new or _labelled or _verdict is not null or (_recent and $trailing) or (
-            $thin and _before <= if(_opens, {series.LEVEL_SECONDS + 2 * series.BLOCK_SECONDS}, {series.MEMORY_SECONDS})
+            $thin and _before <= if(_age <= {series.HISTORY_ROWS}, _before, if(_opens, {series.HISTORY_SECONDS}, 0))
         )
         order by _second, _key, _copy
     """
