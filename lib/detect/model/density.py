@@ -8,13 +8,13 @@ from numpy.typing import NDArray
 from scipy.special import softmax
 
 from nightmill.lib.detect.features import Floats
-from nightmill.lib.detect.model.gaussians import Mixture, complete, fit_mixtures
+from nightmill.lib.detect.model.gaussians import KERNELS, Mixture, complete, fit_mixtures
 from nightmill.lib.detect.model.scaling import Scaling, blur_of, fit_scaling
 from nightmill.lib.detect.settings import ModelName
 
 SIZES = {"diagonal": (), "full": (1,), "mixture": (8,), "auto": (1, 4, 16)}
 """By model, the number of components of each mixture. No mixture at all stands for the diagonal model."""
-FINE_SIZES = (1, 4, 16, 64)
+FINE_SIZES = (4, 64, KERNELS)
 MOST_MIXTURE_ROWS = 30_000
 BATCH = 16_384
 SUSPECT = 4.0

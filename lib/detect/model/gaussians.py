@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 from scipy.cluster.vq import kmeans2
+from scipy.spatial.distance import cdist
 
 from nightmill.lib.detect.features import Floats
 
@@ -18,6 +19,8 @@ CELLS = 131_072
 """Numbers in one product, so that it stays in the processor's cache."""
 MIXTURE_RIDGE = 0.01
 """Added to a component's variances, so that it cannot collapse onto tied values."""
+KERNELS = 256
+"""A mixture of this size is a kernel density. Like nearest neighbours, it follows curved shapes and needs few rows."""
 
 Blur = Callable[[Floats], Floats]
 """From the components' means to the standard deviations that are added to them."""
@@ -29,18 +32,19 @@ class Mixture:
     means: Floats
     """(components, features)"""
     precisions: Floats
-    """(components, features, features)"""
+    """(components, features, features). The components of a kernel density share a single, diagonal one."""
 
     def component_log_densities(self, rows: Floats) -> Floats:
         """(rows, components), weighted. A missing value counts as one of ordinary size, given the row's others."""
         missing, (count, width) = np.isnan(rows).sum(axis=1), self.means.shape
         roots = np.linalg.cholesky(self.precisions)
-        joined, centres = roots.transpose(0, 2, 1).reshape(-1, width), np.einsum("ki,kij->kj", self.means, roots)
+        centres = np.einsum("ki,kij->kj", self.means, roots)
+        joined = np.column_stack([roots.transpose(0, 2, 1).reshape(-1, width), -centres.ravel()])
+        padded = np.column_stack([rows, np.ones(len(rows))])
         # Rows run along the last axis, since NumPy is slow over a short one.
         distances, step = np.empty((count, len(rows))), max(CELLS // centres.size, 16)
         for start in range(0, len(rows), step):
-            whitened = (joined @ rows[start : start + step].T).reshape(count, width, -1)
-            whitened -= centres[:, :, None]
+            whitened = (joined @ padded[start : start + step].T).reshape(count, width, -1)
             distances[:, start : start + step] = np.einsum("kjn,kjn->kn", whitened, whitened)
         gappy = np.flatnonzero(missing)
         for component in range(count if len(gappy) else 0):
@@ -50,9 +54,22 @@ class Mixture:
         return np.asarray(np.log(self.weights) - (log_volume + distances.T) / 2)
 
     def log_density(self, rows: Floats) -> Floats:
-        each = self.component_log_densities(rows)
-        highest = each.max(axis=1)
-        return np.asarray(highest + np.log(np.exp(np.maximum(each - highest[:, None], -50)).sum(axis=1)))
+        if len(self.precisions) < len(self.weights):
+            return self._kernel_log_density(rows)
+        return _log_sum(self.component_log_densities(rows).T)
+
+    def _kernel_log_density(self, rows: Floats) -> Floats:
+        """With one precision for all, the squared distances expand into a single product."""
+        precision, missing = np.diag(self.precisions[0]), np.isnan(rows)
+        rows, squares = np.where(missing, 0, rows), self.means**2 * precision / 2
+        joined = np.column_stack([self.means * precision, np.log(self.weights) - squares.sum(axis=1)])
+        padded = np.column_stack([rows, np.ones(len(rows))])
+        if missing.any():
+            joined, padded = np.hstack([joined, squares]), np.hstack([padded, missing])
+        sums = [_log_sum(joined @ part.T) for part in np.array_split(padded, 1 + len(rows) * len(joined) // CELLS)]
+        return np.asarray(
+            np.concatenate(sums) - (rows**2 @ precision + missing.sum(axis=1) + np.log(2 * np.pi / precision).sum()) / 2
+        )
 
     def conditionals(self, rows: Floats, column: int) -> tuple[Floats, Floats]:
         """(rows, components): the mean and the variance of a `column` that is missing, given each row's values."""
@@ -66,6 +83,13 @@ class Mixture:
             means[mine] = self.means[:, column] + np.einsum("nkj,kj->nk", offsets, slopes)
             variances[mine] = covariances[:, place]
         return means, variances
+
+
+def _log_sum(logs: Floats) -> Floats:
+    """Over the first axis, overwriting `logs`. Several times as fast as SciPy's."""
+    highest = logs.max(axis=0)
+    logs -= highest
+    return np.asarray(highest + np.log(np.exp(np.maximum(logs, -50, out=logs), out=logs).sum(axis=0)))
 
 
 def complete(offsets: Floats, precision: Floats) -> Floats:
@@ -84,7 +108,7 @@ def complete(offsets: Floats, precision: Floats) -> Floats:
 
 
 def fit_mixtures(rows: Floats, sizes: tuple[int, ...], blur: Blur, seed: int) -> tuple[Mixture, ...]:
-    """The mixtures whose log densities are averaged, coarsest first. `rows` holds standard scores or NaN."""
+    """The mixtures whose log densities are averaged, the finest with covariances last. `rows` holds standard scores or NaN."""
     count, width = rows.shape
     if not sizes:
         return (Mixture(np.ones(1), np.zeros((1, width)), np.eye(width)[None]),)
@@ -94,8 +118,9 @@ def fit_mixtures(rows: Floats, sizes: tuple[int, ...], blur: Blur, seed: int) ->
     for _ in range(5 if np.isnan(rows).any() else 0):
         filled = complete(rows, _mixture(filled, together, max(ridge, MIXTURE_RIDGE), blur).precisions[0])
     most = max(1, count // max(ROWS_PER_COMPONENT, width // 2))
-    fitting = sorted({min(size, most) for size in sizes})
-    return tuple(_mixture(filled, _clusters(filled, size, seed), ridge, blur) for size in fitting)
+    fitting = sorted({min(size, most) for size in sizes if size != KERNELS})
+    mixtures = tuple(_mixture(filled, _clusters(filled, size, seed), ridge, blur) for size in fitting)
+    return (_kernels(filled, blur, seed), *mixtures) if KERNELS in sizes else mixtures
 
 
 def _clusters(rows: Floats, size: int, seed: int) -> NDArray[np.intp]:
@@ -107,6 +132,17 @@ def _clusters(rows: Floats, size: int, seed: int) -> NDArray[np.intp]:
     distinct = np.sort(np.unique(start, axis=0, return_index=True)[1])
     with warnings.catch_warnings(action="ignore"):  # A cluster may end up empty, and is then left out.
         return np.asarray(kmeans2(rows, start[distinct], LLOYD_STEPS, minit="matrix", check_finite=False)[1], np.intp)
+
+
+def _kernels(rows: Floats, blur: Blur, seed: int) -> Mixture:
+    """Round Gaussians on the means of small clusters, or on few rows themselves, as wide as these lie apart."""
+    _, clusters, counts = np.unique(
+        _clusters(rows, min(KERNELS, len(rows)), seed), return_inverse=True, return_counts=True
+    )
+    means = np.column_stack([np.bincount(clusters, column) for column in rows.T]) / counts[:, None]
+    distances = np.sort(cdist(rows[:: 1 + len(rows) // (2 * KERNELS)], means, "sqeuclidean"), axis=1)
+    variance = max(distances[:, :2].max(axis=1).mean() / rows.shape[1] / 2, MIXTURE_RIDGE)
+    return Mixture(counts / len(rows), means, np.diag(1 / (variance + blur(np.median(means, axis=0)) ** 2))[None])
 
 
 def _mixture(rows: Floats, clusters: NDArray[np.intp], ridge: float, blur: Blur) -> Mixture:

@@ -72,8 +72,9 @@ def fit_scaling(rows: Floats, reshape: bool, blurred: bool) -> tuple[Scaling, Fl
     plain = (filled - centre) / width
     offsets = (plain - mean(plain, axis=0)) * (width / spread)
     skew = mean(offsets * offsets * offsets, axis=0)
+    has_tail = (np.abs(skew) > SKEWED) & (high - low > 1.5 * width)  # An on/off value is skewed, but has none.
     # A constant's width is a guess, so a jump counts by its logarithm.
-    reshaped = ((np.abs(skew) > SKEWED) & reshape) | (constant & blurred)
+    reshaped = (has_tail & reshape) | (constant & blurred)
     shaped = np.arcsinh(plain, out=plain, where=reshaped)
     blur = np.where(constant & blurred, 1, blur / width)
     deviation = np.where(constant, 1, np.hypot(std(shaped, axis=0), blur))
