@@ -70,7 +70,7 @@ class Detector:
                 if np.isfinite(self.alerts_per_week) and is_series:
                     seconds, peaks = own.seconds[fresh], (published or {}).get(entity, NO_PEAKS)
                     limits = self._limits(baseline, values[fresh], seconds, raw[fresh], peaks)
-                    limits = np.where(streaks[fresh].any(axis=1), limits.clip(max=UNUSUAL), limits)
+                    limits = np.where(streaks[fresh].any(axis=1), limits.clip(max=raw[fresh] - 1e-6), limits)
                 elif np.isfinite(self.alerts_per_week):
                     limits[:] = max(baseline.limit, baseline.floor)
                 log_density[at], own_score[at] = found[fresh], raw[fresh]
@@ -127,8 +127,7 @@ class Detector:
     def _best_fit(self, baseline: Baseline, rows: Features, is_series: bool) -> tuple[Floats, Floats, NDArray[np.bool_]]:
         """Each row gets the highest of three densities: as it is, less its recent level, or less a harmless deviation.
 
-        Returns what was taken off each value, the log densities, and which values are in a streak. A row with
-        such a value gets a score above the floor.
+        Returns what was taken off each value, the log densities, and which values are in a streak.
         """
         density, seasonal = baseline.density, baseline.seasonal(rows)
         values = rows.values - seasonal
@@ -155,8 +154,7 @@ class Detector:
                 size = np.clip(offsets @ direction / (direction @ direction), 0, LARGEST_SUPPRESSED)
                 consider(strange, level + size[:, None] * deviation)
         found = streaks.found(streaks.extreme(values, shifts, adjustments)) if streaks else np.zeros(values.shape, bool)
-        ceiling = np.where(found.any(axis=1), baseline.log_density_at(np.array(2 * UNUSUAL)), np.inf)
-        return seasonal + adjustments, np.minimum(best, ceiling), found
+        return seasonal + adjustments, best, found
 
     def baseline(self, entity: str) -> Baseline:
         return self.baselines.get(entity, self.baselines[NO_ENTITY])

@@ -9,7 +9,6 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from nightmill.lib.detect.features import Floats
-from nightmill.lib.detect.model.density import OFF
 
 LEVEL_SECONDS, BLOCK_SECONDS, SLOT_SECONDS = 3 * 86_400, 4 * 3_600, 900
 """A level is the median over this long, is renewed at every block, and takes one row from each slot."""
@@ -22,7 +21,7 @@ HISTORY_ROWS, HISTORY_SECONDS = 400, LEVEL_SECONDS + 4 * BLOCK_SECONDS
 """New rows need so many earlier ones, and a row per slot for so long, to give each remembered row its level."""
 EVEN_GROWTH = 0.25
 """A feature is growing while each day adds at least this share of what the next one adds."""
-SLOWEST_GROWTH, STEADY_DAYS = 0.05, 4
+DRIFT, SLOWEST_GROWTH, STEADY_DAYS = 6, 0.05, 4
 PERSISTENT = 0.5
 DAY = 86_400
 HARMONICS = 4
@@ -57,7 +56,7 @@ def shifts(offsets: Floats, seconds: Floats, step: float, width: Floats) -> Floa
     """For each row, the median of `offsets` over the three days before its block, or 0 where that is still growing.
 
     Time without rows counts as no offset, so a shift is taken up only once it has lasted for half of those days.
-    It is drift, and no growth, while it is within OFF times the feature's `width`, or gains under SLOWEST_GROWTH a day.
+    It is drift, and no growth, while it is within DRIFT times the feature's `width`, or gains under SLOWEST_GROWTH a day.
     """
     found, span = np.zeros_like(offsets), _level_span(step)
     slots, sampled = int(span // max(step, SLOT_SECONDS)), _first_of_each(seconds // SLOT_SECONDS)
@@ -71,7 +70,7 @@ def shifts(offsets: Floats, seconds: Floats, step: float, width: Floats) -> Floa
             half_days = np.median(past[len(past) % 6 :].reshape(6, -1, len(level)), axis=1)
             rises = (half_days[2:] - half_days[:-2]) * np.sign(level)
             least = np.maximum(EVEN_GROWTH * rises.max(axis=0), SLOWEST_GROWTH * np.abs(level))
-            growing = (rises.min(axis=0) > least) & (np.abs(level) > OFF * width)
+            growing = (rises.min(axis=0) > least) & (np.abs(level) > DRIFT * width)
             found[start:end] = np.where(growing, 0, level)
     return found
 
