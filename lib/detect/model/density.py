@@ -14,7 +14,7 @@ from nightmill.lib.detect.settings import ModelName
 
 SIZES = {"diagonal": (), "full": (1,), "mixture": (8,), "auto": (1, 4, 16)}
 """By model, the number of components of each mixture. No mixture at all stands for the diagonal model."""
-FINE_SIZES = (4, 64, KERNELS)
+FINE_SIZES, KERNEL_SIZES = (1, 4, 16, 64), (4, 64, KERNELS)
 MOST_MIXTURE_ROWS = 30_000
 BATCH = 16_384
 SUSPECT = 4.0
@@ -118,13 +118,16 @@ def _by_nearest_mode(mixture: Mixture, scores: Floats) -> Iterator[tuple[NDArray
         yield nearest == component, mixture.means[component], precision, np.sqrt(np.diag(np.linalg.inv(precision)))
 
 
-def fit_density(rows: Floats, model: ModelName, reshape: bool, fine: bool, seed: int, blurred: bool = False) -> Density:
+def fit_density(
+    rows: Floats, model: ModelName, reshape: bool, fine: bool, seed: int, blurred: bool = False, kernels: bool = False
+) -> Density:
     """`rows` is (m, features), and holds at least one finite value. `fine` gives `auto` more modes.
 
     `blurred` keeps a count, an on/off value or a constant from making its smallest step outweigh all other features.
+    `kernels` gives `auto` a kernel density. It ranks better, but its tails are too steep for a threshold fixed in advance.
     """
     known = np.asarray(np.isfinite(rows).any(axis=0))
-    sizes = FINE_SIZES if fine and model == "auto" else SIZES[model]
+    sizes = (KERNEL_SIZES if kernels else FINE_SIZES) if fine and model == "auto" else SIZES[model]
     scaling, blur = fit_scaling(rows[:, known], reshape, blurred)
     return Density(known, scaling, sizes, blur=blur).refitted(rows, seed)
 

@@ -7,7 +7,8 @@ from numpy.typing import NDArray
 
 from nightmill.lib.detect.features import Floats
 
-SKEWED = 1.0
+SKEWED, TAIL_STEPS = 1.0, 15
+"""A long tail has more skew than this, and spans more steps: a small count or an on/off value has none."""
 CONSTANT_SPREAD = 1e-3
 """The standard deviation given to a constant feature, as a share of its value, so that a jump has a finite score."""
 BLUR = 0.4
@@ -72,7 +73,7 @@ def fit_scaling(rows: Floats, reshape: bool, blurred: bool) -> tuple[Scaling, Fl
     plain = (filled - centre) / width
     offsets = (plain - mean(plain, axis=0)) * (width / spread)
     skew = mean(offsets * offsets * offsets, axis=0)
-    has_tail = (np.abs(skew) > SKEWED) & (high - low > 1.5 * width)  # An on/off value is skewed, but has none.
+    has_tail = (np.abs(skew) > SKEWED) & (high - low > TAIL_STEPS * blur / BLUR)
     # A constant's width is a guess, so a jump counts by its logarithm.
     reshaped = (has_tail & reshape) | (constant & blurred)
     shaped = np.arcsinh(plain, out=plain, where=reshaped)
@@ -85,7 +86,7 @@ def fit_scaling(rows: Floats, reshape: bool, blurred: bool) -> tuple[Scaling, Fl
 def blur_of(rows: Floats) -> Floats:
     """Per feature, BLUR times its step from the median: 1 for a count, and next to 0 where no values tie.
 
-    The more rows tie, the farther out the step is read, up to the median of the other values.
+    The step is to the nearest other value, and moves out to the median one as nearly all rows come to tie.
     """
     blur = np.zeros(rows.shape[1])
     for feature, column in enumerate(rows.T):
@@ -93,6 +94,6 @@ def blur_of(rows: Floats) -> Floats:
         middle = values[len(values) // 2] if len(values) else 0
         steps = np.abs(values[~np.isclose(values, middle, rtol=1e-12, atol=0)] - middle)
         if len(steps):
-            place = int((1 - len(steps) / len(values)) / 2 * len(steps))
+            place = int((1 - len(steps) / len(values)) ** 4 / 2 * len(steps))
             blur[feature] = BLUR * min(np.partition(steps, place)[place], LARGEST)
     return blur

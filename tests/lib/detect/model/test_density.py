@@ -65,7 +65,7 @@ def test_a_sparse_count_hides_no_other_fault_and_its_burst_is_seen(model, unit, 
     assert not normal[100:112].any()
     density = fit_density(past[normal], model, reshape, fine=False, seed=0, blurred=True)
     high_cpu, burst = density.log_density(np.array([[28, 0], [20, 25 * unit]]))
-    assert max(burst, high_cpu) < density.log_density(live).min()
+    assert burst < high_cpu < density.log_density(live).min()
 
 
 def test_a_constant_that_moves_counts_by_the_logarithm_of_its_jump():
@@ -73,6 +73,27 @@ def test_a_constant_that_moves_counts_by_the_logarithm_of_its_jump():
     density = fit_density(rows, "auto", reshape=False, fine=False, seed=0, blurred=True)
     found = density.log_density(np.array([[4.0, 0], [0, 1], [0, 25], [15, 0]]))
     assert (np.diff(found) < 0).all()
+
+
+def test_the_kernel_density_integrates_to_one_and_skips_a_missing_value():
+    rows = np.random.default_rng(0).normal(size=(600, 2))
+    kernels = fit_density(rows, "auto", reshape=False, fine=True, seed=0, kernels=True).mixtures[0]
+    assert len(kernels.weights) > 200
+    grid = np.linspace(-6, 6, 241)
+    each = stats.norm(kernels.means[:, 0], kernels.precisions[0, 0, 0] ** -0.5).pdf(grid[:, None])
+    joint = np.exp(kernels.log_density(np.stack(np.meshgrid(grid, grid, indexing="ij"), axis=2).reshape(-1, 2)))
+    assert np.trapezoid(joint.reshape(241, 241), grid) == pytest.approx(each @ kernels.weights, abs=1e-6)
+    ordinary = stats.norm.pdf(1) * kernels.precisions[0, 1, 1] ** 0.5
+    gappy = np.column_stack([grid, np.full(241, np.nan)])
+    assert np.exp(kernels.log_density(gappy)) == pytest.approx(each @ kernels.weights * ordinary)
+
+
+def test_few_rows_are_enough_to_follow_a_curve():
+    angles = np.linspace(0, 4 * np.pi, 39)
+    spiral = (3 + angles)[:, None] * np.column_stack([np.cos(angles), np.sin(angles)])
+    density = fit_density(spiral, "auto", reshape=False, fine=True, seed=0, kernels=True)
+    on_it, between_turns = (spiral[1:] + spiral[:-1])[:19] / 2, (spiral[:19] + spiral[19:38]) / 2
+    assert density.log_density(between_turns).mean() < density.log_density(on_it).mean() - 0.5
 
 
 def test_missing_values_take_their_conditional_mean():
