@@ -88,7 +88,7 @@ def fit_baseline(reference: Features, settings: DetectorSettings, is_series: boo
         normal = find_normal(rows, reference.timed, seed, blurred)
     # In a machine's metrics the size of a spike is the signal, and its modes are few.
     is_table = not persistent
-    density = fit_density(rows[normal], settings.model, is_table and blurred, is_table, seed, blurred)
+    density = fit_density(rows[normal], settings.model, is_table and blurred, is_table, seed, blurred, not is_series)
 
     scored = np.arange(len(rows))[-MOST_SCORED_ROWS:] if is_series else sample(len(rows), MOST_SCORED_ROWS, seed)
     normal, seconds = normal[scored], reference.seconds[scored]
