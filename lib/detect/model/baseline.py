@@ -17,6 +17,7 @@ from nightmill.lib.detect.settings import DetectorSettings
 FEWEST_ROWS = 20
 MOST_SCORED_ROWS = 50_000
 BLOCKS = 10
+FAR_OUT = 3
 RARE, SLACK = 1e-7, 1.5
 """Within the default budget, a row alerts only at SLACK times the distance that Gaussian noise passes with odds RARE."""
 
@@ -49,6 +50,12 @@ class Baseline:
     def score(self, log_density: Floats) -> Floats:
         """0 for a typical row, 0.88 at the lowest 1%, then logarithmic. It has no unit, so entities compare."""
         return np.arcsinh((self.typical - log_density) / self.spread)
+
+    def is_far_out(self, rows: Floats) -> NDArray[np.bool_]:
+        """Whether a value lies beyond the normal rows' range by FAR_OUT times that range, which asinh would hide."""
+        scaling, values = self.density.scaling, rows[:, self.density.known]
+        beyond, extent = np.abs(values - values.clip(scaling.low, scaling.high)), scaling.high - scaling.low
+        return np.asarray(((beyond > FAR_OUT * extent) & (extent > 0)).any(axis=1))
 
     def quiet_score(self, rows: Floats) -> Floats:
         """The score without the noisy features."""
@@ -86,9 +93,9 @@ def fit_baseline(reference: Features, settings: DetectorSettings, is_series: boo
     normal, blurred = np.ones(len(rows), bool), settings.transform == "auto"
     if not settings.fit_on and len(rows) >= FEWEST_ROWS:
         normal = find_normal(rows, reference.timed, seed, blurred)
-    # In a machine's metrics the size of a spike is the signal, and its modes are few.
-    is_table = not persistent
-    density = fit_density(rows[normal], settings.model, is_table and blurred, is_table, seed, blurred, not is_series)
+    # Where values persist, the size of a spike is the signal. A machine's modes are few.
+    reshape, machine = blurred and not persistent, persistent or (is_series and series.is_regular(reference.seconds))
+    density = fit_density(rows[normal], settings.model, reshape, not machine, seed, blurred, not is_series)
 
     scored = np.arange(len(rows))[-MOST_SCORED_ROWS:] if is_series else sample(len(rows), MOST_SCORED_ROWS, seed)
     normal, seconds = normal[scored], reference.seconds[scored]
@@ -101,7 +108,7 @@ def fit_baseline(reference: Features, settings: DetectorSettings, is_series: boo
         baseline = replace(
             baseline,
             step=series.usual_step(seconds),
-            persistent=persistent or series.is_regular(seconds),
+            persistent=machine,
             streaks=fit_streaks(rows[scored][normal]) if (np.diff(seconds) > 0).mean() > 0.5 else None,
         )
         baseline = _with_limits(baseline, rows[scored], seconds, scores, normal, settings.alerts_per_week)

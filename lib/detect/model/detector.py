@@ -25,8 +25,8 @@ BATCH_ROWS = 4 * BATCH
 """Rows that form no series are scored so many at a time."""
 FAULT_ALLOWANCE = 20
 """A machine's fault lasts many rows, so those in the window may bring the flagged share to this many quantiles."""
-UNUSUAL = 0.5
-"""However large the budget, a row alerts only above this score, which about one normal row in twenty passes."""
+UNUSUAL = 0.4
+"""However large the budget, a row alerts only above this score."""
 MOST_SUPPRESSIONS, LARGEST_SUPPRESSED = 24, 1.25
 """An owner's latest harmless rows suppress alerts for the same deviation, up to this multiple of its size."""
 PARTITION_ROWS, ROWS_PER_FIT = 100_000, 1_000
@@ -114,7 +114,8 @@ class Detector:
         """The threshold of each new row of a series."""
         peaks = earlier.extended(seconds, scores)
         budget, lasting = by_budget(seconds, peaks, self.alerts_per_week, baseline.step, baseline.limit)
-        lowest = lasting.clip(baseline.floor if self.alerts_per_week <= ALERTS_PER_WEEK else UNUSUAL)
+        unfloored = baseline.is_far_out(rows) | (self.alerts_per_week > ALERTS_PER_WEEK)
+        lowest = lasting.clip(np.where(unfloored, UNUSUAL, baseline.floor))
         limits = np.maximum(budget, lowest)
         if baseline.noisy is not None:
             # What the noisy features add to the threshold does not hold for a row that is unusual without them.
@@ -124,7 +125,9 @@ class Detector:
             limits[hidden] = quiet[hidden]
         return limits
 
-    def _best_fit(self, baseline: Baseline, rows: Features, is_series: bool) -> tuple[Floats, Floats, NDArray[np.bool_]]:
+    def _best_fit(
+        self, baseline: Baseline, rows: Features, is_series: bool
+    ) -> tuple[Floats, Floats, NDArray[np.bool_]]:
         """Each row gets the highest of three densities: as it is, less its recent level, or less a harmless deviation.
 
         Returns what was taken off each value, the log densities, and which values are in a streak.
