@@ -1,6 +1,6 @@
 """Order lines compared with the customer's and the item's earlier ones. No line's features depend on a later one."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pandas as pd
@@ -22,49 +22,75 @@ NAMES = (
 )
 ORDERS_BY_DATE = "orders on one day"
 """What the orders within an hour are where lines have only a date."""
-RESOLUTION = np.full(len(NAMES), 0.5)
-"""Per feature, the difference that is too small to matter: a factor of 1.6, or half an hour."""
+PRICE, MONEY, HOUR = 1, slice(2, 4), 5
+"""Places in `NAMES`."""
+RESOLUTION = 0.5
+"""The difference that is too small to matter: a factor of 1.6, or half an hour."""
+STRAY_PRICES, PRICE_PRIOR = 0.25, 20.0
+"""An item has no price, as a terminal has none, if this share of its lines differ from the usual one by more than
+RESOLUTION. The shop's share counts as PRICE_PRIOR lines."""
 KINDS = list(Kind)
 MISSING = 0
-"""The code of a missing value. Guests have it, and so share one history."""
+"""The code of a missing value. Guests have it. It has no past of its own, only the shop's."""
 HOURS = np.arange(24 * 60) // 60 + np.arange(24 * 60) % 60 / 60
 """By minute of the day."""
 PRIOR_LINES = (2.0, 0.0, 2.0, 2.0, 2.0, 2.0)
 """Per feature, the shop's mean counts as this many lines of a customer's or an item's own, which gives newcomers a
 usual value. The prices of other items say nothing about an item's own."""
+SETTLING_LINES = 10
 
 Codes = NDArray[np.int32]
 Rows = NDArray[np.intp] | NDArray[np.bool_] | slice
 
 
-def compare_with_past(lines: pd.DataFrame, seconds: Floats, clock: Floats, wanted: Rows) -> tuple[Floats, Floats]:
+def feature_names(categories: Sequence[str]) -> tuple[str, ...]:
+    return (*NAMES, *(f"{name.removesuffix('_id')} for this customer" for name in categories))
+
+
+def compare_with_past(
+    lines: pd.DataFrame, seconds: Floats, clock: Floats, wanted: Rows, categories: Sequence[str] = ()
+) -> tuple[Floats, Floats]:
     """Per `wanted` line and feature, the observed value, and its log ratio to the usual one or the hours between them.
 
+    Less than usual costs nothing and counts as usual, except for the price of an item that has one.
+    Each of `categories`, such as the country, gives how often the customer had its value, and how rare that makes it.
     The other lines only serve as history. A line without a time gets NaN, and one with only a date has no hour.
     `lines` have their prices and amounts as the view `events` gives them.
     `seconds` and `clock` are each line's time since 1970, in UTC and on the local clock. A return counts by its size.
     """
-    lines = lines.reindex(columns=[name for name in (*NEEDED, *OPTIONAL) if name in lines and name != "time"])
+    lines = lines.reindex(columns=lines.columns.intersection([*NEEDED, *OPTIONAL, *categories]).drop("time"))
+    width = len(NAMES) + len(categories)
     if not (seconds[1:] >= seconds[:-1]).all() or np.isnan(seconds[:1]).any():
         order = np.argsort(seconds, kind="stable")[: np.isfinite(seconds).sum()]
-        timed = compare_with_past(lines.iloc[order], seconds[order], clock[order], slice(None))
-        observed, difference = np.full((2, len(lines), len(NAMES)), np.nan)
+        timed = compare_with_past(lines.iloc[order], seconds[order], clock[order], slice(None), categories)
+        observed, difference = np.full((2, len(lines), width), np.nan)
         observed[order], difference[order] = timed
         return observed[wanted], difference[wanted]
-    observed, difference = (np.empty((len(seconds[wanted]), len(NAMES))) for _ in range(2))
+    observed, difference = (np.empty((len(seconds[wanted]), width)) for _ in range(2))
     # A fresh array is writable, as a frame's is not, so that the loops are compiled for one kind only.
-    seconds, user = np.array(seconds), _codes(lines, "user_id")
+    seconds, user = np.array(seconds), codes_of(lines, "user_id")
     for feature, (values, owner) in enumerate(_sizes(lines, user, seconds)):
         logs = np.log1p(values)
-        logs -= _usual(logs, owner, seconds, PRIOR_LINES[feature])
+        logs -= _usual(logs, owner, seconds, PRIOR_LINES[feature], np.inf if feature == PRICE else RESOLUTION)
+        costless = logs < 0
+        if feature == PRICE:
+            strays = np.where(np.isnan(logs), np.nan, np.abs(logs) > RESOLUTION)
+            costless &= _usual(strays, owner, seconds, PRICE_PRIOR, np.inf) > STRAY_PRICES
+            del strays
+        logs[costless] = 0
         observed[:, feature], difference[:, feature] = values[wanted], logs[wanted]
     minute = ((clock / 60).astype(np.int64) % len(HOURS)).astype(np.int16)
     minute[_only_dates(seconds, clock)] = -1
     hours = np.append(HOURS, np.nan)
     circle = (part(hours * np.pi / 12)[minute] for part in (np.sin, np.cos))
-    sine, cosine = (_usual(values, user, seconds, PRIOR_LINES[-1])[wanted] for values in circle)
-    observed[:, -1] = hours[minute[wanted]]
-    difference[:, -1] = (observed[:, -1] - np.arctan2(sine, cosine) * 12 / np.pi + 12) % 24 - 12
+    sine, cosine = (_usual(values, user, seconds, PRIOR_LINES[HOUR], np.inf)[wanted] for values in circle)
+    observed[:, HOUR] = hours[minute[wanted]]
+    difference[:, HOUR] = (observed[:, HOUR] - np.arctan2(sine, cosine) * 12 / np.pi + 12) % 24 - 12
+    for feature, column in enumerate(categories, len(NAMES)):
+        value = codes_of(lines, column)
+        counts, shares = _familiarity(_pairs(user, value), np.where(value == MISSING, value, user), seconds)
+        # A normal variable is as rare at this many standard deviations.
+        observed[:, feature], difference[:, feature] = counts[wanted], RESOLUTION * np.sqrt(-2 * np.log(shares[wanted]))
     return observed, difference
 
 
@@ -77,13 +103,18 @@ def in_own_units(seen: Floats, names: NDArray[np.object_], values: Floats, expec
     unusual[:, :leading] = np.abs(values[:, :leading]) >= RESOLUTION
     expected[:, :leading] = usual_values(seen, values[:, :leading])
     values[:, :leading] = seen
-    names[np.isnan(seen[:, -1]), leading - 2] = ORDERS_BY_DATE
+    names[np.isnan(seen[:, HOUR]), HOUR - 1] = ORDERS_BY_DATE
+    for feature in range(len(NAMES), leading):
+        names[:, feature] = np.where(seen[:, feature] == 0, "new ", "rare ").astype(object) + names[:, feature]
     return unusual
 
 
 def usual_values(observed: Floats, difference: Floats) -> Floats:
-    sizes = np.expm1(np.log1p(observed[:, :-1]) - difference[:, :-1])
-    return np.column_stack([sizes, (observed[:, -1] - difference[:, -1]) % 24])
+    """A category has none."""
+    usual = np.full(observed.shape, np.nan)
+    usual[:, :HOUR] = np.expm1(np.log1p(observed[:, :HOUR]) - difference[:, :HOUR])
+    usual[:, HOUR] = (observed[:, HOUR] - difference[:, HOUR]) % 24
+    return usual
 
 
 def _only_dates(seconds: Floats, clock: Floats) -> NDArray[np.bool_]:
@@ -102,13 +133,14 @@ def _sizes(lines: pd.DataFrame, user: Codes, seconds: Floats) -> Iterator[tuple[
     """Each feature but the hour, and whose history it is compared with. One at a time saves memory."""
     kind = _kinds(lines)
     actor = _pairs(user, kind)
-    basket, item = _baskets(_codes(lines, "order_id"), user, actor, seconds), _codes(lines, "item_id")
+    basket, item = _baskets(codes_of(lines, "order_id"), user, actor, seconds), codes_of(lines, "item_id")
     yield _size(lines, "quantity"), item
     yield _size(lines, "price"), item
     values = _size(lines, "amount")
     # A view, or an order that was never paid, has no amount to set against the usual one.
     values[(values == 0) & np.isin(kind, [KINDS.index(one) for one in MONEYLESS + GOES_BACK])] = np.nan
-    yield values, user
+    # Nobody knows what is usual for a guest. The item's quantity and price, and the order's total, still count.
+    yield np.where(user == MISSING, np.nan, values), user
     unpriced = np.isnan(values)
     values = _sums_within(np.nan_to_num(values, copy=False), basket, seconds, np.inf)
     values[unpriced] = np.nan
@@ -117,7 +149,7 @@ def _sizes(lines: pd.DataFrame, user: Codes, seconds: Floats) -> Iterator[tuple[
     values = (np.diff(np.maximum.accumulate(basket), prepend=np.int32(-1)) > 0).astype(float)
     values = _sums_within(values, actor, seconds, 3600.0)
     values[user == MISSING] = np.nan
-    yield values, actor
+    yield values, np.where(user == MISSING, user, actor + np.int32(1))
 
 
 def _baskets(order: Codes, user: Codes, actor: Codes, seconds: Floats) -> Codes:
@@ -139,7 +171,7 @@ def _size(lines: pd.DataFrame, column: str) -> Floats:
     return np.abs(lines[column].to_numpy(float, na_value=np.nan)) if column in lines else np.full(len(lines), np.nan)
 
 
-def _codes(lines: pd.DataFrame, column: str) -> Codes:
+def codes_of(lines: pd.DataFrame, column: str) -> Codes:
     codes = pd.factorize(lines[column])[0] if column in lines else np.full(len(lines), -1, np.int32)
     return np.asarray(codes, np.int32) + np.int32(1)
 
@@ -155,16 +187,25 @@ def _count(codes: Codes) -> int:
 
 
 @compiled()
-def _usual(values: Floats, owner: Codes, seconds: Floats, prior: float) -> Floats:
-    """The mean of the owner's strictly earlier values, drawn toward the shop's by `prior` lines. NaN without any."""
+def _usual(values: Floats, owner: Codes, seconds: Floats, prior: float, reach: float) -> Floats:
+    """The mean of the owner's strictly earlier values, drawn toward the shop's by `prior` lines. NaN without any.
+
+    A value counts as no farther than `reach` from the usual one, or a few frauds would become the usual. The reach is
+    wider while the owner has few lines.
+    """
     owners = owner.max() + 1 if len(owner) else 0
     found, sums, counts = np.empty(len(values)), np.zeros(owners), np.zeros(owners)
     shop_sum, shop_count, added = 0.0, 0, 0
     for line in range(len(values)):
         while seconds[added] < seconds[line]:
             if np.isfinite(values[added]):
-                sums[owner[added]] += values[added]
-                counts[owner[added]] += 1
+                own, value = owner[added], values[added]
+                if own != MISSING:
+                    if counts[own] > 0 and np.isfinite(found[added]):
+                        most = reach * (1 + SETTLING_LINES / counts[own])
+                        value = min(max(value, found[added] - most), found[added] + most)
+                    sums[own] += value
+                    counts[own] += 1
                 shop_sum += values[added]
                 shop_count += 1
             added += 1
@@ -172,6 +213,39 @@ def _usual(values: Floats, owner: Codes, seconds: Floats, prior: float) -> Float
         weight = counts[owner[line]] + prior
         found[line] = (sums[owner[line]] + prior * shop) / weight if weight else np.nan
     return found
+
+
+@compiled()
+def _familiarity(pair: Codes, user: Codes, seconds: Floats) -> tuple[Floats, Floats]:
+    """At how many strictly earlier moments the customer had each line's value, and which share of them that is.
+
+    The share is at least that of the moments that brought them a new value, so a new terminal is ordinary for someone
+    who always uses new ones. The shop's share counts as two moments. NaN for a customer without a past.
+    """
+    pairs = pair.max() + 1 if len(pair) else 0
+    users = user.max() + 1 if len(user) else 0
+    times, latest, moments, novel = np.zeros(pairs), np.full(pairs, -np.inf), np.zeros(users), np.zeros(users)
+    counts, shares = np.full(len(pair), np.nan), np.full(len(pair), np.nan)
+    shop_novel, shop_moments, added = 1.0, 2.0, 0
+    for line in range(len(pair)):
+        while seconds[added] < seconds[line]:
+            own, who = pair[added], user[added]
+            if who != MISSING and latest[own] < seconds[added]:
+                if moments[who] > 0:
+                    shop_moments += 1
+                    if times[own] == 0:
+                        novel[who] += 1
+                        shop_novel += 1
+                times[own] += 1
+                moments[who] += 1
+                latest[own] = seconds[added]
+            added += 1
+        past = moments[user[line]]
+        if past > 0:
+            counts[line] = times[pair[line]]
+            novelty = (novel[user[line]] + 2 * shop_novel / shop_moments) / (past + 1)
+            shares[line] = max(counts[line] / past, novelty)
+    return counts, shares
 
 
 @compiled()

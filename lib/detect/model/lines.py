@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 from nightmill.lib.core.partitions import Map
 from nightmill.lib.detect.features import Floats
 from nightmill.lib.detect.features.matrix import NO_ENTITY, Features
-from nightmill.lib.detect.features.transactions import RESOLUTION
+from nightmill.lib.detect.features.transactions import HOUR, MONEY, RESOLUTION
 from nightmill.lib.detect.model import series
 from nightmill.lib.detect.model.baseline import FEWEST_ROWS, Baseline
 from nightmill.lib.detect.model.density import OFF, find_normal, fit_density, sample
@@ -30,7 +30,7 @@ def fit_line_detector(
     groups.setdefault(NO_ENTITY, np.flatnonzero(chosen))
     with threadpool_limits(1):
         baselines = {
-            name: _fit_baseline(lines.values[mine[sample(len(mine), MOST_FITTED_LINES, seed)]], settings, seed)
+            name: _fit_baseline(lines[mine[sample(len(mine), MOST_FITTED_LINES, seed)]], settings, seed)
             for name, mine in groups.items()
         }
         # Where all lines are alike, a quantile alone would flag some of them, or all.
@@ -52,15 +52,27 @@ def _exceeded_by(scores: pd.Series, most: float) -> float:
     return float(scores.nlargest(int(most) + 1).iloc[-1]) + 1e-9 if len(scores) > most else -np.inf
 
 
-def _fit_baseline(lines: Floats, settings: DetectorSettings, seed: int) -> Baseline:
+def _fit_baseline(features: Features, settings: DetectorSettings, seed: int) -> Baseline:
+    assert features.observed is not None
     # A few lines with an hour, among many with only a date, do not show which hours are normal.
-    counts = np.isfinite(lines).sum(axis=0)
-    lines = np.where(counts < min(FEWEST_ROWS, counts.max() / 2), np.nan, lines)
+    counts = np.isfinite(features.values).sum(axis=0)
+    lines = np.where(counts < min(FEWEST_ROWS, counts.max() / 2), np.nan, features.values)
     if not settings.fit_on and len(lines) >= FEWEST_ROWS:
         lines = lines[find_normal(lines, False, seed)]
-    # These are logs already. Most prices equal their past exactly, so unblurred a discount would outrank any fraud.
-    blurred = np.random.default_rng(seed).normal(lines, np.pad(RESOLUTION, (0, lines.shape[1] - len(RESOLUTION))))
+    blurred = np.random.default_rng(seed).normal(lines, _blur(lines, features.observed.shape[1]))
     density = fit_density(blurred, settings.model, False, False, seed)
     lowest, typical = np.quantile(density.log_density(lines), [0.01, 0.5])
     seasonality = np.zeros((series.TERMS, lines.shape[1]))
     return Baseline(density, float(typical), max(float(typical - lowest), 1.0), seasonality)
+
+
+def _blur(lines: Floats, compared: int) -> Floats:
+    """The noise to add to each feature, of which the first `compared` are differences from the past.
+
+    Most prices equal their past exactly, so unblurred a discount would outrank any fraud. Money is what costs, and
+    counts double. An odd hour costs nothing by itself, and counts half.
+    """
+    blur = np.where(np.arange(lines.shape[1]) < compared, RESOLUTION, 0)
+    hours = lines[np.isfinite(lines[:, HOUR]), HOUR]
+    blur[MONEY], blur[HOUR] = RESOLUTION / 2, max(RESOLUTION, hours.std() if len(hours) else 0)
+    return blur
