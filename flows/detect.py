@@ -5,7 +5,7 @@ from nightmill.flows.engine.context import Result, RunContext, RunInputs
 from nightmill.flows.engine.spec import FlowSpec, repeat_headline
 from nightmill.lib.detect.settings import HISTORY, DetectSettings
 from nightmill.lib.housekeeping.person import detector_users
-from nightmill.lib.report import queries
+from nightmill.lib.report.incident_queue import incident_alarms, incidents
 from nightmill.lib.report.section import ReportSection, Trend
 from nightmill.lib.store.detect_state import DetectState
 from nightmill.lib.store.outputs import Output
@@ -40,6 +40,6 @@ DETECT = FlowSpec(
     model="nightmill.lib.serving.detect",
     erase_from_model="nightmill.lib.housekeeping.erase_detectors:erase_from_detectors",
     report=ReportSection(
-        "Incidents", "detect.html", queries.incidents, Trend("New incidents", "new_incidents"), queries.incident_alarms
+        "Incidents", "detect.html", incidents, Trend("New incidents", "new_incidents"), incident_alarms
     ),
 )

@@ -25,8 +25,10 @@ from nightmill.lib.detect.freshness import Days, Freshness
 from nightmill.lib.detect.model.detector import DetectorModel
 from nightmill.lib.detect.run.fitting import read_and_fit
 from nightmill.lib.detect.run.incident_series import incident_series, with_carried
-from nightmill.lib.detect.run.incidents import find_silences, update_incidents
+from nightmill.lib.detect.run.incidents import update_incidents
 from nightmill.lib.detect.run.inputs import DetectorRun, define_history
+from nightmill.lib.detect.run.outages import find_outages
+from nightmill.lib.detect.run.pace import find_pace
 from nightmill.lib.detect.run.scoring import carried_scores, recent_releases, score_new_rows
 from nightmill.lib.detect.settings import HISTORY, DetectSettings
 from nightmill.lib.detect.tables import INCIDENT_SERIES, INCIDENTS, REPEATING, SCORES, as_table
@@ -72,6 +74,7 @@ def read_previous(context: Context) -> PreviousRelease:
         for name, schema in {"incidents": INCIDENTS, "incident_series": INCIDENT_SERIES}.items()
     )
     models = load_detectors(release.model) if release else {}
+    incidents = pa.concat_tables([INCIDENTS.empty_table(), incidents], promote_options="default")
     return PreviousRelease(incidents.to_pandas(), series.cast(INCIDENT_SERIES), models, DetectState.read(release))
 
 
@@ -95,8 +98,9 @@ def run_detector(context: Context, name: str, previous: PreviousRelease, out: pq
         release_memory()
 
         known = previous.incidents[previous.incidents["detector"] == name]
-        silences, freshness = find_silences(run, state.watches.get(name), context.scheduled, not context.previous)
-        incident_ids, incidents = update_incidents(known, scores, silences)
+        pace = find_pace(scores, model.detector)
+        outages, freshness = find_outages(run, model.spec.numeric, pace, state.watches.get(name), context.scheduled)
+        incident_ids, incidents = update_incidents(known, scores, outages, pace)
         series = incident_series(run, model, incidents, known)
         out.write_table(carried := carried_scores(run, state.lineage))
         for batch in scores.batches(incident_ids):

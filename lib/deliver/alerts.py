@@ -1,7 +1,7 @@
 """What the owner is told of a run's outcome and of new incidents."""
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
 
@@ -15,7 +15,8 @@ from nightmill.lib.store.releases import SETBACKS, Outcome
 INCIDENTS = "incidents"
 """The output table that `notify: [incident]` watches."""
 MOST_SINGLE_ALERTS = 5
-"""More new incidents than this make one summary, which describes this many."""
+"""More new incidents and shared faults than this make one summary, which describes this many."""
+MOST_HOSTS = 8
 
 ALERTS: Mapping[str, Event] = {"failed": "failure", "refused": "failure", "undelivered": "failure", "held": "held"}
 
@@ -37,6 +38,7 @@ class Incident(BaseModel, frozen=True):
     peak_score: float | None
     reason: str | None
     release: int
+    fault_id: str | None = None
 
     def __str__(self) -> str:
         where = f" on {self.entity}" if self.entity else ""
@@ -63,22 +65,44 @@ def outcome_alert(project: str, outcome: Outcome) -> Alert | None:
     return Alert(id=f"{kind}-{digest[:16]}", kind=kind, project=project, flow=outcome.flow, text=text)
 
 
-def incident_alerts(project: str, flow: str, new: Sequence[Incident]) -> list[Alert]:
-    def alert(name: str, text: str, about: Sequence[Incident]) -> Alert:
-        ids = tuple(incident.incident_id for incident in about)
-        return Alert(id=name, kind="incident", project=project, flow=flow, text=text, incident_ids=ids)
+def incident_alerts(project: str, flow: str, found: Sequence[Incident], told: Collection[str]) -> list[Alert]:
+    """For the incidents that are not `told`. A fault on many machines is one alert, even if more of them join later."""
 
-    if len(new) <= MOST_SINGLE_ALERTS:
-        return [
-            alert(one.incident_id, f"{project}: incident {one}\nnightmill show incident {one.incident_id}", [one])
-            for one in new
-        ]
+    def alert(name: str, lines: Sequence[str], about: Sequence[Incident]) -> Alert:
+        ids = tuple(incident.incident_id for incident in about)
+        name = name or f"incidents-{fingerprint(ids=sorted(ids))[:16]}"
+        return Alert(id=name, kind="incident", project=project, flow=flow, text="\n".join(lines), incident_ids=ids)
+
+    known = Counter(one.fault_id for one in found if one.fault_id and one.incident_id in told)
+    new = [one for one in found if one.incident_id not in told and known[one.fault_id or ""] < 2]
     ranked = sorted(new, key=lambda incident: -(incident.peak_score or 0))
+    if len(faults := _by_fault(new)) <= MOST_SINGLE_ALERTS:
+        return [
+            alert(
+                "" if others else one.incident_id,
+                [f"{project}: incident {_describe([one, *others])}", f"nightmill show incident {one.incident_id}"],
+                [one, *others],
+            )
+            for one, *others in faults
+        ]
     counts = ", ".join(f"{name} {n:,}" for name, n in Counter(one.detector for one in new).most_common())
     lines = [
         f"{project}: {len(new):,} new incidents ({counts}). The strangest:",
-        *map(str, ranked[:MOST_SINGLE_ALERTS]),
+        *map(_describe, sorted(_by_fault(ranked), key=len, reverse=True)[:MOST_SINGLE_ALERTS]),
         'nightmill query "from incidents order by start desc"',
     ]
-    digest = fingerprint(ids=sorted(one.incident_id for one in new))
-    return [alert(f"incidents-{digest[:16]}", "\n".join(lines), ranked)]
+    return [alert("", lines, ranked)]
+
+
+def _by_fault(incidents: Sequence[Incident]) -> list[list[Incident]]:
+    faults = defaultdict(list)
+    for incident in incidents:
+        faults[incident.fault_id or incident.incident_id].append(incident)
+    return list(faults.values())
+
+
+def _describe(fault: Sequence[Incident]) -> str:
+    first, *others = fault
+    names = sorted({str(one.entity) for one in others} - {first.entity})
+    more = f" and {len(names) - MOST_HOSTS:,} more" if len(names) > MOST_HOSTS else ""
+    return f"{first}. At the same time on {', '.join(names[:MOST_HOSTS])}{more}" if names else str(first)

@@ -43,9 +43,8 @@ class Outbox(BaseModel):
             if self.incidents is None:
                 self.incidents = [incident.incident_id for incident in found if incident.release < number]
             told = set(self.incidents)
-            new = [incident for incident in found if incident.incident_id not in told]
-            self.waiting += incident_alerts(project, release.manifest().flow, new)
-            self.incidents += [incident.incident_id for incident in new]
+            self.waiting += incident_alerts(project, release.manifest().flow, found, told)
+            self.incidents += [incident.incident_id for incident in found if incident.incident_id not in told]
             self.release = number
         self.incidents = self.incidents or []
 

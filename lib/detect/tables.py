@@ -42,6 +42,8 @@ INCIDENTS = pa.schema(
         "hindsight": pa.bool_(),
         "release": pa.int64(),
         "label": pa.string(),
+        "item_id": pa.string(),
+        "fault_id": pa.string(),
     }
 )
 INCIDENT_SERIES = pa.schema(

@@ -38,6 +38,11 @@ def item_titles(db: duckdb.DuckDBPyConnection) -> str:
     return "select item_id, title from items" if titled else "select '' as item_id, '' as title where false"
 
 
+def titles_of(db: duckdb.DuckDBPyConnection, items: list[str | None]) -> dict[str, str]:
+    query = f"from ({item_titles(db)}) where title is not null and list_contains(?::varchar[], item_id)"
+    return dict(db.execute(query, [items]).fetchall())
+
+
 def select(db: duckdb.DuckDBPyConnection, text: str) -> duckdb.DuckDBPyRelation:
     try:
         statements = db.extract_statements(text)

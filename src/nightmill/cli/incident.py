@@ -6,12 +6,15 @@ from pathlib import Path
 from typing import Any
 from zoneinfo import ZoneInfo
 
+from duckdb import DuckDBPyConnection
+
 from nightmill.cli.terminal import output, table, text
 from nightmill.flows.engine.project import load_project
 from nightmill.flows.engine.report import write_report
 from nightmill.lib.core import sql
 from nightmill.lib.core.errors import ConfigError
-from nightmill.lib.store.query import connect_read_only
+from nightmill.lib.detect.settings import HISTORY
+from nightmill.lib.store.query import connect_read_only, table_names, titles_of
 from nightmill.lib.store.verdicts import Verdict, give_verdict, read_verdicts
 from nightmill.lib.store.workspace import Workspace
 
@@ -37,12 +40,18 @@ def show_incident(file: Path | None, incident_id: str) -> None:
     incident = _find(workspace, incident_id)
     name, zone = incident["incident_id"], config.timezone
     start, end = (_local(incident[edge], zone) for edge in ("start", "end"))
+    with connect_read_only(workspace) as db:
+        rows, others = _strangest_rows(db, name), _same_fault(db, incident)
+        titles = titles_of(db, [item := incident.get("item_id"), *(row[1] for row in rows)])
     facts = {
         "Detector": incident["detector"],
         "Entity": incident["entity"],
         "Order": incident["order_id"],
+        "Item": f"{titles[item]} ({item})" if item in titles else item,
         "When": start and f"{start} to {end} ({zone})",
         "Why": incident["reason"],
+        "Also on": ", ".join(others),
+        "Probability": (chance := incident.get("probability")) is not None and f"{chance:.0%} that it is real",
         "Peak score": incident["rows"] and f"{incident['peak_score']:.2f}, where 1% of normal rows reach 0.88",
         "Flagged rows": incident["rows"],
         "Note": incident["hindsight"] and "It is among the rows from which the detector learned, so it sent no alert",
@@ -53,9 +62,10 @@ def show_incident(file: Path | None, incident_id: str) -> None:
         if value:
             out.print(text(f"{title + ':':14}{value}"), soft_wrap=True)
     if incident["rows"]:
-        grid = table(f"Time ({zone})", "Row", "Score", "Reason")
-        for time, *rest in _strangest_rows(workspace, name):
-            grid.add_row(*map(text, (_local(time, zone), *rest)))
+        has_items = any(row[1] for row in rows)
+        grid = table(f"Time ({zone})", *["Item"] * has_items, "Row", "Score", "Reason")
+        for time, item, *rest in rows:
+            grid.add_row(*map(text, (_local(time, zone), *[titles.get(item, item)] * has_items, *rest)))
         out.print("\nIts strangest rows:", grid)
 
 
@@ -78,15 +88,21 @@ def _find(workspace: Workspace, incident_id: str) -> dict[str, Any]:
     raise ConfigError(f"There is no incident '{incident_id}'. {hint}")
 
 
-def _strangest_rows(workspace: Workspace, incident_id: str) -> list[tuple[Any, ...]]:
-    with connect_read_only(workspace) as db:
-        return db.execute(
-            """
-            select time, row_id, round(score, 2), reason
-            from (
-                select distinct on (row_id) * from anomaly_history where incident_id = ? order by score desc limit ?
-            )
-            order by time, score desc
-            """,
-            [incident_id, SHOWN_ROWS],
-        ).fetchall()
+def _strangest_rows(db: DuckDBPyConnection, incident_id: str) -> list[tuple[Any, ...]]:
+    if HISTORY not in table_names(db):
+        return []
+    return db.execute(
+        f"""
+        select time, item_id, row_id, round(score, 2), reason
+        from (select distinct on (row_id) * from {HISTORY} where incident_id = ? order by score desc limit ?)
+        order by time, score desc
+        """,
+        [incident_id, SHOWN_ROWS],
+    ).fetchall()
+
+
+def _same_fault(db: DuckDBPyConnection, incident: dict[str, Any]) -> list[str]:
+    if not incident.get("fault_id"):
+        return []
+    query = "select distinct entity from incidents where fault_id = ? and entity != ? order by entity"
+    return [entity for (entity,) in db.execute(query, [incident["fault_id"], incident["entity"]]).fetchall()]
