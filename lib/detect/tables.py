@@ -44,6 +44,7 @@ INCIDENTS = pa.schema(
         "label": pa.string(),
         "item_id": pa.string(),
         "fault_id": pa.string(),
+        "probability": pa.float64(),
     }
 )
 INCIDENT_SERIES = pa.schema(

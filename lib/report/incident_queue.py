@@ -65,7 +65,7 @@ def _precision(db: DuckDBPyConnection, served: InService, opened: list[Row]) -> 
         if (share := served.history[-1].metrics.get(f"{name}.expected_precision")) is not None:
             parts.append(f"about {share:.0%} of flagged rows should be real")
         if real + harmless:
-            parts.append(f"of the {real + harmless:,} incidents that you chose to label, you found {real:,} real")
+            parts.append(f"of the {real + harmless:,} that you chose to label, you found {real:,} real")
         lines.append(
             f"{name}: {'; '.join(parts) or 'no incident has a label yet, so the share of real ones is unknown'}."
         )
@@ -81,7 +81,7 @@ def _cases(served: InService, limit: int, *, is_open: bool = True) -> list[Row]:
     """
     latest, labels = served.history[-1], served.extra
     first = min(release.number for release in served.history if latest.created - release.created < DAY * 0.95)
-    ids, since = ", ".join(map(sql.literal, labels)), (latest.as_of or latest.created) - DAY
+    ids, since = ", ".join(map(sql.literal, labels)), sql.literal(str((latest.as_of or latest.created) - DAY))
     with sql.connect() as db:
         # A release of an earlier version lacks some columns.
         db.from_arrow(INCIDENTS.empty_table()).create("nothing")
@@ -90,7 +90,7 @@ def _cases(served: InService, limit: int, *, is_open: bool = True) -> list[Row]:
                 from (from nothing union all by name from {sql.parquet_files([str(served.release.table("incidents"))])})
                 where {is_open} = (
                     not hindsight and not list_contains([{ids}]::varchar[], incident_id)
-                    and (release >= {first:d} or coalesce("end" >= {sql.literal(since.isoformat())}::timestamptz, false))
+                    and (release >= {first:d} or coalesce("end" >= {since}::timestamptz, false))
                 )
             ), cases as (
                 select list(chosen order by peak_score desc, entity, incident_id) as members,

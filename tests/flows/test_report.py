@@ -234,12 +234,33 @@ def test_every_new_incident_is_listed_until_it_is_labelled(project, publish, cap
         detector="web", entity="host", start=old, end=old, rows=1, reason="load", hindsight=False, release=1
     )
     file = project.workspace.releases("detect").in_service().table("incidents")
-    pq.write_table(as_table(rows.assign(order_id=None, label=None), INCIDENTS), file)
+    # With the columns of an older version.
+    pq.write_table(as_table(rows.reindex(columns=INCIDENTS.names), INCIDENTS).select(range(12)), file)
     assert main(["label", "web-0", "harmless", "-c", str(project.file)]) == 0
     page, _, status = story(project, capsys)
     assert all("8 incidents are new" in told and "nightmill show incident web-8" in told for told in (page, status))
     assert all(name in page for name in rows.incident_id)
     assert "web-0, labelled harmless" in page
+
+
+def test_the_queue_has_a_shared_fault_once_and_then_the_likeliest_cases(project, publish, capsys):
+    items = project.source("items", pd.DataFrame({"item_id": ["7"], "title": ["Blue mug"]}))
+    project.configure(sources=[items, {"table": "load", "path": "in"}], detect={}, schedules={})
+    project.run("ingest")
+    publish(project.workspace, "detect", "incidents")
+    hosts = pd.DataFrame({"incident_id": list("abcde"), "entity": list("vwxyz"), "detector": "web", "fault_id": "a"})
+    cases = pd.DataFrame({"incident_id": list("fgh"), "detector": "pay", "item_id": "7", "probability": [0.2, 0.8, 1]})
+    rows = pd.concat([hosts, cases]).assign(rows=1, peak_score=1, reason="odd", hindsight=False, release=1)
+    file = project.workspace.releases("detect").in_service().table("incidents")
+    pq.write_table(as_table(rows.reindex(columns=INCIDENTS.names), INCIDENTS), file)
+    config = ["-c", str(project.file)]
+    assert main(["label", "h", "real", *config]) == main(["show", "incident", "g", *config]) == 0
+    assert "Blue mug (7)" in capsys.readouterr().out
+    page, _, status = story(project, capsys)
+    assert re.search(r"v and 4 more at once: odd \(\W?a\W?\).*\(\W?g\W?\).*\(\W?f\W?\)", status, re.DOTALL)
+    assert "expect about 1 of all 2 (50%) to be real; of the 1 that you chose to label, you found 1 real" in page
+    assert "web: no incident has a label yet" in page
+    assert "Blue mug" in page
 
 
 def test_prefect_keeps_a_typed_name_explains_its_form_and_states_the_cause(shop):

@@ -87,6 +87,7 @@ def group_incidents(
         release=("release", "min"),
         label=("label", "first"),
         fault_id=("fault_id", "first"),
+        probability=("probability", "max"),
     )
     peaks = parts.sort_values("peak_score", ascending=False, kind="stable").drop_duplicates("incident_id")
     incidents = incidents.join(peaks.set_index("incident_id")[PEAK_COLUMNS]).reset_index()

@@ -42,7 +42,7 @@ def find_outages(
     window = _window(
         run, newest - max(timedelta(days=run.settings.window_days), timedelta(0, FEWEST_STEPS * pace.step))
     )
-    if (pauses := _pauses(run, window)).empty:
+    if (pauses := _pauses(run, window, pace)).empty:
         return pd.DataFrame(), None
     clock, limit = datetime.now(UTC), timedelta(seconds=pauses["longest"].median())
     freshness = (before or Freshness(newest, limit)).after(newest, limit, clock)
@@ -98,8 +98,10 @@ def _window(run: DetectorRun, since: datetime) -> str:
     return f"select *, {entity} as _entity from {sql.name(run.settings.table)} where time > {first} and time <= {last}"
 
 
-def _pauses(run: DetectorRun, window: str) -> pd.DataFrame:
+def _pauses(run: DetectorRun, window: str, pace: Pace) -> pd.DataFrame:
     """For entities whose pauses are known, the last row and each row after which came a pause beyond `longest`."""
+    # Customers and payments come at random too, and may stay away.
+    machines = pace.machines > 0 and run.settings.entity != "user_id"
     rows = run.db.sql(
         f"""
         with steps as (
@@ -116,7 +118,7 @@ def _pauses(run: DetectorRun, window: str) -> pd.DataFrame:
         from steps join usual on steps.entity is not distinct from usual.entity
         where next is null or pause > longest
         """,
-        params={"least": run.settings.silent_minutes * 60, "machines": run.settings.entity != "user_id"},
+        params={"least": run.settings.silent_minutes * 60, "machines": machines},
     )
     return rows.to_arrow_table().to_pandas()
 
@@ -125,8 +127,11 @@ def _stalls(run: DetectorRun, window: str, metrics: Sequence[str]) -> pd.DataFra
     """Where an entity's rows went on, but no value changed or some `metrics` were missing.
 
     Pauses are counted in rows, so a silence is not among them. Metrics that vanish together are one outage.
+    A machine whose values are all 0 is idle, not frozen, and its scores tell whether it should be.
     """
     columns = {metric: sql.name(metric) for metric in metrics if metric in table_columns(run.db, run.settings.table)}
+    if not columns:
+        return pd.DataFrame(columns=["entity"])
     lacking = ", ".join(f"count({column}) < count(*)" for column in columns.values())
     gaps = run.db.sql(f"select [{lacking}]::bool[] from ({window})").fetchall()[0][0]
     gappy = [metric for metric, has_gaps in zip(columns, gaps, strict=True) if has_gaps]
@@ -137,14 +142,14 @@ def _stalls(run: DetectorRun, window: str, metrics: Sequence[str]) -> pd.DataFra
         f"""
         with moments as (
             select _entity as entity, time, [{present}]::varchar[] as present, sum(_state) as state,
-                bool_and(coalesce({", ".join(columns.values()) or "0"}) is null) as empty
+                max(greatest({", ".join(f"abs({name})" for name in columns.values())})) as size
             from (
-                select *, hash({", ".join(held) or "0"}) as _state from ({window})
+                select *, hash({", ".join(held)}) as _state from ({window})
                 window own as (partition by _entity order by time)
             )
             group by _entity, time
         ), placed as (
-            select *, row_number() over own as place, sum((not empty)::int) over own as filled,
+            select *, row_number() over own as place, count(size) over own as filled,
                 state is distinct from lag(state) over own as changed
             from moments window own as (partition by entity order by time)
         ), ends as (
@@ -152,11 +157,13 @@ def _stalls(run: DetectorRun, window: str, metrics: Sequence[str]) -> pd.DataFra
                 epoch(max(time) - min(time)) / count(*) as step
             from placed group by entity
         ), signs as (
-            select entity, time, filled as place, null as metric from placed where changed
+            select entity, time, filled as place, null as metric, size = 0 as idle from placed where changed
             union all
-            select * from (select entity, time, place, unnest(present) as metric from placed) where metric is not null
+            select * from (select entity, time, place, unnest(present) as metric, false from placed)
+            where metric is not null
         ), pauses as (
-            select signs.entity, metric, time, step, lead(time) over own as next, coalesce(next, last_time) as "end",
+            select signs.entity, metric, time, step, idle,
+                lead(time) over own as next, coalesce(next, last_time) as "end",
                 coalesce(lead(place) over own, if(metric is null, last_filled, last_place) + 1) - place as pause
             from signs join ends on signs.entity is not distinct from ends.entity
             window own as (partition by signs.entity, metric order by time)
@@ -167,7 +174,7 @@ def _stalls(run: DetectorRun, window: str, metrics: Sequence[str]) -> pd.DataFra
         select entity, time, if(metric is null, 'frozen', 'missing') as kind, list(metric order by metric) as metrics,
             max("end") as "end", if(count(next) = count(*), max(next), null) as next, max(routine * step) as routine
         from pauses join usual on (entity, metric) is not distinct from (_entity, _metric)
-        where pause > {FAR} * routine and epoch("end" - time) > least($least, {MOST_STEPS} * step)
+        where pause > {FAR} * routine and epoch("end" - time) > least($least, {MOST_STEPS} * step) and not idle
         group by entity, time, kind
         """,
         params={"least": run.settings.silent_minutes * 60},

@@ -56,6 +56,15 @@ def test_a_new_webhook_gets_no_history_and_a_large_batch_is_one_message(shop, co
     assert "500 new incidents (fleet 500). The strangest:\n499 on host 499" in summary["text"]
 
 
+def test_a_fault_on_many_machines_is_one_alert_even_if_more_join_later(shop, config, receiver):
+    for names in ("abcdefghijkl", "abcdefghijklmn"):
+        shop.release("detect", incidents=pa.concat_tables([incidents(names, fault_id="a"), incidents("z")]))
+        send_alerts(config)
+    shared, alone = receiver.took
+    assert (shared["incident_ids"], alone["id"]) == (list("abcdefghijkl"), "z")
+    assert "cpu is high. At the same time on host b, host c" in shared["text"]
+
+
 def test_only_the_chosen_troubles_are_told(shop, receiver):
     config = shop.config({"to": "${HOOK}", "notify": ["failure"]})
     shop.release("detect", incidents=incidents("a"))

@@ -10,8 +10,9 @@ from nightmill.lib.core import sql
 from nightmill.lib.detect.features.matrix import FeatureSpec, build_features
 from nightmill.lib.detect.model.detector import DetectorModel, fit_detector
 from nightmill.lib.detect.run.incident_series import MOST_INCIDENTS, incident_series, with_carried
-from nightmill.lib.detect.run.incidents import find_silences
 from nightmill.lib.detect.run.inputs import DetectorRun
+from nightmill.lib.detect.run.outages import find_outages
+from nightmill.lib.detect.run.pace import Pace
 from nightmill.lib.detect.settings import DetectorSettings
 from nightmill.lib.detect.tables import INCIDENTS
 
@@ -73,7 +74,8 @@ def test_only_the_strongest_of_the_changed_incidents_get_a_series_and_recent_one
 def test_a_silence_is_told_in_local_time_under_the_same_id_and_shows_the_last_rows(fitted):
     run, model = fitted
     later = replace(run, as_of=TIMES[-1] + pd.Timedelta(hours=5))
-    utc, tokyo = (find_silences(replace(later, timezone=zone), None, False, False)[0] for zone in ("UTC", "Asia/Tokyo"))
+    pace, zones = Pace(120, pd.Timedelta(hours=2), 2), ("UTC", "Asia/Tokyo")
+    utc, tokyo = (find_outages(replace(later, timezone=zone), [], pace, None, False)[0] for zone in zones)
     assert set(tokyo.reason) == {"silent: no row since 2024-01-11 08:58 JST, where one comes every 2 min"}
     assert set(tokyo.incident_id) == set(utc.incident_id)
     assert incident_series(run, model, tokyo, NONE).to_pandas().time.max() == TIMES[-1]
