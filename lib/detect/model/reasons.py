@@ -39,7 +39,8 @@ def write_reasons(rows: Features, expected: Floats, z_scores: Floats) -> list[st
 
 def first_named(reason: str, names: Sequence[str]) -> str | None:
     """The feature that a reason begins with."""
-    return next((name for name in names if re.match(rf"{re.escape(name)} (\S+ \(expected|{FITS_LEAST})", reason)), None)
+    after, reason = rf"( \S+ \(expected| {FITS_LEAST}| since |, )", reason.removeprefix("missing: no ")
+    return next((name for name in names if re.match(re.escape(name) + after, reason)), None)
 
 
 def _pair(observed: float, expected: float) -> str:

@@ -52,7 +52,8 @@ def _windows(model: DetectorModel, incidents: pd.DataFrame) -> pd.DataFrame:
     start, end = ((incidents[edge] - pd.Timestamp(0, tz="UTC")).dt.total_seconds() for edge in ("start", "end"))
     steps = [model.detector.baseline(entity).step for entity in incidents["entity"].fillna(NO_ENTITY)]
     margin = np.maximum((end - start).clip(SHORTEST_MARGIN, DAY), MARGIN_STEPS * np.nan_to_num(steps, posinf=0))
-    return pd.DataFrame({"since": start - margin, "until": (end + margin).where(incidents["rows"] > 0, start)})
+    silent = incidents["reason"].str.startswith("silent:")
+    return pd.DataFrame({"since": start - margin, "until": (end + margin).mask(silent, start)})
 
 
 def _select_rows(run: DetectorRun, model: DetectorModel, incidents: pd.DataFrame) -> None:
