@@ -72,12 +72,12 @@ def fit_baseline(reference: Features, settings: DetectorSettings, is_series: boo
     if is_series:
         persistent, seasonality = series.is_persistent(rows), series.fit_seasonality(rows, reference.clock)
         rows = rows - series.seasonal_terms(reference.clock) @ seasonality if seasonality.any() else rows
-    normal = np.ones(len(rows), bool)
+    normal, blurred = np.ones(len(rows), bool), settings.transform == "auto"
     if not settings.fit_on and len(rows) >= FEWEST_ROWS:
-        normal = find_normal(rows, reference.timed, seed)
+        normal = find_normal(rows, reference.timed, seed, blurred)
     # In a machine's metrics the size of a spike is the signal, and its modes are few.
     is_table = not persistent
-    density = fit_density(rows[normal], settings.model, is_table and settings.transform == "auto", is_table, seed)
+    density = fit_density(rows[normal], settings.model, is_table and blurred, is_table, seed, blurred)
 
     scored = np.arange(len(rows))[-MOST_SCORED_ROWS:] if is_series else sample(len(rows), MOST_SCORED_ROWS, seed)
     normal, seconds = normal[scored], reference.seconds[scored]
