@@ -24,6 +24,7 @@ SCORES = pa.schema(
         "hindsight": pa.bool_(),
         "release": pa.int64(),
         "row_key": pa.int64(),
+        "probability": pa.float64(),
     }
 )
 REPEATING = ["detector", "entity", "log_epsilon", "incident_id", "order_id", "item_id", "release"]

@@ -18,12 +18,15 @@ from pydantic import TypeAdapter
 from nightmill.lib.core.errors import UserError
 from nightmill.lib.core.events import lines_of
 from nightmill.lib.detect.features import transactions
+from nightmill.lib.detect.features.fraud_rates import label_context
 from nightmill.lib.detect.features.matrix import FeatureSpec, build_features
 from nightmill.lib.detect.model.baseline import Baseline
+from nightmill.lib.detect.model.classifier import Classifier
 from nightmill.lib.detect.model.density import Density
 from nightmill.lib.detect.model.detector import Detector, DetectorModel
 from nightmill.lib.detect.model.gaussians import Mixture
 from nightmill.lib.detect.model.scaling import Scaling
+from nightmill.lib.detect.model.trees import Trees
 from nightmill.lib.store.arrays import load_arrays, save_arrays
 
 OUTPUTS = {
@@ -32,6 +35,7 @@ OUTPUTS = {
     "score": "double",
     "flagged": "boolean",
     "reason": "string",
+    "probability": "double",
 }
 SPECS = TypeAdapter(dict[str, FeatureSpec])
 NUMBERS = ("typical", "spread", "step", "persistent", "limit")
@@ -53,15 +57,20 @@ class Detectors:
             raise UserError(f"Each row needs a `detector` that is one of: {', '.join(self.by_name)}.")
         parts = []
         for name, mine in rows.groupby("detector"):
-            spec, detector = self.by_name[name].spec, self.by_name[name].detector
+            model = self.by_name[name]
+            spec, detector = model.spec, model.detector
             given = mine.reindex(columns=spec.inputs())
             if spec.settings.table == "events":
                 lines = mine.reindex(columns=[*transactions.NEEDED, *transactions.OPTIONAL])
                 given = given.assign(**lines_of(lines.assign(time=pd.to_datetime(lines["time"], utc=True))))
-            features = build_features(given, spec.numeric, spec.settings, spec.timezone)
+            features = build_features(given, spec.numeric, spec.settings, spec.timezone, categories=spec.categories)
             if not mine.columns.isin(spec.numeric or spec.inputs()).any():
                 raise UserError(f"The rows have none of the columns that '{name}' scores: {', '.join(spec.inputs())}.")
-            parts.append(detector.predict(features, explain=True)[list(OUTPUTS)].set_axis(mine.index))
+            found = detector.predict(features, explain=True)
+            if model.classifier:
+                context = label_context(given, spec, features.seconds, np.arange(len(given)), model.classifier.since)
+                model.classifier.revise(found, detector, features, np.ones(len(given), bool), context)
+            parts.append(found.reindex(columns=list(OUTPUTS)).set_axis(mine.index))
         scores = pd.concat(parts).sort_index() if parts else pd.DataFrame(columns=list(OUTPUTS))
         return scores.set_axis(model_input.index)
 
@@ -71,11 +80,27 @@ def save_detectors(path: Path, models: Mapping[str, DetectorModel]) -> None:
     (path / "detectors.json").write_bytes(SPECS.dump_json(specs, indent=2))
     for number, model in enumerate(models.values()):
         save_arrays(path / f"{number}.npz", detector_arrays(model.detector))
+        if classifier := model.classifier:
+            numbers = np.array([classifier.since, classifier.typical, classifier.spread, classifier.decides])
+            save_arrays(path / f"{number}-classifier.npz", vars(classifier.trees) | {"numbers": numbers})
 
 
 def load_detectors(path: Path) -> dict[str, DetectorModel]:
     specs = enumerate(SPECS.validate_json((path / "detectors.json").read_bytes()).items())
-    return {name: DetectorModel(spec, _load_detector(path / f"{number}.npz")) for number, (name, spec) in specs}
+    return {
+        name: DetectorModel(
+            spec, _load_detector(path / f"{number}.npz"), _load_classifier(path / f"{number}-classifier.npz")
+        )
+        for number, (name, spec) in specs
+    }
+
+
+def _load_classifier(file: Path) -> Classifier | None:
+    if not file.exists():
+        return None
+    arrays = load_arrays(file)
+    since, typical, spread, decides = arrays.pop("numbers").tolist()
+    return Classifier(Trees(**arrays), since, typical, spread, bool(decides))
 
 
 def _load_pyfunc(path: str) -> Detectors:
@@ -87,12 +112,14 @@ def describe(path: Path) -> tuple[ModelSignature, Any]:
     columns = dict.fromkeys(["detector", *(column for spec in specs.values() for column in spec.inputs())])
     # Each detector has columns of its own, and MLflow would refuse whole numbers for a double.
     inputs = Schema([ColSpec(AnyType(), column, required=False) for column in columns])
-    outputs = Schema([ColSpec(kind, column, required=column != "reason") for column, kind in OUTPUTS.items()])
+    outputs = Schema(
+        [ColSpec(kind, column, required=column not in ("reason", "probability")) for column, kind in OUTPUTS.items()]
+    )
     name, spec = next(iter(specs.items()))
     example = {"detector": name, **dict.fromkeys(spec.inputs(), "a"), **dict.fromkeys(spec.numeric, 1.0)}
     if "time" in example:
         example["time"] = "2024-01-01T12:00:00Z"
-    for column in example.keys() & {"quantity", "price", "amount"}:
+    for column in example.keys() & {"quantity", "price", "amount", "label"}:
         example[column] = 1.0
     return ModelSignature(inputs, outputs), pd.DataFrame([example])
 

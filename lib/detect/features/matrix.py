@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from nightmill.lib.detect.features import Floats
 from nightmill.lib.detect.features.expressions import evaluate
-from nightmill.lib.detect.features.transactions import NAMES, NEEDED, OPTIONAL, Rows, compare_with_past
+from nightmill.lib.detect.features.transactions import NEEDED, OPTIONAL, Rows, compare_with_past, feature_names
 from nightmill.lib.detect.settings import ALL_COLUMNS, DetectorSettings
 
 NO_ENTITY = ""
@@ -23,14 +23,17 @@ class FeatureSpec(BaseModel, frozen=True):
     settings: DetectorSettings
     numeric: list[str]
     timezone: str
+    categories: list[str] = []
+    """The columns of `events` whose value may be new or rare for the customer."""
 
     def matches(self, other: "FeatureSpec") -> bool:
         """Whether a detector fitted on these features can score those of `other`."""
         same_columns = self.numeric == other.numeric or self.settings.table == "events"
+        same_columns &= self.categories == other.categories
         return same_columns and (self.settings, self.timezone) == (other.settings, other.timezone)
 
     def inputs(self) -> list[str]:
-        lines = (*NEEDED, *OPTIONAL) if self.settings.scores_transactions else ("time",)
+        lines = (*NEEDED, *OPTIONAL, *self.categories, "label") if self.settings.scores_transactions else ("time",)
         return list(dict.fromkeys([*filter(None, [self.settings.entity]), *lines, *self.numeric]))
 
 
@@ -70,13 +73,18 @@ class Features:
 
 
 def build_features(
-    rows: pd.DataFrame, numeric: Sequence[str], settings: DetectorSettings, timezone: str, wanted: Rows = slice(None)
+    rows: pd.DataFrame,
+    numeric: Sequence[str],
+    settings: DetectorSettings,
+    timezone: str,
+    wanted: Rows = slice(None),
+    categories: Sequence[str] = (),
 ) -> Features:
     """Of the `wanted` rows. `numeric` names the columns that features may use: one that `rows` lacks is missing."""
     times = pd.to_datetime(rows["time"] if "time" in rows else pd.Series(pd.NaT, rows.index), utc=True, cache=False)
-    seconds = _seconds(times, "UTC")
-    clock = seconds if timezone == "UTC" else _seconds(times, timezone)
-    compared = compare_with_past(rows, seconds, clock, wanted) if settings.scores_transactions else None
+    seconds = seconds_of(times, "UTC")
+    clock = seconds if timezone == "UTC" else seconds_of(times, timezone)
+    compared = compare_with_past(rows, seconds, clock, wanted, categories) if settings.scores_transactions else None
     rows = rows.iloc[wanted]
     present = rows.reindex(columns=list(numeric))
     columns = {name: present[name].to_numpy(float, na_value=np.nan) for name in numeric}
@@ -89,11 +97,18 @@ def build_features(
     observed, difference = compared
     values = np.column_stack([difference, *plain.values()]) if plain else difference
     return Features(
-        (*NAMES, *plain), entities, _names(rows, "user_id"), values, seconds[wanted], clock[wanted], observed
+        (*feature_names(categories), *plain),
+        entities,
+        _names(rows, "user_id"),
+        values,
+        seconds[wanted],
+        clock[wanted],
+        observed,
     )
 
 
-def _seconds(times: pd.Series, zone: str) -> Floats:
+def seconds_of(times: pd.Series, zone: str = "UTC") -> Floats:
+    """Since 1970, on the zone's clock."""
     return np.asarray((times.dt.tz_convert(zone).dt.tz_localize(None) - pd.Timestamp(0)).dt.total_seconds())
 
 

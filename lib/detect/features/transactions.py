@@ -1,6 +1,6 @@
 """Order lines compared with the customer's and the item's earlier ones. No line's features depend on a later one."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -41,6 +41,13 @@ SETTLING_LINES = 10
 
 Codes = NDArray[np.int32]
 Rows = NDArray[np.intp] | NDArray[np.bool_] | slice
+
+
+def categories_among(columns: Mapping[str, str]) -> list[str]:
+    """Of `events`, with their SQL types. Without quantities the item is taken as a place to pay, such as a terminal."""
+    texts = [name for name, kind in columns.items() if kind == "VARCHAR"]
+    further = sorted(set(texts) - {*NEEDED, *OPTIONAL, "event_id"})
+    return further if "quantity" in columns else ["item_id", *further]
 
 
 def feature_names(categories: Sequence[str]) -> tuple[str, ...]:

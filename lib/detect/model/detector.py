@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -19,6 +20,9 @@ from nightmill.lib.detect.model.density import BATCH, sample
 from nightmill.lib.detect.model.reasons import write_reasons
 from nightmill.lib.detect.model.threshold import NO_PEAKS, Peaks, by_budget, by_quantile
 from nightmill.lib.detect.settings import DetectorSettings
+
+if TYPE_CHECKING:
+    from nightmill.lib.detect.model.classifier import Classifier
 
 MOST_FLEET_ROWS = 20_000
 BATCH_ROWS = 4 * BATCH
@@ -151,8 +155,8 @@ class Detector:
 class DetectorModel:
     """A detector and how its features are made. It is no dataclass, as Prefect would walk through all its baselines."""
 
-    def __init__(self, spec: FeatureSpec, detector: Detector) -> None:
-        self.spec, self.detector = spec, detector
+    def __init__(self, spec: FeatureSpec, detector: Detector, classifier: "Classifier | None" = None) -> None:
+        self.spec, self.detector, self.classifier = spec, detector, classifier
 
 
 def fit_detector(

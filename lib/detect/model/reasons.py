@@ -29,7 +29,7 @@ def write_reasons(rows: Features, expected: Floats, z_scores: Floats) -> list[st
     off &= observed != expected
     return [
         "; ".join(
-            f"{names[row, feature]} {_pair(observed[row, feature], expected[row, feature])}"
+            f"{names[row, feature]} {_pair(observed[row, feature], expected[row, feature])}".rstrip()
             for feature in order[off[row, order]][:MOST_NAMED]
         )
         or (f"{names[row, order[0]]} {FITS_LEAST}: {COMBINATION}" if z_scores[row].any() else COMBINATION)
@@ -45,6 +45,8 @@ def first_named(reason: str, names: Sequence[str]) -> str | None:
 
 def _pair(observed: float, expected: float) -> str:
     """Two close numbers get the same decimals, enough to show two digits of their difference."""
+    if np.isnan(expected):
+        return ""
     difference, size = abs(observed - expected), max(abs(observed), abs(expected))
     if isfinite(difference) and floor(log10(size)) - (place := floor(log10(difference)) - 1) >= DIGITS:
         return f"{observed:.{max(-place, 0)}f} (expected {expected:.{max(-place, 0)}f})"

@@ -1,4 +1,4 @@
-"""Choosing the rows that a detector is fitted on, fitting it, and taking its ε from labels where there are some."""
+"""Choosing the rows that a detector is fitted on, fitting it, and learning from labels where there are some."""
 
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -10,16 +10,19 @@ from numpy.typing import NDArray
 from nightmill.lib.core.errors import UserError
 from nightmill.lib.core.memory import release_memory
 from nightmill.lib.core.now import find_now
-from nightmill.lib.detect.features.matrix import Features, FeatureSpec, build_features
-from nightmill.lib.detect.features.transactions import Rows
+from nightmill.lib.detect.features.fraud_rates import label_context
+from nightmill.lib.detect.features.matrix import Features, FeatureSpec, build_features, seconds_of
+from nightmill.lib.detect.features.transactions import Rows, categories_among
 from nightmill.lib.detect.freshness import Days
 from nightmill.lib.detect.model.baseline import FEWEST_ROWS
 from nightmill.lib.detect.model.detector import Detector, DetectorModel, fit_detector
 from nightmill.lib.detect.model.lines import fit_line_detector
 from nightmill.lib.detect.model.threshold import by_f1, cross_validated, label_metrics
+from nightmill.lib.detect.run.examples import Examples, choose_examples
 from nightmill.lib.detect.run.inputs import DetectorRun
-from nightmill.lib.detect.run.keys import keyed_rows
+from nightmill.lib.detect.run.keys import keyed_rows, table_columns
 from nightmill.lib.detect.run.rows import numeric_columns, read_lines, read_rows
+from nightmill.lib.detect.run.supervised import learn_from_labels
 
 MOST_COMPARED = 100
 """With more entities, the textbook method is not fitted beside the chosen one."""
@@ -37,13 +40,28 @@ class FitResult:
     """The new rows, and the earlier ones that were read with them."""
     features: Features
     days: Days
+    context: pd.DataFrame
+    """From `label_context`, for the new rows that a classifier scores."""
+
+
+@dataclass(frozen=True)
+class _Table:
+    rows: pd.DataFrame
+    """Those that are needed tonight, without their numeric columns."""
+    features: Features
+    days: Days
+    examples: Examples | None
+    context: pd.DataFrame
 
 
 def read_and_fit(run: DetectorRun, served: DetectorModel | None, days: Days) -> FitResult | None:
     """None while the table has nothing to fit on. `served` and `days` come from the release in service."""
     settings = run.settings
-    spec = FeatureSpec(settings=settings, numeric=numeric_columns(run.db, settings), timezone=run.timezone)
-    rows, features, days = _read(run, spec, settings.table, days, run.now)
+    numeric = numeric_columns(run.db, settings)
+    categories = categories_among(table_columns(run.db, settings.table)) if settings.scores_transactions else []
+    spec = FeatureSpec(settings=settings, numeric=numeric, timezone=run.timezone, categories=categories)
+    table = _read(run, spec, settings.table, days, run.now)
+    rows, features = table.rows, table.features
     reference, labelled = features, []
 
     if not settings.fit_on:
@@ -55,7 +73,8 @@ def read_and_fit(run: DetectorRun, served: DetectorModel | None, days: Days) -> 
         chosen = _usable(rows, features, run.now)
     else:
         end = find_now(run.db, [settings.fit_on], settings.machine)
-        given, reference, _ = _read(run, spec, settings.fit_on, {}, end)
+        normal = _read(run, spec, settings.fit_on, {}, end)
+        given, reference = normal.rows, normal.features
         chosen = _usable(given, reference, end)
         if (faults := (given["label"] == 1).to_numpy(bool)).any():
             labelled.append((reference[faults], given["label"][faults]))
@@ -75,31 +94,57 @@ def read_and_fit(run: DetectorRun, served: DetectorModel | None, days: Days) -> 
         if plain != settings and len(detector.baselines) <= MOST_COMPARED:
             textbook = fit(reference, plain, run.seed, run.map, chosen)
     detector = detector.suppressing(features[rows["_harmless"].to_numpy(bool)])
-    if (rows["label"] == 1).any() or labelled:
+    classifier = None
+    if table.examples:
+        detector, classifier, metrics = learn_from_labels(detector, features, table.examples, table.context, run.seed)
+    if ((rows["label"] == 1).any() or labelled) and not settings.scores_transactions:
         labelled = [(features, _labels(rows)), *labelled]
-        detector, metrics = _tuned(detector, labelled)
+        if not (table.examples or np.isfinite(detector.alerts_per_week)):
+            detector, metrics = _tuned(detector, labelled)
         textbook, textbook_metrics = _tuned(textbook, labelled) if textbook else (None, {})
         metrics |= {f"textbook_{name}": value for name, value in textbook_metrics.items()}
-    return FitResult(DetectorModel(spec, detector), textbook, in_sample, metrics, rows, features, days)
+    model = DetectorModel(spec, detector, classifier)
+    return FitResult(model, textbook, in_sample, metrics, rows, features, table.days, table.context)
 
 
-def _read(
-    run: DetectorRun, spec: FeatureSpec, table: str, days: Days, now: datetime | None
-) -> tuple[pd.DataFrame, Features, Days]:
-    """The rows that are needed tonight, without their numeric columns; their features; and the table's days."""
+def _read(run: DetectorRun, spec: FeatureSpec, table: str, days: Days, now: datetime | None) -> _Table:
     keyed, days = keyed_rows(run.db, run.name, table, days)
+    lines = run.settings.scores_transactions
+    rows = (read_lines if lines else read_rows)(run, table, keyed, now)
+    examples, context = _examples(run, spec, rows, now) if table == run.settings.table else (None, pd.DataFrame())
     wanted: Rows = slice(None)
-    if run.settings.scores_transactions:
-        rows = read_lines(run, table, keyed, now)
-        needed = (rows["_new"] | rows["_recent"] | rows["_verdict"].notna()).to_numpy(bool)
-        if not (needed.all() or table == run.settings.fit_on or rows["label"].notna().any()):
-            wanted = needed
-    else:
-        rows = read_rows(run, table, keyed, now)
-    features = build_features(rows, spec.numeric, spec.settings, spec.timezone, wanted)
-    rows = rows.drop(columns=spec.numeric, errors="ignore").iloc[wanted]
+    if lines and table != run.settings.fit_on:
+        needed = (rows["_new"] | rows["_recent"] | rows["_verdict"].notna()).to_numpy(bool, copy=True)
+        if examples:
+            needed[examples.places] = True
+            places = np.cumsum(needed) - 1
+            examples, context = (
+                replace(examples, places=places[examples.places]),
+                context.set_axis(places[context.index]),
+            )
+        wanted = wanted if needed.all() else needed
+    features = build_features(rows, spec.numeric, spec.settings, spec.timezone, wanted, spec.categories)
+    further = [name for name in spec.categories if name not in ("item_id", run.settings.entity)]
+    rows = rows.drop(columns=[*spec.numeric, *further], errors="ignore").iloc[wanted]
     release_memory()
-    return rows.reset_index(drop=True), features, days
+    return _Table(rows.reset_index(drop=True), features, days, examples, context)
+
+
+def _examples(
+    run: DetectorRun, spec: FeatureSpec, rows: pd.DataFrame, now: datetime | None
+) -> tuple[Examples | None, pd.DataFrame]:
+    """The examples, and the context of these and of later rows. New rows are examples only if no others will do."""
+    lines = run.settings.scores_transactions
+    if not ((lines or run.settings.follows_time) and (rows["label"] == 1).any()):
+        return None, pd.DataFrame()
+    labels, seconds, new = _given_labels(rows), seconds_of(rows["time"]), rows["_new"].to_numpy(bool)
+    usable = seconds <= (now.timestamp() if now else np.inf)
+    for chosen in (usable & ~new, usable):
+        if examples := choose_examples(labels, np.where(chosen, seconds, np.nan), lines, run.seed):
+            later = np.flatnonzero(new & (seconds > examples.since))
+            known_until = np.append(examples.known_until, np.full(len(later), examples.since))
+            return examples, label_context(rows, spec, seconds, np.append(examples.places, later), known_until)
+    return None, pd.DataFrame()
 
 
 def _usable(rows: pd.DataFrame, features: Features, now: datetime | None) -> NDArray[np.bool_]:
@@ -116,8 +161,12 @@ def _has_scored_enough(run: DetectorRun) -> bool:
     return bool(run.db.execute(query, [run.name]).fetchall()[0][0])
 
 
+def _given_labels(rows: pd.DataFrame) -> pd.Series:
+    return rows["label"].fillna(rows["_verdict"].dropna().astype("str").map({"real": 1, "harmless": 0}))
+
+
 def _labels(rows: pd.DataFrame) -> pd.Series:
-    labels = rows["label"].fillna(rows["_verdict"].astype("str").map({"real": 1, "harmless": 0}))
+    labels = _given_labels(rows)
     # Where only anomalies are labelled, flagging every row would be perfect. The unlabelled then count as normal.
     return labels if (rows["label"] == 0).any() else labels.fillna(0)
 

@@ -36,7 +36,8 @@ def define_history(db: duckdb.DuckDBPyConnection, releases: Collection[int], ver
     """`_published` gets the scores that these releases made, and `_verdicts` the verdict on each labelled incident."""
     if (HISTORY,) in db.sql("show tables").fetchall():
         in_service = f"list_contains({sorted(releases)}::bigint[], release)"
-        db.execute(f"create view _published as from {HISTORY} where {in_service}")
+        lacking = "" if "probability" in db.table(HISTORY).columns else ", null::double as probability"
+        db.execute(f"create view _published as select *{lacking} from {HISTORY} where {in_service}")
     else:
         db.from_arrow(SCORES.empty_table()).create("_published")
     columns = {"incident_id": list(verdicts), "verdict": list(verdicts.values())}

@@ -97,12 +97,7 @@ def read_rows(run: DetectorRun, table: str, keyed: str, now: datetime | None) ->
 
 def read_lines(run: DetectorRun, table: str, keyed: str, now: datetime | None) -> pd.DataFrame:
     """As `read_rows`, for order lines. Each is scored against earlier lines, so all are read, in compact types."""
-    used = {*transactions.NEEDED, *transactions.OPTIONAL, *UNIQUE_IDS, run.settings.entity} - {"time"}
-    columns = [
-        sql.name(column)
-        for column, kind in table_columns(run.db, table).items()
-        if column in used or (kind == "DOUBLE" and column != "label")
-    ]
+    columns = [sql.name(name) for name, kind in table_columns(run.db, table).items() if kind in ("VARCHAR", "DOUBLE")]
     fetched = run.db.sql(
         f"""
         with {EARLIER}

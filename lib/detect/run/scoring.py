@@ -46,6 +46,7 @@ class Scores:
             hindsight=self.in_sample,
             release=self.run.release,
             row_key=rows["_key"],
+            probability=rows.get("probability", np.nan),
         )
 
     def batches(self, incident_ids: pd.Series) -> Iterator[pa.Table]:
@@ -64,7 +65,10 @@ def score_new_rows(run: DetectorRun, fit: FitResult) -> Scores:
     rows = (fit.rows if new.all() else fit.rows[new]).reset_index(drop=True)
     entity = run.settings.entity or ("user_id" if run.settings.table == "events" else None)
     ids = rows.filter([*IDS, "time", "_key", "_copy"]).assign(**{"entity": rows[entity]} if entity else {})
-    rows = pd.concat([ids, detector.predict(features, new, peaks, explain=True)], axis="columns")
+    scores = detector.predict(features, new, peaks, explain=True)
+    if fit.model.classifier:
+        fit.model.classifier.revise(scores, detector, features, new, fit.context)
+    rows = pd.concat([ids, scores], axis="columns")
 
     problems = []
     finite = np.all([np.isfinite(rows[column]) for column in ("log_density", "log_epsilon", "score")], axis=0)

@@ -1,0 +1,65 @@
+"""Choosing the labelled rows to learn from, and how old the labels were that each of them could have known."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from nightmill.lib.detect.features import Floats
+from nightmill.lib.detect.features.fraud_rates import DAY
+from nightmill.lib.detect.model.density import sample
+
+MOST_REAL, MOST_NORMAL = 50_000, 200_000
+LATER_SHARE = 1 / 3
+"""The share of the real anomalies that are held out, with the normal rows of their time, to judge what was learned."""
+
+
+@dataclass(frozen=True)
+class Examples:
+    places: NDArray[np.intp]
+    """Ascending. Each other array has an entry for each of them."""
+    real: NDArray[np.bool_]
+    weights: Floats
+    """How many rows each stands for."""
+    later: NDArray[np.bool_]
+    known_until: Floats
+    """The second up to which an example may see other rows' labels."""
+    since: float
+    """The second of the newest label."""
+
+
+def choose_examples(labels: pd.Series, seconds: Floats, delayed: bool, seed: int) -> Examples | None:
+    """From the rows that have `seconds`. None unless both earlier and later rows have both kinds of label.
+
+    `delayed` says that a label of 1 may take weeks to come, as a chargeback does.
+    """
+    timed = np.isfinite(seconds)
+    real, known = (labels == 1).to_numpy(bool) & timed, labels.notna().to_numpy() & timed
+    if not real.any():
+        return None
+    since = float(seconds[known].max())
+    within = (seconds >= seconds[known].min()) & (seconds <= since)
+    end = _settled_until(seconds[within], real[within]) if delayed else since
+    within &= seconds <= end
+    # Where few rows have a label, those are the ones that somebody looked at, and the others are taken as normal.
+    normal = within & ~real & (known | (2 * known[within].sum() < within.sum()))
+    weights = np.zeros(len(seconds), np.float32)
+    for kind, most in ((np.flatnonzero(within & real), MOST_REAL), (np.flatnonzero(normal), MOST_NORMAL)):
+        weights[kind[sample(len(kind), most, seed)]] = max(len(kind) / most, 1)
+    places = np.flatnonzero(weights)
+    times, real = seconds[places], real[places]
+    later = times > np.quantile(times[real], 1 - LATER_SHARE)
+    if len(np.unique(2 * later + real)) < 4:
+        return None
+    # New rows see labels of any age up to about the delay, so the examples do too. Those that judge wait the full one.
+    delay = np.nanmax(seconds) - end
+    ages = np.where(later, delay, np.random.default_rng(seed).uniform(0, 1.5 * max(delay, DAY), len(places)))
+    since = max(end, float(seconds[(labels == 1).to_numpy(bool) & timed].max()))
+    return Examples(places, real, weights[places].astype(float), later, times - ages, since)
+
+
+def _settled_until(seconds: Floats, real: NDArray[np.bool_]) -> float:
+    """The second after which under half the usual share of rows is labelled real, since their labels are yet to come."""
+    order = np.argsort(seconds, kind="stable")
+    return float(seconds[order[np.cumsum(real[order] - real.mean() / 2).argmax()]])

@@ -1,0 +1,100 @@
+"""Learning from labels. What is learned on earlier rows goes into service only if it beats the density on later ones."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.metrics import average_precision_score, precision_recall_curve, precision_recall_fscore_support
+
+from nightmill.lib.detect.features import Floats
+from nightmill.lib.detect.features.matrix import Features
+from nightmill.lib.detect.model.classifier import Classifier, classifier_inputs
+from nightmill.lib.detect.model.detector import Detector
+from nightmill.lib.detect.model.threshold import PEAK_SECONDS
+from nightmill.lib.detect.model.trees import LEAF, Trees
+from nightmill.lib.detect.run.examples import Examples
+
+FEWEST_CASES = 10
+"""Among the earlier examples, and among the later ones. An owner's real rows within hours of each other are one."""
+GAIN = 1.05
+"""The factor by which a rival must be better, so that chance does not decide."""
+
+
+def learn_from_labels(
+    detector: Detector, rows: Features, examples: Examples, context: pd.DataFrame, seed: int
+) -> tuple[Detector, Classifier | None, dict[str, float]]:
+    """The detector, perhaps with another ε; the classifier; and how the two did on the later examples."""
+    # A series' rows depend on those before them, labelled or not.
+    scored = np.full(len(rows.values), np.isfinite(detector.alerts_per_week))
+    scored[examples.places] = True
+    scores = detector.predict(rows, scored).iloc[np.cumsum(scored)[examples.places] - 1]
+    own, later, real, weights = rows[examples.places], examples.later, examples.real, examples.weights
+    inputs, judged = classifier_inputs(detector, own, scores, context.loc[examples.places]), scores[later]
+
+    def fitted(chosen: NDArray[np.bool_], decides: bool) -> Classifier:
+        trees = fit_trees(inputs[chosen] if decides else inputs[chosen, :1], real[chosen], weights[chosen], seed)
+        typical, highest = np.quantile(trees.log_odds(inputs[chosen & ~real]), [0.5, 0.99])
+        return Classifier(trees, examples.since, float(typical), max(float(highest - typical), 1.0), decides)
+
+    def measured(found: pd.DataFrame) -> dict[str, float]:
+        figures = precision_recall_fscore_support(
+            real[later], found["flagged"], average="binary", sample_weight=weights[later], zero_division=0
+        )
+        ranking = average_precision_score(real[later], found["score"], sample_weight=weights[later])
+        return dict(zip(("precision", "recall", "f1", "average_precision"), (*figures[:3], ranking), strict=True))
+
+    best = density = measured(judged)
+    classifier, metrics = None, {"density_average_precision": density["average_precision"]}
+    if min(_cases(own[real & later]), _cases(own[real & ~later])) >= FEWEST_CASES:
+        trial = fitted(~later, True)
+        rival = measured(trial.revised(judged, trial.trees.log_odds(inputs[later])))
+        wins = rival["average_precision"] > GAIN * density["average_precision"] and _flags_as_well(rival, density)
+        classifier, best = fitted(np.ones(len(real), bool), wins), rival if wins else density
+        metrics |= {"supervised_average_precision": rival["average_precision"]}
+    if best is density:
+        raw = scores["own_score"].to_numpy()
+        rival = measured(judged.assign(flagged=raw[later] > _best_f1(raw[~later], real[~later], weights[~later])))
+        if rival["f1"] > GAIN * density["f1"] and _flags_as_well(rival, density):
+            detector, best = replace(detector, threshold=_best_f1(raw, real, weights), alerts_per_week=np.nan), rival
+    metrics |= {"expected_precision": best["precision"]} if best["recall"] else {}
+    return detector, classifier, best | metrics | {"supervised": float(bool(classifier and classifier.decides))}
+
+
+def fit_trees(inputs: Floats, real: NDArray[np.bool_], weights: Floats, seed: int) -> Trees:
+    """The odds never fall as the first input rises."""
+    used = np.flatnonzero(np.isfinite(inputs).any(axis=0))
+    model = HistGradientBoostingClassifier(
+        max_leaf_nodes=16,
+        l2_regularization=10,  # With rare labels a leaf's curvature is tiny, and its step would be wild.
+        max_features=0.5,
+        monotonic_cst=(used == 0).astype(int),
+        early_stopping=False,
+        random_state=seed,
+    ).fit(inputs[:, used], real, weights if (weights > 1).any() else None)
+    # scikit-learn has no public view of these trees. A test compares the predictions.
+    trees = [tree.nodes for [tree] in model._predictors]
+    sizes, nodes = [len(tree) for tree in trees], np.concatenate(trees)
+    roots, leaves = np.cumsum([0, *sizes[:-1]], dtype=np.int64), nodes["is_leaf"].astype(bool)
+    missing = np.where(nodes["missing_go_to_left"], nodes["left"], nodes["right"])
+    children = np.column_stack([nodes["left"], nodes["right"], missing]) + np.repeat(roots, sizes)[:, None]
+    values = np.where(leaves, nodes["value"] + model._baseline_prediction.item() / len(trees), nodes["num_threshold"])
+    return Trees(roots, np.where(leaves, LEAF, used[nodes["feature_idx"]]).astype(np.int64), values, children)
+
+
+def _flags_as_well(rival: dict[str, float], density: dict[str, float]) -> bool:
+    """More flags are no gain if they are mostly needless, and more often so than before."""
+    return rival["f1"] >= density["f1"] and rival["precision"] >= min(density["precision"], 0.5)
+
+
+def _cases(real: Features) -> int:
+    """Each guest's line is a case."""
+    pauses = pd.Series(real.seconds).sort_values().groupby(pd.Series(real.owners)).diff().sort_index()
+    guests = (real.owners == "") & (real.observed is not None)
+    return int((~(pauses <= 2 * PEAK_SECONDS).to_numpy() | guests).sum())
+
+
+def _best_f1(scores: Floats, real: NDArray[np.bool_], weights: Floats) -> float:
+    precision, recall, levels = precision_recall_curve(real, scores, sample_weight=weights)
+    return float(levels[(precision * recall / np.maximum(precision + recall, 1e-12))[:-1].argmax()]) - 1e-9
