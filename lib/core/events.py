@@ -31,7 +31,7 @@ def define_events(db: sql.Connection, stored: str) -> None:
         lines = _within_what_was_paid(lines, statuses, several)
     db.execute(f"create schema _events; create view {LINES} as {lines}")
     shown = dict.fromkeys([*columns, "price", "amount"] if {"price", "amount"} & set(columns) else columns)
-    db.execute(f"create view events as select {', '.join(shown)} from {LINES}")
+    db.execute(f"create view events as select {sql.names(shown)} from {LINES}")
 
 
 def lines_of(events: "pd.DataFrame") -> "pd.DataFrame":

@@ -13,7 +13,6 @@ import pyarrow.parquet as pq
 from nightmill.lib.core.errors import UserError
 from nightmill.lib.core.masking import QUOTED, mask_quoted, masked
 from nightmill.lib.core.progress import track
-from nightmill.lib.core.settings import suggestion
 from nightmill.lib.ingest.exports import Export
 from nightmill.lib.ingest.formats.column_names import NO_NAME
 from nightmill.lib.ingest.ledger import IngestedFile, Ledger, numbers
@@ -22,7 +21,7 @@ from nightmill.lib.ingest.normalize.reader import Reader
 from nightmill.lib.ingest.scratch import spool_folder
 from nightmill.lib.ingest.settings import Source
 from nightmill.lib.ingest.summary import Summary
-from nightmill.lib.ingest.tables import plain, schema_of
+from nightmill.lib.ingest.tables import plain, schema_of, why_not_kept
 from nightmill.lib.ingest.transform.parts import LOWEST, Parts
 from nightmill.lib.ingest.transform.progress import Progress
 from nightmill.lib.ingest.transform.queries import Query
@@ -46,6 +45,7 @@ class QueryRun:
 
     def __post_init__(self) -> None:
         self._progress = Progress.recorded(self.query, self.ledger)
+        self._named: list[str] = []
         self._known = {_part(file): file for file in self.ledger.files if file.source == self.query.label}
         self._outdated: set[int] = set()
 
@@ -95,7 +95,8 @@ class QueryRun:
         return self.leaving
 
     def read(self, reader: Reader) -> None:
-        source = Source(table=self.query.table, path=".").model_copy(update={"path": self.query.name})
+        settings = {"path": self.query.name, "columns": {name: name for name in self._named}}
+        source = Source(table=self.query.table, path=".").model_copy(update=settings)
         self.taken = reader.read(source, self.unread, []) if self.unread else []
 
     def refuse(self, faults: Mapping[int, str]) -> None:
@@ -141,11 +142,11 @@ class QueryRun:
         schema, names = schema_of(self.query.table), list(map(plain, columns))
         if missing := [name for name in schema.required if name not in names]:
             raise UserError(f"its result has no column {missing[0]}; add `... as {missing[0]}`")
-        unknown = [name for name in names if name not in schema.columns]
-        if unknown and not (schema.features or self.query.plan.starred):
-            raise UserError(
-                f"{self.query.table} has no column '{unknown[0]}'; {suggestion(unknown[0], schema.columns)}"
-            )
+        if not (schema.features or self.query.plan.starred):
+            self._named = names
+            for name in names:
+                if name not in schema.columns and (cause := why_not_kept(self.query.table, name)):
+                    raise UserError(cause)
 
     def _cause(self, error: Exception, files: Mapping[str, Sequence[IngestedFile]]) -> str:
         message = re.sub(r"\n\tCandidate functions:.*?(\n\n|$)", "\n", str(error), flags=re.DOTALL)

@@ -13,9 +13,8 @@ from pydantic import Field, ValidationError, field_validator, model_validator
 
 from nightmill.lib.core.plugins import ExtensibleSection, Spec, specs_in
 from nightmill.lib.core.secrets import HIDDEN, VARIABLE, expand, holds_secret, public_name
-from nightmill.lib.core.settings import suggestion
 from nightmill.lib.ingest.exports import Export
-from nightmill.lib.ingest.tables import schema_of
+from nightmill.lib.ingest.tables import schema_of, why_not_kept
 from nightmill.lib.ingest.usage import Usage
 
 DateOrder = Literal["dmy", "mdy", "ymd"]
@@ -76,7 +75,8 @@ class Source(ExtensibleSection):
     for the next rows. A fetch that keeps getting rows may take any time."""
     columns: dict[str, str | tuple[str | None, ...] | None] = Field(default_factory=dict)
     """The table's column names, each with the file's own. Columns that carry the table's names need no entry. A list
-    gives alternatives, where `null` means that a file may lack the column. `null` alone leaves the column out."""
+    gives alternatives, where `null` means that a file may lack the column. `null` alone leaves the column out.
+    `events` also keeps [further columns](payments.md#further-columns) that are named here."""
     delimiter: str | None = Field(default=None, min_length=1)
     """What separates the fields. By default a comma, semicolon, tab, `|` or `::`, whichever fits the file."""
     header: tuple[str, ...] | None = Field(default=None, min_length=1)
@@ -230,10 +230,8 @@ class Source(ExtensibleSection):
     def _check_columns(self) -> Self:
         schema = schema_of(self.table)
         for column in () if self.inputs else self.columns:
-            if column not in schema.columns and not schema.features:
-                raise ValueError(
-                    f"columns: {self.table} has no column '{column}'; {suggestion(column, schema.columns)}"
-                )
+            if column not in schema.columns and (cause := why_not_kept(self.table, column)):
+                raise ValueError(f"columns: {cause}")
             if not column or column.startswith("_"):
                 raise ValueError(f"columns: the name '{column}' must start with a letter or digit")
             if not self.own_names(column):

@@ -3,9 +3,11 @@
 import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
+from difflib import get_close_matches
 from typing import Literal
 
 from nightmill.lib.core.errors import UserError
+from nightmill.lib.core.settings import suggestion
 
 Kind = Literal["id", "text", "number", "time", "flag", "label", "list"]
 WHOLE_NUMBER = r"^(-?\d+)\.0$"
@@ -32,7 +34,7 @@ class TableSchema:
     keyed: str
     """The SQL condition under which a row is identified by `key`. Other rows are told apart by their values."""
     features: bool
-    """Whether a file's other columns are kept."""
+    """Whether a file's other columns are kept unasked."""
 
     @property
     def numbered(self) -> bool:
@@ -66,6 +68,7 @@ EVENTS = TableSchema(
         "order_id": "id",
         "country": "text",
         "event_id": "id",
+        "label": "label",
     },
     required=("user_id", "item_id", "time"),
     filled=("item_id", "time"),
@@ -125,6 +128,15 @@ def schema_of(table: str) -> TableSchema:
     if "." in table:
         return INPUT
     return {"events": EVENTS, "ratings": RATINGS, "users": USERS, "items": ITEMS}.get(table, MEASUREMENTS)
+
+
+def why_not_kept(table: str, name: str) -> str | None:
+    """For a column that the config names, and that is none of the table's own. `events` keeps all but misspellings."""
+    schema = schema_of(table)
+    mistaken = name in ("kind", "units") or get_close_matches(name, schema.columns, cutoff=0.8)
+    if not schema.features and (schema is not EVENTS or mistaken):
+        return f"{table} has no column '{name}'; {suggestion(name, schema.columns)}"
+    return None
 
 
 def plain(name: str) -> str:

@@ -11,8 +11,11 @@ from nightmill.lib.detect.features.transactions import MISSING, OPTIONAL, Codes,
 
 DAY = 86_400.0
 FRAUDS = "frauds"
-FIGURES = (FRAUDS, "rate of the month", "rate of the week", "days since first", "days since last", "lines since last")
-"""Over the 30 days up to the newest known label. The last three are missing without a fraud in them."""
+FIGURES = (
+    *(FRAUDS, "rate of the month", "rate of the week", "frauds in a row"),
+    *("days since the first", "days since the last", "lines since the last", "days since an honest line"),
+)
+"""Over the 30 days up to the newest known label. The second four need a fraud in them."""
 
 
 def label_context(
@@ -69,8 +72,14 @@ def _figures(
         found[0, row] = before[end] - before[month]
         found[1, row] = found[0, row] / max(end - month, 1)
         found[2, row] = (before[end] - before[week]) / max(end - week, 1)
+        run = end
+        while run > month and before[run] > before[run - 1]:
+            run -= 1
+        found[3, row] = end - run
         if found[0, row] > 0:
             first, last = places[before[month]], places[before[end] - 1]
-            found[3, row], found[4, row] = (seconds[line] - times[first]) / DAY, (seconds[line] - times[last]) / DAY
-            found[5, row] = end - 1 - last
+            found[4, row], found[5, row] = (seconds[line] - times[first]) / DAY, (seconds[line] - times[last]) / DAY
+            found[6, row] = end - 1 - last
+        if start < run < end:
+            found[7, row] = (seconds[line] - times[run - 1]) / DAY
     return found

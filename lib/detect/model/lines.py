@@ -19,6 +19,8 @@ from nightmill.lib.detect.model.threshold import PEAK_SECONDS, WEEK
 from nightmill.lib.detect.settings import DetectorSettings
 
 MOST_FITTED_LINES = 50_000
+REGULAR_HOURS = 2.5
+"""Where customers keep to their hour within this standard deviation, the hour's blur is as large again."""
 
 
 def fit_line_detector(
@@ -70,9 +72,9 @@ def _blur(lines: Floats, compared: int) -> Floats:
     """The noise to add to each feature, of which the first `compared` are differences from the past.
 
     Most prices equal their past exactly, so unblurred a discount would outrank any fraud. Money is what costs, and
-    counts double. An odd hour costs nothing by itself, and counts half.
+    counts double. An odd hour costs nothing by itself, and counts for less the less regular the customers' hours are.
     """
     blur = np.where(np.arange(lines.shape[1]) < compared, RESOLUTION, 0)
     hours = lines[np.isfinite(lines[:, HOUR]), HOUR]
-    blur[MONEY], blur[HOUR] = RESOLUTION / 2, max(RESOLUTION, hours.std() if len(hours) else 0)
+    blur[MONEY], blur[HOUR] = RESOLUTION / 2, max(RESOLUTION, hours.var() / REGULAR_HOURS if len(hours) else 0)
     return blur

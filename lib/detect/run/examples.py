@@ -10,7 +10,7 @@ from nightmill.lib.detect.features import Floats
 from nightmill.lib.detect.features.fraud_rates import DAY
 from nightmill.lib.detect.model.density import sample
 
-MOST_REAL, MOST_NORMAL = 50_000, 200_000
+MOST_REAL, MOST_NORMAL = 25_000, 75_000
 LATER_SHARE = 1 / 3
 """The share of the real anomalies that are held out, with the normal rows of their time, to judge what was learned."""
 
@@ -52,14 +52,14 @@ def choose_examples(labels: pd.Series, seconds: Floats, delayed: bool, seed: int
     later = times > np.quantile(times[real], 1 - LATER_SHARE)
     if len(np.unique(2 * later + real)) < 4:
         return None
-    # New rows see labels of any age up to about the delay, so the examples do too. Those that judge wait the full one.
-    delay = np.nanmax(seconds) - end
-    ages = np.where(later, delay, np.random.default_rng(seed).uniform(0, 1.5 * max(delay, DAY), len(places)))
+    # Labels come sooner or later than the delay. An early example waits less, or a short table would show it none.
+    delay = np.minimum(max(np.nanmax(seconds) - end, DAY), (times - times.min()) / 2)
+    ages = delay * np.random.default_rng(seed).uniform(0.5, 1.5, len(places))
     since = max(end, float(seconds[(labels == 1).to_numpy(bool) & timed].max()))
     return Examples(places, real, weights[places].astype(float), later, times - ages, since)
 
 
 def _settled_until(seconds: Floats, real: NDArray[np.bool_]) -> float:
-    """The second after which under half the usual share of rows is labelled real, since their labels are yet to come."""
+    """The second after which under half the usual share of rows is labelled real: their labels are yet to come."""
     order = np.argsort(seconds, kind="stable")
     return float(seconds[order[np.cumsum(real[order] - real.mean() / 2).argmax()]])

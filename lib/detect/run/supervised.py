@@ -1,4 +1,4 @@
-"""Learning from labels. What is learned on earlier rows goes into service only if it beats the density on later ones."""
+"""Learning from labels. What earlier rows teach goes into service only if it beats the density on later ones."""
 
 from dataclasses import replace
 
@@ -67,19 +67,20 @@ def fit_trees(inputs: Floats, real: NDArray[np.bool_], weights: Floats, seed: in
     used = np.flatnonzero(np.isfinite(inputs).any(axis=0))
     model = HistGradientBoostingClassifier(
         max_leaf_nodes=16,
-        l2_regularization=10,  # With rare labels a leaf's curvature is tiny, and its step would be wild.
-        max_features=0.5,
+        l2_regularization=3,  # With rare labels a leaf's curvature is tiny, and its step would be wild.
         monotonic_cst=(used == 0).astype(int),
         early_stopping=False,
         random_state=seed,
-    ).fit(inputs[:, used], real, weights if (weights > 1).any() else None)
+    ).fit(inputs[:, used], real)
+    # Each class was sampled evenly, which only shifts the log odds. Fitting with weights takes many times as long.
+    prior = model._baseline_prediction.item() + np.log(weights[real].mean() / weights[~real].mean())
     # scikit-learn has no public view of these trees. A test compares the predictions.
     trees = [tree.nodes for [tree] in model._predictors]
     sizes, nodes = [len(tree) for tree in trees], np.concatenate(trees)
     roots, leaves = np.cumsum([0, *sizes[:-1]], dtype=np.int64), nodes["is_leaf"].astype(bool)
     missing = np.where(nodes["missing_go_to_left"], nodes["left"], nodes["right"])
     children = np.column_stack([nodes["left"], nodes["right"], missing]) + np.repeat(roots, sizes)[:, None]
-    values = np.where(leaves, nodes["value"] + model._baseline_prediction.item() / len(trees), nodes["num_threshold"])
+    values = np.where(leaves, nodes["value"] + prior / len(trees), nodes["num_threshold"])
     return Trees(roots, np.where(leaves, LEAF, used[nodes["feature_idx"]]).astype(np.int64), values, children)
 
 

@@ -90,6 +90,16 @@ SYNONYMS = {
     ),
     "available": ("(is )?(available|in ?stock|active)|availability|verfugbar|disponible",),
     "label": ("(is )?(label|anomaly|anomalous|outlier|fraud|fault|faulty|failure|attack)",),
+    "fraud": (
+        f"(?!.*(flagged|predicted|suspected)){ANY}(is ?)?(fraud(ulent)?|charge ?back|disputed)( (flag|label|bool))?",
+        "label",
+    ),
+    "payer": (_key_of("card ?holder|card|cc|payer|sender|wallet"), "card ?holder|card|payer|sender|name orig"),
+    "payee": tuple(
+        f"({things})( ?({KEY}|name))?"
+        for things in ("merchant|payee|recipient|receiver|beneficiary", "terminal|pos|atm")
+    ),
+    "paid": ("((transaction|trans|tx|txn|payment) ?)?(amount|amt|value)",),
     "entity": (f"({MACHINE}) ?({KEY}|name)?", f"{ANY}({MACHINE})( ({KEY}|name))?"),
     "own_id": (KEY,),
     "context": (

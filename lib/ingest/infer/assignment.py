@@ -10,6 +10,7 @@ from nightmill.lib.ingest.infer.guess import Guess, plain_guess, query_guess
 from nightmill.lib.ingest.infer.inputs import Input, nested_inputs
 from nightmill.lib.ingest.infer.links import Column, Links
 from nightmill.lib.ingest.infer.order_lines import OrderLines, order_lines
+from nightmill.lib.ingest.infer.payments import payment_guesses
 from nightmill.lib.ingest.infer.platforms import platform_sources
 from nightmill.lib.ingest.infer.query_text import Formula
 from nightmill.lib.ingest.infer.roles import MEASUREMENTS, Match, match_table
@@ -22,7 +23,8 @@ NO_SALES = rf"{RETURNS}|\b(cart|wish ?list|coupon|redemption|review|cancell?ed|c
 def assign_tables(inputs: Sequence[Input]) -> tuple[list[Guess], dict[Input, str]]:
     """The sources, and for each input that none of them reads the cause."""
     known, items_in_known = _platform_guesses(inputs)
-    inputs = [one for one in inputs if all(guess.main is not one for guess in known)]
+    known += [] if known else payment_guesses(inputs)
+    inputs = [one for one in inputs if all(one not in guess.inputs.values() for guess in known)]
     causes = dict.fromkeys(inputs, "it adds nothing to the orders, customers or items")
     matches: dict[Input, Match] = {}
     for one in inputs:

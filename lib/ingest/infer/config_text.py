@@ -128,7 +128,7 @@ def _flows(guesses: Sequence[Guess]) -> Iterator[str]:
     if detectors := dict(filter(None, map(_detector, guesses))):
         yield from ("", "# Flags unusual rows, and groups them into incidents.", "detect:")
         yield from (f"  {name}: {{{settings}}}" for name, settings in detectors.items())
-    if behaviour:
+    if any(guess.table in ("events", "ratings") and not guess.payments for guess in guesses):
         yield from ("", "# Lists of n items for each user, which should be right for horizon_days.")
         yield "recommend: {n: 20, horizon_days: 14}"
     yield from ("", "# `nightmill up` starts the flows on this schedule.", 'schedules: {nightly: "0 2 * * *"}')
@@ -136,7 +136,7 @@ def _flows(guesses: Sequence[Guess]) -> Iterator[str]:
 
 def _detector(guess: Guess) -> tuple[str, str] | None:
     if guess.table == "events" and set(MONEY) & set(guess.match.roles):
-        return "orders", "table: events"
+        return "payments" if guess.payments else "orders", "table: events"
     if guess.match.table != MEASUREMENTS or guess.normal:
         return None
     settings = {"table": guess.table, "entity": guess.match.entity, "fit_on": guess.fit_on}

@@ -41,6 +41,8 @@ class Guess:
     date_order: DateOrder | None = None
     questions: list[Question] = field(default_factory=list)
     fit_on: str | None = None
+    payments: bool = False
+    """Whether its items are places to pay, and no products."""
 
     @property
     def main(self) -> Input:
@@ -62,7 +64,9 @@ class Guess:
         roles, schema = self.match.roles, schema_of(self.table)
         clashes = [name for name in self.unused if plain(name) in schema.columns and plain(name) not in roles]
         clashes = [name for name in clashes if self.columns[name].filled]
-        mapping: dict[str, str | None] = {role: name for role, name in roles.items() if plain(name) != role}
+        mapping: dict[str, str | None] = {
+            role: name for role, name in roles.items() if plain(name) != role or role not in schema.columns
+        }
         mapping |= (
             {f"own_{plain(name)}": name for name in clashes} if schema.features else dict.fromkeys(map(plain, clashes))
         )

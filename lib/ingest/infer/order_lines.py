@@ -53,7 +53,7 @@ def order_lines(lines: Input, links: Links) -> OrderLines | None:
             return Formula.of(column)
         return Formula("first_value({0} ignore nulls) over (partition by {1} order by _line)", (column, order))
 
-    user, item, time = _user(near, order_of_line, links), _item(lines, header, links), _time(near)
+    user, item, time = _user(near, order_of_line, links), _item(lines, header, links), best_time(near)
     doubts: list[str] = []
     if not header and bool(user) != bool(item):
         other, doubts = _last_id(lines, user or item, has_order=bool(order))
@@ -64,10 +64,13 @@ def order_lines(lines: Input, links: Links) -> OrderLines | None:
         raise BadFile(f"it has users ({user.shown}) and items ({item.shown}), but neither times nor ratings")
     user = _person(user, links)
     found = {"user_id": user, "item_id": item, "time": time, "order_id": order}
-    found |= {"country": _best("country", "text", near), "type": _best("type", "text", own) or _document_type(near)}
-    found |= {"event_id": _best("event_id", "id", own)}
+    found |= {
+        "country": best_column("country", "text", near),
+        "type": best_column("type", "text", own) or _document_type(near),
+    }
+    found |= {"event_id": best_column("event_id", "id", own), "label": best_column("fraud", "label", near)}
     values = {role: filled_down(column) for role, column in found.items() if column}
-    values["user_id"], values["time"] = _without_guests(values["user_id"]), _with_clock(values["time"], near)
+    values["user_id"], values["time"] = without_guests(values["user_id"]), with_clock(values["time"], near)
 
     catalogue = next((link for link in links.of(item.input, item.name) if link.joinable), None)
     beside = columns_at(lines, (*item.route, catalogue)) if catalogue and "type" not in values else []
@@ -87,7 +90,7 @@ def _document_type(columns: Sequence[Column]) -> Column | None:
     return next((one for one in typed if Kind.RETURN in kinds_of(set(one.values.filled)).values()), None)
 
 
-def _without_guests(user: Formula) -> Formula:
+def without_guests(user: Formula) -> Formula:
     """A till books all unknown customers under one name."""
     counts = Counter(user.columns[0].values.filled)
     for value, rows in counts.most_common(1):
@@ -96,7 +99,7 @@ def _without_guests(user: Formula) -> Formula:
     return user
 
 
-def _with_clock(date: Formula, columns: Sequence[Column]) -> Formula:
+def with_clock(date: Formula, columns: Sequence[Column]) -> Formula:
     """Where the time of day has a column of its own."""
     clocks = [one for one in columns if re.search("time|zeit", words(one.name)) and one.values.share(CLOCK) == 1]
     if not (clocks and date.bare and date.columns[0].values.dated) or date.columns[0].values.share(
@@ -139,7 +142,7 @@ def _ranked(role: str, kind: str, columns: Sequence[Column]) -> list[Column]:
     return sorted(found, key=lambda one: name_rank(role, one.name))
 
 
-def _best(role: str, kind: str, columns: Sequence[Column]) -> Column | None:
+def best_column(role: str, kind: str, columns: Sequence[Column]) -> Column | None:
     return next(iter(_ranked(role, kind, columns)), None)
 
 
@@ -151,7 +154,7 @@ def _header(lines: Input, links: Links) -> Link | None:
             return link
         if link.parent.hint or named("user_id", [link.column]) or named("item_id", [link.column]):
             continue
-        user, time = _user(columns_at(link.parent), None, links), _time(columns_at(link.parent))
+        user, time = _user(columns_at(link.parent), None, links), best_time(columns_at(link.parent))
         if user and time:
             return link
         if (user or time) and (named("order_id", [link.column]) or re.search(ORDER, link.parent.name)):
@@ -229,7 +232,7 @@ def _item(lines: Input, header: Link | None, links: Links) -> Column | None:
     return next((one for route in routes if (one := best(columns_at(lines, route))) and catalogued(one)), None)
 
 
-def _time(columns: Sequence[Column]) -> Column | None:
+def best_time(columns: Sequence[Column]) -> Column | None:
     def rank(column: Column) -> tuple[bool, bool, float]:
         late = bool(re.search(NOT_WHEN_ORDERED, words(column.name)))
         return late, column.values.coverage < 0.1, name_rank("time", column.name)

@@ -132,7 +132,7 @@ def _check_dates(db: sql.Connection, guess: Guess) -> None:
 def _check_numbers(db: sql.Connection, guess: Guess) -> None:
     """Ask for the decimal mark if ingest would, as for 1,200 when no other number shows the mark."""
     kinds = schema_of(guess.table).columns
-    names = [*guess.match.numbers, *(name for role, name in guess.match.roles.items() if kinds[role] == "number")]
+    names = [*guess.match.numbers, *(name for role, name in guess.match.roles.items() if kinds.get(role) == "number")]
     names, delimiter = [name for name in names if name in guess.columns], guess.main.delimiter
     if not (delimiter and names):
         return

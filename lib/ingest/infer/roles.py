@@ -71,6 +71,8 @@ def keyed_match(table: str, role: str, key: str, columns: Mapping[str, Values]) 
 def find_roles(table: str, columns: Mapping[str, Values]) -> dict[str, str]:
     roles: dict[str, str] = {}
     for role, kind in schema_of(table).columns.items():
+        if (table, role) == ("events", "label"):  # It is no sign of events, since measurements have one too.
+            continue
         free = [name for name in columns if name not in roles.values()]
         called = named(role, free) if role != "row_id" else [name for name in free if plain(name) == role]
         found = [name for name in called if FITS[kind](columns[name])]

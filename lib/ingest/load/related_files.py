@@ -11,7 +11,7 @@ from itertools import pairwise
 from nightmill.lib.ingest.exports import save_times
 from nightmill.lib.ingest.ledger import IngestedFile, Span, numbers
 from nightmill.lib.ingest.normalize.times import MONTHS
-from nightmill.lib.ingest.tables import MEASUREMENTS, MONEY, RATINGS, TableSchema, plain
+from nightmill.lib.ingest.tables import EVENTS, MEASUREMENTS, MONEY, RATINGS, TableSchema, plain
 
 YEAR, MONTH, DAY = r"(?P<year>(?:19|20)\d\d)", r"(?P<month>0[1-9]|1[0-2])", r"(?P<day>0[1-9]|[12]\d|3[01])"
 CLOCK = r"(?P<clock>(?:[-_T ]?(?:[01]\d|2[0-3])(?:[-_:.]?[0-5]\d){1,2})?)"
@@ -82,7 +82,8 @@ def comparable_columns(
         return ()
     if not schema.numbered and schema.has_key(file.columns) and schema.has_key(other.columns):
         return ()
-    keys = schema.key if schema.numbered else ()
+    # A payment stays the same when its label arrives.
+    keys = (*(schema.key if schema.numbered else ()), *["label"] * (schema is EVENTS))
     own, theirs = (
         {name for name in one.columns if name not in keys and not is_export_stamp(name)} for one in (file, other)
     )

@@ -33,7 +33,7 @@ from nightmill.lib.ingest.rejects import TOLERATED_ROWS
 from nightmill.lib.ingest.scratch import scratch_folder
 from nightmill.lib.ingest.settings import DateOrder, Input, Source
 from nightmill.lib.ingest.summary import Summary
-from nightmill.lib.ingest.tables import MEASUREMENTS, BadFile, schema_of
+from nightmill.lib.ingest.tables import EVENTS, MEASUREMENTS, BadFile, plain, schema_of
 from nightmill.lib.store.lake import Lake
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -107,6 +107,9 @@ class Reader:
         for batch in stage.batches:
             if "available" in schema.columns and "available" in batch.columns:
                 self._check_availability(stage, batch)
+            if schema is EVENTS and "label" not in map(plain, source.columns) and typed.has_other_labels(batch):
+                batch.arrow_schema = batch.arrow_schema.remove(batch.arrow_schema.get_field_index("label"))
+                self.summary.notes.append(f"{source.label}: its column `label` is left out, as it is not 1 or 0.")
             if batch.files:
                 self._type(stage, batch, source, order, [*earlier, *stage.files])
         return [*empty, *stage.files]

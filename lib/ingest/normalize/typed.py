@@ -66,6 +66,13 @@ def type_rows(batch: Batch, columns: list[Column], commas: Collection[int], orde
         """)
 
 
+def has_other_labels(batch: Batch) -> bool:
+    """Whether `label` mostly holds something else than yes and no, such as the name of a button."""
+    given = f"select lower(label::varchar) as text from {batch.table} where not is_blank(label::varchar)"
+    other = f"from ({given}) select 1 having avg((text in {YES + NO})::int) < 0.9"
+    return "label" in batch.columns and sql.has_rows(batch.db, other)
+
+
 def check_bad_rows(batch: Batch) -> dict[int, str]:
     """By file, why it has too many bad rows, once the batch is typed."""
     faults = batch.db.execute(f"""
