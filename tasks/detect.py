@@ -21,12 +21,14 @@ from nightmill.lib.core import sql
 from nightmill.lib.core.errors import UserError
 from nightmill.lib.core.memory import release_memory
 from nightmill.lib.core.now import find_now
+from nightmill.lib.detect.features.shape import Shape
 from nightmill.lib.detect.freshness import Days, Freshness
 from nightmill.lib.detect.model.detector import DetectorModel
 from nightmill.lib.detect.run.fitting import read_and_fit
 from nightmill.lib.detect.run.incident_series import incident_series, with_carried
 from nightmill.lib.detect.run.incidents import find_silences, update_incidents
 from nightmill.lib.detect.run.inputs import DetectorRun, define_history
+from nightmill.lib.detect.run.preparing import prepare
 from nightmill.lib.detect.run.scoring import carried_scores, recent_releases, score_new_rows
 from nightmill.lib.detect.settings import HISTORY, DetectSettings
 from nightmill.lib.detect.tables import INCIDENT_SERIES, INCIDENTS, REPEATING, SCORES, as_table
@@ -83,7 +85,7 @@ def open_scores(context: Context) -> pq.ParquetWriter:
 def run_detector(context: Context, name: str, previous: PreviousRelease, out: pq.ParquetWriter) -> Run:
     """Fitting and scoring are one task, since Prefect would keep the features in memory until the flow ends."""
     served, state, notes = previous.models.get(name), previous.state, []
-    with _open_run(context, name, state) as run:
+    with _open_run(context, name, state, served) as run:
         try:
             fit = read_and_fit(run, served, state.days.get(name, {}))
         except UserError as error:
@@ -144,16 +146,17 @@ def write_incidents(context: Context, previous: PreviousRelease, runs: dict[str,
 
 
 @contextmanager
-def _open_run(context: Context, name: str, state: DetectState) -> Iterator[DetectorRun]:
+def _open_run(context: Context, name: str, state: DetectState, served: DetectorModel | None) -> Iterator[DetectorRun]:
     config, settings, lake, draft = context.config, context.settings[name], context.workspace.lake, context.draft.path
     history = {} if (version := lake.version(HISTORY)) is None else {HISTORY: version}
     with lake.connect({**context.inputs, **history}, context.as_of) as db:
         db.execute(f"set memory_limit = '{MEMORY}'; set temp_directory = {sql.literal(str(draft / 'spill'))}")
         define_history(db, state.lineage, context.extra)
+        settings, shape = prepare(db, name, settings, served.spec.shape if served else Shape())
         now, spool = find_now(db, [settings.table], settings.machine), partial(_spooled, db, draft / "rows.parquet")
         each = parallel_map(config, "Fit detectors")
         yield DetectorRun(
-            db, name, settings, config.timezone, config.seed, context.number, context.as_of, now, each, spool
+            db, name, settings, config.timezone, config.seed, context.number, context.as_of, now, each, spool, shape
         )
 
 

@@ -19,6 +19,7 @@ from nightmill.lib.core.errors import UserError
 from nightmill.lib.core.events import lines_of
 from nightmill.lib.detect.features import transactions
 from nightmill.lib.detect.features.matrix import FeatureSpec, build_features
+from nightmill.lib.detect.features.shape import in_plain_words, prepare_input
 from nightmill.lib.detect.model.baseline import Baseline
 from nightmill.lib.detect.model.density import Density
 from nightmill.lib.detect.model.detector import Detector, DetectorModel
@@ -54,14 +55,16 @@ class Detectors:
         parts = []
         for name, mine in rows.groupby("detector"):
             spec, detector = self.by_name[name].spec, self.by_name[name].detector
-            given = mine.reindex(columns=spec.inputs())
+            given, places = prepare_input(spec.shape, mine.reindex(columns=spec.given()), spec.settings.entity)
             if spec.settings.table == "events":
                 lines = mine.reindex(columns=[*transactions.NEEDED, *transactions.OPTIONAL])
                 given = given.assign(**lines_of(lines.assign(time=pd.to_datetime(lines["time"], utc=True))))
             features = build_features(given, spec.numeric, spec.settings, spec.timezone)
-            if not mine.columns.isin(spec.numeric or spec.inputs()).any():
-                raise UserError(f"The rows have none of the columns that '{name}' scores: {', '.join(spec.inputs())}.")
-            parts.append(detector.predict(features, explain=True)[list(OUTPUTS)].set_axis(mine.index))
+            if not mine.columns.isin(spec.shape.values or spec.shape.inputs(spec.numeric) or spec.given()).any():
+                raise UserError(f"The rows have none of the columns that '{name}' scores: {', '.join(spec.given())}.")
+            found = detector.predict(features, explain=True)[list(OUTPUTS)]
+            found["reason"] = in_plain_words(found["reason"], given, spec.shape)
+            parts.append(found.iloc[places].set_axis(mine.index))
         scores = pd.concat(parts).sort_index() if parts else pd.DataFrame(columns=list(OUTPUTS))
         return scores.set_axis(model_input.index)
 
@@ -84,12 +87,13 @@ def _load_pyfunc(path: str) -> Detectors:
 
 def describe(path: Path) -> tuple[ModelSignature, Any]:
     specs = SPECS.validate_json((path / "detectors.json").read_bytes())
-    columns = dict.fromkeys(["detector", *(column for spec in specs.values() for column in spec.inputs())])
+    columns = dict.fromkeys(["detector", *(column for spec in specs.values() for column in spec.given())])
     # Each detector has columns of its own, and MLflow would refuse whole numbers for a double.
     inputs = Schema([ColSpec(AnyType(), column, required=False) for column in columns])
     outputs = Schema([ColSpec(kind, column, required=column != "reason") for column, kind in OUTPUTS.items()])
     name, spec = next(iter(specs.items()))
-    example = {"detector": name, **dict.fromkeys(spec.inputs(), "a"), **dict.fromkeys(spec.numeric, 1.0)}
+    numbers = {*spec.numeric, *spec.shape.values}
+    example = {"detector": name} | {column: 1.0 if column in numbers else "a" for column in spec.given()}
     if "time" in example:
         example["time"] = "2024-01-01T12:00:00Z"
     for column in example.keys() & {"quantity", "price", "amount"}:

@@ -11,6 +11,7 @@ from pydantic import BaseModel
 
 from nightmill.lib.detect.features import Floats
 from nightmill.lib.detect.features.expressions import evaluate
+from nightmill.lib.detect.features.shape import Shape
 from nightmill.lib.detect.features.transactions import NAMES, NEEDED, OPTIONAL, Rows, compare_with_past
 from nightmill.lib.detect.settings import ALL_COLUMNS, DetectorSettings
 
@@ -23,6 +24,7 @@ class FeatureSpec(BaseModel, frozen=True):
     settings: DetectorSettings
     numeric: list[str]
     timezone: str
+    shape: Shape = Shape()
 
     def matches(self, other: "FeatureSpec") -> bool:
         """Whether a detector fitted on these features can score those of `other`."""
@@ -32,6 +34,11 @@ class FeatureSpec(BaseModel, frozen=True):
     def inputs(self) -> list[str]:
         lines = (*NEEDED, *OPTIONAL) if self.settings.scores_transactions else ("time",)
         return list(dict.fromkeys([*filter(None, [self.settings.entity]), *lines, *self.numeric]))
+
+    def given(self) -> list[str]:
+        """The table's own columns, from which the `inputs` are prepared."""
+        ids = [column for column in self.inputs() if column not in self.numeric]
+        return list(dict.fromkeys([*ids, *self.shape.inputs(self.numeric)]))
 
 
 @dataclass(frozen=True)

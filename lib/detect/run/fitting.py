@@ -42,7 +42,9 @@ class FitResult:
 def read_and_fit(run: DetectorRun, served: DetectorModel | None, days: Days) -> FitResult | None:
     """None while the table has nothing to fit on. `served` and `days` come from the release in service."""
     settings = run.settings
-    spec = FeatureSpec(settings=settings, numeric=numeric_columns(run.db, settings), timezone=run.timezone)
+    spec = FeatureSpec(
+        settings=settings, numeric=numeric_columns(run.db, settings), timezone=run.timezone, shape=run.shape
+    )
     rows, features, days = _read(run, spec, settings.table, days, run.now)
     reference, labelled = features, []
 

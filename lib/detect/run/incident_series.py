@@ -88,7 +88,11 @@ def _series(run: DetectorRun, model: DetectorModel, incident: dict[Any, Any]) ->
         return INCIDENT_SERIES.empty_table()
     features = build_features(rows, model.spec.numeric, model.spec.settings, model.spec.timezone)
     names = np.array(features.names)[model.detector.baseline(features.entities[0]).density.known].tolist()
-    name = first_named(incident["reason"], names) or names[0]
+    name = (
+        first_named(incident["reason"], names)
+        or _changed_state(run, rows.filter(["time", *names]), incident)
+        or names[0]
+    )
     feature = features.names.index(name)
     values = features.values[:, feature]
     shown = np.flatnonzero((features.seconds >= incident["since"]) & np.isfinite(values))
@@ -98,6 +102,13 @@ def _series(run: DetectorRun, model: DetectorModel, incident: dict[Any, Any]) ->
     points = pd.DataFrame(model.detector.band(features, feature, shown), columns=["expected", "low", "high"])
     points = points.assign(time=rows["time"].array[shown], value=values[shown], feature=name, release=run.release)
     return as_table(points.assign(**{key: incident[key] for key in INCIDENT_SERIES.names[:3]}), INCIDENT_SERIES)
+
+
+def _changed_state(run: DetectorRun, rows: pd.DataFrame, incident: dict[Any, Any]) -> str | None:
+    """Of the text column that the reason begins with, the feature that was 1 most often during the incident."""
+    own = [name for name, column in run.shape.indicators().items() if incident["reason"].startswith(f"{column} is ")]
+    during = rows[rows["time"].between(incident["start"], incident["end"])].filter(own).sum()
+    return str(during.idxmax()) if len(during) else None
 
 
 def _extremes(values: Floats) -> NDArray[np.intp]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 
 import duckdb
@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from nightmill.lib.core.partitions import Map
+from nightmill.lib.detect.features.shape import Shape
 from nightmill.lib.detect.settings import HISTORY, DetectorSettings
 from nightmill.lib.detect.tables import SCORES
 
@@ -30,6 +31,8 @@ class DetectorRun:
     """Fits the entities' baselines."""
     spool: Callable[[str], AbstractContextManager[pq.ParquetFile]]
     """Stores a query's rows outside memory, where DuckDB finds them as `_spooled`."""
+    shape: Shape = field(default_factory=Shape)
+    """How the tables in `db` were prepared."""
 
 
 def define_history(db: duckdb.DuckDBPyConnection, releases: Collection[int], verdicts: Mapping[str, str]) -> None:

@@ -4,6 +4,7 @@ import duckdb
 import pyarrow as pa
 
 from nightmill.lib.core import sql
+from nightmill.lib.detect.features.shape import IDENTITY
 from nightmill.lib.detect.freshness import Days
 
 DAY = f"coalesce(epoch_us(time) // {86_400 * 10**6}, -1)"
@@ -34,29 +35,37 @@ def keyed_rows(db: duckdb.DuckDBPyConnection, name: str, table: str, before: Day
     `_known` marks the rows of the days that are as they were `before`. The query holds until the next call.
     """
     columns = table_columns(db, table)
-    # An event's price stands for its amount, so that the keys of scores from before there were amounts still hold.
-    hashed = sorted(columns.keys() - ({"label", "amount"} if table == "events" else {"label"}))
+    if IDENTITY in columns:
+        fields = db.sql(f"select {IDENTITY}.* from {sql.name(table)}").columns
+        hashed = {column: f"{IDENTITY}.{sql.name(column)}" for column in sorted(fields)}
+    else:
+        # An event's price stands for its amount, so that the keys of scores from before there were amounts still hold.
+        unhashed = {"label", "amount"} if table == "events" else {"label"}
+        hashed = {column: sql.name(column) for column in sorted(columns.keys() - unhashed)}
     extra = "".join(f", null::{kind} as {column}" for column, kind in OPTIONAL.items() if column not in columns)
     rows = f"select *{extra} from {sql.name(table)}"
     days = _find_unchanged_days(db, name, rows, hashed, before)
     # The same text as that of the time with its zone, at a fraction of the cost.
-    texts = {"time": "make_timestamp(epoch_us(time)) || '+00'"}
-    cells = ", ".join(f"{sql.literal(column)} || ({texts.get(column, sql.name(column))})" for column in hashed)
+    texts = hashed | {"time": "make_timestamp(epoch_us(time)) || '+00'"}
+    cells = ", ".join(f"{sql.literal(column)} || ({texts[column]})" for column in hashed)
     key = f"if(_known, {_quick_hash(hashed)}, md5_number_lower(concat_ws(chr(31), {cells})))"
     known = f"select *, {DAY} in (from _unchanged) as _known from ({rows})"
-    return f"select *, ({key} >> 1)::bigint as _key from ({known})", days
+    kept = f"* exclude ({IDENTITY})" if IDENTITY in columns else "*"
+    return f"select {kept}, ({key} >> 1)::bigint as _key from ({known})", days
 
 
 def table_columns(db: duckdb.DuckDBPyConnection, table: str) -> dict[str, str]:
     return {column: kind for column, kind, *_ in db.execute(f"describe {sql.name(table)}").fetchall()}
 
 
-def _quick_hash(columns: list[str]) -> str:
+def _quick_hash(columns: dict[str, str]) -> str:
     """Many times faster than MD5. Should a new DuckDB change it, all days are compared row by row for one run."""
-    return f"hash(hash({sql.literal(repr(columns))}, {', '.join(map(sql.name, columns))}))"
+    return f"hash(hash({sql.literal(repr(list(columns)))}, {', '.join(columns.values())}))"
 
 
-def _find_unchanged_days(db: duckdb.DuckDBPyConnection, name: str, rows: str, columns: list[str], before: Days) -> Days:
+def _find_unchanged_days(
+    db: duckdb.DuckDBPyConnection, name: str, rows: str, columns: dict[str, str], before: Days
+) -> Days:
     """The days of the query `rows`. The table `_unchanged` gets those that are as `before`, and without a verdict."""
     counted = db.sql(f"select {DAY}, count(*), sum({_quick_hash(columns)}) from ({rows}) group by all order by all")
     days = {day: (count, total) for day, count, total in counted.fetchall()}

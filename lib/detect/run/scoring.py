@@ -11,6 +11,7 @@ import pyarrow as pa
 from nightmill.lib.core import sql
 from nightmill.lib.core.memory import release_memory
 from nightmill.lib.detect.features.matrix import as_text, entity_names
+from nightmill.lib.detect.features.shape import in_plain_words
 from nightmill.lib.detect.model.baseline import FEWEST_ROWS
 from nightmill.lib.detect.model.series import BLOCK_SECONDS
 from nightmill.lib.detect.model.threshold import PEAK_SECONDS, WEEK, Peaks
@@ -65,6 +66,7 @@ def score_new_rows(run: DetectorRun, fit: FitResult) -> Scores:
     entity = run.settings.entity or ("user_id" if run.settings.table == "events" else None)
     ids = rows.filter([*IDS, "time", "_key", "_copy"]).assign(**{"entity": rows[entity]} if entity else {})
     rows = pd.concat([ids, detector.predict(features, new, peaks, explain=True)], axis="columns")
+    rows["reason"] = in_plain_words(rows["reason"], fit.rows.filter(run.shape.states)[new], run.shape)
 
     problems = []
     finite = np.all([np.isfinite(rows[column]) for column in ("log_density", "log_epsilon", "score")], axis=0)

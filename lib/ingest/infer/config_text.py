@@ -49,13 +49,15 @@ def remarks(guess: Guess) -> Iterator[str]:
         yield "There is no header line, so the columns are named by their values and order."
     if guess.date_order:
         yield f"Dates have the {FIRST[guess.date_order]} first."
-    if guess.unused:
+    if guess.unused and not guess.match.metric:
         kept = "Features" if schema_of(guess.table).features else "Not used"
         yield f"{kept}: {_some(guess.unused)}."
     if guess.personal:
         yield f"Left out as personal: {_some(guess.personal)}."
     if guess.mode == "snapshot":
         yield "As a snapshot, the newest catalogue replaces the last, and an item that it lacks is not offered."
+    if guess.match.metric:
+        yield f"This is long format: each value of {guess.match.metric} is a metric, and counters become rates."
     if guess.match.entity:
         yield f"Each value of {guess.match.entity} gets a baseline of its own."
     elif guess.match.table == MEASUREMENTS:

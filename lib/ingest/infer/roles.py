@@ -3,11 +3,14 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
+from nightmill.lib.core.metric_columns import HOST, METRIC, called, value_columns
 from nightmill.lib.ingest.formats.column_names import NAMES_A_THING, named
 from nightmill.lib.ingest.infer.sample import Values
 from nightmill.lib.ingest.tables import BadFile, plain, schema_of
 
 MEASUREMENTS = "telemetry"
+NO_HOST = ("unit", "units", "namespace", "statistic", "stat", "mode")
+"""In long format, these describe the metric."""
 FITS: Mapping[str, Callable[[Values], bool]] = {
     "id": lambda values: bool(values.ids) and values.identifying,
     "text": lambda values: not values.dated,
@@ -27,6 +30,8 @@ class Match:
     numbers: tuple[str, ...] = ()
     """The other columns of numbers, in a table that keeps them."""
     entity: str | None = None
+    metric: str | None = None
+    """In long format, the column that names the metric."""
 
 
 def match_table(columns: Mapping[str, Values], hint: str | None, *, one_per_row: Callable[[str], bool]) -> Match:
@@ -72,10 +77,10 @@ def find_roles(table: str, columns: Mapping[str, Values]) -> dict[str, str]:
     roles: dict[str, str] = {}
     for role, kind in schema_of(table).columns.items():
         free = [name for name in columns if name not in roles.values()]
-        called = named(role, free) if role != "row_id" else [name for name in free if plain(name) == role]
-        found = [name for name in called if FITS[kind](columns[name])]
+        alike = named(role, free) if role != "row_id" else [name for name in free if plain(name) == role]
+        found = [name for name in alike if FITS[kind](columns[name])]
         if role == "time":
-            found = [name for name in (*called, *free) if is_time(name, columns[name])]
+            found = [name for name in (*alike, *free) if is_time(name, columns[name])]
         if found:
             roles[role] = found[0]
     return roles
@@ -104,20 +109,34 @@ def _numbers(columns: Mapping[str, Values], roles: Mapping[str, str]) -> tuple[s
 
 def _measurements(columns: Mapping[str, Values]) -> Match:
     roles = find_roles(MEASUREMENTS, columns)
-    entity = _entity({name: one for name, one in columns.items() if name not in roles.values()}, columns, roles)
+    free = {name: one for name, one in columns.items() if name not in roles.values()}
+    if metric := _metric(free, roles):
+        hosts = [name for name in called(HOST, free) if free[name].filled]
+        others = {name: one for name, one in free.items() if name != metric and plain(name) not in NO_HOST}
+        others = {name: one for name, one in others.items() if name not in value_columns(free)}
+        entity = hosts[0] if hosts else _entity(others, columns, roles)
+    else:
+        entity = _entity(free, columns, roles)
     numbers = tuple(name for name in _numbers(columns, roles) if name != entity)
     if not numbers:
         raise BadFile("it has no users, no items and no measured numbers")
     if "time" not in roles and (len(numbers) < 2 or 2 * len(numbers) < len(columns) - len(roles)):
         raise BadFile("it has no users, no items and no times, and few columns of numbers")
-    return Match(MEASUREMENTS, roles, numbers, entity)
+    return Match(MEASUREMENTS, roles, numbers, entity, metric)
+
+
+def _metric(free: Mapping[str, Values], roles: Mapping[str, str]) -> str | None:
+    numbers = _numbers(free, roles)
+    if "time" not in roles or not (value_columns(numbers) or len(numbers) == 1):
+        return None
+    return next(iter(called(METRIC, [name for name in free if not free[name].numeric])), None)
 
 
 def _entity(free: Mapping[str, Values], columns: Mapping[str, Values], roles: Mapping[str, str]) -> str | None:
     """A column that is named like a machine, or else the text that best tells rows of the same time apart."""
     repeating = [name for name, one in free.items() if one.identifying and 0 < 2 * one.distinct <= len(one.cells)]
-    if called := named("entity", repeating):
-        return max(called, key=lambda name: free[name].distinct > 1)
+    if machines := named("entity", repeating):
+        return max(machines, key=lambda name: free[name].distinct > 1)
     if "time" not in roles:
         return None
     times = columns[roles["time"]]
