@@ -31,6 +31,8 @@ class Shape(BaseModel, frozen=True):
     """With the usual seconds between their samples."""
     gauges: list[str] = []
     """Those that were seen to fall as no counter does."""
+    sparse: list[str] = []
+    """Counts that the export leaves out where they are 0, as CloudWatch does."""
     states: dict[str, list[str]] = {}
     """For each text column, its common values, the most common first."""
 
@@ -112,8 +114,10 @@ def _pivoted(shape: Shape, table: str, columns: Collection[str], entity: str | N
     identity = [f"{sql.name(entity)} := _entity"] if entity else []
     others = "".join(f", {name}" for name in kept)
     means = ", ".join(
-        f"_means[{place}] as {sql.name(column)}" for place, column in enumerate(shape.series.values(), start=1)
+        f"coalesce(_means[{place}], {0 if column in shape.sparse else 'null'}) as {sql.name(column)}"
+        for place, column in enumerate(shape.series.values(), start=1)
     )
+    joined = "".join(f", {how} as {name}" for name, how in merged.items())
     # A sum in whichever order the threads meet the samples would differ in its last digits from run to run.
     return f"""
         with known as (
@@ -129,11 +133,10 @@ def _pivoted(shape: Shape, table: str, columns: Collection[str], entity: str | N
             window earlier as (partition by _entity, _place order by time, _value)
         ), cells as (
             select _entity, {step_start(shape)} as _start, _place, count(*) as _samples,
-                list_avg(list_sort(list(_value))) as _mean{"".join(f", {how} as {name}" for name, how in merged.items())}
+                list_avg(list_sort(list(_value))) as _mean{joined}
             from rated group by all
         ), steps as (
-            select _entity, _start, sum(_samples)::bigint as _samples, map(list(_place), list(_mean)) as _means
-                {"".join(f", {how} as {name}" for name, how in merged.items())}
+            select _entity, _start, sum(_samples)::bigint as _samples, map(list(_place), list(_mean)) as _means{joined}
             from cells group by all
         )
         select {f"_entity as {sql.name(entity)}," if entity else ""} _start as time, {means}{others}, _samples,
@@ -148,10 +151,15 @@ def _rate(value: str, own_step: str, step: float) -> str:
     It is unknown where the counter falls, as at a reboot or a wrap, and where it is back from a false reading of 0.
     """
     last, before = (f"lag({value}, {back} ignore nulls) over earlier" for back in (1, 2))
-    seconds = f"epoch(time) - lag(if({value} is null, null, epoch(time)) ignore nulls) over earlier"
+    pause, three_pauses = (
+        f"(epoch(time) - lag(if({value} is null, null, epoch(time)), {back} ignore nulls) over earlier)"
+        for back in (1, 3)
+    )
+    # A sample that was stamped right after the last would turn an ordinary increase into a spike.
+    seconds = f"greatest({pause}, least({own_step}, {three_pauses} / 3))"
     return f"""
-        if({value} >= {last} and {seconds} > 0 and not coalesce({before} > {last} and {value} >= {before}, false),
-            ({value} - {last}) / greatest(round(({seconds}) / {own_step}, 1), 1) * ({step!r} / {own_step}), null)
+        if({value} >= {last} and {pause} > 0 and not coalesce({before} > {last} and {value} >= {before}, false),
+            ({value} - {last}) * ({step!r} / if({seconds} > 10, round({seconds}), {seconds})), null)
     """
 
 

@@ -27,16 +27,19 @@ class Moves:
 
     samples: int
     rises: int
+    holds: int
+    """Repeats of a value other than 0."""
     falls: int
     slips: int
     """Falls that keep more than half of the value, as a restart or a wrap does not."""
     lowest: float
     whole: bool
     step: float
+    regular: bool
 
     @property
     def rules_out_a_counter(self) -> bool:
-        return self.lowest < 0 or 100 * self.slips > self.rises or (self.falls > 1 and 4 * self.falls > self.rises)
+        return self.lowest < 0 or self.slips > 1 + self.rises / 100 or self.falls > 1 + (self.rises + self.holds) / 4
 
 
 def count_moves(db: sql.Connection, samples: str) -> dict[str, Moves]:
@@ -48,20 +51,33 @@ def count_moves(db: sql.Connection, samples: str) -> dict[str, Moves]:
             from ({samples}) window earlier as (partition by _entity, _series order by time, _value)
         ), entities as (
             select _series, count(*) as samples, count(*) filter (_value > last) as rises,
-                count(*) filter (_value < last) as falls, count(*) filter (_value < last and 2 * _value > last) as slips,
-                min(_value) as lowest, bool_and(_value = floor(_value)) as whole, median(pause) filter (pause > 0) as step
+                count(*) filter (_value = last and last <> 0) as holds, count(*) filter (_value < last) as falls,
+                count(*) filter (_value < last and 2 * _value > last) as slips,
+                min(_value) as lowest, bool_and(_value = floor(_value)) as whole,
+                quantile_cont(pause, [0.2, 0.5, 0.8]) filter (pause > 0) as steps
             from moves group by _entity, _series
         )
-        select _series, sum(samples), sum(rises), sum(falls), sum(slips), min(lowest), bool_and(whole),
-            quantile_disc(step, 0.5)
-        from entities group by _series having count(step) > 0 order by _series
+        select _series, sum(samples), sum(rises), sum(holds), sum(falls), sum(slips), min(lowest), bool_and(whole),
+            quantile_disc(steps[2], 0.5), median(steps[3] / steps[1]) < 1.5
+        from entities group by _series having count(steps) > 0 order by _series
     """)
     return {series: Moves(*moves) for series, *moves in found.fetchall()}
 
 
+def is_sparse_count(series: str, moves: Moves) -> bool:
+    """Whether it is a count that comes now and then, and is never 0."""
+    name = _name(series)
+    counts = re.search(EVENTS, name) and not re.search(LEVEL, name)
+    return bool(counts and moves.whole and moves.lowest > 0 and not moves.regular)
+
+
+def _name(series: str) -> str:
+    return words(re.sub(r"{.*}", "", series))
+
+
 def is_counter(series: str, moves: Moves) -> bool:
     """The less its name says, the more its values must show. A leak or a filling disk only rises too."""
-    name = words(series.partition("{")[0]).strip()
+    name = _name(series)
     level = re.search(LEVEL, name) and not re.search(FLOW, name)
     if moves.rules_out_a_counter:
         return False

@@ -64,13 +64,15 @@ def _has_series(db: sql.Connection, table: str, entity: str | None, labels: Sequ
     query = f"""
         with moves as (
             select *, row({_listed(*labels)}) as _series,
-                _series is distinct from lag(_series) over (partition by {_listed(entity)} order by time, _series) as _turn,
+                _series is distinct from
+                    lag(_series) over (partition by {_listed(entity)} order by time, _series) as _turn,
                 epoch(time) - lag(epoch(time)) over (partition by {_listed(entity, *labels)} order by time) as _pause
             from (from {sql.name(table)} order by time, {_listed(entity, *labels)} limit 100000)
         )
         select avg(_turn::int) > 0.25 and avg(_regular::int) > 0.8
         from (
-            select _turn, abs(_pause / median(_pause) over (partition by {_listed(entity, *labels)}) - 1) < 0.2 as _regular
+            select _turn,
+                abs(_pause / median(_pause) over (partition by {_listed(entity, *labels)}) - 1) < 0.2 as _regular
             from moves
         )
     """

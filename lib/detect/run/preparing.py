@@ -7,7 +7,7 @@ from nightmill.lib.core import sql
 from nightmill.lib.core.metric_columns import HOST, called
 from nightmill.lib.detect.features.shape import Shape, prepared_rows, samples
 from nightmill.lib.detect.model.baseline import FEWEST_ROWS
-from nightmill.lib.detect.run.counters import Moves, count_moves, is_counter
+from nightmill.lib.detect.run.counters import Moves, count_moves, is_counter, is_sparse_count
 from nightmill.lib.detect.run.keys import OPTIONAL, table_columns
 from nightmill.lib.detect.run.long_format import STATUS, find_long_format
 from nightmill.lib.detect.settings import ALL_COLUMNS, DetectorSettings
@@ -78,22 +78,29 @@ def _with_counters(db: sql.Connection, settings: DetectorSettings, shape: Shape,
                 unnest([{", ".join(map(sql.name, columns))}]::double[]) as _value
             from _past
         """
-    settled = ", ".join(sql.literal(name) for name, column in columns.items() if column in known.gauges and known.step)
+    settled = ", ".join(
+        sql.literal(name) for name, column in columns.items() if column in known.gauges and not shape.values
+    )
     query = f"from ({query}) where isfinite(_value) and not list_contains([{settled}]::varchar[], _series)"
     moves = {columns[name]: found for name, found in count_moves(db, query).items() if name in columns}
     gauges = {*known.gauges, *(name for name, found in moves.items() if found.rules_out_a_counter)}
     counters = {name: _rounded(found.step) for name, found in moves.items() if is_counter(name, found)} | known.counters
+    counters = {name: own for name, own in counters.items() if name not in gauges}
+    sparse = set(known.sparse)
+    if shape.values and any(found.regular for found in moves.values()):
+        sparse |= {name for name, found in moves.items() if is_sparse_count(name, found)}
     return shape.model_copy(
         update={
             "step": known.step or _step(list(moves.values())) or float(bool(shape.values)),
             "gauges": sorted(gauges),
-            "counters": {name: own for name, own in counters.items() if name not in gauges and settings.follows_time},
+            "counters": counters if settings.follows_time else {},
+            "sparse": sorted(sparse - counters.keys()),
         }
     )
 
 
 def _step(series: Sequence[Moves]) -> float:
-    steps = [_rounded(one.step) for one in series]
+    steps = [_rounded(one.step) for one in [one for one in series if one.regular] or series]
     return max((step for step in steps if step <= SLOWEST * median_low(steps)), default=0)
 
 

@@ -149,3 +149,15 @@ def test_the_model_takes_the_rows_as_exported_and_names_a_rare_status_and_a_rate
     assert reasons.iloc[0] == "status is degraded, where it is mostly ok"
     assert reasons.iloc[1].startswith(f"sent_total {COUNTS[580] + 500:.0f} (expected ")
     assert reasons.iloc[1].split("; ")[0].endswith(") per 1 min")
+
+
+def test_a_count_that_is_exported_only_where_there_is_one_is_0_elsewhere():
+    errors = (COUNTS - 23).clip(0)
+    wide = prepared(pd.concat([metric("cpu", NOISE), metric("5XX_Count", errors).query("value > 0")]))[0]
+    assert list(wide["5XX_Count"][:599]) == list(errors[:599])
+
+
+def test_a_rate_stays_the_same_when_samples_begin_to_come_faster():
+    rows = metric("sent_total", 10.0 * np.arange(600))
+    rows = pd.concat([rows[:400:5], rows[400:]])
+    assert set(prepared(rows, prepared(rows[:80])[1])[0].sent_total.drop([0, 80])) == {50}
