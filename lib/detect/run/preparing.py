@@ -25,14 +25,15 @@ NO_STATE = (*HOST, "(.+ )?(id|name|user|customer|e ?mail|ip|address|version|rele
 def prepare(db: sql.Connection, name: str, settings: DetectorSettings, known: Shape) -> tuple[DetectorSettings, Shape]:
     """From here on, the names of the detector's tables stand for their prepared rows. `known` is the last run's shape.
 
-    The settings come back with the `entity` of a long table that was given none.
+    The settings come back with the `entity` of a long table that was given none, and with `*` for its `value`.
     """
     tables = settings.tables()
     # A column that the settings name in vain is reported where the rows are read.
     if settings.table == "events" or any({settings.entity} - {None, *table_columns(db, table)} for table in tables):
         return settings, Shape()
     shape, entity = find_long_format(db, tables, settings.entity) or (Shape(), settings.entity)
-    settings = settings.model_copy(update={"entity": entity})
+    features = tuple(ALL_COLUMNS if feature in shape.values else feature for feature in settings.features)
+    settings = settings.model_copy(update={"entity": entity, "features": features})
     _define_past(db, name, settings, len(table_columns(db, tables[-1])) if not shape.values else 1)
     if all("time" in table_columns(db, table) for table in tables) and (shape.values or settings.follows_time):
         shape = _with_counters(db, settings, shape, known if bool(known.values) == bool(shape.values) else Shape())
