@@ -66,9 +66,7 @@ def _precision(db: DuckDBPyConnection, served: InService, opened: list[Row]) -> 
             parts.append(f"about {share:.0%} of flagged rows should be real")
         if real + harmless:
             parts.append(f"of the {real + harmless:,} that you chose to label, you found {real:,} real")
-        lines.append(
-            f"{name}: {'; '.join(parts) or 'no incident has a label yet, so the share of real ones is unknown'}."
-        )
+        lines.append(f"Precision of {name}: {'; '.join(parts) or 'unknown until you label some of its incidents'}.")
     return lines
 
 
@@ -97,11 +95,11 @@ def _cases(served: InService, limit: int, *, is_open: bool = True) -> list[Row]:
                     count(distinct entity) as hosts
                 from chosen group by coalesce(fault_id, incident_id)
             )
-            select unnest(members[1]), members[2:] as others, hosts,
+            select * exclude (members), members[2:] as others,
                 count(*) over () as cases, (sum(len(members)) over ())::bigint as total
-            from cases
+            from (select unnest(members[1]), members, hosts from cases)
             order by hosts > 1 and {is_open} desc, rows = 0 and {is_open} desc,
-                probability desc nulls last, peak_score desc, incident_id
+                coalesce(probability, 0.5) desc, peak_score desc, incident_id
             limit {limit:d}
         """)
         rows = [dict(zip(found.columns, row, strict=True)) for row in found.fetchall()]

@@ -245,21 +245,21 @@ def test_every_new_incident_is_listed_until_it_is_labelled(project, publish, cap
 
 def test_the_queue_has_a_shared_fault_once_and_then_the_likeliest_cases(project, publish, capsys):
     items = project.source("items", pd.DataFrame({"item_id": ["7"], "title": ["Blue mug"]}))
-    project.configure(sources=[items, {"table": "load", "path": "in"}], detect={}, schedules={})
+    project.configure(sources=[items, project.source("load", pd.DataFrame({"cpu": [1.5]}))], detect={}, schedules={})
     project.run("ingest")
     publish(project.workspace, "detect", "incidents")
     hosts = pd.DataFrame({"incident_id": list("abcde"), "entity": list("vwxyz"), "detector": "web", "fault_id": "a"})
     cases = pd.DataFrame({"incident_id": list("fgh"), "detector": "pay", "item_id": "7", "probability": [0.2, 0.8, 1]})
     rows = pd.concat([hosts, cases]).assign(rows=1, peak_score=1, reason="odd", hindsight=False, release=1)
     file = project.workspace.releases("detect").in_service().table("incidents")
-    pq.write_table(as_table(rows.reindex(columns=INCIDENTS.names), INCIDENTS), file)
+    pq.write_table(as_table(rows.assign(start=None, end=None, order_id=None, label=None), INCIDENTS), file)
     config = ["-c", str(project.file)]
     assert main(["label", "h", "real", *config]) == main(["show", "incident", "g", *config]) == 0
     assert "Blue mug (7)" in capsys.readouterr().out
     page, _, status = story(project, capsys)
     assert re.search(r"v and 4 more at once: odd \(\W?a\W?\).*\(\W?g\W?\).*\(\W?f\W?\)", status, re.DOTALL)
     assert "expect about 1 of all 2 (50%) to be real; of the 1 that you chose to label, you found 1 real" in page
-    assert "web: no incident has a label yet" in page
+    assert "Precision of web: unknown until you label" in page
     assert "Blue mug" in page
 
 

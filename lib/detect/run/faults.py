@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-FEWEST_HOSTS, LARGE_SHARE = 3, 1 / 3
+FEWEST_HOSTS, LARGE_SHARE = 3, 0.5
 """So many machines with the same symptom at once share a fault. If this share of all do, their symptoms may differ."""
 
 
