@@ -150,7 +150,8 @@ def _stalls(run: DetectorRun, window: str, metrics: Sequence[str]) -> pd.DataFra
             group by _entity, time
         ), placed as (
             select *, row_number() over own as place, count(size) over own as filled,
-                state is distinct from lag(state) over own as changed
+                -- The first values in the window are no change, or an outage would get a new id as it leaves.
+                state != lag(state) over own and place > {len(gappy)} as changed
             from moments window own as (partition by entity order by time)
         ), ends as (
             select entity, max(time) as last_time, max(place) as last_place, max(filled) as last_filled,

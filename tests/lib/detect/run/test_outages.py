@@ -61,6 +61,12 @@ def test_values_freeze_although_the_metrics_come_at_different_moments():
     assert found.reason.startswith("frozen")
 
 
+def test_frozen_values_that_began_before_the_window_are_no_new_incident():
+    rows = host(1800)
+    rows.loc[500:900, ["cpu", "load"]] = 5.0
+    assert [len(outages(rows[:end], 1800)) for end in (1500, ROWS)] == [1, 0]
+
+
 def test_an_irregular_machine_is_silent_but_a_customer_may_stay_away():
     rows = host(host="a", user_id="a")[np.random.default_rng(0).random(ROWS) < 0.3]
     rows = rows[(rows.index < START) | (rows.index > START + 288)]
