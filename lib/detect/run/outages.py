@@ -129,7 +129,8 @@ def _stalls(run: DetectorRun, window: str, metrics: Sequence[str]) -> pd.DataFra
     Pauses are counted in rows, so a silence is not among them. Metrics that vanish together are one outage.
     A machine whose values are all 0 is idle, not frozen, and its scores tell whether it should be.
     """
-    columns = {metric: sql.name(metric) for metric in metrics if metric in table_columns(run.db, run.settings.table)}
+    measured = table_columns(run.db, run.settings.table).keys() - run.shape.indicators()
+    columns = {metric: sql.name(metric) for metric in metrics if metric in measured}
     if not columns:
         return pd.DataFrame(columns=["entity"])
     lacking = ", ".join(f"count({column}) < count(*)" for column in columns.values())
