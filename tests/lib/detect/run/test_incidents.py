@@ -97,4 +97,4 @@ def test_machines_that_fail_alike_and_at_once_share_a_fault_that_keeps_its_id():
     second = night(fleet({5: 9}), first, table="live", entity="host")
     assert sorted(second.entity[second.fault_id == first.incident_id[0]]) == list("0125")
     assert second.fault_id.count() == 4
-    assert night(fleet(dict.fromkeys(range(10), 5)), table="live", entity="host").fault_id.count() == 10
+    assert night(fleet(dict.fromkeys(range(15), 5)), table="live", entity="host").fault_id.count() == 15
