@@ -1,11 +1,13 @@
 """Gaussian mixtures over standard scores, in log space. A single Gaussian is a mixture of one."""
 
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.cluster.vq import kmeans2
+from scipy.spatial.distance import cdist
 
 from nightmill.lib.detect.features import Floats
 
@@ -17,6 +19,11 @@ CELLS = 131_072
 """Numbers in one product, so that it stays in the processor's cache."""
 MIXTURE_RIDGE = 0.01
 """Added to a component's variances, so that it cannot collapse onto tied values."""
+KERNELS = 256
+"""A mixture of this size is a kernel density. Like nearest neighbours, it follows curved shapes and needs few rows."""
+
+Blur = Callable[[Floats], Floats]
+"""From the components' means to the standard deviations that are added to them."""
 
 
 @dataclass(frozen=True)
@@ -25,18 +32,19 @@ class Mixture:
     means: Floats
     """(components, features)"""
     precisions: Floats
-    """(components, features, features)"""
+    """(components, features, features). The components of a kernel density share a single, diagonal one."""
 
     def component_log_densities(self, rows: Floats) -> Floats:
         """(rows, components), weighted. A missing value counts as one of ordinary size, given the row's others."""
         missing, (count, width) = np.isnan(rows).sum(axis=1), self.means.shape
         roots = np.linalg.cholesky(self.precisions)
-        joined, centres = roots.transpose(0, 2, 1).reshape(-1, width), np.einsum("ki,kij->kj", self.means, roots)
+        centres = np.einsum("ki,kij->kj", self.means, roots)
+        joined = np.column_stack([roots.transpose(0, 2, 1).reshape(-1, width), -centres.ravel()])
+        padded = np.column_stack([rows, np.ones(len(rows))])
         # Rows run along the last axis, since NumPy is slow over a short one.
         distances, step = np.empty((count, len(rows))), max(CELLS // centres.size, 16)
         for start in range(0, len(rows), step):
-            whitened = (joined @ rows[start : start + step].T).reshape(count, width, -1)
-            whitened -= centres[:, :, None]
+            whitened = (joined @ padded[start : start + step].T).reshape(count, width, -1)
             distances[:, start : start + step] = np.einsum("kjn,kjn->kn", whitened, whitened)
         gappy = np.flatnonzero(missing)
         for component in range(count if len(gappy) else 0):
@@ -46,9 +54,22 @@ class Mixture:
         return np.asarray(np.log(self.weights) - (log_volume + distances.T) / 2)
 
     def log_density(self, rows: Floats) -> Floats:
-        each = self.component_log_densities(rows)
-        highest = each.max(axis=1)
-        return np.asarray(highest + np.log(np.exp(np.maximum(each - highest[:, None], -50)).sum(axis=1)))
+        if len(self.precisions) < len(self.weights):
+            return self._kernel_log_density(rows)
+        return _log_sum(self.component_log_densities(rows).T)
+
+    def _kernel_log_density(self, rows: Floats) -> Floats:
+        """With one precision for all, the squared distances expand into a single product."""
+        precision, missing = np.diag(self.precisions[0]), np.isnan(rows)
+        rows, squares = np.where(missing, 0, rows), self.means**2 * precision / 2
+        joined = np.column_stack([self.means * precision, np.log(self.weights) - squares.sum(axis=1)])
+        padded = np.column_stack([rows, np.ones(len(rows))])
+        if missing.any():
+            joined, padded = np.hstack([joined, squares]), np.hstack([padded, missing])
+        sums = [_log_sum(joined @ part.T) for part in np.array_split(padded, 1 + len(rows) * len(joined) // CELLS)]
+        return np.asarray(
+            np.concatenate(sums) - (rows**2 @ precision + missing.sum(axis=1) + np.log(2 * np.pi / precision).sum()) / 2
+        )
 
     def conditionals(self, rows: Floats, column: int) -> tuple[Floats, Floats]:
         """(rows, components): the mean and the variance of a `column` that is missing, given each row's values."""
@@ -62,6 +83,13 @@ class Mixture:
             means[mine] = self.means[:, column] + np.einsum("nkj,kj->nk", offsets, slopes)
             variances[mine] = covariances[:, place]
         return means, variances
+
+
+def _log_sum(logs: Floats) -> Floats:
+    """Over the first axis, overwriting `logs`. Several times as fast as SciPy's."""
+    highest = logs.max(axis=0)
+    logs -= highest
+    return np.asarray(highest + np.log(np.exp(np.maximum(logs, -50, out=logs), out=logs).sum(axis=0)))
 
 
 def complete(offsets: Floats, precision: Floats) -> Floats:
@@ -79,8 +107,8 @@ def complete(offsets: Floats, precision: Floats) -> Floats:
     return filled
 
 
-def fit_mixtures(rows: Floats, sizes: tuple[int, ...], seed: int) -> tuple[Mixture, ...]:
-    """The mixtures whose log densities are averaged, coarsest first. `rows` holds standard scores or NaN."""
+def fit_mixtures(rows: Floats, sizes: tuple[int, ...], blur: Blur, seed: int) -> tuple[Mixture, ...]:
+    """The mixtures whose log densities are averaged, the finest with covariances last. `rows` holds standard scores or NaN."""
     count, width = rows.shape
     if not sizes:
         return (Mixture(np.ones(1), np.zeros((1, width)), np.eye(width)[None]),)
@@ -88,9 +116,11 @@ def fit_mixtures(rows: Floats, sizes: tuple[int, ...], seed: int) -> tuple[Mixtu
     ridge = float(np.clip((width / count) ** 2, 1e-6 if sizes == (1,) else MIXTURE_RIDGE, 1))
     filled, together = np.nan_to_num(rows), np.zeros(count, np.intp)
     for _ in range(5 if np.isnan(rows).any() else 0):
-        filled = complete(rows, _mixture(filled, together, max(ridge, MIXTURE_RIDGE)).precisions[0])
+        filled = complete(rows, _mixture(filled, together, max(ridge, MIXTURE_RIDGE), blur).precisions[0])
     most = max(1, count // max(ROWS_PER_COMPONENT, width // 2))
-    return tuple(_mixture(filled, _clusters(filled, k, seed), ridge) for k in sorted({min(n, most) for n in sizes}))
+    fitting = sorted({min(size, most) for size in sizes if size != KERNELS})
+    mixtures = tuple(_mixture(filled, _clusters(filled, size, seed), ridge, blur) for size in fitting)
+    return (_kernels(filled, blur, seed), *mixtures) if KERNELS in sizes else mixtures
 
 
 def _clusters(rows: Floats, size: int, seed: int) -> NDArray[np.intp]:
@@ -104,10 +134,21 @@ def _clusters(rows: Floats, size: int, seed: int) -> NDArray[np.intp]:
         return np.asarray(kmeans2(rows, start[distinct], LLOYD_STEPS, minit="matrix", check_finite=False)[1], np.intp)
 
 
-def _mixture(rows: Floats, clusters: NDArray[np.intp], ridge: float) -> Mixture:
+def _kernels(rows: Floats, blur: Blur, seed: int) -> Mixture:
+    """Round Gaussians on the means of small clusters, or on few rows themselves, as wide as these lie apart."""
+    _, clusters, counts = np.unique(
+        _clusters(rows, min(KERNELS, len(rows)), seed), return_inverse=True, return_counts=True
+    )
+    means = np.column_stack([np.bincount(clusters, column) for column in rows.T]) / counts[:, None]
+    distances = np.sort(cdist(rows[:: 1 + len(rows) // (2 * KERNELS)], means, "sqeuclidean"), axis=1)
+    variance = max(distances[:, :2].max(axis=1).mean() / rows.shape[1] / 2, MIXTURE_RIDGE)
+    return Mixture(counts / len(rows), means, np.diag(1 / (variance + blur(np.median(means, axis=0)) ** 2))[None])
+
+
+def _mixture(rows: Floats, clusters: NDArray[np.intp], ridge: float, blur: Blur) -> Mixture:
     groups = [rows[clusters == cluster] for cluster in np.unique(clusters)]
     counts, means = np.array([len(group) for group in groups]), np.array([group.mean(axis=0) for group in groups])
     scatter = np.array([(offsets := group - mean).T @ offsets for group, mean in zip(groups, means, strict=True)])
     covariances = (scatter + POOLED_ROWS * scatter.sum(axis=0) / len(rows)) / (counts + POOLED_ROWS)[:, None, None]
-    precisions = np.linalg.inv(covariances + ridge * np.eye(rows.shape[1]))
+    precisions = np.linalg.inv(covariances + (ridge + blur(means) ** 2)[:, None] * np.eye(rows.shape[1]))
     return Mixture(counts / len(rows), means, np.asarray(precisions, dtype=np.float64))
