@@ -59,7 +59,9 @@ def read_and_fit(run: DetectorRun, served: DetectorModel | None, days: Days) -> 
     settings = run.settings
     numeric = numeric_columns(run.db, settings)
     categories = categories_among(table_columns(run.db, settings.table)) if settings.scores_transactions else []
-    spec = FeatureSpec(settings=settings, numeric=numeric, timezone=run.timezone, categories=categories)
+    spec = FeatureSpec(
+        settings=settings, numeric=numeric, timezone=run.timezone, shape=run.shape, categories=categories
+    )
     table = _read(run, spec, settings.table, days, run.now)
     rows, features = table.rows, table.features
     reference, labelled = features, []

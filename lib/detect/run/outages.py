@@ -129,7 +129,8 @@ def _stalls(run: DetectorRun, window: str, metrics: Sequence[str]) -> pd.DataFra
     Pauses are counted in rows, so a silence is not among them. Metrics that vanish together are one outage.
     A machine whose values are all 0 is idle, not frozen, and its scores tell whether it should be.
     """
-    columns = {metric: sql.name(metric) for metric in metrics if metric in table_columns(run.db, run.settings.table)}
+    measured = table_columns(run.db, run.settings.table).keys() - run.shape.indicators()
+    columns = {metric: sql.name(metric) for metric in metrics if metric in measured}
     if not columns:
         return pd.DataFrame(columns=["entity"])
     lacking = ", ".join(f"count({column}) < count(*)" for column in columns.values())
@@ -150,7 +151,8 @@ def _stalls(run: DetectorRun, window: str, metrics: Sequence[str]) -> pd.DataFra
             group by _entity, time
         ), placed as (
             select *, row_number() over own as place, count(size) over own as filled,
-                state is distinct from lag(state) over own as changed
+                -- The first values in the window are no change, or an outage would get a new id as it leaves.
+                state != lag(state) over own and place > {len(gappy)} as changed
             from moments window own as (partition by entity order by time)
         ), ends as (
             select entity, max(time) as last_time, max(place) as last_place, max(filled) as last_filled,

@@ -11,6 +11,7 @@ import pyarrow as pa
 from nightmill.lib.core import sql
 from nightmill.lib.core.memory import release_memory
 from nightmill.lib.detect.features.matrix import as_text, entity_names
+from nightmill.lib.detect.features.shape import in_plain_words
 from nightmill.lib.detect.model.baseline import FEWEST_ROWS
 from nightmill.lib.detect.model.series import BLOCK_SECONDS
 from nightmill.lib.detect.model.threshold import PEAK_SECONDS, WEEK, Peaks
@@ -68,6 +69,7 @@ def score_new_rows(run: DetectorRun, fit: FitResult) -> Scores:
     scores = detector.predict(features, new, peaks, explain=True)
     if fit.model.classifier:
         fit.model.classifier.revise(scores, detector, features, new, fit.context)
+    scores["reason"] = in_plain_words(scores["reason"], rows, run.shape)
     rows = pd.concat([ids, scores], axis="columns")
 
     problems = []
