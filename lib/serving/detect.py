@@ -18,7 +18,7 @@ from pydantic import TypeAdapter
 from nightmill.lib.core.errors import UserError
 from nightmill.lib.core.events import lines_of
 from nightmill.lib.detect.features import transactions
-from nightmill.lib.detect.features.fraud_rates import label_context
+from nightmill.lib.detect.features.fraud_rates import LabelPeriod, label_context
 from nightmill.lib.detect.features.matrix import FeatureSpec, build_features
 from nightmill.lib.detect.features.shape import in_plain_words, prepare_input
 from nightmill.lib.detect.model.baseline import Baseline
@@ -69,7 +69,8 @@ class Detectors:
                 raise UserError(f"The rows have none of the columns that '{name}' scores: {', '.join(spec.given())}.")
             found = detector.predict(features, explain=True)
             if model.classifier:
-                context = label_context(given, spec, features.seconds, np.arange(len(given)), model.classifier.since)
+                places = np.arange(len(given))
+                context = label_context(given, spec, features.seconds, places, np.empty(0), model.classifier.period)
                 model.classifier.revise(found, detector, features, np.ones(len(given), bool), context)
             found["reason"] = in_plain_words(found["reason"], given, spec.shape)
             parts.append(found.reindex(columns=list(OUTPUTS)).iloc[places].set_axis(mine.index))
@@ -83,7 +84,7 @@ def save_detectors(path: Path, models: Mapping[str, DetectorModel]) -> None:
     for number, model in enumerate(models.values()):
         save_arrays(path / f"{number}.npz", detector_arrays(model.detector))
         if classifier := model.classifier:
-            numbers = np.array([classifier.since, classifier.typical, classifier.spread, classifier.decides])
+            numbers = np.array([*classifier.period, classifier.typical, classifier.spread, classifier.decides])
             save_arrays(path / f"{number}-classifier.npz", vars(classifier.trees) | {"numbers": numbers})
 
 
@@ -101,8 +102,8 @@ def _load_classifier(file: Path) -> Classifier | None:
     if not file.exists():
         return None
     arrays = load_arrays(file)
-    since, typical, spread, decides = arrays.pop("numbers").tolist()
-    return Classifier(Trees(**arrays), since, typical, spread, bool(decides))
+    settled, newest, typical, spread, decides = arrays.pop("numbers").tolist()
+    return Classifier(Trees(**arrays), LabelPeriod(settled, newest), typical, spread, bool(decides))
 
 
 def _load_pyfunc(path: str) -> Detectors:

@@ -1,5 +1,7 @@
 """The fraud that was known of a line's customer, item and other columns when the line was scored."""
 
+from typing import NamedTuple
+
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
@@ -15,24 +17,34 @@ FIGURES = (
     *(FRAUDS, "rate of the month", "rate of the week", "frauds in a row"),
     *("days since the first", "days since the last", "lines since the last", "days since an honest line"),
 )
-"""Over the 30 days up to the newest known label. The second four need a fraud in them."""
+"""Over the 30 days up to the end of the settled labels, and any frauds since. The second four need a fraud in them."""
+
+
+class LabelPeriod(NamedTuple):
+    settled: float
+    """The second after which a row that is not labelled real may yet be."""
+    newest: float
+    """That, or the second of a later row that is labelled real."""
 
 
 def label_context(
-    lines: pd.DataFrame, spec: FeatureSpec, seconds: Floats, wanted: NDArray[np.intp], known_until: Floats | float
+    lines: pd.DataFrame, spec: FeatureSpec, seconds: Floats, wanted: NDArray[np.intp], ages: Floats, period: LabelPeriod
 ) -> pd.DataFrame:
     """What a classifier sees of the `wanted` rows beside their features, indexed by them. Measurements have nothing.
 
-    A line has its further numbers, and `FIGURES` from the labels of earlier lines up to the second `known_until`.
+    A line has its further numbers, and `FIGURES` from the labels of earlier lines. The first lines, one for each of
+    `ages`, see only the labels of lines that are so many seconds older. The others see the whole `period`.
     """
     if not spec.settings.scores_transactions:
         return pd.DataFrame(index=wanted)
-    order = np.argsort(seconds, kind="stable")[: np.isfinite(seconds).sum()]
     frauds, now = lines["label"].to_numpy(np.float32, na_value=np.nan) == 1, seconds[wanted]
-    known_until = np.minimum(known_until, np.nextafter(now, -np.inf))
-    found = {"age of the labels": ((now - known_until) / DAY).astype(np.float32)}
+    order = np.flatnonzero(seconds <= np.where(frauds, period.newest, period.settled))
+    order = order[np.argsort(seconds[order], kind="stable")]
+    settled, newest = (np.append(now[: len(ages)] - ages, np.full(len(now) - len(ages), end)) for end in period)
+    newest = np.minimum(newest, np.nextafter(now, -np.inf))
+    found = {"age of the labels": ((now - settled) / DAY).astype(np.float32)}
     for column in dict.fromkeys(["user_id", "item_id", *spec.categories]):
-        figures = _figures(codes_of(lines, column), order, np.array(seconds), np.array(frauds), wanted, known_until)
+        figures = _figures(codes_of(lines, column), order, np.array(seconds), frauds, wanted, settled, newest)
         name = "customer" if column == "user_id" else column.removesuffix("_id")
         found |= {f"{figure} of this {name}": values for figure, values in zip(FIGURES, figures, strict=True)}
     for column in (name for name in spec.numeric if name not in OPTIONAL):
@@ -47,7 +59,8 @@ def _figures(
     seconds: Floats,
     frauds: NDArray[np.bool_],
     wanted: NDArray[np.intp],
-    known_until: Floats,
+    settled: Floats,
+    newest: Floats,
 ) -> NDArray[np.float32]:
     # A counting sort puts each owner's lines side by side, in time order.
     starts = np.zeros((owner.max() if len(owner) else 0) + 2, np.int64)
@@ -65,9 +78,9 @@ def _figures(
     for row, line in enumerate(wanted):
         if owner[line] == MISSING:
             continue
-        start, until = starts[owner[line]], known_until[row]
+        start, until = starts[owner[line]], min(settled[row], newest[row])
         own = times[start : starts[owner[line] + 1]]
-        end = start + np.searchsorted(own, until, "right")
+        end = start + np.searchsorted(own, newest[row], "right")
         month, week = start + np.searchsorted(own, until - 30 * DAY), start + np.searchsorted(own, until - 7 * DAY)
         found[0, row] = before[end] - before[month]
         found[1, row] = found[0, row] / max(end - month, 1)

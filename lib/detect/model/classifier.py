@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from scipy.special import expit
 
 from nightmill.lib.detect.features import Floats
-from nightmill.lib.detect.features.fraud_rates import FRAUDS
+from nightmill.lib.detect.features.fraud_rates import FRAUDS, LabelPeriod
 from nightmill.lib.detect.features.matrix import Features
 from nightmill.lib.detect.model.detector import BATCH_ROWS, Detector
 from nightmill.lib.detect.model.reasons import COMBINATION, write_reasons
@@ -20,8 +20,8 @@ LIKE_LABELLED = "like earlier rows that were labelled real"
 @dataclass(frozen=True)
 class Classifier:
     trees: Trees
-    since: float
-    """The second of the newest label that it knows. It leaves rows up to then to the density."""
+    period: LabelPeriod
+    """Of the labels that it knows. It leaves the rows of that time to the density."""
     typical: float
     """The median log odds of normal rows."""
     spread: float
@@ -42,7 +42,7 @@ class Classifier:
     ) -> None:
         """Change the detector's `scores` of the `new` rows in place. `context` is indexed by their places in `rows`."""
         places, scores["probability"] = np.flatnonzero(new), np.nan
-        later = np.flatnonzero(rows.seconds[places] > self.since)
+        later = np.flatnonzero(rows.seconds[places] > self.period.newest)
         for start in range(0, len(later), BATCH_ROWS):
             at = later[start : start + BATCH_ROWS]
             own, given, known = rows[places[at]], scores.iloc[at], context.loc[places[at]]

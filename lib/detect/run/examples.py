@@ -7,7 +7,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from nightmill.lib.detect.features import Floats
-from nightmill.lib.detect.features.fraud_rates import DAY
+from nightmill.lib.detect.features.fraud_rates import DAY, LabelPeriod
 from nightmill.lib.detect.model.density import sample
 
 MOST_REAL, MOST_NORMAL = 25_000, 75_000
@@ -23,10 +23,9 @@ class Examples:
     weights: Floats
     """How many rows each stands for."""
     later: NDArray[np.bool_]
-    known_until: Floats
-    """The second up to which an example may see other rows' labels."""
-    since: float
-    """The second of the newest label."""
+    ages: Floats
+    """An example may see the labels of rows that are so many seconds older."""
+    period: LabelPeriod
 
 
 def choose_examples(labels: pd.Series, seconds: Floats, delayed: bool, seed: int) -> Examples | None:
@@ -38,9 +37,10 @@ def choose_examples(labels: pd.Series, seconds: Floats, delayed: bool, seed: int
     real, known = (labels == 1).to_numpy(bool) & timed, labels.notna().to_numpy() & timed
     if not real.any():
         return None
-    since = float(seconds[known].max())
-    within = (seconds >= seconds[known].min()) & (seconds <= since)
-    end = _settled_until(seconds[within], real[within]) if delayed else since
+    end = float(seconds[known].max())
+    within = (seconds >= seconds[known].min()) & (seconds <= end)
+    end = _settled_until(seconds[within], real[within]) if delayed else end
+    period = LabelPeriod(end, max(end, float(seconds[real].max())))
     within &= seconds <= end
     # Where few rows have a label, those are the ones that somebody looked at, and the others are taken as normal.
     normal = within & ~real & (known | (2 * known[within].sum() < within.sum()))
@@ -55,8 +55,7 @@ def choose_examples(labels: pd.Series, seconds: Floats, delayed: bool, seed: int
     # Labels come sooner or later than the delay. An early example waits less, or a short table would show it none.
     delay = np.minimum(max(np.nanmax(seconds) - end, DAY), (times - times.min()) / 2)
     ages = delay * np.random.default_rng(seed).uniform(0.5, 1.5, len(places))
-    since = max(end, float(seconds[(labels == 1).to_numpy(bool) & timed].max()))
-    return Examples(places, real, weights[places].astype(float), later, times - ages, since)
+    return Examples(places, real, weights[places].astype(float), later, ages, period)
 
 
 def _settled_until(seconds: Floats, real: NDArray[np.bool_]) -> float:

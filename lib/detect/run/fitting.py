@@ -120,10 +120,8 @@ def _read(run: DetectorRun, spec: FeatureSpec, table: str, days: Days, now: date
         if examples:
             needed[examples.places] = True
             places = np.cumsum(needed) - 1
-            examples, context = (
-                replace(examples, places=places[examples.places]),
-                context.set_axis(places[context.index]),
-            )
+            examples = replace(examples, places=places[examples.places])
+            context = context.set_axis(places[context.index])
         wanted = wanted if needed.all() else needed
     features = build_features(rows, spec.numeric, spec.settings, spec.timezone, wanted, spec.categories)
     further = [name for name in spec.categories if name not in ("item_id", run.settings.entity)]
@@ -143,9 +141,8 @@ def _examples(
     usable = seconds <= (now.timestamp() if now else np.inf)
     for chosen in (usable & ~new, usable):
         if examples := choose_examples(labels, np.where(chosen, seconds, np.nan), lines, run.seed):
-            later = np.flatnonzero(new & (seconds > examples.since))
-            known_until = np.append(examples.known_until, np.full(len(later), examples.since))
-            return examples, label_context(rows, spec, seconds, np.append(examples.places, later), known_until)
+            wanted = np.append(examples.places, np.flatnonzero(new & (seconds > examples.period.newest)))
+            return examples, label_context(rows, spec, seconds, wanted, examples.ages, examples.period)
     return None, pd.DataFrame()
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from sklearn.ensemble import HistGradientBoostingClassifier
-from sklearn.metrics import average_precision_score, precision_recall_curve, precision_recall_fscore_support
+from sklearn.metrics import average_precision_score, precision_recall_curve
 
 from nightmill.lib.detect.features import Floats
 from nightmill.lib.detect.features.matrix import Features
@@ -36,29 +36,32 @@ def learn_from_labels(
     def fitted(chosen: NDArray[np.bool_], decides: bool) -> Classifier:
         trees = fit_trees(inputs[chosen] if decides else inputs[chosen, :1], real[chosen], weights[chosen], seed)
         typical, highest = np.quantile(trees.log_odds(inputs[chosen & ~real]), [0.5, 0.99])
-        return Classifier(trees, examples.since, float(typical), max(float(highest - typical), 1.0), decides)
+        return Classifier(trees, examples.period, float(typical), max(float(highest - typical), 1.0), decides)
 
     def measured(found: pd.DataFrame) -> dict[str, float]:
-        figures = precision_recall_fscore_support(
-            real[later], found["flagged"], average="binary", sample_weight=weights[later], zero_division=0
-        )
-        ranking = average_precision_score(real[later], found["score"], sample_weight=weights[later])
-        return dict(zip(("precision", "recall", "f1", "average_precision"), (*figures[:3], ranking), strict=True))
+        truth, flagged, weight = real[later], found["flagged"].to_numpy(), weights[later]
+        hits, raised, total = weight[truth & flagged].sum(), weight[flagged].sum(), weight[truth].sum()
+        return {
+            "precision": hits / max(raised, 1),
+            "recall": hits / total,
+            "f1": 2 * hits / (raised + total),
+            "normal_flagged": (raised - hits) / weight[~truth].sum(),
+            "average_precision": average_precision_score(truth, found["score"], sample_weight=weight),
+        }
 
     best = density = measured(judged)
     classifier, metrics = None, {"density_average_precision": density["average_precision"]}
     if min(_cases(own[real & later]), _cases(own[real & ~later])) >= FEWEST_CASES:
-        trial = fitted(~later, True)
-        rival = measured(trial.revised(judged, trial.trees.log_odds(inputs[later])))
-        wins = rival["average_precision"] > GAIN * density["average_precision"] and _flags_as_well(rival, density)
-        classifier, best = fitted(np.ones(len(real), bool), wins), rival if wins else density
-        metrics |= {"supervised_average_precision": rival["average_precision"]}
-    if best is density:
-        raw = scores["own_score"].to_numpy()
-        rival = measured(judged.assign(flagged=raw[later] > _best_f1(raw[~later], real[~later], weights[~later])))
-        if rival["f1"] > GAIN * density["f1"] and _flags_as_well(rival, density):
-            detector, best = replace(detector, threshold=_best_f1(raw, real, weights), alerts_per_week=np.nan), rival
-    metrics |= {"expected_precision": best["precision"]} if best["recall"] else {}
+        trial, raw = fitted(~later, True), scores["own_score"].to_numpy()
+        trees = measured(trial.revised(judged, trial.trees.log_odds(inputs[later])))
+        tuned = measured(judged.assign(flagged=raw[later] > _best_f1(raw[~later], real[~later], weights[~later])))
+        if _beats(trees, density, "average_precision"):
+            best = trees
+        elif _beats(tuned, density, "f1"):
+            detector, best = replace(detector, threshold=_best_f1(raw, real, weights), alerts_per_week=np.nan), tuned
+        classifier = fitted(np.ones(len(real), bool), best is trees)
+        metrics["supervised_average_precision"] = trees["average_precision"]
+    metrics |= {"expected_precision": best["precision"]} if best["recall"] or best["normal_flagged"] else {}
     return detector, classifier, best | metrics | {"supervised": float(bool(classifier and classifier.decides))}
 
 
@@ -84,9 +87,10 @@ def fit_trees(inputs: Floats, real: NDArray[np.bool_], weights: Floats, seed: in
     return Trees(roots, np.where(leaves, LEAF, used[nodes["feature_idx"]]).astype(np.int64), values, children)
 
 
-def _flags_as_well(rival: dict[str, float], density: dict[str, float]) -> bool:
-    """More flags are no gain if they are mostly needless, and more often so than before."""
-    return rival["f1"] >= density["f1"] and rival["precision"] >= min(density["precision"], 0.5)
+def _beats(rival: dict[str, float], density: dict[str, float], measure: str) -> bool:
+    """More flags are no gain if most are needless."""
+    careful = rival["precision"] >= 0.5 or rival["normal_flagged"] <= GAIN * density["normal_flagged"]
+    return careful and rival[measure] > GAIN * density[measure]
 
 
 def _cases(real: Features) -> int:

@@ -60,3 +60,12 @@ def test_amounts_are_those_that_move_money_and_spellings_of_a_type_are_one_kind(
     assert observed["price for this item"].tolist() == [4] * 5
     assert observed["amount for this customer"].tolist() == [8, 8, -1, 8, -1]
     assert observed["orders within an hour"].tolist() == [1, 2, 1, 1, 1]
+
+
+def test_a_guest_is_compared_with_the_shop_and_not_with_other_guests():
+    lines = pd.DataFrame(
+        {"user_id": [None, "a"] * 20 + [None, "new"], "item_id": "x", "price": [500, 5] * 20 + [900] * 2}
+    )
+    compared = compare(lines.assign(time=pd.date_range("2024-01-01", periods=41)[[*range(41), 40]]))
+    guest, newcomer = compared.usual[-2:, NAMES.index("order total for this customer")]
+    assert guest == pytest.approx(newcomer)

@@ -7,6 +7,7 @@ import pytest
 from nightmill.lib.core.events import lines_of
 from nightmill.lib.detect.features.matrix import build_features
 from nightmill.lib.detect.model.detector import ROWS_PER_FIT, fit_detector
+from nightmill.lib.detect.model.lines import fit_line_detector
 from nightmill.lib.detect.settings import DetectorSettings
 from nightmill.lib.simulate.shop import simulate_shop
 
@@ -97,8 +98,8 @@ def test_lines_fitted_on_a_sample_and_scored_in_batches_keep_the_budget_of_all(m
         DetectorSettings(table="events", alerts_per_week=0.5, quantile=0.05),
     )
     lines = build_features(lines_of(shop.events), [], settings, "UTC")
-    monkeypatch.setattr("nightmill.lib.detect.model.detector.MOST_FITTED_LINES", 1000)
-    detector = fit_detector(lines, settings, seed=0)
+    monkeypatch.setattr("nightmill.lib.detect.model.lines.MOST_FITTED_LINES", 1000)
+    detector = fit_line_detector(lines, settings, seed=0)
     whole, new = detector.predict(lines, explain=True), np.arange(len(shop.events)) % 3 > 0
     hours = set(zip(lines.owners[whole.flagged], lines.seconds[whole.flagged] // 3600, strict=True))
     assert len(hours) == int(0.5 * np.ptp(lines.seconds) / (7 * 86_400))

@@ -4,7 +4,7 @@ import pytest
 
 from nightmill.lib.core.events import lines_of
 from nightmill.lib.detect.features.matrix import build_features
-from nightmill.lib.detect.model.detector import fit_detector
+from nightmill.lib.detect.model.lines import fit_line_detector
 from nightmill.lib.detect.settings import DetectorSettings
 
 
@@ -18,8 +18,8 @@ def shop(hour="00:00", zone="UTC", **columns):
 
 def reasons(lines, timezone="UTC"):
     settings = DetectorSettings(table="events")
-    features = build_features(lines_of(lines), [], settings, timezone)
-    detector = fit_detector(features, settings, 0, chosen=np.isfinite(features.values).any(axis=1))
+    features = build_features(lines_of(lines), [], settings, timezone, categories=lines.filter(["country"]).columns)
+    detector = fit_line_detector(features, settings, 0, chosen=np.isfinite(features.values).any(axis=1))
     return detector.predict(features, explain=True).reason.dropna()
 
 
@@ -59,3 +59,22 @@ def test_a_dear_item_is_compared_with_its_own_price():
     found = reasons(lines)
     assert found.index[found.str.contains("price")].tolist() == [270]
     assert found[270].startswith("price for this item 3 (expected 300)")
+
+
+def test_at_a_terminal_only_a_large_amount_is_suspect():
+    lines = shop(price=np.random.default_rng(0).lognormal(4, 0.7, 300))
+    lines.loc[[280, 290], "price"] = [0.05, 9000]
+    assert reasons(lines).index.tolist() == [290]
+
+
+def test_a_country_is_suspect_where_it_is_new_for_a_customer_who_stays_at_home():
+    lines = pd.concat(
+        [shop(price=10.0).assign(time=lambda rows, n=n: rows.time + pd.Timedelta(days=700 * n)) for n in range(4)],
+        ignore_index=True,
+    )
+    lines["country"] = np.where(
+        lines.user_id == "3", lines.index.astype(str), np.where(lines.user_id < "2", "FR", "DE")
+    )
+    last = lines.index[lines.user_id == "7"][-1]
+    lines.loc[last, "country"] = "FR"
+    assert reasons(lines).to_dict() == {last: "new country for this customer"}

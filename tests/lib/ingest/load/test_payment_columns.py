@@ -42,4 +42,4 @@ def test_a_label_that_means_something_else_is_left_out_unless_it_is_named(inbox)
     summary = inbox.take({"1.csv": labelled(*["Buy now"] * 6)})
     assert any("`label` is left out" in note for note in summary.notes)
     assert inbox.rows("select count(*) from events") == [(6,)]
-    assert "is not 1 or 0" in inbox.take(columns={"label": "label"}, path="in/1.csv", table="events").refused[0]
+    assert "is not 1 or 0" in inbox.take({"2.csv": labelled(*["Close"] * 6)}, columns={"label": "label"}).refused[0]
