@@ -49,13 +49,15 @@ def remarks(guess: Guess) -> Iterator[str]:
         yield "There is no header line, so the columns are named by their values and order."
     if guess.date_order:
         yield f"Dates have the {FIRST[guess.date_order]} first."
-    if guess.unused:
+    if guess.unused and not guess.match.metric:
         kept = "Features" if schema_of(guess.table).features else "Not used"
         yield f"{kept}: {_some(guess.unused)}."
     if guess.personal:
         yield f"Left out as personal: {_some(guess.personal)}."
     if guess.mode == "snapshot":
         yield "As a snapshot, the newest catalogue replaces the last, and an item that it lacks is not offered."
+    if guess.match.metric:
+        yield f"This is long format: each value of {guess.match.metric} is a metric, and counters become rates."
     if guess.match.entity:
         yield f"Each value of {guess.match.entity} gets a baseline of its own."
     elif guess.match.table == MEASUREMENTS:
@@ -128,7 +130,7 @@ def _flows(guesses: Sequence[Guess]) -> Iterator[str]:
     if detectors := dict(filter(None, map(_detector, guesses))):
         yield from ("", "# Flags unusual rows, and groups them into incidents.", "detect:")
         yield from (f"  {name}: {{{settings}}}" for name, settings in detectors.items())
-    if behaviour:
+    if any(guess.table in ("events", "ratings") and not guess.payments for guess in guesses):
         yield from ("", "# Lists of n items for each user, which should be right for horizon_days.")
         yield "recommend: {n: 20, horizon_days: 14}"
     yield from ("", "# `nightmill up` starts the flows on this schedule.", 'schedules: {nightly: "0 2 * * *"}')
@@ -136,7 +138,7 @@ def _flows(guesses: Sequence[Guess]) -> Iterator[str]:
 
 def _detector(guess: Guess) -> tuple[str, str] | None:
     if guess.table == "events" and set(MONEY) & set(guess.match.roles):
-        return "orders", "table: events"
+        return "payments" if guess.payments else "orders", "table: events"
     if guess.match.table != MEASUREMENTS or guess.normal:
         return None
     settings = {"table": guess.table, "entity": guess.match.entity, "fit_on": guess.fit_on}
