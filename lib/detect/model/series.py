@@ -92,10 +92,10 @@ def before_growth(rows: Floats, seconds: Floats) -> NDArray[np.bool_]:
 
 
 def smooth(scores: Floats, step: float) -> Floats:
-    """The fading mean of each score and those before it. A row that is more than typical makes up for no other."""
+    """The fading root mean square of each score and those before it. A negative score counts as 0."""
     fading = np.exp2(-np.arange(MEMORY_ROWS) / min(HALF_LIFE_ROWS, LONGEST_HALF_LIFE / step))
-    total, weight = (np.convolve(part, fading)[: len(scores)] for part in (scores.clip(0), np.ones(len(scores))))
-    return np.asarray(total / weight)
+    total, weight = (np.convolve(part, fading)[: len(scores)] for part in (scores.clip(0) ** 2, np.ones(len(scores))))
+    return np.asarray(np.sqrt(total / weight))
 
 
 def _level_span(step: float) -> float:
