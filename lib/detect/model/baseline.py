@@ -39,7 +39,7 @@ class Baseline:
     """The score that keeps the normal rows within the alert budget."""
     streaks: Streaks | None = None
     noisy: NDArray[np.bool_] | None = None
-    """The features that use up the budget, where others do not."""
+    """The features that use up the budget, where all others are quiet."""
 
     @property
     def floor(self) -> float:
@@ -57,9 +57,8 @@ class Baseline:
         beyond, extent = np.abs(values - values.clip(scaling.low, scaling.high)), scaling.high - scaling.low
         return np.asarray(((beyond > FAR_OUT * extent) & (extent > 0)).any(axis=1))
 
-    def quiet_score(self, rows: Floats) -> Floats:
-        """The score without the noisy features."""
-        return self.score(self.density.log_density(np.where(self.noisy, np.nan, rows)))
+    def score_without(self, noisy: NDArray[np.bool_], rows: Floats) -> Floats:
+        return self.score(self.density.log_density(np.where(noisy, np.nan, rows)))
 
     def log_density_at(self, score: Floats) -> Floats:
         return self.typical - self.spread * np.sinh(score)
@@ -132,8 +131,7 @@ def _with_limits(
     noisy = np.bincount(hours[:, 0], minlength=rows.shape[1]) > allowed / 2
     if not noisy.any() or noisy[baseline.density.known].all():
         return baseline
-    split = replace(baseline, noisy=noisy)
-    return split if limit(split.quiet_score(rows)) <= baseline.floor else baseline
+    return replace(baseline, noisy=noisy) if limit(baseline.score_without(noisy, rows)) <= baseline.floor else baseline
 
 
 def _held_out(density: Density, rows: Floats, normal: NDArray[np.bool_], seed: int) -> Floats:

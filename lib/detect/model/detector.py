@@ -125,7 +125,7 @@ class Detector:
             # What the noisy features add to the threshold does not hold for a row that is unusual without them.
             quiet = lowest.clip(baseline.floor)
             hidden = np.flatnonzero((quiet < scores) & (scores <= limits))
-            hidden = hidden[baseline.quiet_score(rows[hidden]) > quiet[hidden]]
+            hidden = hidden[baseline.score_without(baseline.noisy, rows[hidden]) > quiet[hidden]]
             limits[hidden] = quiet[hidden]
         return limits
 

@@ -17,16 +17,16 @@ class Streaks:
 
     edges: Floats
     """The share EXTREME of normal rows is at or beyond these."""
-    halfway: Floats
-    """Between the median and the edge."""
+    drift: Floats
+    """Half of the way from the median to the edge. A smaller adjustment is none."""
     lengths: Floats
     """The rows that make a streak. Infinite for a feature that drifts, or that rests at the extreme."""
 
     def extreme(self, rows: Floats, *adjustments: Floats) -> NDArray[np.bool_]:
-        """(rows, 2, features). A value is excused by an adjustment that brings it halfway back."""
+        """(rows, 2, features). Whether a value is extreme both as it is, and less each of the `adjustments`."""
         extreme = (_sides(rows) >= self.edges) & np.isfinite(self.lengths)
         for adjustment in adjustments:
-            extreme &= _sides(rows - adjustment) >= self.halfway
+            extreme &= (_sides(rows - adjustment) >= self.edges) | (_sides(adjustment) < self.drift)
         return extreme
 
     def found(self, extreme: NDArray[np.bool_]) -> NDArray[np.bool_]:
@@ -42,7 +42,7 @@ def fit_streaks(rows: Floats) -> Streaks:
     lengths = 2 * _run_lengths(sides >= near).max(axis=0)
     # Where one stay holds most of the rows near the extreme, nothing is known about how long the next may be.
     brief = (lengths <= np.minimum(LONGEST, NEAR * counts)) & (edges > median)
-    return Streaks(edges, (edges + median) / 2, np.where(brief, lengths.clip(SHORTEST), np.inf))
+    return Streaks(edges, (edges - median) / 2, np.where(brief, lengths.clip(SHORTEST), np.inf))
 
 
 def _sides(rows: Floats) -> Floats:

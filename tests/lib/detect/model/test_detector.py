@@ -72,7 +72,7 @@ def test_an_hourly_job_is_normal_and_a_jump_beyond_it_is_not():
     rows = machine("a", 10, count=3000).assign(memory=memory)
     rows["time"] = pd.date_range("2024-01-01", periods=3000, freq="min")
     detector = fit_detector(features(rows, settings), settings, seed=0)
-    assert detector.predict(features(rows[::60], settings)).flagged.mean() < 0.1
+    assert detector.predict(features(rows, settings)).flagged[::60].mean() < 0.1
     assert detector.predict(features(rows[:1440:60].assign(memory=95), settings)).flagged.all()
 
 

@@ -69,3 +69,75 @@ def test_the_level_for_a_budget_agrees_with_counting_runs(seed):
 
     level = level_for(peaks, 4)
     assert max(runs(higher) for higher in np.arange(level, 30)) <= 4 < runs(level - 0.5)
+
+
+def noise(count, step="5min"):
+    values = np.random.default_rng(0).normal(50, 1, (count, 2))
+    times = pd.date_range("2024-01-01", periods=count, freq=step, tz="UTC")
+    return pd.DataFrame(values, columns=["memory", "traffic"]).assign(time=times)
+
+
+def scored(rows, past, **settings):
+    """The rows after the first `past`, by a detector that was fitted on those."""
+    settings, new = DetectorSettings(table="live", **settings), np.arange(len(rows)) >= past
+    given = build_features(rows, ["memory", "traffic"], settings, "UTC")
+    scores = fit_detector(given, settings, 0, chosen=~new).predict(given, new, explain=True)
+    return scores.set_axis(rows.index[new])
+
+
+@pytest.mark.parametrize("step", ["s", "5min", "h", "D"])
+def test_the_score_follows_a_fault_at_any_step(step):
+    rows = noise(800, step)
+    rows.loc[600:604, "memory"] += 12
+    scores = scored(rows, 500)
+    assert scores.index[scores.flagged].tolist() == [600, 601, 602, 603, 604]
+    assert scores.score.loc[600:604].min() > scores.score.drop(range(600, 650)).max()
+
+
+def test_a_shift_in_daily_rows_becomes_the_baseline():
+    rows = noise(300, "D")
+    rows.loc[220:, "memory"] += 12
+    flagged = scored(rows, 200).flagged
+    assert flagged.loc[220:225].all()
+    assert not flagged.loc[232:].any()
+
+
+def test_a_noisy_count_at_zero_is_flagged_once_it_stays_there():
+    rows = noise(3000).assign(traffic=np.random.default_rng(1).geometric(0.02, 3000))
+    rows.loc[[2200, *range(2500, 2572)], "traffic"] = 0
+    scores = scored(rows, 2016)
+    assert scores.flagged.loc[2515:2571].all()
+    assert not scores.flagged.drop(range(2500, 2572)).any()
+    assert "traffic 0 (expected" in scores.reason[2571]
+    assert scores.flagged.equals(scores.log_density < scores.log_epsilon)
+
+
+def test_one_row_far_beyond_a_skewed_features_range_is_flagged():
+    rows = noise(3000).assign(traffic=np.random.default_rng(1).exponential(size=3000))
+    rows.loc[2500, "traffic"] = 50
+    assert scored(rows, 2016).query("flagged").index.tolist() == [2500]
+
+
+@pytest.mark.parametrize("fitted_until", [8, 11, 15])
+def test_a_leak_stays_flagged_while_it_grows_even_after_a_refit(fitted_until):
+    rows = noise(16 * 288)
+    rows["memory"] += 8 * (rows.index / 288 - 8).to_numpy().clip(0)
+    assert scored(rows, fitted_until * 288).flagged.loc[9 * 288 :].all()
+
+
+def test_a_feature_that_always_grew_is_no_leak():
+    rows = noise(11 * 288)
+    rows["memory"] += 8 * rows.index / 288
+    assert not scored(rows, 10 * 288).flagged.any()
+
+
+@pytest.mark.parametrize(("budget", "expected"), [(12, 0), (16, 16), (24, 24)])
+def test_a_quiet_machine_alerts_only_when_asked_for_more_than_the_default(budget, expected):
+    flagged = np.flatnonzero(scored(noise(4 * 2016), 2016, alerts_per_week=budget).flagged)
+    assert (np.diff(flagged, prepend=-99) > 24).sum() / 3 == pytest.approx(expected, rel=0.25)
+
+
+def test_a_noisy_feature_does_not_raise_the_threshold_for_a_quiet_one():
+    rows = noise(4032).assign(traffic=np.random.default_rng(1).standard_t(1.5, 4032))
+    rows.loc[2500::200, "memory"] += 10
+    assert scored(rows, 2016).flagged.loc[2500::200].all()
