@@ -124,7 +124,7 @@ def fit_density(
     """`rows` is (m, features), and holds at least one finite value. `fine` gives `auto` more modes.
 
     `blurred` keeps a count, an on/off value or a constant from making its smallest step outweigh all other features.
-    `kernels` gives `auto` a kernel density. It ranks better, but its tails are too steep for a threshold fixed in advance.
+    `kernels` gives `auto` a kernel density. It ranks better, but would lift noise over a series' lowest threshold.
     """
     known = np.asarray(np.isfinite(rows).any(axis=0))
     sizes = (KERNEL_SIZES if kernels else FINE_SIZES) if fine and model == "auto" else SIZES[model]

@@ -108,7 +108,7 @@ def complete(offsets: Floats, precision: Floats) -> Floats:
 
 
 def fit_mixtures(rows: Floats, sizes: tuple[int, ...], blur: Blur, seed: int) -> tuple[Mixture, ...]:
-    """The mixtures whose log densities are averaged, the finest with covariances last. `rows` holds standard scores or NaN."""
+    """The mixtures to average: any kernel density, then coarsest first. `rows` holds standard scores or NaN."""
     count, width = rows.shape
     if not sizes:
         return (Mixture(np.ones(1), np.zeros((1, width)), np.eye(width)[None]),)

@@ -88,12 +88,10 @@ def blur_of(rows: Floats) -> Floats:
 
     The step is to the nearest other value, and moves out to the median one as nearly all rows come to tie.
     """
-    blur = np.zeros(rows.shape[1])
-    for feature, column in enumerate(rows.T):
-        values = np.sort(column[np.isfinite(column)])
-        middle = values[len(values) // 2] if len(values) else 0
-        steps = np.abs(values[~np.isclose(values, middle, rtol=1e-12, atol=0)] - middle)
-        if len(steps):
-            place = int((1 - len(steps) / len(values)) ** 4 / 2 * len(steps))
-            blur[feature] = BLUR * min(np.partition(steps, place)[place], LARGEST)
-    return blur
+    values, columns = np.sort(np.where(np.isfinite(rows), rows, np.nan), axis=0), range(rows.shape[1])
+    counts = np.isfinite(values).sum(axis=0)
+    middle = values[counts // 2, columns]
+    steps = np.sort(np.abs(values - middle), axis=0)
+    ties = (steps <= 1e-12 * np.abs(middle)).sum(axis=0)
+    places = ties + ((ties / np.maximum(counts, 1)) ** 4 * (counts - ties) / 2).astype(int)
+    return np.where(ties < counts, BLUR * steps[np.minimum(places, counts - 1), columns].clip(max=LARGEST), 0)
