@@ -21,12 +21,16 @@ from nightmill.lib.core import sql
 from nightmill.lib.core.errors import UserError
 from nightmill.lib.core.memory import release_memory
 from nightmill.lib.core.now import find_now
+from nightmill.lib.detect.features.shape import Shape
 from nightmill.lib.detect.freshness import Days, Freshness
 from nightmill.lib.detect.model.detector import DetectorModel
 from nightmill.lib.detect.run.fitting import read_and_fit
 from nightmill.lib.detect.run.incident_series import incident_series, with_carried
-from nightmill.lib.detect.run.incidents import find_silences, update_incidents
+from nightmill.lib.detect.run.incidents import update_incidents
 from nightmill.lib.detect.run.inputs import DetectorRun, define_history
+from nightmill.lib.detect.run.outages import find_outages
+from nightmill.lib.detect.run.pace import find_pace
+from nightmill.lib.detect.run.preparing import prepare
 from nightmill.lib.detect.run.scoring import carried_scores, recent_releases, score_new_rows
 from nightmill.lib.detect.settings import HISTORY, DetectSettings
 from nightmill.lib.detect.tables import INCIDENT_SERIES, INCIDENTS, REPEATING, SCORES, as_table
@@ -72,6 +76,7 @@ def read_previous(context: Context) -> PreviousRelease:
         for name, schema in {"incidents": INCIDENTS, "incident_series": INCIDENT_SERIES}.items()
     )
     models = load_detectors(release.model) if release else {}
+    incidents = pa.concat_tables([INCIDENTS.empty_table(), incidents], promote_options="default")
     return PreviousRelease(incidents.to_pandas(), series.cast(INCIDENT_SERIES), models, DetectState.read(release))
 
 
@@ -83,7 +88,7 @@ def open_scores(context: Context) -> pq.ParquetWriter:
 def run_detector(context: Context, name: str, previous: PreviousRelease, out: pq.ParquetWriter) -> Run:
     """Fitting and scoring are one task, since Prefect would keep the features in memory until the flow ends."""
     served, state, notes = previous.models.get(name), previous.state, []
-    with _open_run(context, name, state) as run:
+    with _open_run(context, name, state, served) as run:
         try:
             fit = read_and_fit(run, served, state.days.get(name, {}))
         except UserError as error:
@@ -95,8 +100,9 @@ def run_detector(context: Context, name: str, previous: PreviousRelease, out: pq
         release_memory()
 
         known = previous.incidents[previous.incidents["detector"] == name]
-        silences, freshness = find_silences(run, state.watches.get(name), context.scheduled, not context.previous)
-        incident_ids, incidents = update_incidents(known, scores, silences)
+        pace = find_pace(scores, model.detector)
+        outages, freshness = find_outages(run, model.spec.numeric, pace, state.watches.get(name), context.scheduled)
+        incident_ids, incidents = update_incidents(known, scores, outages, pace)
         series = incident_series(run, model, incidents, known)
         out.write_table(carried := carried_scores(run, state.lineage))
         for batch in scores.batches(incident_ids):
@@ -144,16 +150,17 @@ def write_incidents(context: Context, previous: PreviousRelease, runs: dict[str,
 
 
 @contextmanager
-def _open_run(context: Context, name: str, state: DetectState) -> Iterator[DetectorRun]:
+def _open_run(context: Context, name: str, state: DetectState, served: DetectorModel | None) -> Iterator[DetectorRun]:
     config, settings, lake, draft = context.config, context.settings[name], context.workspace.lake, context.draft.path
     history = {} if (version := lake.version(HISTORY)) is None else {HISTORY: version}
     with lake.connect({**context.inputs, **history}, context.as_of) as db:
         db.execute(f"set memory_limit = '{MEMORY}'; set temp_directory = {sql.literal(str(draft / 'spill'))}")
         define_history(db, state.lineage, context.extra)
+        settings, shape = prepare(db, name, settings, served.spec.shape if served else Shape())
         now, spool = find_now(db, [settings.table], settings.machine), partial(_spooled, db, draft / "rows.parquet")
         each = parallel_map(config, "Fit detectors")
         yield DetectorRun(
-            db, name, settings, config.timezone, config.seed, context.number, context.as_of, now, each, spool
+            db, name, settings, config.timezone, config.seed, context.number, context.as_of, now, each, spool, shape
         )
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -20,13 +21,16 @@ from nightmill.lib.detect.model.reasons import write_reasons
 from nightmill.lib.detect.model.threshold import NO_PEAKS, Peaks, by_budget, by_quantile
 from nightmill.lib.detect.settings import ALERTS_PER_WEEK, DetectorSettings
 
+if TYPE_CHECKING:
+    from nightmill.lib.detect.model.classifier import Classifier
+
 MOST_FLEET_ROWS = 20_000
 BATCH_ROWS = 4 * BATCH
 """Rows that form no series are scored so many at a time."""
 FAULT_ALLOWANCE = 20
 """A machine's fault lasts many rows, so those in the window may bring the flagged share to this many quantiles."""
-UNUSUAL = 0.5
-"""However large the budget, a row alerts only above this score, which about one normal row in twenty passes."""
+UNUSUAL = 0.4
+"""However large the budget, a row alerts only above this score."""
 MOST_SUPPRESSIONS, LARGEST_SUPPRESSED = 24, 1.25
 """An owner's latest harmless rows suppress alerts for the same deviation, up to this multiple of its size."""
 PARTITION_ROWS, ROWS_PER_FIT = 100_000, 1_000
@@ -70,7 +74,7 @@ class Detector:
                 if np.isfinite(self.alerts_per_week) and is_series:
                     seconds, peaks = own.seconds[fresh], (published or {}).get(entity, NO_PEAKS)
                     limits = self._limits(baseline, values[fresh], seconds, raw[fresh], peaks)
-                    limits = np.where(streaks[fresh].any(axis=1), limits.clip(max=UNUSUAL), limits)
+                    limits = np.where(streaks[fresh].any(axis=1), limits.clip(max=raw[fresh] - 1e-6), limits)
                 elif np.isfinite(self.alerts_per_week):
                     limits[:] = max(baseline.limit, baseline.floor)
                 log_density[at], own_score[at] = found[fresh], raw[fresh]
@@ -114,7 +118,8 @@ class Detector:
         """The threshold of each new row of a series."""
         peaks = earlier.extended(seconds, scores)
         budget, lasting = by_budget(seconds, peaks, self.alerts_per_week, baseline.step, baseline.limit)
-        lowest = lasting.clip(baseline.floor if self.alerts_per_week <= ALERTS_PER_WEEK else UNUSUAL)
+        unfloored = baseline.is_far_out(rows) | (self.alerts_per_week > ALERTS_PER_WEEK)
+        lowest = lasting.clip(np.where(unfloored, UNUSUAL, baseline.floor))
         limits = np.maximum(budget, lowest)
         if baseline.noisy is not None:
             # What the noisy features add to the threshold does not hold for a row that is unusual without them.
@@ -124,11 +129,12 @@ class Detector:
             limits[hidden] = quiet[hidden]
         return limits
 
-    def _best_fit(self, baseline: Baseline, rows: Features, is_series: bool) -> tuple[Floats, Floats, NDArray[np.bool_]]:
+    def _best_fit(
+        self, baseline: Baseline, rows: Features, is_series: bool
+    ) -> tuple[Floats, Floats, NDArray[np.bool_]]:
         """Each row gets the highest of three densities: as it is, less its recent level, or less a harmless deviation.
 
-        Returns what was taken off each value, the log densities, and which values are in a streak. A row with
-        such a value gets a score above the floor.
+        Returns what was taken off each value, the log densities, and which values are in a streak.
         """
         density, seasonal = baseline.density, baseline.seasonal(rows)
         values = rows.values - seasonal
@@ -155,8 +161,7 @@ class Detector:
                 size = np.clip(offsets @ direction / (direction @ direction), 0, LARGEST_SUPPRESSED)
                 consider(strange, level + size[:, None] * deviation)
         found = streaks.found(streaks.extreme(values, shifts, adjustments)) if streaks else np.zeros(values.shape, bool)
-        ceiling = np.where(found.any(axis=1), baseline.log_density_at(np.array(2 * UNUSUAL)), np.inf)
-        return seasonal + adjustments, np.minimum(best, ceiling), found
+        return seasonal + adjustments, best, found
 
     def baseline(self, entity: str) -> Baseline:
         return self.baselines.get(entity, self.baselines[NO_ENTITY])
@@ -175,8 +180,8 @@ class Detector:
 class DetectorModel:
     """A detector and how its features are made. It is no dataclass, as Prefect would walk through all its baselines."""
 
-    def __init__(self, spec: FeatureSpec, detector: Detector) -> None:
-        self.spec, self.detector = spec, detector
+    def __init__(self, spec: FeatureSpec, detector: Detector, classifier: "Classifier | None" = None) -> None:
+        self.spec, self.detector, self.classifier = spec, detector, classifier
 
 
 def fit_detector(

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 
 import duckdb
@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from nightmill.lib.core.partitions import Map
+from nightmill.lib.detect.features.shape import Shape
 from nightmill.lib.detect.settings import HISTORY, DetectorSettings
 from nightmill.lib.detect.tables import SCORES
 
@@ -30,13 +31,16 @@ class DetectorRun:
     """Fits the entities' baselines."""
     spool: Callable[[str], AbstractContextManager[pq.ParquetFile]]
     """Stores a query's rows outside memory, where DuckDB finds them as `_spooled`."""
+    shape: Shape = field(default_factory=Shape)
+    """How the tables in `db` were prepared."""
 
 
 def define_history(db: duckdb.DuckDBPyConnection, releases: Collection[int], verdicts: Mapping[str, str]) -> None:
     """`_published` gets the scores that these releases made, and `_verdicts` the verdict on each labelled incident."""
     if (HISTORY,) in db.sql("show tables").fetchall():
         in_service = f"list_contains({sorted(releases)}::bigint[], release)"
-        db.execute(f"create view _published as from {HISTORY} where {in_service}")
+        lacking = "" if "probability" in db.table(HISTORY).columns else ", null::double as probability"
+        db.execute(f"create view _published as select *{lacking} from {HISTORY} where {in_service}")
     else:
         db.from_arrow(SCORES.empty_table()).create("_published")
     columns = {"incident_id": list(verdicts), "verdict": list(verdicts.values())}
