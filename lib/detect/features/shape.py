@@ -80,8 +80,8 @@ def prepared_rows(shape: Shape, table: str, columns: Collection[str], entity: st
 
 def samples(shape: Shape, table: str, entity: str | None) -> str:
     """A query for a long table's `_entity`, `time`, `_series` and `_value`, with the row's other columns."""
-    pairs = ", ".join(f"{sql.literal(f'{label}=')} || {_text(label)}" for label in shape.labels) or "null"
-    metric = _text(shape.metric) if shape.metric else "null"
+    pairs = ", ".join(f"{sql.literal(f'{label}=')} || {as_name(label)}" for label in shape.labels) or "null"
+    metric = as_name(shape.metric) if shape.metric else "null"
     name = f"concat({metric}, '{{' || nullif(concat_ws(',', {pairs}), '') || '}}')"
     return " union all ".join(
         f"""
@@ -99,7 +99,7 @@ def step_start(shape: Shape) -> str:
     return f"make_timestamptz((epoch_us(time) + {round(EARLY * micros)}) // {micros} * {micros})"
 
 
-def _text(column: str) -> str:
+def as_name(column: str) -> str:
     """Processor 0 is not called 0.0."""
     return rf"nullif(regexp_replace({sql.name(column)}::varchar, '^(\d+)\.0$', '\1'), '')"
 

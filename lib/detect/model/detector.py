@@ -128,7 +128,9 @@ class Detector:
             limits[hidden] = quiet[hidden]
         return limits
 
-    def _best_fit(self, baseline: Baseline, rows: Features, is_series: bool) -> tuple[Floats, Floats, NDArray[np.bool_]]:
+    def _best_fit(
+        self, baseline: Baseline, rows: Features, is_series: bool
+    ) -> tuple[Floats, Floats, NDArray[np.bool_]]:
         """Each row gets the highest of three densities: as it is, less its recent level, or less a harmless deviation.
 
         Returns what was taken off each value, the log densities, and which values are in a streak. A row with

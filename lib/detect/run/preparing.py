@@ -5,15 +5,19 @@ from statistics import median_low
 
 from nightmill.lib.core import sql
 from nightmill.lib.core.metric_columns import HOST, called
-from nightmill.lib.detect.features.shape import Shape, prepared_rows, samples
+from nightmill.lib.core.now import find_now
+from nightmill.lib.detect.features.shape import Shape, as_name, prepared_rows, samples, step_start
 from nightmill.lib.detect.model.baseline import FEWEST_ROWS
 from nightmill.lib.detect.run.counters import Moves, count_moves, is_counter, is_sparse_count
 from nightmill.lib.detect.run.keys import OPTIONAL, table_columns
 from nightmill.lib.detect.run.long_format import STATUS, find_long_format
+from nightmill.lib.detect.run.rows import SHORTEST_WINDOW
 from nightmill.lib.detect.settings import ALL_COLUMNS, DetectorSettings
 
 MOST_SAMPLES = 1_000_000
 """So many of the latest show what kind a metric is."""
+LEAD_SECONDS = 7 * 86_400
+"""Samples from this long before a window are prepared too, for its first levels and rates."""
 SLOWEST = 5
 """A row waits for metrics that take up to this many times the usual step. Slower ones are missing in between."""
 ROUND_STEPS = (1, 2, 5, 10, 15, 20, 30, 60, 120, 180, 300, 600, 900, 1_200, 1_800, 3_600, 21_600, 43_200, 86_400)
@@ -41,7 +45,8 @@ def prepare(db: sql.Connection, name: str, settings: DetectorSettings, known: Sh
         shape = shape.model_copy(update={"states": _states(db, settings, shape)})
     db.execute("drop table _past")
     for table in tables if shape.changes_rows else ():
-        rows = prepared_rows(shape, table, table_columns(db, table), entity)
+        source = _define_needed(db, name, settings, shape) if shape.values and table != settings.fit_on else table
+        rows = prepared_rows(shape, source, table_columns(db, table), entity)
         if shape.values:
             # An export may end in the middle of a step. The last row waits until it is as full as those before it.
             rows = f"""
@@ -52,6 +57,39 @@ def prepare(db: sql.Connection, name: str, settings: DetectorSettings, known: Sh
             """
         db.execute(f"create temp table {sql.name(table)} as {rows}")  # It hides the lake's view of that name.
     return settings, shape
+
+
+def _define_needed(db: sql.Connection, name: str, settings: DetectorSettings, shape: Shape) -> str:
+    """A view of a long table without the samples that lie far before each entity's new, labelled and latest rows."""
+    table, entity = sql.name(settings.table), sql.name(settings.entity) if settings.entity else "null::int"
+    labelled = "label is not null" if "label" in table_columns(db, settings.table) else "false"
+    db.execute(
+        f"""
+        create temp table _reach as
+        with steps as (
+            select distinct _entity, {step_start(shape)} as time, {labelled} as labelled
+            from ({samples(shape, settings.table, settings.entity)})
+        ), settled as (
+            select entity, time from _published anti join _verdicts using (incident_id) where detector = $name
+        )
+        select _entity,
+            least($now, max(steps.time), min(steps.time) filter (labelled or settled.time is null))
+                - to_seconds($seconds) as _since
+        from steps left join settled on steps.time = settled.time and {as_name("_entity")} is not distinct from entity
+        group by _entity
+        """,
+        {
+            "name": name,
+            "now": find_now(db, [settings.table]),
+            "seconds": max(settings.window_days * 86_400, 2 * SHORTEST_WINDOW * shape.step) + LEAD_SECONDS,
+        },
+    )
+    db.execute(f"""
+        create temp view _needed as
+        select {table}.* from {table} join _reach on {entity} is not distinct from _entity
+        where {step_start(shape)} >= _since
+    """)
+    return "_needed"
 
 
 def _define_past(db: sql.Connection, name: str, settings: DetectorSettings, width: int) -> None:

@@ -22,11 +22,13 @@ def metric(name, values, times=TIMES, host="a", **labels):
     return pd.DataFrame({"time": times, "host": host, "metric": name, **labels, "value": values})
 
 
-def prepared(rows, known=None, entity="host", **settings):
+def prepared(rows, known=None, entity="host", scored=None, **settings):
     """The prepared rows with their keys, the shape, and the settings."""
     with sql.connect() as db:
         db.from_df(rows).create("live")
         define_history(db, [], {})
+        if scored is not None:
+            db.execute("insert into _published by name select 'd' as detector, host as entity, time from scored")
         settings, shape = prepare(db, "d", DetectorSettings(table="live", entity=entity, **settings), known or Shape())
         found = db.sql(keyed_rows(db, "d", "live", {})[0]).df().drop(columns=["row_id", "label", "_known"])
     return found.sort_values([*filter(None, [settings.entity]), "time"], ignore_index=True), shape, settings
@@ -161,3 +163,12 @@ def test_a_rate_stays_the_same_when_samples_begin_to_come_faster():
     rows = metric("sent_total", 10.0 * np.arange(600))
     rows = pd.concat([rows[:400:5], rows[400:]])
     assert set(prepared(rows, prepared(rows[:80])[1])[0].sent_total.drop([0, 80])) == {50}
+
+
+def test_a_night_prepares_the_window_and_reaches_further_only_for_a_late_row():
+    hours = pd.date_range("2024-01-01", periods=4_000, freq="h", tz="UTC")
+    rows = pd.concat(metric("sent_total", 5.0 * np.arange(4_000), hours, host) for host in "ab")
+    whole, shape, _ = prepared(rows)
+    part = prepared(rows, shape, scored=whole.drop([3_999, 4_100]))[0]
+    assert part.host.value_counts().to_dict() == {"a": 2_000 + 7 * 24 + 1, "b": 4_000}
+    pd.testing.assert_frame_equal(part[1:].reset_index(drop=True), whole[1 - len(part) :].reset_index(drop=True))

@@ -109,6 +109,25 @@ def test_the_entity_is_the_column_that_tells_machines_apart(look, column, value)
     assert (guess.match.entity, guess.match.numbers) == (column, ("load",))
 
 
+@pytest.mark.parametrize(
+    ("header", "pattern", "entity"),
+    [
+        ("time,__name__,device,instance,job,value", "m{small},sd{item},web:9100,node,0.{n}", "instance"),
+        (
+            "time,Namespace,MetricName,Unit,InstanceId,Average,Sum",
+            "AWS,m{small},u{small},i-{host},0.{n},1",
+            "InstanceId",
+        ),
+        ("time,Namespace,MetricName,Unit,Average", "AWS,m{host},u{host},0.{n}", None),
+        ("time,metric,box,value", "m{small},b{host},0.{n}", "box"),
+    ],
+)
+def test_in_long_format_neither_the_metric_nor_its_labels_are_the_entity(look, header, pattern, entity):
+    [guess] = look({"a.csv": rows("2024-03-01 10:{minute:02}," + pattern, header)}).guesses
+    assert (guess.table, guess.match.entity) == ("telemetry", entity)
+    assert guess.match.metric in ("name__", "MetricName", "metric")
+
+
 def test_a_mixed_folder_gets_a_glob_for_each_series_and_names_the_rest(look):
     files = {f"orders_2024-03-0{day}.csv": ORDERS for day in (1, 2)} | {
         "orders_2024-03-03.csv": "customer,sku,date\n",
