@@ -25,6 +25,8 @@ class Shape(BaseModel, frozen=True):
     """The further columns that tell an entity's series apart."""
     series: dict[str, str] = {}
     """For each series' name, its column in the prepared table."""
+    worded: list[str] = []
+    """The series whose samples are text, such as a status."""
     step: float = 0
     """Seconds. A row of long format spans this long, and a rate is the increase in this time."""
     counters: dict[str, float] = {}
@@ -43,7 +45,7 @@ class Shape(BaseModel, frozen=True):
     def inputs(self, numeric: Collection[str]) -> list[str]:
         """The table's own columns, from which the `numeric` ones are made."""
         measured = [*filter(None, [self.metric]), *self.labels, *self.values] if self.values else numeric
-        return [column for column in (*measured, *self.states) if column not in self.indicators()]
+        return [column for column in (*measured, *self.states) if column not in (*self.indicators(), *self.worded)]
 
     def indicators(self) -> dict[str, str]:
         """The features that are 1 for a value of a text column, or for all its rare values, each with that column."""
@@ -71,7 +73,7 @@ def prepared_rows(shape: Shape, table: str, columns: Collection[str], entity: st
             rows = f"select * replace ({', '.join(rates)}) from ({rows}) window earlier as ({earlier})"
     tests = []
     for column, common in shape.states.items():
-        text = f"{sql.name(column)}::varchar" if column in columns else "null::varchar"
+        text = f"{sql.name(column)}::varchar" if column in (*columns, *shape.worded) else "null::varchar"
         tests += [f"{text} in {sql.one_of([value])}" for value in common[1:]]
         tests.append(f"{text} not in {sql.one_of(common)}")
     named = zip(tests, shape.indicators(), strict=True)
@@ -83,12 +85,17 @@ def samples(shape: Shape, table: str, entity: str | None) -> str:
     pairs = ", ".join(f"{sql.literal(f'{label}=')} || {as_name(label)}" for label in shape.labels) or "null"
     metric = as_name(shape.metric) if shape.metric else "null"
     name = f"concat({metric}, '{{' || nullif(concat_ws(',', {pairs}), '') || '}}')"
+    words = "".join(
+        f", if(_series = {sql.literal(series)}, {sql.name(shape.values[0])}::varchar, null) as {sql.name(series)}"
+        for series in shape.worded
+    )
     return " union all ".join(
         f"""
         select *, {sql.name(entity) if entity else "null::int"} as _entity,
             concat_ws(' ', nullif({name}, ''), {sql.literal(value) if len(shape.values) > 1 else "null"}) as _series,
-            try_cast({sql.name(value)} as double) as _value
-        from {sql.name(table)} where time is not null and not isnan(_value)
+            try_cast({sql.name(value)} as double) as _value{words}
+        from {sql.name(table)}
+        where time is not null and coalesce(not isnan(_value), {sql.name(value)} is not null)
         """
         for value in shape.values
     )
@@ -106,8 +113,8 @@ def as_name(column: str) -> str:
 
 def _pivoted(shape: Shape, table: str, columns: Collection[str], entity: str | None) -> str:
     """The mean of each series in each step. `_samples` counts what went into the row."""
-    kept = [sql.name(column) for column in ("label", *shape.states) if column in columns]
-    names = ", ".join(map(sql.literal, shape.series))
+    kept = [sql.name(column) for column in ("label", *shape.states) if column in (*columns, *shape.worded)]
+    names = ", ".join(map(sql.literal, [*shape.series, *shape.worded]))
     steps = ", ".join(f"{shape.counters.get(column, 'null')}" for column in shape.series.values())
     merged = {name: f"string_agg(distinct {name}::varchar, ', ' order by {name}::varchar)" for name in kept}
     merged |= {name: f"max({name})" for name in kept if name == sql.name("label")}
@@ -122,7 +129,7 @@ def _pivoted(shape: Shape, table: str, columns: Collection[str], entity: str | N
     return f"""
         with known as (
             select unnest([{names}]::varchar[]) as _series, unnest([{steps}]::double[]) as _own,
-                unnest(range(1, {len(shape.series) + 1})) as _place
+                unnest(range(1, {len(shape.series) + len(shape.worded) + 1})) as _place
         ), numbered as not materialized (
             select _entity, time, _place, _own, _value{others}
             from ({samples(shape, table, entity)}) join known using (_series)
@@ -168,7 +175,8 @@ def prepare_input(shape: Shape, rows: pd.DataFrame, entity: str | None) -> tuple
     if not shape.changes_rows:
         return rows, pd.Series(range(len(rows)))
     given = rows.assign(time=pd.to_datetime(rows["time"], utc=True, format="mixed"), _row=range(len(rows)))
-    given = given.astype(dict.fromkeys(given.columns.intersection([*shape.counters, *shape.values]), float))
+    given = given.astype(dict.fromkeys(given.columns.intersection(list(shape.counters)), float))
+    given = given.astype(dict.fromkeys(shape.values, "str"))
     with sql.connect() as db:
         db.from_df(given).create("given")
         db.execute(f"create table prepared as {prepared_rows(shape, 'given', list(given.columns), entity)}")

@@ -9,7 +9,7 @@ from nightmill.lib.detect.features.shape import Shape, samples
 from nightmill.lib.detect.run.keys import OPTIONAL, table_columns
 
 STATUS = ("(.+ )?(status|state|health|quality|severity)",)
-MOST_SERIES = 2_000
+MOST_SERIES, MOST_CODES = 2_000, 256
 FEWEST_SAMPLES = 5
 """A column with fewer rows for each of its values, such as a serial number, is no label."""
 
@@ -19,14 +19,19 @@ def find_long_format(db: sql.Connection, tables: Sequence[str], entity: str | No
     columns = table_columns(db, table := tables[0])
     free = {name: kind for name, kind in columns.items() if name not in (*OPTIONAL, entity)}
     numeric = [name for name, kind in free.items() if kind == "DOUBLE"]
-    values = value_columns(numeric) or (numeric if len(numeric) == 1 else [])
+    # A status among the metrics makes their values text.
+    called_values = value_columns(numeric) or value_columns([name for name in free if free[name] == "VARCHAR"])[:1]
+    values = called_values or (numeric if len(numeric) == 1 else [])
     if "time" not in columns or not values:
         return None
     entity = entity or next(iter(called(HOST, free)), None)
     spoken_for = {entity, *values, *called(MINOR_VALUE, numeric)}
     others = [name for name, kind in free.items() if kind in ("VARCHAR", "DOUBLE") and name not in spoken_for]
     metric = next(iter(called(METRIC, [name for name in others if name not in numeric])), None)
-    if not metric and (not others or set(others) & set(numeric) or not _has_series(db, table, entity, others)):
+    further = [name for name in others if name in numeric]
+    # A wide table may have a `name` and a `max` too.
+    named = metric and ("metric" in metric.lower() or (called_values and _are_codes(db, table, further)))
+    if not named and (not others or further or not _has_series(db, table, entity, others)):
         return None
     labels = _labels(db, table, entity, metric, {name: free[name] for name in others if name != metric})
     if not metric and not labels:
@@ -37,8 +42,10 @@ def find_long_format(db: sql.Connection, tables: Sequence[str], entity: str | No
     for other in tables[1:]:
         if lacking := [name for name in (*shape.inputs([]), "time") if name not in table_columns(db, other)]:
             raise UserError(f"'{table}' is in long format, so '{other}' needs its columns too: {', '.join(lacking)}.")
-    every = " union ".join(f"select distinct _series from ({samples(shape, one, entity)})" for one in tables)
-    names = sorted(filter(None, sql.column(db, every)))
+    every = " union all ".join(f"select _series, _value from ({samples(shape, one, entity)})" for one in tables)
+    numbers = f"select _series, 2 * count(_value) > count(*) from ({every}) where _series <> '' group by 1 order by 1"
+    kinds = dict(db.sql(numbers).fetchall())
+    names = [name for name in kinds if kinds[name]]
     if len(names) > MOST_SERIES:
         raise UserError(
             f"The table '{table}' has {len(names):,} series by {', '.join(filter(None, [metric, *labels]))}, and the "
@@ -52,7 +59,17 @@ def find_long_format(db: sql.Connection, tables: Sequence[str], entity: str | No
             column += "'"
         series[name] = column
         taken.add(column.lower())
-    return (shape.model_copy(update={"series": series}), entity) if series else None
+    taken |= {name.lower() for name in columns}
+    worded = [name for name in kinds if not kinds[name] and name.lower() not in taken and not name.startswith("_")]
+    return (shape.model_copy(update={"series": series, "worded": worded[:MOST_SERIES]}), entity) if series else None
+
+
+def _are_codes(db: sql.Connection, table: str, columns: Sequence[str]) -> bool:
+    """Whether the numbers are few, as those of a processor or a response are, and those of a measurement are not."""
+    return not any(
+        sql.has_rows(db, f"select distinct {sql.name(name)} from {sql.name(table)} offset {MOST_CODES}")
+        for name in columns
+    )
 
 
 def _listed(*columns: str | None) -> str:

@@ -152,12 +152,14 @@ def _states(db: sql.Connection, settings: DetectorSettings, shape: Shape) -> dic
     texts = [name for name, kind in table_columns(db, "_past").items() if kind == "VARCHAR"]
     texts = [name for name in texts if name not in (*OPTIONAL, settings.entity, *shape.inputs([]))]
     statuses, states = called(STATUS, texts), {}
+    rows = f"({samples(shape, '_past', settings.entity)})" if shape.worded else "_past"
+    statuses += [name for name in shape.worded if not called(NO_STATE, [name])]
     for name in statuses if shape.values else sorted(set(texts) - set(called(NO_STATE, texts))):
         owner = sql.name(settings.entity) if settings.entity else "null::int"
         counted = db.sql(f"""
             select {sql.name(name)}, count(*) / sum(count(*)) over () as share,
                 sum(count(distinct row({owner}))) over () = (select count(distinct row({owner})) from _past)
-            from _past where {sql.name(name)} is not null group by 1 order by share desc, 1 limit {MOST_STATES}
+            from {rows} where {sql.name(name)} is not null group by 1 order by share desc, 1 limit {MOST_STATES}
         """).fetchall()
         common = {value: share for value, share, _ in counted if share >= COMMON}
         describes = len(counted) > 1 and counted[0][2] and name not in statuses

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from nightmill.lib.core.metric_columns import HOST, METRIC, called, value_columns
 from nightmill.lib.ingest.formats.column_names import NAMES_A_THING, named
-from nightmill.lib.ingest.infer.sample import Values
+from nightmill.lib.ingest.infer.sample import NUMBER, Values
 from nightmill.lib.ingest.tables import BadFile, plain, schema_of
 
 MEASUREMENTS = "telemetry"
@@ -118,7 +118,7 @@ def _measurements(columns: Mapping[str, Values]) -> Match:
     else:
         entity = _entity(free, columns, roles)
     numbers = tuple(name for name in _numbers(columns, roles) if name != entity)
-    if not numbers:
+    if not numbers and not metric:
         raise BadFile("it has no users, no items and no measured numbers")
     if "time" not in roles and (len(numbers) < 2 or 2 * len(numbers) < len(columns) - len(roles)):
         raise BadFile("it has no users, no items and no times, and few columns of numbers")
@@ -126,7 +126,7 @@ def _measurements(columns: Mapping[str, Values]) -> Match:
 
 
 def _metric(free: Mapping[str, Values], roles: Mapping[str, str]) -> str | None:
-    numbers = _numbers(free, roles)
+    numbers = [*_numbers(free, roles), *(name for name in value_columns(free) if free[name].share(NUMBER))]
     if "time" not in roles or not (value_columns(numbers) or len(numbers) == 1):
         return None
     return next(iter(called(METRIC, [name for name in free if not free[name].numeric])), None)

@@ -80,6 +80,7 @@ def test_long_format_is_known_by_its_structure_and_a_log_or_a_status_is_none():
     log = rows.assign(time=TIMES[0] + pd.to_timedelta(rng.integers(10**5, size=len(rows)), "s"))
     status = rows[:600].assign(was=np.where(np.arange(600) % 100 < 10, "busy", "idle"))
     assert not prepared(log)[1].values
+    assert not prepared(rows[:600].rename(columns={"was": "name"}).assign(max=COUNTS))[1].values
     assert not prepared(status)[1].values
 
 
@@ -135,12 +136,12 @@ def test_too_many_series_name_their_label():
         prepared(rows)
 
 
-@pytest.mark.parametrize("long", [False, True])
-def test_the_model_takes_the_rows_as_exported_and_names_a_rare_status_and_a_rate(long):
+@pytest.mark.parametrize("kept", [None, ["time", "host", "status"], ["time", "host"]])
+def test_the_model_takes_the_rows_as_exported_and_names_a_rare_status_and_a_rate(kept):
     rows = pd.DataFrame({"time": TIMES, "host": "a", "status": "ok", "cpu": NOISE, "sent_total": COUNTS.cumsum()})
     rows.loc[100:119, "status"], rows.loc[550, "status"] = "busy", "degraded"
     rows.loc[580:, "sent_total"] += 500
-    rows = rows.melt(["time", "host", "status"], var_name="metric") if long else rows
+    rows = rows.melt(kept, var_name="metric").astype({"value": float if "status" in kept else "str"}) if kept else rows
     wide, shape, settings = prepared(rows[rows.time < TIMES[500]])
     numeric = sorted(wide.select_dtypes(float))
     spec = FeatureSpec(settings=settings, numeric=numeric, timezone="UTC", shape=shape)
