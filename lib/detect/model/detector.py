@@ -29,8 +29,8 @@ BATCH_ROWS = 4 * BATCH
 """Rows that form no series are scored so many at a time."""
 FAULT_ALLOWANCE = 20
 """A machine's fault lasts many rows, so those in the window may bring the flagged share to this many quantiles."""
-UNUSUAL = 0.5
-"""However large the budget, a row alerts only above this score, which about one normal row in twenty passes."""
+UNUSUAL = 0.4
+"""However large the budget, a row alerts only above this score."""
 MOST_SUPPRESSIONS, LARGEST_SUPPRESSED = 24, 1.25
 """An owner's latest harmless rows suppress alerts for the same deviation, up to this multiple of its size."""
 PARTITION_ROWS, ROWS_PER_FIT = 100_000, 1_000
@@ -74,7 +74,7 @@ class Detector:
                 if np.isfinite(self.alerts_per_week) and is_series:
                     seconds, peaks = own.seconds[fresh], (published or {}).get(entity, NO_PEAKS)
                     limits = self._limits(baseline, values[fresh], seconds, raw[fresh], peaks)
-                    limits = np.where(streaks[fresh].any(axis=1), limits.clip(max=UNUSUAL), limits)
+                    limits = np.where(streaks[fresh].any(axis=1), limits.clip(max=raw[fresh] - 1e-6), limits)
                 elif np.isfinite(self.alerts_per_week):
                     limits[:] = max(baseline.limit, baseline.floor)
                 log_density[at], own_score[at] = found[fresh], raw[fresh]
@@ -118,7 +118,8 @@ class Detector:
         """The threshold of each new row of a series."""
         peaks = earlier.extended(seconds, scores)
         budget, lasting = by_budget(seconds, peaks, self.alerts_per_week, baseline.step, baseline.limit)
-        lowest = lasting.clip(baseline.floor if self.alerts_per_week <= ALERTS_PER_WEEK else UNUSUAL)
+        unfloored = baseline.is_far_out(rows) | (self.alerts_per_week > ALERTS_PER_WEEK)
+        lowest = lasting.clip(np.where(unfloored, UNUSUAL, baseline.floor))
         limits = np.maximum(budget, lowest)
         if baseline.noisy is not None:
             # What the noisy features add to the threshold does not hold for a row that is unusual without them.
@@ -133,8 +134,7 @@ class Detector:
     ) -> tuple[Floats, Floats, NDArray[np.bool_]]:
         """Each row gets the highest of three densities: as it is, less its recent level, or less a harmless deviation.
 
-        Returns what was taken off each value, the log densities, and which values are in a streak. A row with
-        such a value gets a score above the floor.
+        Returns what was taken off each value, the log densities, and which values are in a streak.
         """
         density, seasonal = baseline.density, baseline.seasonal(rows)
         values = rows.values - seasonal
@@ -161,8 +161,7 @@ class Detector:
                 size = np.clip(offsets @ direction / (direction @ direction), 0, LARGEST_SUPPRESSED)
                 consider(strange, level + size[:, None] * deviation)
         found = streaks.found(streaks.extreme(values, shifts, adjustments)) if streaks else np.zeros(values.shape, bool)
-        ceiling = np.where(found.any(axis=1), baseline.log_density_at(np.array(2 * UNUSUAL)), np.inf)
-        return seasonal + adjustments, np.minimum(best, ceiling), found
+        return seasonal + adjustments, best, found
 
     def baseline(self, entity: str) -> Baseline:
         return self.baselines.get(entity, self.baselines[NO_ENTITY])
