@@ -65,7 +65,7 @@ def compare_with_past(
     `lines` have their prices and amounts as the view `events` gives them.
     `seconds` and `clock` are each line's time since 1970, in UTC and on the local clock. A return counts by its size.
     """
-    lines = lines.reindex(columns=lines.columns.intersection([*NEEDED, *OPTIONAL, *categories]).drop("time"))
+    lines = lines.reindex(columns=lines.columns.intersection([*NEEDED, *OPTIONAL, *categories]).difference(["time"]))
     width = len(NAMES) + len(categories)
     if not (seconds[1:] >= seconds[:-1]).all() or np.isnan(seconds[:1]).any():
         order = np.argsort(seconds, kind="stable")[: np.isfinite(seconds).sum()]
@@ -202,15 +202,15 @@ def _usual(values: Floats, owner: Codes, seconds: Floats, prior: float, reach: f
     """
     owners = owner.max() + 1 if len(owner) else 0
     found, sums, counts = np.empty(len(values)), np.zeros(owners), np.zeros(owners)
+    reaches = np.empty(len(values), np.float32)
     shop_sum, shop_count, added = 0.0, 0, 0
     for line in range(len(values)):
         while seconds[added] < seconds[line]:
             if np.isfinite(values[added]):
                 own, value = owner[added], values[added]
                 if own != MISSING:
-                    if counts[own] > 0 and np.isfinite(found[added]):
-                        most = reach * (1 + SETTLING_LINES / counts[own])
-                        value = min(max(value, found[added] - most), found[added] + most)
+                    if np.isfinite(reaches[added]):
+                        value = min(max(value, found[added] - reaches[added]), found[added] + reaches[added])
                     sums[own] += value
                     counts[own] += 1
                 shop_sum += values[added]
@@ -219,6 +219,7 @@ def _usual(values: Floats, owner: Codes, seconds: Floats, prior: float, reach: f
         shop = shop_sum / shop_count if shop_count else np.nan
         weight = counts[owner[line]] + prior
         found[line] = (sums[owner[line]] + prior * shop) / weight if weight else np.nan
+        reaches[line] = reach * (1 + SETTLING_LINES / counts[owner[line]]) if counts[owner[line]] else np.inf
     return found
 
 

@@ -12,10 +12,10 @@ from nightmill.lib.detect.features import Floats
 from nightmill.lib.detect.features.matrix import NO_ENTITY, Features
 from nightmill.lib.detect.features.transactions import HOUR, MONEY, RESOLUTION
 from nightmill.lib.detect.model import series
-from nightmill.lib.detect.model.baseline import FEWEST_ROWS, Baseline
+from nightmill.lib.detect.model.baseline import FEWEST_ROWS, Baseline, BaselineFit
 from nightmill.lib.detect.model.density import OFF, find_normal, fit_density, sample
 from nightmill.lib.detect.model.detector import Detector
-from nightmill.lib.detect.model.threshold import PEAK_SECONDS, WEEK
+from nightmill.lib.detect.model.threshold import PEAK_SECONDS, WEEK, by_quantile
 from nightmill.lib.detect.settings import DetectorSettings
 
 MOST_FITTED_LINES = 50_000
@@ -31,41 +31,48 @@ def fit_line_detector(
     groups = {name: mine for name, mine in lines.by_entity(chosen).items() if len(mine) >= FEWEST_ROWS}
     groups.setdefault(NO_ENTITY, np.flatnonzero(chosen))
     with threadpool_limits(1):
-        baselines = {
+        fits = {
             name: _fit_baseline(lines[mine[sample(len(mine), MOST_FITTED_LINES, seed)]], settings, seed)
             for name, mine in groups.items()
         }
+        scores = np.concatenate([fit.scores for fit in fits.values()])
+        normal = np.concatenate([fit.normal for fit in fits.values()])
         # Where all lines are alike, a quantile alone would flag some of them, or all.
-        lowest = max(float(np.arcsinh(OFF**2 / 2 / baseline.spread)) for baseline in baselines.values())
-        detector, above = Detector(baselines, lowest), []
-        for _, baseline, mine in detector.groups(lines, chosen):
-            scores = pd.Series(baseline.score(baseline.density.log_density(lines.values[mine])), mine)
-            above.append(scores[scores > lowest])
+        lowest = max(float(np.arcsinh(OFF**2 / 2 / fit.baseline.spread)) for fit in fits.values())
+        threshold = max(lowest, by_quantile(scores, normal, settings.quantile, settings.quantile))
+        detector = Detector({name: fit.baseline for name, fit in fits.items()}, threshold)
+        if np.isnan(lines.seconds[chosen]).any():
+            return detector
+        return replace(detector, threshold=_within_budget(detector, lines, chosen, settings))
+
+
+def _within_budget(detector: Detector, lines: Features, chosen: NDArray[np.bool_], settings: DetectorSettings) -> float:
+    """The detector's threshold, raised until only the allowed number of a customer's hours exceed it."""
+    above = []
+    for _, baseline, mine in detector.groups(lines, chosen):
+        scores = pd.Series(baseline.score(baseline.density.log_density(lines.values[mine])), mine)
+        above.append(scores[scores > detector.threshold])
     scores = pd.concat(above)
-    limits = [lowest, _exceeded_by(scores, settings.quantile * chosen.sum())]
-    if not np.isnan(seconds := lines.seconds[chosen]).any():
-        peaks = scores.groupby([lines.owners[scores.index], lines.seconds[scores.index] // PEAK_SECONDS]).max()
-        limits.append(_exceeded_by(peaks, settings.alerts_per_week * max(np.ptp(seconds) / WEEK, 1)))
-    return replace(detector, threshold=max(limits))
+    peaks = scores.groupby([lines.owners[scores.index], lines.seconds[scores.index] // PEAK_SECONDS]).max()
+    allowed = int(settings.alerts_per_week * max(np.ptp(lines.seconds[chosen]) / WEEK, 1))
+    return float(peaks.nlargest(allowed + 1).iloc[-1]) + 1e-9 if len(peaks) > allowed else detector.threshold
 
 
-def _exceeded_by(scores: pd.Series, most: float) -> float:
-    """The margin keeps a line that ties with the others from being flagged by rounding."""
-    return float(scores.nlargest(int(most) + 1).iloc[-1]) + 1e-9 if len(scores) > most else -np.inf
-
-
-def _fit_baseline(features: Features, settings: DetectorSettings, seed: int) -> Baseline:
+def _fit_baseline(features: Features, settings: DetectorSettings, seed: int) -> BaselineFit:
     assert features.observed is not None
     # A few lines with an hour, among many with only a date, do not show which hours are normal.
     counts = np.isfinite(features.values).sum(axis=0)
     lines = np.where(counts < min(FEWEST_ROWS, counts.max() / 2), np.nan, features.values)
+    normal = np.ones(len(lines), bool)
     if not settings.fit_on and len(lines) >= FEWEST_ROWS:
-        lines = lines[find_normal(lines, False, seed)]
-    blurred = np.random.default_rng(seed).normal(lines, _blur(lines, features.observed.shape[1]))
+        normal = find_normal(lines, False, seed)
+    blurred = np.random.default_rng(seed).normal(lines[normal], _blur(lines[normal], features.observed.shape[1]))
     density = fit_density(blurred, settings.model, False, False, seed)
-    lowest, typical = np.quantile(density.log_density(lines), [0.01, 0.5])
+    found = density.log_density(lines)
+    lowest, typical = np.quantile(found[normal], [0.01, 0.5])
     seasonality = np.zeros((series.TERMS, lines.shape[1]))
-    return Baseline(density, float(typical), max(float(typical - lowest), 1.0), seasonality)
+    baseline = Baseline(density, float(typical), max(float(typical - lowest), 1.0), seasonality)
+    return BaselineFit(baseline, baseline.score(found), normal)
 
 
 def _blur(lines: Floats, compared: int) -> Floats:

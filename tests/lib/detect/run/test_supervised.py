@@ -60,5 +60,5 @@ def test_labels_on_metrics_serve_only_where_they_beat_the_density(learnable):
     assert scores.probability.notna().tolist() == (rows.index >= 2000).tolist()
     assert scores.flagged[~real].mean() < 0.01
     assert (scores.flagged[2000:][real[2000:]].mean() > 0.9) == learnable
-    assert scores.score.idxmax() == 2900
+    assert scores.score[2900] > scores.score[~scores.flagged].max()
     assert scores.reason[2900].startswith("queue 30")

@@ -41,7 +41,8 @@ LAYOUTS = {
     "merchants": (
         {
             "a.csv": table(
-                "trans_date_trans_time=time cc_num=card merchant=shop amt=money first=name trans_num=id is_fraud=fraud MCC=mcc channel=channel terminal_id=place"
+                "trans_date_trans_time=time cc_num=card merchant=shop amt=money "
+                "first=name trans_num=id is_fraud=fraud MCC=mcc channel=channel terminal_id=place"
             )
         },
         {"mcc_id", "channel", "terminal_id"},

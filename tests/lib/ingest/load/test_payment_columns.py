@@ -34,7 +34,7 @@ def test_only_the_further_columns_that_are_named_are_kept(inbox):
     inbox.take({"1.csv": PAYMENTS}, columns={"sales channel": "channel"})
     assert inbox.rows('select distinct "sales channel" from events') == [("web",)]
     assert not inbox.holding("555-0101")
-    with pytest.raises(ValidationError, match="no column 'prise'.*price"):
+    with pytest.raises(ValidationError, match=r"no column 'prise'.*price"):
         Source(table="events", path="in", columns={"prise": "amount"})
 
 
