@@ -22,11 +22,13 @@ def metric(name, values, times=TIMES, host="a", **labels):
     return pd.DataFrame({"time": times, "host": host, "metric": name, **labels, "value": values})
 
 
-def prepared(rows, known=None, entity="host", **settings):
+def prepared(rows, known=None, entity="host", scored=None, **settings):
     """The prepared rows with their keys, the shape, and the settings."""
     with sql.connect() as db:
         db.from_df(rows).create("live")
         define_history(db, [], {})
+        if scored is not None:
+            db.execute("insert into _published by name select 'd' as detector, host as entity, time from scored")
         settings, shape = prepare(db, "d", DetectorSettings(table="live", entity=entity, **settings), known or Shape())
         found = db.sql(keyed_rows(db, "d", "live", {})[0]).df().drop(columns=["row_id", "label", "_known"])
     return found.sort_values([*filter(None, [settings.entity]), "time"], ignore_index=True), shape, settings
@@ -78,6 +80,7 @@ def test_long_format_is_known_by_its_structure_and_a_log_or_a_status_is_none():
     log = rows.assign(time=TIMES[0] + pd.to_timedelta(rng.integers(10**5, size=len(rows)), "s"))
     status = rows[:600].assign(was=np.where(np.arange(600) % 100 < 10, "busy", "idle"))
     assert not prepared(log)[1].values
+    assert not prepared(rows[:600].rename(columns={"was": "name"}).assign(max=COUNTS))[1].values
     assert not prepared(status)[1].values
 
 
@@ -133,12 +136,12 @@ def test_too_many_series_name_their_label():
         prepared(rows)
 
 
-@pytest.mark.parametrize("long", [False, True])
-def test_the_model_takes_the_rows_as_exported_and_names_a_rare_status_and_a_rate(long):
+@pytest.mark.parametrize("kept", [None, ["time", "host", "status"], ["time", "host"]])
+def test_the_model_takes_the_rows_as_exported_and_names_a_rare_status_and_a_rate(kept):
     rows = pd.DataFrame({"time": TIMES, "host": "a", "status": "ok", "cpu": NOISE, "sent_total": COUNTS.cumsum()})
     rows.loc[100:119, "status"], rows.loc[550, "status"] = "busy", "degraded"
     rows.loc[580:, "sent_total"] += 500
-    rows = rows.melt(["time", "host", "status"], var_name="metric") if long else rows
+    rows = rows.melt(kept, var_name="metric").astype({"value": float if "status" in kept else "str"}) if kept else rows
     wide, shape, settings = prepared(rows[rows.time < TIMES[500]])
     numeric = sorted(wide.select_dtypes(float))
     spec = FeatureSpec(settings=settings, numeric=numeric, timezone="UTC", shape=shape)
@@ -161,3 +164,12 @@ def test_a_rate_stays_the_same_when_samples_begin_to_come_faster():
     rows = metric("sent_total", 10.0 * np.arange(600))
     rows = pd.concat([rows[:400:5], rows[400:]])
     assert set(prepared(rows, prepared(rows[:80])[1])[0].sent_total.drop([0, 80])) == {50}
+
+
+def test_a_night_prepares_the_window_and_reaches_further_only_for_a_late_row():
+    hours = pd.date_range("2024-01-01", periods=4_000, freq="h", tz="UTC")
+    rows = pd.concat(metric("sent_total", 5.0 * np.arange(4_000), hours, host) for host in "ab")
+    whole, shape, _ = prepared(rows)
+    part = prepared(rows, shape, scored=whole.drop([3_999, 4_100]))[0]
+    assert part.host.value_counts().to_dict() == {"a": 2_000 + 7 * 24 + 1, "b": 4_000}
+    pd.testing.assert_frame_equal(part[1:].reset_index(drop=True), whole[1 - len(part) :].reset_index(drop=True))
