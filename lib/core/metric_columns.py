@@ -28,6 +28,11 @@ def called(patterns: Iterable[str], names: Collection[str]) -> list[str]:
     return list(dict.fromkeys(found))
 
 
+def holds_samples(column: str, columns: Collection[str]) -> bool:
+    """Whether `column` has the values of several metrics. A status may have its words among their numbers."""
+    return bool(value_columns([column]) and called(METRIC, columns))
+
+
 def value_columns(numeric: Collection[str]) -> list[str]:
     """The columns whose names do not say what was measured, as `value` and CloudWatch's `Average` do not."""
     return called(VALUE, numeric) or called(MINOR_VALUE, numeric)

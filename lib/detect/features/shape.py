@@ -93,7 +93,8 @@ def samples(shape: Shape, table: str, entity: str | None) -> str:
         f"""
         select *, {sql.name(entity) if entity else "null::int"} as _entity,
             concat_ws(' ', nullif({name}, ''), {sql.literal(value) if len(shape.values) > 1 else "null"}) as _series,
-            try_cast({sql.name(value)} as double) as _value{words}
+            coalesce(try({sql.name(value)}::double), try(replace({sql.name(value)}::text, ',', '.')::double))
+                as _value{words}
         from {sql.name(table)}
         where time is not null and coalesce(not isnan(_value), {sql.name(value)} is not null)
         """

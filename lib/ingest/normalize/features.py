@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import pyarrow as pa
 
 from nightmill.lib.core import sql
-from nightmill.lib.core.metric_columns import METRIC, called, value_columns
+from nightmill.lib.core.metric_columns import holds_samples
 from nightmill.lib.ingest.formats.column_names import names_an_id
 from nightmill.lib.ingest.normalize.numbers import UNIT, is_number, scan, without_unit
 from nightmill.lib.ingest.normalize.staging import Batch
@@ -167,8 +167,6 @@ def _is_text(batch: Batch, column: Column, odd: Sequence[_OddValues]) -> bool:
     if not (texts := [one for one in odd if not one.sort.startswith("in ")]):
         return False
     name, measured = sql.name(column.staged), batch.schema is MEASUREMENTS
-    # In long format, a status has its words among the other metrics' numbers.
-    mixed = bool(value_columns([column.staged]) and called(METRIC, batch.columns))
     files = batch.db.execute(rf"""
         select _delivery, count({name}), bool_or(regexp_full_match({name}, '-?\d*[.,]\d*[1-9]\d*'))
         from {batch.table} group by all
@@ -177,7 +175,7 @@ def _is_text(batch: Batch, column: Column, odd: Sequence[_OddValues]) -> bool:
         own = {one.sort: one for one in texts if one.file == number}
         codes, different = own["code"].different if "code" in own else 0, sum(one.different for one in own.values())
         many = too_many(sum(one.cells for one in own.values() if one.sort != "padded"), filled)
-        if many and (different >= SEVERAL or mixed or not measured):
+        if many and (different >= SEVERAL or holds_samples(column.staged, batch.columns) or not measured):
             return True
         if not fractions and ("padded" in own or (codes >= SEVERAL if measured else codes or different >= SEVERAL)):
             return True

@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from nightmill.lib.core import sql
 from nightmill.lib.core.masking import mask_quoted
+from nightmill.lib.core.metric_columns import holds_samples
 from nightmill.lib.core.progress import track
 from nightmill.lib.ingest.exports import Export
 from nightmill.lib.ingest.forgotten import leave_out
@@ -163,7 +164,8 @@ class Reader:
         units = {name: unit for other in others for name, unit in other.dialect.units.items()}
         choose = partial(choose_columns, batch, self.numeric, self.ids, units)
         columns = choose()
-        if batch.schema is MEASUREMENTS and not any(column.kind in ("number", "label") for column in columns):
+        measured = (one.kind in ("number", "label") or holds_samples(one.staged, batch.columns) for one in columns)
+        if batch.schema is MEASUREMENTS and not any(measured):
             cause = f"it has no column of numbers, which the measurement table '{self.table}' needs"
             self._refuse(stage, {file.number: f"{cause}; check `table` and `delimiter`" for file in batch.files})
             return
