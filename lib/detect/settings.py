@@ -34,9 +34,9 @@ class DetectorSettings(Section):
     window_days: float = Field(default=28, gt=0, le=36_500)
     """How much of the past a baseline is fitted on, without `fit_on`."""
     gap_minutes: float | None = Field(default=None, ge=0, le=525_600)
-    """The longest pause within an incident: by default 30 for `events`, and otherwise 120 or two reporting steps."""
+    """The longest pause within an incident: by default 30 for `events`, and otherwise 120, within 2 to 300 steps."""
     silent_minutes: float = Field(default=30, gt=0)
-    """A machine that reports regularly is silent after this long, or three of its steps if that is longer."""
+    """The shortest outage. It must also be far longer than the same machine's usual pauses."""
 
     @property
     def scores_transactions(self) -> bool:
