@@ -258,3 +258,12 @@ def test_prices_without_cents_and_times_without_separators(inbox):
 def test_a_second_header_in_another_order_is_refused(inbox):
     text = "user_id,item_id,time\nann,tea,2024-03-01\nitem_id,user_id,time\njam,bob,2024-03-02\n"
     assert "line 3 is a second header" in inbox.take({"a.csv": text}).refused[0]
+
+
+def test_a_status_may_have_its_words_among_the_values_of_a_long_table(inbox):
+    lines = "".join(f"2024-03-01 10:{n:02},cpu,{n}.5\n2024-03-01 10:{n:02},status,ok\n" for n in range(40))
+    assert inbox.take({"a.csv": "time,metric,value\n" + lines}, table="telemetry").refused == []
+    assert inbox.rows("select metric, min(value), count(*) from telemetry group by 1 order by 1") == [
+        ("cpu", "0.5", 40),
+        ("status", "ok", 40),
+    ]
