@@ -19,7 +19,7 @@ MOST_SCORED_ROWS = 50_000
 BLOCKS = 10
 FAR_OUT = 3
 RARE, SLACK = 1e-7, 1.5
-"""Within the default budget, a row alerts only at SLACK times the distance that Gaussian noise passes with odds RARE."""
+"""By default, a row alerts only at SLACK times the distance that Gaussian noise passes with odds RARE."""
 
 
 @dataclass(frozen=True)
@@ -92,9 +92,9 @@ def fit_baseline(reference: Features, settings: DetectorSettings, is_series: boo
     normal, blurred = np.ones(len(rows), bool), settings.transform == "auto"
     if not settings.fit_on and len(rows) >= FEWEST_ROWS:
         normal = find_normal(rows, reference.timed, seed, blurred)
-    # Where values persist, the size of a spike is the signal. A machine's modes are few.
-    reshape, machine = blurred and not persistent, persistent or (is_series and series.is_regular(reference.seconds))
-    density = fit_density(rows[normal], settings.model, reshape, not machine, seed, blurred, not is_series)
+    # In a machine's metrics the size of a spike is the signal, and its modes are few.
+    is_table = not persistent
+    density = fit_density(rows[normal], settings.model, is_table and blurred, is_table, seed, blurred, not is_series)
 
     scored = np.arange(len(rows))[-MOST_SCORED_ROWS:] if is_series else sample(len(rows), MOST_SCORED_ROWS, seed)
     normal, seconds = normal[scored], reference.seconds[scored]
@@ -107,7 +107,7 @@ def fit_baseline(reference: Features, settings: DetectorSettings, is_series: boo
         baseline = replace(
             baseline,
             step=series.usual_step(seconds),
-            persistent=machine,
+            persistent=persistent or series.is_regular(seconds),
             streaks=fit_streaks(rows[scored][normal]) if (np.diff(seconds) > 0).mean() > 0.5 else None,
         )
         baseline = _with_limits(baseline, rows[scored], seconds, scores, normal, settings.alerts_per_week)

@@ -56,7 +56,7 @@ def shifts(offsets: Floats, seconds: Floats, step: float, width: Floats) -> Floa
     """For each row, the median of `offsets` over the three days before its block, or 0 where that is still growing.
 
     Time without rows counts as no offset, so a shift is taken up only once it has lasted for half of those days.
-    It is drift, and no growth, while it is within DRIFT times the feature's `width`, or gains under SLOWEST_GROWTH a day.
+    A shift only drifts while it is within DRIFT times the feature's `width`, or gains under SLOWEST_GROWTH a day.
     """
     found, span = np.zeros_like(offsets), _level_span(step)
     slots, sampled = int(span // max(step, SLOT_SECONDS)), _first_of_each(seconds // SLOT_SECONDS)
