@@ -76,6 +76,8 @@ EVENTS = TableSchema(
     keyed="event_id is not null",
     features=False,
 )
+MISTAKEN = ("kind", "units", "qty", "unit_price", "total", "revenue", "order")
+"""No names for further columns of `events`: each is surely meant to be one of its own."""
 MONEY = ("quantity", "price", "amount")
 """The columns of `events` that say what a line is worth."""
 RATINGS = TableSchema(
@@ -133,7 +135,8 @@ def schema_of(table: str) -> TableSchema:
 def why_not_kept(table: str, name: str) -> str | None:
     """For a column that the config names, and that is none of the table's own. `events` keeps all but misspellings."""
     schema = schema_of(table)
-    mistaken = name in ("kind", "units") or get_close_matches(name, schema.columns, cutoff=0.8)
+    alike = [own for own in schema.columns if abs(len(own) - len(name)) <= 1]
+    mistaken = plain(name) in MISTAKEN or get_close_matches(plain(name), alike, cutoff=0.8)
     if not schema.features and (schema is not EVENTS or mistaken):
         return f"{table} has no column '{name}'; {suggestion(name, schema.columns)}"
     return None
