@@ -23,6 +23,7 @@ from nightmill.lib.detect.features.matrix import FeatureSpec, build_features
 from nightmill.lib.detect.features.shape import in_plain_words, prepare_input
 from nightmill.lib.detect.model.baseline import Baseline
 from nightmill.lib.detect.model.classifier import Classifier
+from nightmill.lib.detect.model.classifying import classify
 from nightmill.lib.detect.model.density import Density
 from nightmill.lib.detect.model.detector import Detector, DetectorModel
 from nightmill.lib.detect.model.gaussians import Mixture
@@ -71,7 +72,7 @@ class Detectors:
             if model.classifier:
                 places = np.arange(len(given))
                 context = label_context(given, spec, features.seconds, places, np.empty(0), model.classifier.period)
-                model.classifier.revise(found, detector, features, np.ones(len(given), bool), context)
+                classify(model.classifier, found, detector, features, np.ones(len(given), bool), context)
             found["reason"] = in_plain_words(found["reason"], given, spec.shape)
             parts.append(found.reindex(columns=list(OUTPUTS)).iloc[places].set_axis(mine.index))
         scores = pd.concat(parts).sort_index() if parts else pd.DataFrame(columns=list(OUTPUTS))

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -16,13 +15,11 @@ from nightmill.lib.detect.features import Floats
 from nightmill.lib.detect.features.matrix import NO_ENTITY, Features, FeatureSpec
 from nightmill.lib.detect.model import series
 from nightmill.lib.detect.model.baseline import FEWEST_ROWS, Baseline, BaselineFit, fit_baseline
+from nightmill.lib.detect.model.classifier import Classifier
 from nightmill.lib.detect.model.density import BATCH, SUSPECT, sample
 from nightmill.lib.detect.model.reasons import write_reasons
 from nightmill.lib.detect.model.threshold import NO_PEAKS, Peaks, by_budget, by_quantile
 from nightmill.lib.detect.settings import ALERTS_PER_WEEK, DetectorSettings
-
-if TYPE_CHECKING:
-    from nightmill.lib.detect.model.classifier import Classifier
 
 MOST_FLEET_ROWS = 20_000
 BATCH_ROWS = 4 * BATCH
@@ -180,7 +177,7 @@ class Detector:
 class DetectorModel:
     """A detector and how its features are made. It is no dataclass, as Prefect would walk through all its baselines."""
 
-    def __init__(self, spec: FeatureSpec, detector: Detector, classifier: "Classifier | None" = None) -> None:
+    def __init__(self, spec: FeatureSpec, detector: Detector, classifier: Classifier | None = None) -> None:
         self.spec, self.detector, self.classifier = spec, detector, classifier
 
 

@@ -13,6 +13,7 @@ from nightmill.lib.core.memory import release_memory
 from nightmill.lib.detect.features.matrix import as_text, entity_names
 from nightmill.lib.detect.features.shape import in_plain_words
 from nightmill.lib.detect.model.baseline import FEWEST_ROWS
+from nightmill.lib.detect.model.classifying import classify
 from nightmill.lib.detect.model.series import BLOCK_SECONDS
 from nightmill.lib.detect.model.threshold import PEAK_SECONDS, WEEK, Peaks
 from nightmill.lib.detect.run.fitting import FitResult
@@ -68,7 +69,7 @@ def score_new_rows(run: DetectorRun, fit: FitResult) -> Scores:
     ids = rows.filter([*IDS, "time", "_key", "_copy"]).assign(**{"entity": rows[entity]} if entity else {})
     scores = detector.predict(features, new, peaks, explain=True)
     if fit.model.classifier:
-        fit.model.classifier.revise(scores, detector, features, new, fit.context)
+        classify(fit.model.classifier, scores, detector, features, new, fit.context)
     scores["reason"] = in_plain_words(scores["reason"], rows, run.shape)
     rows = pd.concat([ids, scores], axis="columns")
 

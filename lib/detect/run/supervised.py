@@ -10,7 +10,8 @@ from sklearn.metrics import average_precision_score, precision_recall_curve
 
 from nightmill.lib.detect.features import Floats
 from nightmill.lib.detect.features.matrix import Features
-from nightmill.lib.detect.model.classifier import Classifier, classifier_inputs
+from nightmill.lib.detect.model.classifier import Classifier
+from nightmill.lib.detect.model.classifying import classifier_inputs
 from nightmill.lib.detect.model.detector import Detector
 from nightmill.lib.detect.model.threshold import PEAK_SECONDS
 from nightmill.lib.detect.model.trees import LEAF, Trees

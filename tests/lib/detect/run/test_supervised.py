@@ -5,6 +5,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 
 from nightmill.lib.detect.features.fraud_rates import DAY, LabelPeriod, label_context
 from nightmill.lib.detect.features.matrix import FeatureSpec, build_features
+from nightmill.lib.detect.model.classifying import classify
 from nightmill.lib.detect.model.detector import fit_detector
 from nightmill.lib.detect.run import supervised
 from nightmill.lib.detect.run.examples import choose_examples
@@ -54,7 +55,7 @@ def test_labels_on_metrics_serve_only_where_they_beat_the_density(learnable):
     plain = fit_detector(features, settings, 0, chosen=np.asarray(rows.index < 2000))
     detector, classifier, metrics = supervised.learn_from_labels(plain, features, examples, context, 0)
     scores = detector.predict(features, explain=True)
-    classifier.revise(scores, detector, features, np.ones(3000, bool), context)
+    classify(classifier, scores, detector, features, np.ones(3000, bool), context)
 
     assert metrics["supervised"] == learnable
     assert scores.probability.notna().tolist() == (rows.index >= 2000).tolist()
