@@ -127,7 +127,7 @@ class Detector:
             hidden = np.flatnonzero((quiet < scores) & (scores <= limits))
             hidden = hidden[baseline.score_without(baseline.noisy, rows[hidden]) > quiet[hidden]]
             limits[hidden] = quiet[hidden]
-        return limits
+        return np.asarray(limits)
 
     def _best_fit(
         self, baseline: Baseline, rows: Features, is_series: bool
