@@ -106,7 +106,8 @@ class Detector:
             values = harmless.values[mine] - baseline.seasonal(harmless[mine])
             expected, z_scores = baseline.density.explain(values)
             deviations = np.nan_to_num(np.where(z_scores > 0, values - expected, 0), posinf=0, neginf=0)
-            for owner in np.unique(harmless.owners[mine]):
+            # Guests are no one customer, so a verdict on one says nothing about the next.
+            for owner in sorted({*harmless.owners[mine]} - {None if harmless.observed is None else NO_ENTITY}):
                 own = deviations[(harmless.owners[mine] == owner) & deviations.any(axis=1)]
                 suppressions[owner] = own[-MOST_SUPPRESSIONS:]
         return replace(self, suppressions=suppressions)

@@ -181,6 +181,8 @@ class Resolver:
     def _update(self, file: IngestedFile) -> None:
         """Columns that the file lacks keep their values."""
         values = {sql.name(name): f"new.{sql.name(name)}" for name in file.columns}
+        if self.schema is EVENTS and "label" in file.columns:  # An empty label says only that the export knew none.
+            values[sql.name("label")] = "coalesce(new.label, old.label)"
         differs = " or ".join(f"{value} is distinct from old.{name}" for name, value in values.items())
         if self.schema is EVENTS:
             values |= _outdated_money(file.columns)

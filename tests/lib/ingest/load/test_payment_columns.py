@@ -18,6 +18,7 @@ def labelled(*labels):
 def test_a_label_in_a_later_export_reaches_its_payment(inbox, columns):
     inbox.take({"1.csv": labelled(*[""] * 6)}, columns=columns)
     assert not inbox.take({"2.csv": labelled(0, 1, 0, "no", "yes", "")}, columns=columns).refused
+    assert not inbox.take({"3.csv": labelled(0, *[""] * 5)}, columns=columns).refused
     assert inbox.rows("select list(label order by time) from events") == [([0, 1, 0, 0, 1, None],)]
 
 
