@@ -115,7 +115,7 @@ def run_detector(context: Context, name: str, previous: PreviousRelease, out: pq
         notes.append(f"{name}: new settings apply to new rows. To score the past too, rename the detector.")
     if scores.in_sample and len(incidents):
         notes.append(f"{name}: it learned what is normal from the same rows that it checked, so they send no alerts.")
-    metrics = scores.metrics | {"new_incidents": len(incidents) - len(known)}
+    metrics = scores.metrics | {"new_incidents": int((~incidents["incident_id"].isin(known["incident_id"])).sum())}
     problems = tuple(f"{name}: {problem}" for problem in scores.problems)
     result = Result("", {f"{name}.{metric}": value for metric, value in metrics.items()}, tuple(notes), problems)
     return result, Detection(model, incidents, series, days, freshness)

@@ -157,6 +157,7 @@ def _rate(value: str, own_step: str, step: float) -> str:
     """A counter's increase per `step`, over the window `earlier`.
 
     It is unknown where the counter falls, as at a reboot or a wrap, and where it is back from a false reading of 0.
+    Nor is it known after a regular sample that was dropped, since its mean over two steps would not fit the others.
     """
     last, before = (f"lag({value}, {back} ignore nulls) over earlier" for back in (1, 2))
     pause, three_pauses = (
@@ -165,8 +166,10 @@ def _rate(value: str, own_step: str, step: float) -> str:
     )
     # A sample that was stamped right after the last would turn an ordinary increase into a spike.
     seconds = f"greatest({pause}, least({own_step}, {three_pauses} / 3))"
+    dropped = f"{pause} > 1.75 * {own_step} and abs({three_pauses} - {pause} - 2 * {own_step}) < 0.1 * {own_step}"
     return f"""
-        if({value} >= {last} and {pause} > 0 and not coalesce({before} > {last} and {value} >= {before}, false),
+        if({value} >= {last} and {pause} > 0 and not coalesce({dropped}, false)
+            and not coalesce({before} > {last} and {value} >= {before}, false),
             ({value} - {last}) * ({step!r} / if({seconds} > 10, round({seconds}), {seconds})), null)
     """
 

@@ -108,6 +108,7 @@ def in_own_units(seen: Floats, names: NDArray[np.object_], values: Floats, expec
     """
     leading, unusual = seen.shape[1], np.ones(values.shape, bool)
     unusual[:, :leading] = np.abs(values[:, :leading]) >= RESOLUTION
+    unusual[:, 3] &= (seen[:, 3] != seen[:, 2]) | ~unusual[:, 2]  # An order of one line would repeat its amount.
     expected[:, :leading] = usual_values(seen, values[:, :leading])
     values[:, :leading] = seen
     names[np.isnan(seen[:, HOUR]), HOUR - 1] = ORDERS_BY_DATE

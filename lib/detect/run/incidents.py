@@ -25,7 +25,7 @@ def update_incidents(
     else:
         owners = _customers if pace.customers else _orders
         ids, incidents = group_incidents(flagged, known[~silent], pace.gap, owners)
-    incidents = pd.concat([incidents, _merge_outages(outages, known[silent])], ignore_index=True)
+    incidents = pd.concat([incidents, _merge_outages(outages, known[silent], scores)], ignore_index=True)
     return ids, incidents.assign(fault_id=shared_faults(incidents, pace.at_once, pace.machines))
 
 
@@ -95,8 +95,13 @@ def group_incidents(
     return ids, incidents[past.columns].sort_values(["start", "incident_id"], ignore_index=True)
 
 
-def _merge_outages(found: pd.DataFrame, past: pd.DataFrame) -> pd.DataFrame:
-    """Of an outage that was already published, only the end changes."""
+def _merge_outages(found: pd.DataFrame, past: pd.DataFrame, scores: Scores) -> pd.DataFrame:
+    """Of an outage that was already published, only the end changes. A silence goes if its rows were only late."""
+    doubted = past["reason"].str.startswith("silent") & ~past["incident_id"].isin(found.get("incident_id", []))
+    for silence in past[doubted & past["label"].isna() & (past["end"] > scores.rows["time"].min())].to_dict("records"):
+        late = scores.published(scores.rows[scores.rows["time"].between(silence["start"], silence["end"], "neither")])
+        if _entities(late).isin(_entities(pd.DataFrame([silence]))).any():
+            past = past[past["incident_id"] != silence["incident_id"]]
     if found.empty:
         return past
     ends = past["incident_id"].map(found.set_index("incident_id")["end"]).astype(past["end"].dtype)

@@ -25,6 +25,9 @@ COMMON, MOST_STATES, MOST_RARE = 0.01, 8, 0.05
 """A text column has states if up to 8 values, each in 1% of its rows, make up all but 5% of them."""
 NO_STATE = (*HOST, "(.+ )?(id|name|user|customer|e ?mail|ip|address|version|release|build|commit|device|sensor|day)")
 
+LONGEST_WAIT = 12
+"""In steps. Once other hosts are this far ahead, a host's last row is all that will come of it."""
+
 
 def prepare(db: sql.Connection, name: str, settings: DetectorSettings, known: Shape) -> tuple[DetectorSettings, Shape]:
     """From here on, the names of the detector's tables stand for their prepared rows. `known` is the last run's shape.
@@ -54,6 +57,7 @@ def prepare(db: sql.Connection, name: str, settings: DetectorSettings, known: Sh
                 window steps as (partition by {sql.name(entity) if entity else "null::int"} order by time)
                 qualify lead(time) over steps is not null
                     or _samples >= max(_samples) over (steps rows between 3 preceding and 1 preceding)
+                    or epoch(max(time) over () - time) > {LONGEST_WAIT * shape.step}
             """
         db.execute(f"create temp table {sql.name(table)} as {rows}")  # It hides the lake's view of that name.
     return settings, shape

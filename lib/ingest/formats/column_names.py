@@ -94,7 +94,11 @@ SYNONYMS = {
         f"(?!.*(flagged|predicted|suspected)){ANY}(is ?)?(fraud(ulent)?|charge ?back|disputed)( (flag|label|bool))?",
         "label",
     ),
-    "payer": (_key_of("card ?holder|card|cc|payer|sender|wallet"), "card ?holder|card|payer|sender|name orig"),
+    "payer": (
+        "((card|pan|cc|payer|account) ?)?(token|fingerprint)|(card|pan|cc|payer|account) ?hash|hashed (card|pan)",
+        _key_of("card ?holder|card|cc|payer|sender|wallet"),
+        "card ?holder|card|pan|payer|sender|name orig",
+    ),
     "payee": tuple(
         f"({things})( ?({KEY}|name))?"
         for things in ("merchant|payee|recipient|receiver|beneficiary", "terminal|pos|atm")

@@ -51,7 +51,8 @@ def show_incident(file: Path | None, incident_id: str) -> None:
         "When": start and f"{start} to {end} ({zone})",
         "Why": incident["reason"],
         "Also on": ", ".join(others),
-        "Probability": (chance := incident.get("probability")) is not None and f"{chance:.0%} that it is real",
+        "Probability": (chance := incident.get("probability")) is not None
+        and f"{min(chance, 0.99):.0%} that it is real",
         "Peak score": incident["rows"] and f"{incident['peak_score']:.2f}, where 1% of normal rows reach 0.88",
         "Flagged rows": incident["rows"],
         "Note": incident["hindsight"] and "It is among the rows from which the detector learned, so it sent no alert",

@@ -60,6 +60,16 @@ def times(seconds):
     return pd.Timestamp("2024-01-01", tz="UTC") + pd.to_timedelta(seconds, "s")
 
 
+@pytest.mark.parametrize(("host", "left"), [("a", 0), ("b", 1)])
+def test_a_silence_is_withdrawn_when_its_rows_come_late(host, left):
+    start, end = times([0, 9000])
+    silence = {"detector": "d", "incident_id": "d-1", "entity": "a", "start": start, "end": end, "rows": 0}
+    known = pd.DataFrame([silence | {"reason": "silent: no row", "hindsight": False, "release": 1}])
+    known = known.reindex(columns=NONE.columns).astype(NONE.dtypes)
+    rows = {"time": times(np.arange(1, 30) * 300), "score": 0.0, "entity": host}
+    assert len(night(rows, known, table="live", entity="host")) == left
+
+
 @pytest.mark.parametrize(("between", "count"), [(1.2, 1), (0.1, 10)])
 def test_flags_are_one_incident_while_the_scores_between_them_stay_raised(between, count):
     score = np.where(np.arange(600) % 60, between, 3)

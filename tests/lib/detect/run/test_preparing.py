@@ -104,6 +104,11 @@ def test_a_counter_is_a_rate_that_is_unknown_at_a_reboot_a_wrap_and_a_false_zero
     assert list(rates.dropna()) == list(COUNTS[rates.notna()])
 
 
+def test_a_dropped_sample_leaves_the_next_rate_unknown():
+    rates = prepared(metric("requests_total", COUNTS.cumsum()).drop(index=300))[0].requests_total
+    assert list(rates.index[rates.isna()]) == [0, 300]
+
+
 def test_counters_are_known_by_values_and_names_and_a_leak_is_none():
     rising, rare = COUNTS.cumsum(), (COUNTS > 28).cumsum().astype(float)
     counters = {"errors_total": 0.0, "restarts": rare, "x17": rising, "node_disk_written_bytes_total": rising}
