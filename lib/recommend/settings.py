@@ -16,7 +16,7 @@ MODELS: tuple[ModelName, ...] = get_args(ModelName)
 RANKER = "ranker"
 RESERVED = (*MODELS, RANKER, "auto", "all", "popular", "all_time_popular", "rank_by", "item_ids", "patterns", "towers")
 """Names that stand beside the sources' in the settings, the tables or the saved model."""
-LIST_RULES = {"n", "blocked", "max_per_category"}
+LIST_RULES = {"n", "blocked", "max_per_category", "holdout"}
 """The settings that take effect at the next `refresh`, without training."""
 WHOLE_CATALOGUE = "whole_catalogue"
 
@@ -44,6 +44,8 @@ class RecommendSettings(ExtensibleSection):
     """Ids of items that are never recommended."""
     max_per_category: int | None = Field(None, ge=1)
     """The most items of any one category in a list."""
+    holdout: float = Field(0, ge=0, lt=1)
+    """The share of users who get the popular list, to measure the lift of personal lists. `seed` picks them."""
 
     def tables(self, configured: Collection[str]) -> list[str]:
         """The lake tables that the flows read, given those that `sources` feed."""
