@@ -14,7 +14,8 @@ def refresh(context: RunContext[RecommendSettings]) -> Result:
     with tasks.train.read_dataset(context) as dataset, tasks.refresh.build_sources(context, dataset) as model:
         lists = tasks.refresh.write_lists(context, model)
         published = tasks.refresh.evaluate_published(context, model)
-        return Result.joined(lists, published, tasks.train.check_lists(context, dataset, lists))
+        lift = tasks.lift.measure_lift(context, dataset)
+        return Result.joined(lists, published, lift, tasks.train.check_lists(context, dataset, lists))
 
 
 REFRESH = FlowSpec(
@@ -30,6 +31,7 @@ REFRESH = FlowSpec(
         "similar_items": Output(key=("item_id",), order="rank"),
         "popular_items": Output(key=("scope", "value"), order="rank"),
         "list_quality": Output(),
+        "list_lift": Output(key=("measure",), order='"start"'),
     },
     report=ReportSection("Lists", "refresh.html", queries.lists, Trend("Catalogue in lists", "coverage", "{:.0%}")),
 )

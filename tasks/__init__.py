@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from nightmill.tasks import detect as detect
     from nightmill.tasks import ingest as ingest
+    from nightmill.tasks import lift as lift
     from nightmill.tasks import policy as policy
     from nightmill.tasks import refresh as refresh
     from nightmill.tasks import segment as segment

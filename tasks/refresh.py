@@ -17,6 +17,8 @@ from nightmill.lib.recommend.data.windows import FEWEST_USERS
 from nightmill.lib.recommend.evaluation.checks import ListStats
 from nightmill.lib.recommend.evaluation.published import score_published
 from nightmill.lib.recommend.evaluation.verdict import against_bestsellers
+from nightmill.lib.recommend.holdout import PERSONAL, held_out
+from nightmill.lib.recommend.ranking.held_out_lists import popular_list, with_popular_list
 from nightmill.lib.recommend.ranking.metrics import K
 from nightmill.lib.recommend.ranking.retrieval import Sources
 from nightmill.lib.recommend.ratings.model import RatingModel
@@ -54,12 +56,16 @@ def write_lists(context: Context, model: Model) -> Result:
     with progress("Ranking", sources.history.users) as advance, ExitStack() as files:
         writers: dict[str, pq.ParquetWriter] = {}
         for shard in recommender.recommend(sources, settings, parallel_map(context.config, "Score a shard")):
-            for name, make in (("candidates", tables.candidates), ("recommendations", tables.recommendations)):
-                rows = make(shard)
+            stats.add(shard)  # Before the hold-out, whose lists are alike on purpose and must fail no check.
+            held = None
+            if settings.holdout:
+                held = held_out(sources.history.data.user_ids[shard.pairs.users], settings.holdout, context.config.seed)
+                shard = with_popular_list(shard, held, popular_list(sources, settings.n, settings.max_per_category))
+            made = {"candidates": tables.candidates(shard), "recommendations": tables.recommendations(shard, held)}
+            for name, rows in made.items():
                 if name not in writers:
                     writers[name] = files.enter_context(parquet_writer(context.draft.table(name), rows.schema))
                 writers[name].write_table(rows, row_group_size=ROW_GROUP)
-            stats.add(shard)
             advance(len(shard.lists.items))
     pq.write_table(tables.similar_items(settings.n), context.draft.table("similar_items"))
     pq.write_table(tables.popular_items(settings.n), context.draft.table("popular_items"))
@@ -71,7 +77,7 @@ def write_lists(context: Context, model: Model) -> Result:
 
 @task(name="Evaluate the published lists", cache_policy=NO_CACHE)
 def evaluate_published(context: Context, model: Model) -> Result | None:
-    """Score the lists in service on the rows since they were made, and add the figures to the record."""
+    """Score the personal lists in service on the rows since they were made, and add the figures to the record."""
     params, data, target = model.value[0].params, model.value[1].history.data, model.value[1].history.target
     made = context.previous and context.previous.manifest()
     if not (context.previous and made and made.as_of and context.now and data.timed):
@@ -84,8 +90,9 @@ def evaluate_published(context: Context, model: Model) -> Result | None:
     end = min(context.now, start + timedelta(days=target.horizon))
     figures = None
     if start < end:
-        columns = ["user_id", "rank", "item_id"]
-        lists = pd.read_parquet(context.previous.table("recommendations"), columns=columns, filters=[("rank", "<=", K)])
+        personal = [("group", "==", PERSONAL)] if made.settings.get("holdout") else []
+        columns, filters = ["user_id", "rank", "item_id"], [("rank", "<=", K), *personal]
+        lists = pd.read_parquet(context.previous.table("recommendations"), columns=columns, filters=filters)
         half_life = params.popularity_half_life * target.horizon
         figures = score_published(lists, data, target, day_of(start), day_of(end), half_life)
     if figures:

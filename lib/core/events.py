@@ -4,7 +4,7 @@ from collections.abc import Collection
 from typing import TYPE_CHECKING
 
 from nightmill.lib.core import sql
-from nightmill.lib.core.event_types import GOES_BACK, MONEYLESS, Kind, is_step, kinds_in
+from nightmill.lib.core.event_types import GOES_BACK, LOOKS, MONEYLESS, Kind, is_step, kinds_in
 from nightmill.lib.core.sql import one_of
 
 if TYPE_CHECKING:
@@ -18,6 +18,25 @@ LINES = "_events._lines"
 """
 OPTIONAL = {"type": "varchar", "order_id": "varchar", "quantity": "double", "price": "double", "amount": "double"}
 IS_GUEST = "(user_id is null)"
+ORDER = "coalesce(order_id, timezone($zone, time)::date::varchar)"
+"""What tells a user's orders apart. Without an id, a day's lines are one order."""
+
+# Of the typed events, only the most committed kind in the log counts: purchases, else plays and the like, else looks.
+# Rows after `until` are left out. One that is dated after `now` counts, but its date does not.
+COUNTED = f"""
+with known as (
+    select user_id, item_id, time, order_id, amount, units, case
+        when type is null or kind in {one_of([*GOES_BACK, Kind.ADJUSTMENT])} then null
+        when kind = '{Kind.PURCHASE}' then 2
+        when kind in {one_of(LOOKS)} then 0
+        else 1
+    end as commitment, if(type is null and units > 0, 1, commitment) as bar
+    from {LINES}
+    where not {IS_GUEST} and coalesce(time <= $until::timestamptz, true)
+), lines as (
+    select * replace (if(commitment < (select max(bar) from known), 0, units) as units) from known
+)
+"""
 
 
 def define_events(db: sql.Connection, stored: str) -> None:

@@ -5,6 +5,9 @@ from hashlib import blake2b
 
 import numpy as np
 
+PERSONAL, HOLDOUT = "personal", "holdout"
+"""The values of the column `group`."""
+
 
 def held_out(user_ids: Iterable[str], share: float, seed: int) -> np.ndarray:
     """One flag for each user. It depends on the id and the seed alone, so a user keeps their group on every night

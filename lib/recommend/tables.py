@@ -7,7 +7,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from scipy import sparse
 
-from nightmill.lib.recommend.arrays import Floats, positions, rank_within
+from nightmill.lib.recommend.arrays import Flags, Floats, positions, rank_within
+from nightmill.lib.recommend.holdout import HOLDOUT, PERSONAL
 from nightmill.lib.recommend.kernels.scorers import largest_per_row
 from nightmill.lib.recommend.ranking.reasons import explain
 from nightmill.lib.recommend.ranking.retrieval import Sources
@@ -47,7 +48,8 @@ class Tables:
             }
         )
 
-    def recommendations(self, shard: RankedShard) -> pa.Table:
+    def recommendations(self, shard: RankedShard, held: Flags | None = None) -> pa.Table:
+        """With a hold-out, `held` has a flag for each of the shard's users."""
         rows, places = np.nonzero(shard.lists.items >= 0)
         users, items = shard.pairs.users[rows], shard.lists.items[rows, places]
         columns = {
@@ -59,6 +61,8 @@ class Tables:
         }
         if self._ratings:
             columns["predicted_rating"] = self._ratings.predict_at(self._rated[0][users], self._rated[1][items])
+        if held is not None:
+            columns["group"] = pa.array([PERSONAL, HOLDOUT]).take(held[rows].astype(np.int8))
         return pa.table(columns)
 
     def similar_items(self, n: int) -> pa.Table:
@@ -103,7 +107,7 @@ def parquet_writer(file: Path, schema: pa.Schema) -> pq.ParquetWriter:
         schema,
         compression="zstd",
         store_schema=False,
-        use_dictionary=["user_id", "rank", "item_id", "reason", "sources.list.element"],
+        use_dictionary=["user_id", "rank", "item_id", "reason", "group", "sources.list.element"],
         write_statistics=["user_id", "rank"],
     )
 

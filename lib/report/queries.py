@@ -5,6 +5,7 @@ from typing import Any
 from duckdb import DuckDBPyConnection
 
 from nightmill.lib.core.masking import mask_quoted
+from nightmill.lib.recommend.evaluation.lift_verdict import lift_sentence, main_row
 from nightmill.lib.report.section import InService
 from nightmill.lib.store.query import item_titles, rows_of
 
@@ -29,4 +30,6 @@ def lists(db: DuckDBPyConnection, _: InService) -> dict[str, Any]:
             and user_id in (select user_id from recommendations where rank = 1 order by md5(user_id) limit 3)
         order by user_id, rank
     """
-    return {"lists": rows_of(db, "recommendations", query)}
+    lift = rows_of(db, "list_lift", 'from list_lift order by "start" desc, measure desc')
+    verdict = lift and lift_sentence(main_row(lift))
+    return {"lists": rows_of(db, "recommendations", query), "lift": lift, "verdict": verdict}

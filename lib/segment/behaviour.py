@@ -9,29 +9,10 @@ import duckdb
 import pandas as pd
 
 from nightmill.lib.core.errors import ConfigError
-from nightmill.lib.core.event_types import GOES_BACK, LOOKS, Kind
-from nightmill.lib.core.events import IS_GUEST, LINES
-from nightmill.lib.core.sql import one_of
+from nightmill.lib.core.events import COUNTED, IS_GUEST, ORDER
 from nightmill.lib.segment.scaling import MOST_LEVELS
 
 LONGEST_BACKTEST = timedelta(days=90)
-
-# Of the typed events, only the most committed kind in the log counts: purchases, else plays and the like, else looks.
-# Rows after `until` are left out. One that is dated after `now` counts, but its date does not.
-COUNTED = f"""
-with known as (
-    select user_id, item_id, time, order_id, amount, units, case
-        when type is null or kind in {one_of([*GOES_BACK, Kind.ADJUSTMENT])} then null
-        when kind = '{Kind.PURCHASE}' then 2
-        when kind in {one_of(LOOKS)} then 0
-        else 1
-    end as commitment, if(type is null and units > 0, 1, commitment) as bar
-    from {LINES}
-    where not {IS_GUEST} and coalesce(time <= $until::timestamptz, true)
-), lines as (
-    select * replace (if(commitment < (select max(bar) from known), 0, units) as units) from known
-)
-"""
 
 EVENTS = f"""{COUNTED}
 select
@@ -41,7 +22,7 @@ select
         if(bool_or(units > 0), null, max(time) filter (time <= $now::timestamptz)),
         $now::timestamptz
     )) / 86400 as recency_days,
-    count(distinct coalesce(order_id, timezone($zone, time)::date::varchar)) filter (units > 0) as frequency,
+    count(distinct {ORDER}) filter (units > 0) as frequency,
     -- Rounding hides the order in which threads happened to add.
     round(sum(amount), 4) as spend,
     round(sum(units), 4) as units,

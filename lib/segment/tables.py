@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
-from nightmill.lib.segment.behaviour import COUNTED, RATED, behaviour, item_columns
+from nightmill.lib.core.events import COUNTED
+from nightmill.lib.segment.behaviour import RATED, behaviour, item_columns
 from nightmill.lib.segment.identity import PreviousSegments
 from nightmill.lib.segment.scaling import Scaler
 from nightmill.lib.segment.segmentation import Segmentation

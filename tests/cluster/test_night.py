@@ -24,7 +24,8 @@ from nightmill.lib.simulate.shop import simulate_shop
 FLOWS = [spec.name for spec in specs_in([flows], FlowSpec)]
 OUTPUTS = {table: spec.name for spec in specs_in([flows], FlowSpec) for table in spec.outputs}
 KINDS = {"Fit detectors", "Tune a source", "Score a shard", "Train a seed"}
-TABLES = sorted(OUTPUTS.keys() - {"policy_values", "list_quality"})  # These need the rover, and a second night.
+# These need the rover, a second night and a hold-out.
+TABLES = sorted(OUTPUTS.keys() - {"policy_values", "list_quality", "list_lift"})
 SIMULATOR = """
 import pathlib, time, gymnasium
 

@@ -38,7 +38,7 @@ VIEWS = {
         "List": (
             "recommendations",
             """
-            select rank, item_id, title, reason
+            select rank, item_id, title, columns('^(reason|group)$')
             from recommendations left join _titled using (item_id) where user_id = $id order by rank
             """,
         ),

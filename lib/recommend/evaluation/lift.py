@@ -1,0 +1,61 @@
+"""The relative difference between two random groups of users, with a 95% interval that survives long tails.
+
+A ratio is plausible if the groups look alike once the personal group's figures are divided by it (Rosenbaum, 2002,
+"Covariance adjustment in randomized experiments"). Both groups then share one variance, so the interval does not
+depend on whether a small hold-out happens to include a big customer.
+"""
+
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+from scipy.linalg import orth
+from scipy.optimize import brentq
+
+from nightmill.lib.recommend.arrays import Flags, Floats
+
+Z = 1.96
+FEWEST_BUYERS = 10
+"""In each group."""
+CAP = 0.99
+"""No user counts for more than this quantile of the buyers."""
+WIDEST = np.log(1000)
+
+
+@dataclass(frozen=True)
+class Lift:
+    """0.1 is a tenth more for each user. None where the users are too few to tell."""
+
+    lift: float | None = None
+    low: float | None = None
+    high: float | None = None
+
+
+def estimate_lift(values: Floats, held: Flags, earlier: Floats) -> Lift:
+    """`earlier` is users × figures that the groups cannot have affected. What they predict is taken out as noise."""
+    if min((values[held] > 0).sum(), (values[~held] > 0).sum()) < FEWEST_BUYERS:
+        return Lift()
+    basis = orth(np.column_stack([np.ones(len(values)), *map(_capped, earlier.T)]))
+
+    def unexplained(column: Floats) -> Floats:
+        return np.asarray(column - basis @ (basis.T @ column))
+
+    group = unexplained((~held).astype(float))
+
+    @cache
+    def z(log_ratio: float) -> float:
+        # Capping after the division cuts both groups alike, so it does not shrink the lift.
+        rest = unexplained(_capped(np.where(held, values, values / np.exp(log_ratio))))
+        variance = (rest @ rest) * (group @ group) / (len(values) - basis.shape[1])
+        return float(group @ rest / np.sqrt(variance + 1e-300))
+
+    if not z(-WIDEST) > Z > -Z > z(WIDEST):
+        return Lift()
+    roots = (brentq(lambda at, goal: z(at) - goal, -WIDEST, WIDEST, (goal,), xtol=1e-6) for goal in (0, Z, -Z))
+    return Lift(*(round(float(np.expm1(root)), 5) for root in roots))
+
+
+def _capped(values: Floats) -> Floats:
+    sizes = np.abs(values[values != 0])
+    cap = np.quantile(sizes, CAP, method="lower") if len(sizes) else 0
+    return np.asarray(np.clip(values, -cap, cap))
