@@ -13,6 +13,7 @@ def refresh(context: RunContext[RecommendSettings]) -> Result:
     """Refresh candidates, rankings, similar items and popular lists from the model in service."""
     with tasks.train.read_dataset(context) as dataset, tasks.refresh.build_sources(context, dataset) as model:
         lists = tasks.refresh.write_lists(context, model)
+        tasks.refresh.save_model(context, model)
         published = tasks.refresh.evaluate_published(context, model)
         lift = tasks.lift.measure_lift(context, dataset)
         return Result.joined(lists, published, lift, tasks.train.check_lists(context, dataset, lists))
@@ -33,5 +34,7 @@ REFRESH = FlowSpec(
         "list_quality": Output(),
         "list_lift": Output(key=("measure",), order='"start"'),
     },
+    model="nightmill.lib.serving.refresh",
+    erase_from_model="nightmill.lib.serving.train_files:erase_from_recommender",
     report=ReportSection("Lists", "refresh.html", queries.lists, Trend("Catalogue in lists", "coverage", "{:.0%}")),
 )

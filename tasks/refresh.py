@@ -3,7 +3,10 @@
 from contextlib import ExitStack
 from datetime import timedelta
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from prefect import task
 from prefect.cache_policies import NO_CACHE
@@ -26,7 +29,7 @@ from nightmill.lib.recommend.recommender import Recommender
 from nightmill.lib.recommend.settings import RecommendSettings
 from nightmill.lib.recommend.tables import Tables, parquet_writer
 from nightmill.lib.report.recommend_plots import published_quality
-from nightmill.lib.serving.train_files import load_recommender
+from nightmill.lib.serving.train_files import load_recommender, save_answers
 from nightmill.lib.store.arrays import load_arrays
 from nightmill.lib.store.recommender_files import RATINGS
 
@@ -73,6 +76,21 @@ def write_lists(context: Context, model: Model) -> Result:
     metrics["coverage"] = metrics["listed_items"] / max(metrics["eligible_items"], 1)
     headline = f"lists for {metrics['users']:,} users offer {metrics['coverage']:.0%} of the items"
     return Result(headline, metrics, (*recommender.fallback(sources), *stats.notes()), stats.problems())
+
+
+@task(name="Save the model for requests", cache_policy=NO_CACHE)
+def save_model(context: Context, model: Model) -> None:
+    """Its lists are read from the table, so that a user alone gets exactly what was published."""
+    (recommender, sources), data = model.value, model.value[1].history.data
+    rows = pq.read_table(context.draft.table("recommendations"), columns=["user_id", "rank", "item_id"])
+    users, items = (
+        pc.index_in(rows[column], pa.array(ids, pa.string())).to_numpy()
+        for column, ids in (("user_id", data.user_ids), ("item_id", data.item_ids))
+    )
+    lists = np.full((len(data.user_ids), context.settings.n), -1, np.int32)
+    lists[users, rows["rank"].to_numpy() - 1] = items
+    del rows
+    save_answers(context.draft.model, recommender, sources, context.settings, context.config.seed, lists)
 
 
 @task(name="Evaluate the published lists", cache_policy=NO_CACHE)

@@ -24,12 +24,14 @@ from nightmill.lib.recommend.settings import RANKER, WHOLE_CATALOGUE, RecommendS
 from nightmill.lib.recommend.sources import FALLBACK
 from nightmill.lib.recommend.training import Training
 from nightmill.lib.report import recommend_plots
-from nightmill.lib.serving.train_files import load_recommender
+from nightmill.lib.serving.train_files import load_recommender, save_answers
 from nightmill.lib.store.arrays import save_arrays
-from nightmill.lib.store.recommender_files import LISTS, RANKER_WEIGHTS, RATINGS, RECOMMENDER
+from nightmill.lib.store.recommender_files import RANKER_WEIGHTS, RATINGS, RECOMMENDER
 
 Context = RunContext[RecommendSettings]
 Params = SourceHyperparameters
+SAMPLE = 2_000
+"""The earliest users, who are the same on every night."""
 UNTESTED = "with too little history to test them"
 UNVALIDATED = "There is too little history to compare recommenders, so the lists fall back to popularity."
 
@@ -139,21 +141,16 @@ def fit_recommender(context: Context, training: Handle[Training], params: Params
     save_arrays(context.draft.model / RECOMMENDER, recommender.to_arrays())
 
 
-@task(name="Make the model's lists", cache_policy=NO_CACHE)
+@task(name="Make a sample of lists", cache_policy=NO_CACHE)
 def make_lists(context: Context, dataset: Handle[Dataset]) -> Result:
-    """The registered model's lists. They come from the saved files, as those of `refresh` will."""
+    """A sample of lists for the checks, from the saved files. The registered model makes the others when asked."""
     data, settings, recommender = dataset.value, context.settings, load_recommender(context.draft.model)
     sources, lists = recommender.sources(data, settings), []
     stats = checks.ListStats(sources, settings, recommender.params.rank_by)
-    with progress("Making the registered model's lists", len(data.user_ids)) as advance:
-        for shard in recommender.recommend(sources, settings, parallel_map(context.config, "Score a shard")):
-            lists.append(shard.lists.items)
-            stats.add(shard)
-            advance(len(shard.lists.items))
-    popular = sources.popular.order[: settings.n]
-    lists.append(np.pad(popular, (0, settings.n - len(popular)), constant_values=-1)[None])
-    ids = {"user_ids": data.user_ids.astype(str), "item_ids": data.item_ids.astype(str)}
-    save_arrays(context.draft.model / LISTS, {**ids, "lists": np.concatenate(lists)})
+    for shard in recommender.recommend(sources, settings, parallel_map(context.config, "Score a shard"), SAMPLE):
+        lists.append(shard.lists.items)
+        stats.add(shard)
+    save_answers(context.draft.model, recommender, sources, settings, context.config.seed, np.concatenate(lists))
     return Result("", stats.metrics(), problems=stats.problems())
 
 

@@ -33,8 +33,10 @@ class Recommender:
         history = History(data, self.target.updated(data, settings.repeats, settings.like_at))
         return build_sources(history, self.models, self.params, settings, allowed, similar=settings.n)
 
-    def recommend(self, sources: Sources, settings: RecommendSettings, each: Map = map) -> Iterator[RankedShard]:
-        """Every user's list, a shard at a time."""
+    def recommend(
+        self, sources: Sources, settings: RecommendSettings, each: Map = map, first: int | None = None
+    ) -> Iterator[RankedShard]:
+        """The lists of all users or of the `first` so many, a shard at a time."""
         features = build_features(sources) if self.ranker else None
 
         def shard(users: range) -> Shard:
@@ -42,7 +44,7 @@ class Recommender:
             depth = max(self.depth, settings.n)
             return Shard(users, sources.of_users(users), rank_by, depth, settings.n, settings.max_per_category)
 
-        return each(rank_shard, map(shard, split(sources.history.users)))
+        return each(rank_shard, map(shard, split(len(sources.history.data.user_ids[:first]))))
 
     def fallback(self, sources: Sources) -> Iterator[str]:
         """A note where the source that should order the lists is not there."""

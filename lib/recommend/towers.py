@@ -12,10 +12,9 @@ from torch.nn import functional
 from nightmill.lib.recommend.arrays import Floats, Ints, Texts, positions, rank_within
 from nightmill.lib.recommend.data.history import History
 from nightmill.lib.recommend.data.tags import Tags
+from nightmill.lib.recommend.user_tower import HISTORY, LATEST
 
 EMBEDDING = 48
-HISTORY, LATEST = 48, 4
-"""The user tower sees the mean of this many recent likes, and of the last few apart."""
 TAGS_EACH = 32
 BLOCK = 8_192
 BATCH, EPOCHS, FEWEST_STEPS = 512, 4, 200
@@ -96,8 +95,8 @@ class TwoTower:
         items = positions(self.item_ids, history.data.item_ids) + 1
         return Inputs(
             items=items,
-            user_tags=_padded(user_tags, self.user_tags),
-            item_tags=_padded(item_tags, self.item_tags),
+            user_tags=padded_tags(user_tags, self.user_tags),
+            item_tags=padded_tags(item_tags, self.item_tags),
             sequence=np.append(items[history.likes.item[history.time_order]], 0),
             starts=np.searchsorted(history.likes.user, np.arange(history.users + 1)),
         )
@@ -167,7 +166,7 @@ class TowerTrainer:
         return curve
 
 
-def _padded(tags: Tags, vocabulary: Texts) -> Ints:
+def padded_tags(tags: Tags, vocabulary: Texts) -> Ints:
     """Owners × at most TAGS_EACH: their tags' rows in an embedding of this vocabulary, padded with 0."""
     entries = tags.matrix.tocoo()
     numbers = (positions(vocabulary, tags.names) + 1)[entries.col]

@@ -1,13 +1,22 @@
-"""Loading the recommender from its model folder, and erasing a user from that folder."""
+"""The model folders of `train` and `refresh`: loading the recommender, saving what answers, and erasing a user."""
 
+import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from scipy import sparse
 
+from nightmill.lib.recommend.arrays import Ints
+from nightmill.lib.recommend.kernels.scorers import Eligible, Pairs
+from nightmill.lib.recommend.ranking.lists import assemble
 from nightmill.lib.recommend.ranking.ranker import Ranker
+from nightmill.lib.recommend.ranking.retrieval import Sources
 from nightmill.lib.recommend.recommender import Recommender
+from nightmill.lib.recommend.requests.snapshot import snapshot
+from nightmill.lib.recommend.settings import RecommendSettings
 from nightmill.lib.store.arrays import load_arrays, save_arrays
-from nightmill.lib.store.recommender_files import RANKER_WEIGHTS, RECOMMENDER
+from nightmill.lib.store.recommender_files import LISTS, RANKER_WEIGHTS, RECOMMENDER, SNAPSHOT
 
 VOCABULARY = "user_ids"
 
@@ -15,6 +24,19 @@ VOCABULARY = "user_ids"
 def load_recommender(folder: Path) -> Recommender:
     ranker = Ranker(**load_arrays(folder / RANKER_WEIGHTS)) if (folder / RANKER_WEIGHTS).exists() else None
     return Recommender.from_arrays(load_arrays(folder / RECOMMENDER), ranker)
+
+
+def save_answers(
+    folder: Path, recommender: Recommender, sources: Sources, settings: RecommendSettings, seed: int, lists: Ints
+) -> None:
+    """The files that the registered model answers from. `lists` are those of the first users, padded with -1."""
+    data, nothing = sources.history.data, np.zeros(0, np.int64)
+    nobody = replace(sources, eligible=Eligible(sources.eligible.allowed, sparse.csr_array((1, len(data.item_ids)))))
+    pairs = Pairs.of(np.zeros(1, np.int64), nothing, nothing)
+    popular = assemble(nobody, pairs, np.zeros(0), settings.n, settings.max_per_category).items
+    ids = {"user_ids": data.user_ids[: len(lists)].astype(str), "item_ids": data.item_ids.astype(str)}
+    save_arrays(folder / LISTS, {**ids, "lists": np.concatenate([lists, popular])})
+    save_arrays(folder / SNAPSHOT, snapshot(recommender, sources, settings, seed))
 
 
 def erase_from_recommender(folder: Path, user_id: str) -> bool:
@@ -31,7 +53,13 @@ def _erase_from_file(file: Path, user_id: str) -> bool:
     for prefix, is_user in found.items():
         for name, array in arrays.items():
             # Such an array has a row for each of the vocabulary's users, and may end with one for an unknown user.
-            if name.startswith((f"{prefix}user_", f"{prefix}lists")) and array.shape[:1] >= is_user.shape:
+            per_user = rf"{re.escape(prefix)}(lists|(sources/\w+/)?user_)"
+            if re.match(per_user, name) and array.shape[:1] >= is_user.shape:
                 arrays[name] = np.delete(array, np.flatnonzero(is_user), axis=0)
+    for name in [name for name in arrays if re.fullmatch(r"by_user/\w+/user", name)]:
+        users = arrays[name]
+        arrays[name] = users - np.cumsum(found[""], dtype=users.dtype)[users]
+        group, kept = name.removesuffix("user"), ~found[""][users]
+        arrays |= {column: values[kept] for column, values in arrays.items() if column.startswith(group)}
     save_arrays(file, arrays)
     return True

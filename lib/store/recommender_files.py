@@ -1,6 +1,7 @@
-"""The files in the model folder of a `train` release."""
+"""The files in the model folder of a `train` release. A `refresh` release has the last two."""
 
 RECOMMENDER = "recommender.npz"
 RANKER_WEIGHTS = "ranker.npz"
 RATINGS = "ratings.npz"
 LISTS = "lists.npz"
+SNAPSHOT = "snapshot.npz"

@@ -171,10 +171,13 @@ class History:
         return lately
 
     @cached_property
+    def item_profiles(self) -> sparse.csr_array:
+        return self.data.item_tags.shared(CONTENT_TAGS).profiles()
+
+    @cached_property
     def content(self) -> tuple[sparse.csr_array, sparse.csr_array]:
         """Users × tags and items × tags, in rows of length 1: their product is how well an item fits a user's likes."""
-        items = self.data.item_tags.shared(CONTENT_TAGS).profiles()
-        return unit_rows(self.taste(8 * self.target.horizon) @ items), items
+        return unit_rows(self.taste(8 * self.target.horizon) @ self.item_profiles), self.item_profiles
 
     def among_latest(self, count: int) -> Flags:
         """Per pair, whether the item is among the last `count` that the user liked."""

@@ -28,11 +28,12 @@ class ListStats:
 
     def __init__(self, sources: Sources, settings: RecommendSettings, rank_by: str) -> None:
         self.sources, self.settings, self.rank_by = sources, settings, rank_by
-        self.candidates = self.entries = self.filled = self.short_lists = self.broken_scores = 0
+        self.users = self.candidates = self.entries = self.filled = self.short_lists = self.broken_scores = 0
         self._listed = np.zeros(sources.history.items, bool)
 
     def add(self, shard: RankedShard) -> None:
         items = shard.lists.items
+        self.users += len(items)
         self.candidates += len(shard.scores)
         self.entries += int((items >= 0).sum())
         self.filled += int(((items >= 0) & (shard.lists.pairs < 0)).sum())
@@ -49,12 +50,13 @@ class ListStats:
             "eligible_items": int(self.sources.eligible.allowed.sum()),
             "listed_items": int(self._listed.sum()),
             "list_length": self.settings.n,
-            "candidates_per_user": self.candidates / max(history.users, 1),
+            "candidates_per_user": self.candidates / max(self.users, 1),
             "filled_by_popularity": self.filled,
             "short_lists": self.short_lists,
-            "shortfall": history.users * self.settings.n - self.entries,
+            "shortfall": self.users * self.settings.n - self.entries,
             "personalised": spec is None or spec.personalised,
             "category_cap": self.settings.max_per_category or 0,
+            **({"sampled_users": self.users} if self.users < history.users else {}),
         }
 
     def notes(self) -> Iterator[str]:
@@ -75,11 +77,11 @@ def count_drops(before: Mapping[str, float], now: Mapping[str, float]) -> Iterat
 
 
 def same_list_rules(before: Mapping[str, float], now: Mapping[str, float]) -> bool:
-    """Whether two sets of lists had the same length, cap and number of blocked items. Each of them moves coverage."""
+    """Whether two sets of lists had the same length, cap, sample and number of blocked items. Each moves coverage."""
 
     def rules(metrics: Mapping[str, float]) -> tuple[float, ...]:
         blocked = metrics["available_items"] - metrics["eligible_items"]
-        return metrics["list_length"], metrics.get("category_cap", 0), blocked
+        return metrics["list_length"], metrics.get("category_cap", 0), metrics.get("sampled_users", 0), blocked
 
     return rules(before) == rules(now)
 

@@ -55,12 +55,22 @@ class VectorScorer:
 
     def retrieve(self, users: Ints, eligible: Eligible, k: int) -> Ints:
         """Users × k: each user's best eligible items in order, padded with -1."""
-        excluded = top_k.csr(eligible.excluded[users])
+        excluded = top_k.csr_rows(eligible.excluded, users)
         return best_of_vectors(self.user_vectors[users], self._longest_first, eligible.allowed, excluded, k)
 
     def of_users(self, users: slice) -> Self:
         """For these users alone, numbered from 0."""
         return type(self)(self.user_vectors[users], self.item_vectors)
+
+    @property
+    def keys(self) -> Floats:
+        return self.user_vectors
+
+    def with_keys(self, keys: Floats) -> Self:
+        """For other users, with the same items, which are sorted only once."""
+        other = type(self)(keys, self.item_vectors)
+        other._longest_first = self._longest_first
+        return other
 
     def score(self, pairs: Pairs) -> Floats:
         return top_k.dot_products(self.user_vectors[pairs.users], self.item_vectors, pairs.starts, pairs.items)
@@ -73,24 +83,32 @@ class TableScorer:
     """
 
     def __init__(self, keys: sparse.csr_array, table: sparse.csr_array) -> None:
-        self._keys, self._table, self._items = keys, top_k.csr(table), table.shape[1]
+        self.keys, self._table, self._items = keys, top_k.csr(table), table.shape[1]
 
     def retrieve(self, users: Ints, eligible: Eligible, k: int) -> Ints:
-        keys, excluded = top_k.csr(self._keys[users]), top_k.csr(eligible.excluded[users])
+        keys, excluded = top_k.csr_rows(self.keys, users), top_k.csr_rows(eligible.excluded, users)
         return top_k.best_of_product(keys, self._table, eligible.allowed, excluded, k)
 
     def score(self, pairs: Pairs) -> Floats:
-        keys = top_k.csr(self._keys[pairs.users])
+        keys = top_k.csr_rows(self.keys, pairs.users)
         return top_k.entries_of_product(keys, self._table, self._items, pairs.starts, pairs.items)
 
     def of_users(self, users: slice) -> Self:
-        part = copy(self)
-        part._keys = self._keys[users]
-        return part
+        return self.with_keys(self.keys[users])
+
+    def with_keys(self, keys: sparse.csr_array) -> Self:
+        """For other users, with the same items."""
+        other = copy(self)
+        other.keys = keys
+        return other
+
+    @property
+    def table(self) -> sparse.csr_array:
+        return sparse.csr_array(self._table[::-1], (len(self._table[0]) - 1, self._items))
 
     def main_keys(self, pairs: Pairs) -> Ints:
         """The key that does the most for each pair, or -1."""
-        keys = top_k.csr(self._keys[pairs.users])
+        keys = top_k.csr_rows(self.keys, pairs.users)
         return top_k.largest_terms(keys, self._table, self._items, pairs.starts, pairs.items)
 
 

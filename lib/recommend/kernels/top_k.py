@@ -21,6 +21,11 @@ def csr(matrix: sparse.csr_array) -> Csr:
     )
 
 
+def csr_rows(matrix: sparse.csr_array, rows: Array) -> Csr:
+    """`csr` of some rows. Indexing takes longer than all else for the one user of a request, who needs none."""
+    return csr(matrix if matrix.shape[0] == len(rows) == 1 else matrix[rows])
+
+
 @compiled()
 def _row(matrix: Csr, row: int) -> tuple[Array, Array]:
     start, end = matrix[0][row], matrix[0][row + 1]

@@ -85,30 +85,36 @@ def build_features(sources: Sources) -> Features:
     visits = visits_of(history)
     with thread_pool() as threads:
         own, items = threads.submit(pair_features, history, visits), threads.submit(item_features, history)
-        cosines = threads.submit(_cosines, sources)
-        users = threads.submit(user_features, history, items.result(), visits)
+        cosines = threads.submit(lambda: cosines_of(history, sources, item_directions(sources)))
+        users = threads.submit(user_features, history, items.result(), visits, {})
     content = history.content if history.data.item_tags.matrix.nnz else None
     return Features(items.result(), users.result(), own.result(), history.pair_keys, cosines.result(), content)
 
 
-def _cosines(sources: Sources) -> dict[str, VectorScorer]:
-    """Cosines between users and items, which say how well they fit and nothing of popularity."""
-    history, svd, cosines = sources.history, sources.svd, {}
+def item_directions(sources: Sources) -> dict[str, Floats]:
+    """Item vectors of length 1, by the name of their source or by their rank in the SVD."""
+    history, svd, directions = sources.history, sources.svd, {}
     for name, scorer in sources.by_name.items():
         if sources.specs[name].cosine_feature and isinstance(scorer, VectorScorer):
-            cosines[name] = VectorScorer(unit_length(scorer.user_vectors), unit_length(scorer.item_vectors))
+            directions[name] = unit_length(scorer.item_vectors)
     if svd is not None and len(history.pair_item):
-        tastes = {
-            "ever": history.matrix(np.ones(len(history.pair_keys))),
-            "lately": history.taste(history.target.horizon),
-        }
         # What all users share does not tell them apart, so the vectors are centred on the mean interaction.
         touches = np.bincount(history.pair_item, minlength=history.items)
         centred = (svd - np.average(svd, 0, touches).astype(np.float32)) * svd.any(1, keepdims=True)
-        for rank in SVD_RANKS:
-            items = unit_length(centred[:, :rank])
-            for name, taste in tastes.items():
-                cosines[f"{name}_{rank}"] = VectorScorer(unit_length(taste @ items), items)
+        directions |= {str(rank): unit_length(centred[:, :rank]) for rank in SVD_RANKS}
+    return directions
+
+
+def cosines_of(history: History, sources: Retrievers, directions: dict[str, Floats]) -> dict[str, VectorScorer]:
+    """Cosines between users and items, which say how well they fit and nothing of popularity."""
+    tastes = {"ever": history.matrix(np.ones(len(history.pair_keys))), "lately": history.taste(history.target.horizon)}
+    cosines = {}
+    for name, items in directions.items():
+        if name in sources.by_name:
+            cosines[name] = VectorScorer(unit_length(sources.by_name[name].keys), items)
+        else:
+            for span, taste in tastes.items():
+                cosines[f"{span}_{name}"] = VectorScorer(unit_length(taste @ items), items)
     return cosines
 
 
@@ -154,11 +160,17 @@ def item_features(history: History) -> Columns:
     return _single(columns)
 
 
-def user_features(history: History, items: Columns, visits: Visits) -> Columns:
+def user_features(history: History, items: Columns, visits: Visits, overall: dict[str, float]) -> Columns:
+    """A user's means are drawn towards those of all users, in `overall`. What it lacks is added from this history."""
     likes, count = history.likes, history.users
+
+    def means(name: str, users: Ints, values: Floats, prior: float) -> Floats:
+        usual = overall.setdefault(name, float(values.mean()) if len(values) else 0.0)
+        return usual + np.bincount(users, values - usual, count) / (np.bincount(users, minlength=count) + prior)
+
     first, last = (reduced(ufunc, likes.user, likes.day, count) for ufunc in (np.fmin, np.fmax))
     distinct = np.bincount(history.pair_user, ~np.isnan(history.pair_last_day), count)
-    hits = np.exp(items["popular_horizon"])
+    hits = np.exp(items["popular_horizon"][history.pair_item])
     lateness = (likes.day - history.first_day[likes.item]) / history.target.horizon
     columns = {
         "likes": np.log1p(history.activity),
@@ -167,12 +179,12 @@ def user_features(history: History, items: Columns, visits: Visits) -> Columns:
         "repeats": np.log((history.activity + 3) / (distinct + 3)),
         "tenure": _ago(history, first),
         "idle": _ago(history, last),
-        "rating": _means(history.ratings.user, history.ratings.rating, count, prior=2),
-        "hits_taken": np.log(0.01 + np.bincount(history.pair_user, hits[history.pair_item], count)),
-        "lateness": _means(likes.user, np.log(lateness + 0.05), count, prior=1),
+        "rating": means("rating", history.ratings.user, history.ratings.rating, prior=2),
+        "hits_taken": np.log(0.01 + np.bincount(history.pair_user, hits, count)),
+        "lateness": means("lateness", likes.user, np.log(lateness + 0.05), prior=1),
     }
     for name in ("price", "age", "popular_season", "popular_days"):
-        columns[f"usual_{name}"] = _means(likes.user, items[name][likes.item], count, prior=1)
+        columns[f"usual_{name}"] = means(name, likes.user, items[name][likes.item], prior=1)
     return _single(columns)
 
 

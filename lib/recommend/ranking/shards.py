@@ -51,7 +51,7 @@ def split(users: int) -> list[range]:
 
 
 def rank_shard(shard: Shard) -> RankedShard:
-    blocks = [_rank_block(shard, np.array(users, np.int64)) for users in _ranges(len(shard.users), BLOCK_USERS)]
+    blocks = [rank_block(shard, np.array(users, np.int64)) for users in _ranges(len(shard.users), BLOCK_USERS)]
     before = np.cumsum([0, *(len(block.scores) for block in blocks)])
     shifted = list(zip(blocks, before, strict=False))
     starts = np.concatenate([*(block.pairs.starts[:-1] + shift for block, shift in shifted), before[-1:]])
@@ -70,7 +70,7 @@ def _ranges(count: int, size: int) -> list[range]:
     return [range(start, min(start + size, count)) for start in range(0, max(count, 1), size)]
 
 
-def _rank_block(shard: Shard, users: Ints) -> RankedShard:
+def rank_block(shard: Shard, users: Ints) -> RankedShard:
     candidates = gather(shard.retrievers, users, shard.depth)
     if isinstance(shard.rank_by, str):
         scores = source_scores(shard.retrievers, shard.rank_by, candidates.pairs)

@@ -5,8 +5,10 @@ from implicit.cpu.als import AlternatingLeastSquares
 from scipy import sparse
 from threadpoolctl import threadpool_limits
 
-from nightmill.lib.recommend.arrays import Floats, rows_at, unit_length
+from nightmill.lib.recommend.arrays import Arrays, Floats, Ints, rows_at, unit_length
+from nightmill.lib.recommend.data.history import History
 from nightmill.lib.recommend.sources.spec import CandidateSourceSpec, Factors, FitContext, SourceContext, Tunable
+from nightmill.lib.recommend.sources.user_sides import taste
 
 SWEEPS = 10
 REASON = "chosen by people whose taste is like yours"
@@ -39,9 +41,13 @@ def build(context: SourceContext) -> Factors:
     return users, items.T
 
 
+def request_arrays(history: History, model: Floats, fitted_items: Ints) -> Arrays:
+    items = rows_at(model, fitted_items)
+    return {"gram": items.T @ items}
+
+
 def _confidence(context: FitContext | SourceContext) -> sparse.csr_matrix:
-    taste = context.history.taste(context.params["half_life"] * context.history.target.horizon)
-    return sparse.csr_matrix(context.params["confidence"] * taste, dtype=np.float32)
+    return sparse.csr_matrix(context.params["confidence"] * taste(context.history, context.params), dtype=np.float32)
 
 
 SPEC = CandidateSourceSpec(
@@ -50,6 +56,7 @@ SPEC = CandidateSourceSpec(
     {REASON: lambda listed: (listed.scores > 0) & listed.history.has_likes_or_tags[listed.users]},
     title="Similar users",
     fit=fit,
+    request_arrays=request_arrays,
     hyperparameters={
         "half_life": Tunable.half_life(4),
         "regularisation": Tunable(30.0, 0.1, 30_000),

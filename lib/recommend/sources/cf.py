@@ -1,6 +1,7 @@
 """The highest ratings that collaborative filtering predicts."""
 
-from nightmill.lib.recommend.arrays import Arrays, positions, rows_at
+from nightmill.lib.recommend.arrays import Arrays, Ints, positions, rows_at
+from nightmill.lib.recommend.data.history import History
 from nightmill.lib.recommend.ratings.collaborative import fit_collaborative
 from nightmill.lib.recommend.ratings.model import RatingModel, Scale
 from nightmill.lib.recommend.sources.spec import CandidateSourceSpec, Factors, FitContext, SourceContext
@@ -21,12 +22,17 @@ def build(context: SourceContext) -> Factors:
     return users, rows_at(model.item_vectors, context.fitted_items).T
 
 
+def request_arrays(history: History, model: Arrays, fitted_items: Ints) -> Arrays:
+    return {"user_vectors": model["user_vectors"][[*positions(model["user_ids"], history.data.user_ids), -1]]}
+
+
 SPEC = CandidateSourceSpec(
     "cf",
     build,
     "among your highest predicted ratings",
     title="Predicted ratings",
     fit=fit,
+    request_arrays=request_arrays,
     reason_penalty=10,
     item_embedding=lambda vectors: vectors[:, :-2],  # Without the columns for the biases.
 )

@@ -4,6 +4,7 @@ import numpy as np
 from scipy import linalg, sparse
 
 from nightmill.lib.recommend.arrays import Arrays
+from nightmill.lib.recommend.sources import user_sides
 from nightmill.lib.recommend.sources.spec import CandidateSourceSpec, Factors, FitContext, SourceContext, Tunable
 
 MOST_ITEMS = 4_000
@@ -40,7 +41,7 @@ def build(context: SourceContext) -> Factors:
     size = len(model["indptr"]) - 1
     weights = sparse.csr_array((model["data"], model["indices"], model["indptr"]), (size, size))
     renumber = sparse.csr_array((np.ones(len(known)), (known, context.fitted_items[known])), (history.items, size))
-    return history.taste(context.params["half_life"] * history.target.horizon), renumber @ weights @ renumber.T
+    return user_sides.taste(history, context.params), renumber @ weights @ renumber.T
 
 
 SPEC = CandidateSourceSpec(

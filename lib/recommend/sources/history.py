@@ -3,14 +3,14 @@
 from scipy import sparse
 
 from nightmill.lib.recommend.sources.spec import CandidateSourceSpec, Factors, SourceContext, Tunable
+from nightmill.lib.recommend.sources.user_sides import strength
 
 
 def build(context: SourceContext) -> Factors | None:
     history = context.history
     if not history.target.repeats:
         return None
-    strength = history.strength(context.params["half_life"] * history.target.horizon)
-    return history.matrix(strength), sparse.eye_array(history.items, format="csr")
+    return strength(history, context.params), sparse.eye_array(history.items, format="csr")
 
 
 SPEC = CandidateSourceSpec(

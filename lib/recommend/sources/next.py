@@ -5,8 +5,9 @@ from scipy import sparse
 
 from nightmill.lib.recommend.kernels.scorers import largest_per_row
 from nightmill.lib.recommend.sources.spec import CandidateSourceSpec, Factors, SourceContext
+from nightmill.lib.recommend.sources.user_sides import fading_items
 
-LAST_ITEMS, STEPS_AHEAD, FOLLOWERS = 50, 5, 100
+STEPS_AHEAD, FOLLOWERS = 5, 100
 
 
 def build(context: SourceContext) -> Factors | None:
@@ -22,9 +23,7 @@ def build(context: SourceContext) -> Factors | None:
         follows += sparse.csr_array((weight[step:][chain] / step, (items[:-step][chain], items[step:][chain])), shape)
     # The added 3 keeps a single sighting from counting as a certainty.
     follows.data *= (1 / (follows.sum(axis=1) + 3)).repeat(np.diff(follows.indptr))
-    return history.matrix(history.among_latest(LAST_ITEMS) / (3 + history.pair_recency)), largest_per_row(
-        follows, FOLLOWERS
-    )
+    return fading_items(history, context.params), largest_per_row(follows, FOLLOWERS)
 
 
 SPEC = CandidateSourceSpec("next", build, "chosen with or after {key}, which you {verb}", title="Bought next")

@@ -87,6 +87,8 @@ class CandidateSourceSpec(Spec):
     fit: Callable[[FitContext], Any] | None = None
     """Runs in `train`. It returns the model to save: an array or a dict of arrays, or None where the data is too thin.
     Whatever is kept per user goes into arrays named `user_…` beside `user_ids`, from which `forget` erases a row."""
+    request_arrays: Callable[[History, Any, Ints], Mapping[str, Any]] | None = None
+    """For a built-in source, what its function in `user_sides` needs at a request, from `model` and `fitted_items`."""
     hyperparameters: Mapping[str, Tunable] = field(default_factory=dict)
     depth: int | None = None
     """How many candidates it gives each user. By default that follows the size of the data."""

@@ -1,17 +1,17 @@
 """What is popular, with older likes fading."""
 
-import numpy as np
 from scipy import sparse
 
 from nightmill.lib.recommend.kernels.scorers import largest_per_row
 from nightmill.lib.recommend.sources.spec import CandidateSourceSpec, Factors, SourceContext, Tunable
+from nightmill.lib.recommend.sources.user_sides import everyone
 
 TOP_ITEMS = 1_000
 
 
 def build(context: SourceContext) -> Factors:
-    everyone = sparse.csr_array(np.ones((context.history.users, 1), np.float32))
-    return everyone, largest_per_row(sparse.csr_array(context.popular().overall[None]), TOP_ITEMS)
+    top = largest_per_row(sparse.csr_array(context.popular().overall[None]), TOP_ITEMS)
+    return everyone(context.history, context.params), top
 
 
 REASONS = {

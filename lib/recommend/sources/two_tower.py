@@ -7,9 +7,10 @@ import torch
 from torch.nn import functional
 
 from nightmill.lib.core.parallel import one_torch_thread
-from nightmill.lib.recommend.data.history import FADED
+from nightmill.lib.recommend.arrays import Ints, positions
+from nightmill.lib.recommend.data.history import FADED, History
 from nightmill.lib.recommend.sources.spec import CandidateSourceSpec, Factors, FitContext, SourceContext
-from nightmill.lib.recommend.towers import BATCH, TowerTrainer, TwoTower
+from nightmill.lib.recommend.towers import BATCH, TowerTrainer, TwoTower, padded_tags
 
 RANDOM_NEGATIVES, TEMPERATURE = 128, 0.1
 
@@ -55,6 +56,13 @@ def build(context: SourceContext) -> Factors:
     return users, items.T
 
 
+def request_arrays(history: History, model: dict[str, Any], fitted_items: Ints) -> dict[str, Any]:
+    tags = np.pad(padded_tags(history.data.user_tags, model["user_tags"]), ((0, 1), (0, 0)))
+    items = positions(model["item_ids"], history.data.item_ids) + 1
+    weights = {name: value for name, value in model["weights"].items() if not name.startswith("item_")}
+    return {"weights": weights, "items": items, "user_tags": tags}
+
+
 # With few items left, a model also retrieves those that it scores below 0.
 REASONS = {
     "fits your taste": lambda listed: (listed.scores > 0) & (listed.history.activity[listed.users] > 0),
@@ -66,6 +74,7 @@ SPEC = CandidateSourceSpec(
     REASONS,
     title="Neural network",
     fit=fit,
+    request_arrays=request_arrays,
     reason_penalty=10,
     item_embedding=np.asarray,
     cpus="one",
