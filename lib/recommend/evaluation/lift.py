@@ -17,8 +17,9 @@ from nightmill.lib.recommend.arrays import Flags, Floats
 Z = 1.96
 FEWEST_BUYERS = 10
 """In each group."""
-CAP = 0.99
-"""No user counts for more than this quantile of the buyers."""
+CAPPED_SHARE, FEWEST_CAPPED = 0.01, 2
+"""The share of the buyers who count for no more than the next largest. It grows until the smaller group can expect to
+have so many of them, since a tail that it rarely sees would leave its mean far from normal."""
 WIDEST = np.log(1000)
 
 
@@ -35,7 +36,8 @@ def estimate_lift(values: Floats, held: Flags, earlier: Floats) -> Lift:
     """`earlier` is users × figures that the groups cannot have affected. What they predict is taken out as noise."""
     if min((values[held] > 0).sum(), (values[~held] > 0).sum()) < FEWEST_BUYERS:
         return Lift()
-    basis = orth(np.column_stack([np.ones(len(values)), *map(_capped, earlier.T)]))
+    tail = max(CAPPED_SHARE, FEWEST_CAPPED / max((values > 0).sum() * min(held.mean(), 1 - held.mean()), FEWEST_BUYERS))
+    basis = orth(np.column_stack([np.ones(len(values)), *(_capped(column, tail) for column in earlier.T)]))
 
     def unexplained(column: Floats) -> Floats:
         return np.asarray(column - basis @ (basis.T @ column))
@@ -45,7 +47,7 @@ def estimate_lift(values: Floats, held: Flags, earlier: Floats) -> Lift:
     @cache
     def z(log_ratio: float) -> float:
         # Capping after the division cuts both groups alike, so it does not shrink the lift.
-        rest = unexplained(_capped(np.where(held, values, values / np.exp(log_ratio))))
+        rest = unexplained(_capped(np.where(held, values, values / np.exp(log_ratio)), tail))
         variance = (rest @ rest) * (group @ group) / (len(values) - basis.shape[1])
         return float(group @ rest / np.sqrt(variance + 1e-300))
 
@@ -55,7 +57,7 @@ def estimate_lift(values: Floats, held: Flags, earlier: Floats) -> Lift:
     return Lift(*(round(float(np.expm1(root)), 5) for root in roots))
 
 
-def _capped(values: Floats) -> Floats:
+def _capped(values: Floats, tail: float) -> Floats:
     sizes = np.abs(values[values != 0])
-    cap = np.quantile(sizes, CAP, method="lower") if len(sizes) else 0
+    cap = np.quantile(sizes, 1 - tail, method="lower") if len(sizes) else 0
     return np.asarray(np.clip(values, -cap, cap))
