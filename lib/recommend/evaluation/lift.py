@@ -17,9 +17,8 @@ from nightmill.lib.recommend.arrays import Flags, Floats
 Z = 1.96
 FEWEST_BUYERS = 10
 """In each group."""
-CAPPED_SHARE, FEWEST_CAPPED = 0.01, 2
-"""The share of the buyers who count for no more than the next largest. It grows until the smaller group can expect to
-have so many of them, since a tail that it rarely sees would leave its mean far from normal."""
+FEWEST_CAPPED = 2
+"""To be expected in the smaller group. A tail that it rarely sees would leave its mean far from normal."""
 WIDEST = np.log(1000)
 
 
@@ -36,7 +35,9 @@ def estimate_lift(values: Floats, held: Flags, earlier: Floats) -> Lift:
     """`earlier` is users × figures that the groups cannot have affected. What they predict is taken out as noise."""
     if min((values[held] > 0).sum(), (values[~held] > 0).sum()) < FEWEST_BUYERS:
         return Lift()
-    tail = max(CAPPED_SHARE, FEWEST_CAPPED / max((values > 0).sum() * min(held.mean(), 1 - held.mean()), FEWEST_BUYERS))
+    buyers, smaller = (values > 0).sum(), min(held.mean(), 1 - held.mean())
+    # The share of the buyers who are capped. It falls as they grow in number, and the cap's bias with it.
+    tail = max(0.5 / np.sqrt(buyers), FEWEST_CAPPED / max(buyers * smaller, FEWEST_BUYERS))
     basis = orth(np.column_stack([np.ones(len(values)), *(_capped(column, tail) for column in earlier.T)]))
 
     def unexplained(column: Floats) -> Floats:
