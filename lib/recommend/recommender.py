@@ -4,6 +4,8 @@ import json
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 
+import numpy as np
+
 from nightmill.lib.core.partitions import Map
 from nightmill.lib.recommend.arrays import Arrays, flattened, nested, positions
 from nightmill.lib.recommend.data.dataset import Dataset
@@ -11,9 +13,10 @@ from nightmill.lib.recommend.data.history import History, Target
 from nightmill.lib.recommend.hyperparameters import SourceHyperparameters
 from nightmill.lib.recommend.ranking.features import build_features
 from nightmill.lib.recommend.ranking.ranker import Ranker
+from nightmill.lib.recommend.ranking.reserved import Reserved
 from nightmill.lib.recommend.ranking.retrieval import Models, Sources, build_sources
 from nightmill.lib.recommend.ranking.shards import RankedShard, Shard, rank_shard, split
-from nightmill.lib.recommend.settings import RecommendSettings
+from nightmill.lib.recommend.settings import NEW_ITEMS, PROMOTED, RecommendSettings
 from nightmill.lib.recommend.sources import FALLBACK
 
 
@@ -36,11 +39,14 @@ class Recommender:
     def recommend(self, sources: Sources, settings: RecommendSettings, each: Map = map) -> Iterator[RankedShard]:
         """Every user's list, a shard at a time."""
         features = build_features(sources) if self.ranker else None
+        reserved = reserved_places(sources.history, settings)
 
         def shard(users: range) -> Shard:
             rank_by = (self.ranker, features.of_users(users)) if self.ranker and features else self.params.rank_by
             depth = max(self.depth, settings.n)
-            return Shard(users, sources.of_users(users), rank_by, depth, settings.n, settings.max_per_category)
+            return Shard(
+                users, sources.of_users(users), rank_by, depth, settings.n, settings.max_per_category, reserved
+            )
 
         return each(rank_shard, map(shard, split(sources.history.users)))
 
@@ -60,3 +66,12 @@ class Recommender:
         target = Target(**{name: value.item() for name, value in stored["goal"].items()})
         params = SourceHyperparameters(by_source, by_source.pop("rank_by"))
         return cls(target, params, stored["models"], int(stored["depth"]), ranker)
+
+
+def reserved_places(history: History, settings: RecommendSettings) -> tuple[Reserved, ...]:
+    promoted = np.isin(np.arange(history.items), positions(history.data.item_ids, list(settings.promoted)))
+    both = (
+        Reserved(PROMOTED, promoted, settings.promoted_ranks),
+        Reserved(NEW_ITEMS, history.is_new, settings.new_ranks),
+    )
+    return tuple(one for one in both if one.ranks and one.items.any())

@@ -14,9 +14,11 @@ from nightmill.lib.recommend.sources.spec import CandidateSourceSpec
 ModelName = Literal["als", "ease", "two_tower", "cf", "regression", "bayesian"]
 MODELS: tuple[ModelName, ...] = get_args(ModelName)
 RANKER = "ranker"
+PROMOTED, NEW_ITEMS = "promoted", "new_items"
+"""What `candidates` calls the sources of the items for reserved places."""
 RESERVED = (*MODELS, RANKER, "auto", "all", "popular", "all_time_popular", "rank_by", "item_ids", "patterns", "towers")
 """Names that stand beside the sources' in the settings, the tables or the saved model."""
-LIST_RULES = {"n", "blocked", "max_per_category", "holdout"}
+LIST_RULES = {"n", "blocked", "max_per_category", "promoted", "promoted_ranks", "new_ranks", "holdout"}
 """The settings that take effect at the next `refresh`, without training."""
 WHOLE_CATALOGUE = "whole_catalogue"
 
@@ -44,6 +46,12 @@ class RecommendSettings(ExtensibleSection):
     """Ids of items that are never recommended."""
     max_per_category: int | None = Field(None, ge=1)
     """The most items of any one category in a list."""
+    promoted: tuple[str, ...] = ()
+    """Ids of items that get the places at `promoted_ranks`."""
+    promoted_ranks: tuple[Annotated[int, Field(ge=1)], ...] = (1,)
+    """The ranks in each list that are reserved for the user's best `promoted` items."""
+    new_ranks: tuple[Annotated[int, Field(ge=1)], ...] = ()
+    """The ranks in each list that are reserved for the user's best new items, such as `[3, 8]`."""
     holdout: float = Field(0, ge=0, lt=1)
     """The share of users who get the popular list, to measure the lift of personal lists. `seed` picks them."""
 
@@ -69,7 +77,7 @@ class RecommendSettings(ExtensibleSection):
         """One of `models` is trained even if it gives no candidates, since it may find the similar items."""
         return source in self.models if source in MODELS else self.retrieves(source)
 
-    @field_validator("blocked", mode="before")
+    @field_validator("blocked", "promoted", mode="before")
     @classmethod
     def _ids_are_text(cls, ids: Any) -> Any:
         ids = ids if isinstance(ids, list | tuple) else [] if ids is None else [ids]
@@ -81,10 +89,19 @@ class RecommendSettings(ExtensibleSection):
         return {kind.strip().lower(): weight for kind, weight in weights.items()}
 
     @model_validator(mode="after")
+    def _reserved_ranks_fit(self) -> Self:
+        ranks = [*(self.promoted_ranks if self.promoted else ()), *self.new_ranks]
+        for rank in ranks:
+            if rank > self.n or ranks.count(rank) > 1:
+                fault = f", but lists have only n = {self.n} places" if rank > self.n else " twice"
+                raise ValueError(f"`promoted_ranks` and `new_ranks` reserve rank {rank}{fault}")
+        return self
+
+    @model_validator(mode="after")
     def _names_known_sources(self) -> Self:
         known = [*BUILT_IN]
         for spec in self.plugin_specs(CandidateSourceSpec):
-            if not re.fullmatch(r"[a-z][a-z0-9_]*", spec.name) or spec.name in (*known, *RESERVED):
+            if not re.fullmatch(r"[a-z][a-z0-9_]*", spec.name) or spec.name in (*known, *RESERVED, PROMOTED, NEW_ITEMS):
                 raise ValueError(f"a plug-in's source '{spec.name}' needs a name that is not taken, in a-z, 0-9 and _")
             known.append(spec.name)
         for name in self.sources or ():

@@ -18,6 +18,7 @@ NO_SCALE = 0.0
 """The value of `like_at: auto` where there are no ratings."""
 FADED = 0.01
 """The least weight of an old like, so that a user who has long been inactive keeps their taste."""
+NEW_HORIZONS = 2
 CONTENT_TAGS = 20_000
 BUSIEST = 50
 """No user counts for more in popularity than this many median users, which limits the effect of bots."""
@@ -161,6 +162,12 @@ class History:
     def first_day(self) -> Floats:
         """The day of each item's first row, or NaN."""
         return reduced(np.fmin, self.data.rows.item, self.data.rows.day, self.items)
+
+    @cached_property
+    def is_new(self) -> Flags:
+        """Per item, whether it has no row yet, or had its first within the last `NEW_HORIZONS`."""
+        lately = self.data.now - self.first_day <= NEW_HORIZONS * self.target.horizon
+        return np.asarray(np.isnan(self.first_day) | (lately & self.data.timed))
 
     @cached_property
     def liked_lately(self) -> Flags:

@@ -55,14 +55,17 @@ class ListStats:
             "shortfall": history.users * self.settings.n - self.entries,
             "personalised": spec is None or spec.personalised,
             "category_cap": self.settings.max_per_category or 0,
+            "reserved_places": len(self.settings.new_ranks)
+            + len(self.settings.promoted_ranks[: len(self.settings.promoted)]),
         }
 
     def notes(self) -> Iterator[str]:
         if self.short_lists:
             yield f"{self.short_lists:,} of the lists have under {self.settings.n} items, as no more are eligible."
-        places = positions(self.sources.history.data.item_ids, list(self.settings.blocked))
-        if unknown := [item for item, place in zip(self.settings.blocked, places, strict=True) if place < 0]:
-            yield f"`blocked` names items that the data does not have: {', '.join(unknown[:5])}."
+        for setting, items in {"blocked": self.settings.blocked, "promoted": self.settings.promoted}.items():
+            places = positions(self.sources.history.data.item_ids, list(items))
+            if unknown := [item for item, place in zip(items, places, strict=True) if place < 0]:
+                yield f"`{setting}` names items that the data does not have: {', '.join(unknown[:5])}."
 
     def problems(self) -> tuple[str, ...]:
         return (f"{self.broken_scores:,} scores are not finite.",) if self.broken_scores else ()
@@ -75,11 +78,11 @@ def count_drops(before: Mapping[str, float], now: Mapping[str, float]) -> Iterat
 
 
 def same_list_rules(before: Mapping[str, float], now: Mapping[str, float]) -> bool:
-    """Whether two sets of lists had the same length, cap and number of blocked items. Each of them moves coverage."""
+    """Whether two sets of lists had the same length, cap, reserved places and blocked items. Each moves coverage."""
 
     def rules(metrics: Mapping[str, float]) -> tuple[float, ...]:
         blocked = metrics["available_items"] - metrics["eligible_items"]
-        return metrics["list_length"], metrics.get("category_cap", 0), blocked
+        return metrics["list_length"], metrics.get("category_cap", 0), metrics.get("reserved_places", 0), blocked
 
     return rules(before) == rules(now)
 

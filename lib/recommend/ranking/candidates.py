@@ -1,5 +1,6 @@
 """The union of what the sources retrieve for a block of users."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from nightmill.lib.core.jit import compiled
 from nightmill.lib.recommend.arrays import Floats, Ints, rank_within
 from nightmill.lib.recommend.kernels.scorers import Pairs
+from nightmill.lib.recommend.ranking.reserved import Reserved
 from nightmill.lib.recommend.ranking.retrieval import Retrievers
 from nightmill.lib.recommend.sources import FALLBACK
 
@@ -23,17 +25,19 @@ class Candidates:
     """How many of `found_by` belong to each pair."""
 
 
-def gather(sources: Retrievers, users: Ints, depth: int) -> Candidates:
+def gather(sources: Retrievers, users: Ints, depth: int, reserved: Sequence[Reserved] = ()) -> Candidates:
     lists = [
         scorer.retrieve(users, sources.eligible, sources.depths[name] or depth)
         for name, scorer in sources.by_name.items()
     ]
+    lists += [one.retrieve(sources, users, depth) for one in reserved]
+    names = [*sources.by_name, *(one.name for one in reserved)]
     # Sorting each user's row with the column in the low bits tells afterwards where each item came from.
     found = np.hstack([np.empty((len(users), 0), np.int64), *lists])
     keys = np.sort(found << 32 | np.arange(found.shape[1]), axis=1)
     origins = np.repeat(np.arange(len(lists)), [items.shape[1] for items in lists])
     starts, items, ranks, *found_by = _unite(keys, origins, rank_within(origins), len(lists))
-    return Candidates(Pairs(users, starts, items), dict(zip(sources.by_name, ranks, strict=True)), *found_by)
+    return Candidates(Pairs(users, starts, items), dict(zip(names, ranks, strict=True)), *found_by)
 
 
 @compiled()

@@ -6,10 +6,12 @@ from nightmill.lib.recommend.arrays import Flags, Texts
 from nightmill.lib.recommend.kernels.scorers import Pairs, TableScorer
 from nightmill.lib.recommend.ranking.retrieval import Sources
 from nightmill.lib.recommend.ranking.shards import RankedShard
+from nightmill.lib.recommend.settings import NEW_ITEMS, PROMOTED
 from nightmill.lib.recommend.sources import FALLBACK
 from nightmill.lib.recommend.sources.spec import Listed
 
 NO_REASON = "more from the catalogue"
+NEW = "new or undiscovered"
 VERBS = ("showed interest in", "bought", "liked")
 LAST_RANK = 1e9
 
@@ -18,7 +20,8 @@ def explain(sources: Sources, shard: RankedShard) -> Texts:
     """A reason for each entry of the lists, row by row and without the padding."""
     rows, places = np.nonzero(shard.lists.items >= 0)
     users, items = shard.pairs.users, shard.lists.items[rows, places]
-    ranks = {name: found[rows, places] + sources.specs[name].reason_penalty for name, found in shard.places.items()}
+    found = {name: ranks[rows, places] for name, ranks in shard.places.items()}
+    ranks = {name: found[name] + sources.specs[name].reason_penalty for name in sources.by_name}
     # Popularity explains any liked item that no other source does.
     popularity = sources.popular.overall[items]
     ranks[FALLBACK] = np.fmin(ranks.get(FALLBACK, np.nan), np.where(popularity > 0, LAST_RANK, np.nan))
@@ -38,6 +41,13 @@ def explain(sources: Sources, shard: RankedShard) -> Texts:
     for number, (name, wording) in enumerate(reasons):
         own = chosen == number
         texts[own] = _filled_in(sources, name, wording, Pairs.of(users, rows[own], items[own]))
+    if NEW_ITEMS in found:
+        new = sources.history.is_new[items]
+        texts[new] = NEW
+        if "new" in sources.by_name:
+            texts[new & (sources.by_name["new"].score(Pairs.of(users, rows, items)) > 0)] = sources.specs["new"].reason
+    if PROMOTED in found:
+        texts[~np.isnan(found[PROMOTED])] = PROMOTED
     return texts
 
 

@@ -8,8 +8,9 @@ from nightmill.lib.recommend.arrays import Floats, Ints
 from nightmill.lib.recommend.kernels.scorers import Pairs
 from nightmill.lib.recommend.ranking.candidates import gather, source_scores
 from nightmill.lib.recommend.ranking.features import Features
-from nightmill.lib.recommend.ranking.lists import Lists, assemble
+from nightmill.lib.recommend.ranking.lists import Lists
 from nightmill.lib.recommend.ranking.ranker import Ranker
+from nightmill.lib.recommend.ranking.reserved import Reserved, assemble_reserved
 from nightmill.lib.recommend.ranking.retrieval import Retrievers
 
 MOST_USERS, FEWEST_USERS, FEWEST_SHARDS = 10_000, 50, 4
@@ -28,6 +29,7 @@ class Shard:
     depth: int
     n: int
     cap: int | None
+    reserved: tuple[Reserved, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -71,12 +73,12 @@ def _ranges(count: int, size: int) -> list[range]:
 
 
 def _rank_block(shard: Shard, users: Ints) -> RankedShard:
-    candidates = gather(shard.retrievers, users, shard.depth)
+    candidates = gather(shard.retrievers, users, shard.depth, shard.reserved)
     if isinstance(shard.rank_by, str):
         scores = source_scores(shard.retrievers, shard.rank_by, candidates.pairs)
     else:
         ranker, features = shard.rank_by
         scores = ranker.score(features.of(shard.retrievers, candidates), candidates.pairs.starts)
-    lists = assemble(shard.retrievers, candidates.pairs, scores, shard.n, shard.cap)
+    lists = assemble_reserved(shard.retrievers, candidates.pairs, scores, shard.n, shard.cap, shard.reserved)
     places = {name: np.append(ranks, np.float32("nan"))[lists.pairs] for name, ranks in candidates.ranks.items()}
     return RankedShard(candidates.pairs, scores, candidates.found_by, candidates.source_counts, lists, places)

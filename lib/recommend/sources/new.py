@@ -3,6 +3,7 @@
 import numpy as np
 from scipy import sparse
 
+from nightmill.lib.recommend.data.history import NEW_HORIZONS
 from nightmill.lib.recommend.sources.spec import CandidateSourceSpec, Factors, SourceContext
 
 NEW_ITEMS = 1_000
@@ -12,8 +13,8 @@ def build(context: SourceContext) -> Factors | None:
     history = context.history
     if not history.data.item_tags.matrix.nnz:
         return None
-    age = np.nan_to_num(history.data.now - history.first_day, nan=2 * history.target.horizon)
-    newest = np.flatnonzero((age <= 2 * history.target.horizon) & context.allowed)
+    age = np.nan_to_num(history.data.now - history.first_day, nan=NEW_HORIZONS * history.target.horizon)
+    newest = np.flatnonzero((age <= NEW_HORIZONS * history.target.horizon) & context.allowed)
     new = np.zeros(history.items, np.float32)
     new[newest[np.argsort(age[newest], kind="stable")[:NEW_ITEMS]]] = 1
     users, items = history.content

@@ -123,6 +123,40 @@ def test_blocked_items_and_the_cap_per_category_need_no_training(shop_lists):
     assert rows.groupby("user_id").size().eq(5).all()
 
 
+def test_reserved_ranks_go_to_the_best_promoted_items_within_the_other_rules(shop_lists, shop):
+    plain = shop_lists(n=5)
+    rare = plain.item_id.value_counts().reindex(shop.items.item_id[shop.items.available], fill_value=0).nsmallest(9)
+    blocked, *promoted = rare.index
+    sold_out = shop.items.item_id[~shop.items.available].iloc[0]
+    rules = {"promoted": [*promoted, blocked, sold_out], "promoted_ranks": [2, 4], "blocked": [blocked]}
+    rows = shop_lists(n=5, max_per_category=2, **rules)
+    assert rows.groupby("user_id").size().eq(5).all()
+    assert not rows.item_id.isin([blocked, sold_out]).any()
+    assert rows.merge(shop.events, on=["user_id", "item_id"]).empty
+    assert rows.explode("categories").groupby(["user_id", "categories"]).size().max() == 2
+    assert ((rows.reason == "promoted") == rows.item_id.isin(promoted)).all()
+    own = rows[rows.item_id.isin(promoted)].sort_values("rank").groupby("user_id")
+    assert (own["rank"].nth(0) <= 2).sum() == (own["rank"].nth(1) <= 4).sum() == len(shop.users)
+    assert own.score.is_monotonic_decreasing.all()
+    assert own.item_id.first().nunique() > 2
+
+
+def test_a_promoted_item_keeps_a_higher_place_that_it_earns(shop_lists):
+    plain = shop_lists(n=5)
+    favourite = plain.item_id[plain["rank"] == 1].mode()[0]
+    before, after = (
+        rows[rows.item_id == favourite].set_index("user_id")["rank"]
+        for rows in (plain, shop_lists(n=5, promoted=favourite, promoted_ranks=[3]))
+    )
+    assert (after == before.reindex(after.index, fill_value=3).clip(upper=3)).all()
+
+
+@pytest.mark.parametrize(("ranks", "said"), [([6], "only n = 5 places"), ([1], "rank 1 twice")])
+def test_reserved_ranks_that_do_not_fit_are_refused(ranks, said):
+    with pytest.raises(ValueError, match=said):
+        RecommendSettings(n=5, promoted=["x"], new_ranks=ranks)
+
+
 @pytest.mark.parametrize("whole_catalogue", [False, True])
 def test_an_item_that_is_not_on_sale_is_in_no_table(history_of, shop, whole_catalogue):
     history, settings = history_of(events=shop.events, items=shop.items), RecommendSettings()
