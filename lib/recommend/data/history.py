@@ -9,6 +9,7 @@ from scipy import sparse
 
 from nightmill.lib.recommend.arrays import Flags, Floats, Ints, find, rank_within, reduced, shares, unit_rows
 from nightmill.lib.recommend.data.dataset import UNTIMED_DAYS, Dataset, Rows
+from nightmill.lib.recommend.data.tags import Tags
 from nightmill.lib.recommend.kernels.top_k import order_by
 
 Auto = Literal["auto"]
@@ -180,8 +181,12 @@ class History:
     @cached_property
     def content(self) -> tuple[sparse.csr_array, sparse.csr_array]:
         """Users × tags and items × tags, in rows of length 1: their product is how well an item fits a user's likes."""
-        items = self.data.item_tags.shared(CONTENT_TAGS).profiles()
-        return unit_rows(self.taste(8 * self.target.horizon) @ items), items
+        return self.content_among(self.data.item_tags)
+
+    def content_among(self, tags: Tags) -> tuple[sparse.csr_array, sparse.csr_array]:
+        """`content` for a catalogue that may go on after this history's items."""
+        items = tags.shared(CONTENT_TAGS).profiles()
+        return unit_rows(self.taste(8 * self.target.horizon) @ items[: self.items]), items
 
     def among_latest(self, count: int) -> Flags:
         """Per pair, whether the item is among the last `count` that the user liked."""

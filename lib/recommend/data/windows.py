@@ -26,15 +26,29 @@ class Window:
     """Users with a past who liked something eligible afterwards, ascending."""
     relevant: sparse.csr_array
     """Those users × items, with the weight of what they liked. It is wider than the items known at the cut."""
+    end: float = np.inf
 
     @cached_property
     def history(self) -> History:
         """Everything before the cut. It is several times the size of the log, so take it from a short-lived `copy`."""
         return History(self.data.before(self.start), self.target)
 
+    @cached_property
+    def untouched(self) -> Ints:
+        """The items taken to be on sale at the cut without a row before it.
+
+        Catalogues have no dates, so these are the items whose first row is in the window. The available ones that still
+        have no row count too, or else being one of them would give away that an item is about to be taken.
+        """
+        rows, numbers = self.data.rows, np.arange(self.data.shape[1])
+        at_start, at_end, today = (
+            rows.item[: np.searchsorted(rows.day, day)].max(initial=-1) for day in (self.start, self.end, np.inf)
+        )
+        return numbers[(numbers > at_start) & ((numbers <= at_end) | ((numbers > today) & self.data.available))]
+
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy or a pickle comes without the history."""
-        return Window, (self.data, self.target, self.start, self.users, self.relevant)
+        return Window, (self.data, self.target, self.start, self.users, self.relevant, self.end)
 
 
 def window_days(data: Dataset, target: Target) -> float:
@@ -61,7 +75,7 @@ def cut(data: Dataset, target: Target, start: float, end: float, most_users: int
     weights = np.zeros(len(keys), np.float32)
     np.maximum.at(weights, pair, rows.weight)
     relevant = sparse.csr_array((weights, divmod(keys, data.shape[1])), (len(users), data.shape[1]))
-    return Window(data, target, start, users, relevant)
+    return Window(data, target, start, users, relevant, end)
 
 
 def latest_windows(data: Dataset, target: Target, count: int, most_users: int, seed: int) -> list[Window]:

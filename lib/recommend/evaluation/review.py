@@ -4,14 +4,16 @@ from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from nightmill.lib.recommend.data.windows import Window
-from nightmill.lib.recommend.evaluation.selection import Backtest, Decision
-from nightmill.lib.recommend.ranking.metrics import ListMetrics, relevance, resamples
+from nightmill.lib.recommend.evaluation.selection import Backtest, Contender, Decision
+from nightmill.lib.recommend.ranking.metrics import ListMetrics, evaluate, relevance, resamples
 from nightmill.lib.recommend.sources import FALLBACK
 
 MEASURES = ("ndcg", "recall", "coverage", "popularity_bias")
 ACTIVITY = ("light", "medium", "heavy")
+WITH_UNTOUCHED = "ranker_with_untouched"
 
 
 def review(decision: Decision) -> tuple[dict[str, pd.DataFrame], dict[str, float]]:
@@ -32,6 +34,9 @@ def review(decision: Decision) -> tuple[dict[str, pd.DataFrame], dict[str, float
         "by_activity": activity,
         "sources": sources.reset_index(names="source"),
     }
+    new = new_items(winner)
+    tables["new_items"] = new.reset_index()
+    chosen = new.xs(WITH_UNTOUCHED if winner.learns_untouched else winner.params.rank_by, level="ranking")
     won = activity[activity.ranking == ("new" if winner is decision.new else "in_service")]
     ndcg, bestsellers = rankings.ndcg[winner.params.rank_by], rankings.ndcg[FALLBACK]
     return tables, {
@@ -42,6 +47,12 @@ def review(decision: Decision) -> tuple[dict[str, pd.DataFrame], dict[str, float
         **won.set_index("activity").ndcg.add_prefix("activity_ndcg_").to_dict(),
         **sources.recall.add_prefix("source_recall_").to_dict(),
         **sources.recall_alone.drop("all").add_prefix("source_recall_alone_").to_dict(),
+        **{
+            f"{items}_items_{measure}": chosen[measure][items]
+            for items in chosen.index.drop("all")
+            for measure in ("users", "ndcg", "recall")
+        },
+        "untouched_items_learned": winner.learns_untouched,
         "validation_users": len(window.users),
         "new_recipe_chosen": winner is decision.new,
     }
@@ -70,6 +81,22 @@ def by_activity(rankings: Mapping[str, ListMetrics], window: Window) -> pd.DataF
         group = {"activity": ACTIVITY[number], "users": len(users), "most_likes": likes[users].max()}
         parts.append(board.reset_index(names="ranking").assign(**group)[[*group, "ranking", *board.columns]])
     return pd.concat(parts, ignore_index=True)
+
+
+def new_items(winner: Contender) -> pd.DataFrame:
+    """The same lists' accuracy if only likes of new items count, or only of those among them that had no row."""
+    window, history = winner.backtest.window, winner.backtest.window.history
+    rankings = {name: winner.rankings[name] for name in (FALLBACK, winner.params.rank_by)}
+    rankings |= {WITH_UNTOUCHED: winner.with_untouched} if winner.with_untouched else {}
+    untouched, boards = np.arange(window.data.shape[1]) >= history.items, {}
+    new = np.append(history.is_new, untouched[history.items :])
+    for items, flags in {"all": np.ones_like(new), "new": new, "untouched": untouched}.items():
+        relevant = sparse.csr_array(window.relevant * flags)
+        relevant.eliminate_zeros()
+        if len(users := np.flatnonzero(np.diff(relevant.indptr))):
+            own = {name: evaluate(one.lists[users], relevant[users], flags * 0.0) for name, one in rankings.items()}
+            boards[items] = leaderboard(own).filter(regex="ndcg|recall").assign(users=len(users))
+    return pd.concat(boards, names=["items", "ranking"])
 
 
 def source_recall(backtest: Backtest) -> pd.DataFrame:

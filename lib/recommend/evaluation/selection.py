@@ -6,14 +6,14 @@ fitted afresh on the rows before that window, and its ranker on the windows befo
 
 from collections.abc import Callable, Iterator, Sequence
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from nightmill.lib.core.errors import ConfigError
 from nightmill.lib.core.memory import release_memory
-from nightmill.lib.recommend.arrays import Columns, Floats, Ints
+from nightmill.lib.recommend.arrays import Columns, Floats, Ints, rank_within
 from nightmill.lib.recommend.data.windows import Window
 from nightmill.lib.recommend.hyperparameters import SourceHyperparameters
 from nightmill.lib.recommend.kernels.scorers import Pairs
@@ -21,9 +21,10 @@ from nightmill.lib.recommend.ranking.candidates import Candidates, gather, sourc
 from nightmill.lib.recommend.ranking.features import build_features
 from nightmill.lib.recommend.ranking.lists import assemble
 from nightmill.lib.recommend.ranking.metrics import K, ListMetrics, evaluate, resamples
-from nightmill.lib.recommend.ranking.ranker import Ranker
+from nightmill.lib.recommend.ranking.ranker import Ranker, log_totals
 from nightmill.lib.recommend.ranking.ranker_training import Examples
 from nightmill.lib.recommend.ranking.retrieval import Sources, build_sources
+from nightmill.lib.recommend.ranking.untouched import UntouchedExamples
 from nightmill.lib.recommend.settings import RANKER, RecommendSettings
 from nightmill.lib.recommend.sources import FALLBACK
 from nightmill.lib.recommend.training import Training, fit_sources
@@ -52,14 +53,33 @@ class Backtest:
     def _popularity(self) -> Floats:
         return self.window.history.popularity(np.inf)
 
+    @cached_property
+    def _untouched(self) -> UntouchedExamples | None:
+        return UntouchedExamples.of(self.window, self.candidates.pairs) if "new" in self.sources.by_name else None
+
     def examples(self) -> Examples:
-        return Examples.of(self.candidates.pairs, self.columns, self.window.relevant)
+        examples = Examples.of(self.candidates.pairs, self.columns, self.window.relevant)
+        return replace(examples, untouched=self._untouched)
 
     def rankings(self, ranker: Ranker | None) -> dict[str, ListMetrics]:
         """The lists that each source's own score makes, the fallback's first, and then the ranker's."""
         names, pairs = dict.fromkeys([FALLBACK, *self.sources.by_name]), self.candidates.pairs
         found = {name: self._evaluate(pairs, source_scores(self.sources, name, pairs)) for name in names}
         return found | ({RANKER: self._evaluate(pairs, ranker.score(self.columns, pairs.starts))} if ranker else {})
+
+    def with_untouched(self, ranker: Ranker | None) -> ListMetrics | None:
+        """The ranker's lists if untouched items compete for their places. None where it has not learned of those."""
+        if not (ranker and len(ranker.untouched) and (untouched := self._untouched)):
+            return None
+        pairs, count = self.candidates.pairs, len(self.window.users)
+        scores = ranker.score(self.columns, pairs.starts)
+        lists = assemble(self.sources, pairs, scores, K)
+        added = untouched.inputs @ ranker.untouched + log_totals(scores, pairs.rows, count)[untouched.pairs.rows]
+        rows = np.append(np.arange(count).repeat(K), untouched.pairs.rows)
+        order = np.lexsort((-np.append(np.append(scores, -np.inf)[lists.pairs], added), rows))
+        items = np.append(lists.items, untouched.pairs.items)[order][rank_within(rows[order]) < K]
+        popularity = np.pad(self._popularity, (0, self.window.data.shape[1] - len(self._popularity)))
+        return evaluate(items.reshape(count, K), self.window.relevant, popularity)
 
     def all_time_popular(self) -> ListMetrics:
         nothing = Pairs.of(self.window.users, np.empty(0, np.int64), np.empty(0, np.int32))
@@ -77,8 +97,20 @@ class Contender:
     """On the latest window."""
     rankings: dict[str, ListMetrics]
     """Every way of ordering that window's candidates."""
-    examples: list[Examples]
+    all_examples: list[Examples]
     """From all windows, the latest first."""
+    with_untouched: ListMetrics | None
+    """It is apart from `rankings`, which need no guess at when an item went on sale."""
+
+    @property
+    def learns_untouched(self) -> bool:
+        lists = self.with_untouched
+        return bool(lists and self.params.rank_by == RANKER and lists.ndcg.mean() > self.quality.ndcg.mean())
+
+    @property
+    def examples(self) -> list[Examples]:
+        """What the final ranker learns from: untouched items too, if they made the lists more accurate."""
+        return [one if self.learns_untouched else replace(one, untouched=None) for one in self.all_examples]
 
     @property
     def quality(self) -> ListMetrics:
@@ -125,9 +157,11 @@ def decide(
     latest = list(_backtests(training, copy(windows[0]), choices))
     examples = [[backtest.examples(), *(found[place] for found in earlier)] for place, backtest in enumerate(latest)]
     advance(1)
-    rankings = [one.rankings(training.fit_ranker(found[1:])) for one, found in zip(latest, examples, strict=True)]
+    rankers = [training.fit_ranker(found[1:]) for found in examples]
+    rankings = [one.rankings(ranker) for one, ranker in zip(latest, rankers, strict=True)]
+    untouched = [one.with_untouched(ranker) for one, ranker in zip(latest, rankers, strict=True)]
 
-    new = Contender(tuned.ranked_by(_best(rankings[0], settings)), latest[0], rankings[0], examples[0])
+    new = Contender(tuned.ranked_by(_best(rankings[0], settings)), latest[0], rankings[0], examples[0], untouched[0])
     if (
         in_service is None
         or in_service.rank_by not in rankings[-1]
@@ -136,7 +170,7 @@ def decide(
         return Decision(new, None, 1.0)
     # The ranker in service is dropped if one of its sources does better alone.
     rank_by = _best(rankings[-1], settings) if in_service.rank_by == RANKER else in_service.rank_by
-    old = Contender(in_service.ranked_by(rank_by), latest[-1], rankings[-1], examples[-1])
+    old = Contender(in_service.ranked_by(rank_by), latest[-1], rankings[-1], examples[-1], untouched[-1])
     gains = new.quality.ndcg - old.quality.ndcg
     return Decision(new, old, float(np.mean([gains[users].mean() > 0 for users in resamples(len(gains))])))
 

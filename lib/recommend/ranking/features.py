@@ -144,6 +144,8 @@ def item_features(history: History) -> Columns:
     last = reduced(np.fmax, rows.item, rows.day, count)
     columns["age"], columns["idle"] = _ago(history, history.first_day), _ago(history, last)
 
+    columns["untouched"] = np.isnan(last).astype(float)
+
     fans = np.bincount(history.pair_item, ~np.isnan(history.pair_last_day), count)
     columns["repeats"] = np.log((np.bincount(likes.item, minlength=count) + 3) / (fans + 3))
     columns["disliked"] = _means(history.pair_item, history.pair_disliked.astype(float), count, prior=5)

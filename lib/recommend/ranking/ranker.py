@@ -1,6 +1,6 @@
 """The learned ranker: the mean of a few small networks, each with a linear shortcut, over a candidate's features."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 
 import numpy as np
 
@@ -11,6 +11,8 @@ CLIP = 6
 """In standard deviations. A bot's features go no further than this."""
 LANES = 16
 """A user's candidates are padded to a multiple of this, which fills the processor's vectors."""
+UNTOUCHED = "item_untouched"
+"""The column that flags an item without any row. The networks have seen none, and do not get it."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,8 @@ class Ranker:
     second: Floats
     second_bias: Floats
     last: Floats
+    untouched: Floats = field(default_factory=lambda: np.empty(0))
+    """The weights of `untouched_inputs`, where they were learned. They score untouched items, not the networks."""
 
     def score(self, columns: Columns, starts: Ints) -> Floats:
         """The log odds of a like, up to a constant per user. A feature that is gone counts as its mean.
@@ -43,10 +47,27 @@ class Ranker:
         first = np.vstack([layers, np.append(self.shortcut.sum(axis=0), np.float32(0))])
         second = np.ascontiguousarray(self.second.transpose(0, 2, 1))
         totals = _forward(inputs, starts, first, second, self.second_bias[:, 0].copy(), self.last[:, :, 0].copy())
-        return np.asarray(totals / networks)
+        scores = np.asarray(totals / networks)
+        if len(self.untouched) and "content_fit" in columns and (own := columns[UNTOUCHED] > 0).any():
+            odds = untouched_inputs(columns["content_fit"][own], columns["user_likes"][own]) * self.untouched
+            rows = np.repeat(np.arange(len(starts) - 1), np.diff(starts))
+            scores[own] = odds.sum(axis=1) + log_totals(scores[~own], rows[~own], len(starts) - 1)[rows[own]]
+        return scores
 
     def to_arrays(self) -> Arrays:
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+        return {part.name: getattr(self, part.name) for part in fields(self)}
+
+
+def untouched_inputs(content_fit: Floats, user_likes: Floats) -> Floats:
+    """Candidates × 4, from which an untouched item's log odds against all of a user's other candidates follow."""
+    return np.column_stack([np.ones_like(content_fit), content_fit, np.sqrt(content_fit), user_likes])
+
+
+def log_totals(scores: Floats, rows: Ints, users: int) -> Floats:
+    """Per user, the score of their candidates taken together, or 0 without any."""
+    totals = np.full(users, -np.inf)
+    np.logaddexp.at(totals, rows, scores.astype(float))
+    return np.where(totals == -np.inf, 0, totals)
 
 
 def standardised(values: Floats, mean: Floats, spread: Floats) -> Floats:

@@ -1,7 +1,7 @@
 """Training the ranker to pick, from a user's candidates at a cut in time, those that they went on to like."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -11,7 +11,8 @@ from torch.nn import functional
 from nightmill.lib.recommend.arrays import Columns, Floats, Ints
 from nightmill.lib.recommend.kernels.scorers import Pairs
 from nightmill.lib.recommend.ranking.metrics import DISCOUNT, K, ideal_gain, relevance
-from nightmill.lib.recommend.ranking.ranker import Ranker, standardised
+from nightmill.lib.recommend.ranking.ranker import UNTOUCHED, Ranker, standardised
+from nightmill.lib.recommend.ranking.untouched import UntouchedExamples, fit_untouched
 
 NETWORKS, FIRST, SECOND = 4, 64, 32
 BATCH, NEGATIVES = 64, 63
@@ -37,9 +38,11 @@ class Examples:
     """For each hit, the rows of its user."""
     weights: Floats
     """A user's hits share what they can add to that user's nDCG."""
+    untouched: UntouchedExamples | None = None
 
     @classmethod
     def of(cls, pairs: Pairs, columns: Columns, relevant: sparse.csr_array) -> "Examples":
+        columns = {name: column for name, column in columns.items() if name != UNTOUCHED}
         gains = relevance(relevant, pairs.rows, pairs.items)
         counts = np.bincount(pairs.rows[gains > 0], minlength=len(pairs.users))
         kept = counts[pairs.rows] > 0
@@ -88,7 +91,8 @@ def fit_ranker(windows: Sequence[Examples], most_steps: int, seed: int) -> Ranke
         optimiser.zero_grad()
         (-scores.log_softmax(dim=1)[:, 0].mean()).backward()
         optimiser.step()
-    return Ranker(np.array(names), mean, spread, *(weight.detach().numpy() for weight in weights))
+    ranker = Ranker(np.array(names), mean, spread, *(weight.detach().numpy() for weight in weights))
+    return replace(ranker, untouched=fit_untouched([window.untouched for window in windows if window.untouched]))
 
 
 def forward(weights: Sequence[torch.Tensor], inputs: torch.Tensor) -> torch.Tensor:

@@ -42,14 +42,16 @@ def assemble_reserved(
     places = sorted(((rank - 1, one) for one in reserved for rank in one.ranks if rank <= n), key=lambda two: two[0])
     if not places or not len(scores):
         return assemble(sources, pairs, scores, n, cap)
-    # Most sources give all untouched items the same score. How well they fit the user's likes breaks the tie.
+    turn = np.argsort(np.lexsort((-scores, pairs.rows))).astype(float)
+    # Scores may say nothing about items that nobody has liked. Among those, the fit to the user's likes decides.
     fit = sources.by_name["new"].score(pairs) if "new" in sources.by_name else np.zeros(len(scores))
-    order, turn = np.lexsort((-fit, -scores)), np.empty(len(scores))
-    turn[order] = np.arange(len(scores))
+    unliked, preferred = np.flatnonzero(sources.popular.overall[pairs.items] == 0), turn.copy()
+    preferred[unliked[np.lexsort((turn[unliked], -fit[unliked], pairs.rows[unliked]))]] = np.sort(turn[unliked])
     picked, picks, rows = np.zeros(len(scores), bool), [], np.arange(len(pairs.users))
     for _, one in places:
         among = np.flatnonzero(picked | one.items[pairs.items])
-        some, merit = Pairs.of(pairs.users, pairs.rows[among], pairs.items[among]), np.where(picked, 1, -turn)[among]
+        some = Pairs.of(pairs.users, pairs.rows[among], pairs.items[among])
+        merit = np.where(picked, 1, -preferred)[among]
         best = assemble(sources, some, merit, len(picks) + 1, cap, filler=np.empty(0, np.int32)).pairs
         pick = np.append(among, -1)[best[rows, np.bincount(pairs.rows[picked], minlength=len(rows))]]
         picked[pick[pick >= 0]] = True

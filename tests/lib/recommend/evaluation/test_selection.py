@@ -48,7 +48,7 @@ def test_the_ranker_beats_every_source_and_is_chosen(decision):
 def test_the_saved_ranker_scores_as_the_trained_networks_do(decision, ranker):
     columns = decision.winner.backtest.columns
     inputs = standardised(np.column_stack([columns[name] for name in ranker.names]), ranker.mean, ranker.spread)
-    weights = [torch.tensor(weight) for weight in list(ranker.to_arrays().values())[3:]]
+    weights = [torch.tensor(weight) for weight in list(ranker.to_arrays().values())[3:-1]]
     expected = forward(weights, torch.tensor(inputs).float().expand(NETWORKS, -1, -1)).mean(0)[:, 0]
     assert ranker.score(columns, np.array([0, 0, 7, len(expected)])) == pytest.approx(expected.numpy(), abs=1e-3)
 
