@@ -1,15 +1,12 @@
 """The model folders of `train` and `refresh`: loading the recommender, saving what answers, and erasing a user."""
 
 import re
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from scipy import sparse
 
 from nightmill.lib.recommend.arrays import Ints
-from nightmill.lib.recommend.kernels.scorers import Eligible, Pairs
-from nightmill.lib.recommend.ranking.lists import assemble
+from nightmill.lib.recommend.ranking.held_out_lists import popular_list
 from nightmill.lib.recommend.ranking.ranker import Ranker
 from nightmill.lib.recommend.ranking.retrieval import Sources
 from nightmill.lib.recommend.recommender import Recommender
@@ -30,12 +27,9 @@ def save_answers(
     folder: Path, recommender: Recommender, sources: Sources, settings: RecommendSettings, seed: int, lists: Ints
 ) -> None:
     """The files that the registered model answers from. `lists` are those of the first users, padded with -1."""
-    data, nothing = sources.history.data, np.zeros(0, np.int64)
-    nobody = replace(sources, eligible=Eligible(sources.eligible.allowed, sparse.csr_array((1, len(data.item_ids)))))
-    pairs = Pairs.of(np.zeros(1, np.int64), nothing, nothing)
-    popular = assemble(nobody, pairs, np.zeros(0), settings.n, settings.max_per_category).items
+    data, popular = sources.history.data, popular_list(sources, settings.n, settings.max_per_category)
     ids = {"user_ids": data.user_ids[: len(lists)].astype(str), "item_ids": data.item_ids.astype(str)}
-    save_arrays(folder / LISTS, {**ids, "lists": np.concatenate([lists, popular])})
+    save_arrays(folder / LISTS, {**ids, "lists": np.vstack([lists, popular])})
     save_arrays(folder / SNAPSHOT, snapshot(recommender, sources, settings, seed))
 
 

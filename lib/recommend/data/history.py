@@ -9,6 +9,7 @@ from scipy import sparse
 
 from nightmill.lib.recommend.arrays import Flags, Floats, Ints, find, rank_within, reduced, shares, unit_rows
 from nightmill.lib.recommend.data.dataset import UNTIMED_DAYS, Dataset, Rows
+from nightmill.lib.recommend.data.tags import Tags
 from nightmill.lib.recommend.kernels.top_k import order_by
 
 Auto = Literal["auto"]
@@ -18,6 +19,7 @@ NO_SCALE = 0.0
 """The value of `like_at: auto` where there are no ratings."""
 FADED = 0.01
 """The least weight of an old like, so that a user who has long been inactive keeps their taste."""
+NEW_HORIZONS = 2
 CONTENT_TAGS = 20_000
 BUSIEST = 50
 """No user counts for more in popularity than this many median users, which limits the effect of bots."""
@@ -163,6 +165,12 @@ class History:
         return reduced(np.fmin, self.data.rows.item, self.data.rows.day, self.items)
 
     @cached_property
+    def is_new(self) -> Flags:
+        """Per item, whether it has no row yet, or had its first within the last `NEW_HORIZONS`."""
+        lately = self.data.now - self.first_day <= NEW_HORIZONS * self.target.horizon
+        return np.asarray(np.isnan(self.first_day) | (lately & self.data.timed))
+
+    @cached_property
     def liked_lately(self) -> Flags:
         """Per item, whether anyone liked it within the last horizon."""
         lately = np.zeros(self.items, bool)
@@ -177,7 +185,15 @@ class History:
     @cached_property
     def content(self) -> tuple[sparse.csr_array, sparse.csr_array]:
         """Users × tags and items × tags, in rows of length 1: their product is how well an item fits a user's likes."""
-        return unit_rows(self.taste(8 * self.target.horizon) @ self.item_profiles), self.item_profiles
+        return self._tastes(self.item_profiles), self.item_profiles
+
+    def content_among(self, tags: Tags) -> tuple[sparse.csr_array, sparse.csr_array]:
+        """`content` for a catalogue that may go on after this history's items."""
+        items = tags.shared(CONTENT_TAGS).profiles()
+        return self._tastes(items[: self.items]), items
+
+    def _tastes(self, profiles: sparse.csr_array) -> sparse.csr_array:
+        return unit_rows(self.taste(8 * self.target.horizon) @ profiles)
 
     def among_latest(self, count: int) -> Flags:
         """Per pair, whether the item is among the last `count` that the user liked."""

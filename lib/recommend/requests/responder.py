@@ -17,6 +17,7 @@ from nightmill.lib.recommend.kernels.scorers import Eligible, Pairs, Scorer, Tab
 from nightmill.lib.recommend.ranking.features import Features, cosines_of, pair_features, user_features, visits_of
 from nightmill.lib.recommend.ranking.lists import assemble
 from nightmill.lib.recommend.ranking.ranker import Ranker
+from nightmill.lib.recommend.ranking.reserved import Reserved
 from nightmill.lib.recommend.ranking.retrieval import Retrievers
 from nightmill.lib.recommend.ranking.shards import Shard, rank_block
 from nightmill.lib.recommend.sources.user_sides import USER_SIDES
@@ -50,6 +51,9 @@ class Responder:
         # An item that a visitor is the first to touch is as old as that touch.
         self._first_day = np.fmin(saved["first_day"], saved["now"])
         self._ranker = Ranker(**saved["ranker"]) if "ranker" in saved else None
+        self._rank_by, self._depth = str(saved["rank_by"]), int(saved["depth"])
+        reserved = saved.get("reserved", {}).items()
+        self._reserved = tuple(Reserved(name, one["items"], tuple(one["ranks"].tolist())) for name, one in reserved)
         self._sources: dict[str, Any] = saved.get("sources", {})
         self._scorers = {name: _item_side(source) for name, source in self._sources.items()}
         self._depths = {name: int(source["depth"]) or None for name, source in self._sources.items()}
@@ -93,10 +97,8 @@ class Responder:
             retrievers = replace(
                 retrievers, by_name={name: self._scorer(name, user, history) for name in self._scorers}
             )
-            rank_by = (
-                (self._ranker, self._features(history, retrievers)) if self._ranker else str(self._saved["rank_by"])
-            )
-            shard = Shard(range(1), retrievers, rank_by, max(int(self._saved["depth"]), min(n, DEEPEST)), n, cap)
+            rank_by = (self._ranker, self._features(history, retrievers)) if self._ranker else self._rank_by
+            shard = Shard(range(1), retrievers, rank_by, max(self._depth, min(n, DEEPEST)), n, cap, self._reserved)
             lists = rank_block(shard, users).lists
         return list(self._nobody.item_ids[lists.items[lists.items >= 0]].tolist())
 

@@ -14,7 +14,7 @@ from nightmill.lib.recommend.arrays import Arrays, flattened, positions
 from nightmill.lib.recommend.kernels.scorers import VectorScorer
 from nightmill.lib.recommend.ranking.features import item_directions, item_features, user_features, visits_of
 from nightmill.lib.recommend.ranking.retrieval import Sources
-from nightmill.lib.recommend.recommender import Recommender
+from nightmill.lib.recommend.recommender import Recommender, reserved_places
 from nightmill.lib.recommend.settings import RecommendSettings
 from nightmill.lib.recommend.sources.user_sides import USER_SIDES
 
@@ -33,6 +33,7 @@ def snapshot(recommender: Recommender, sources: Sources, settings: RecommendSett
         "item_ids": data.item_ids,
         "allowed": sources.eligible.allowed,
         "popular": {"overall": sources.popular.overall, "order": sources.popular.order},
+        "reserved": {one.name: {"items": one.items, "ranks": one.ranks} for one in reserved_places(history, settings)},
         "first_day": history.first_day,
         "category_names": data.categories.names,
         "categories": _packed(data.categories.matrix),

@@ -75,7 +75,7 @@ def in_category(data, number):
     return data.categories.names[number], data.item_ids[data.categories.matrix[:, [number]].nonzero()[0]].tolist()
 
 
-@pytest.mark.parametrize("values", [{}, {"repeats": False, "max_per_category": 2}])
+@pytest.mark.parametrize("values", [{}, {"repeats": False, "max_per_category": 2, "promoted": ["P0006", "P0009"]}])
 def test_a_list_made_at_a_request_is_the_nightly_one(data, save, tmp_path, values):
     nightly = save(saved=5, **values)
     users = pd.DataFrame({"user_id": data.user_ids[:60]}, index=[0] * 60)
