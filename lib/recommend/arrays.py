@@ -45,9 +45,17 @@ def unit_length(vectors: Floats) -> Floats:
     return np.asarray(vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-20))
 
 
+def row_totals(matrix: sparse.csr_array, values: Floats) -> Floats:
+    """For each stored entry, the sum of `values` over its row."""
+    counts = np.diff(matrix.indptr)
+    return np.asarray(np.add.reduceat(values, matrix.indptr[:-1][counts > 0]).repeat(counts[counts > 0]))
+
+
 def unit_rows(matrix: sparse.sparray) -> sparse.csr_array:
-    lengths = np.sqrt(np.maximum(matrix.power(2).sum(axis=1), 1e-20))
-    return sparse.csr_array(matrix / lengths[:, None], dtype=np.float32)
+    rows = sparse.csr_array(matrix, dtype=np.float32, copy=True)
+    rows.sum_duplicates()
+    rows.data /= np.sqrt(np.maximum(row_totals(rows, np.square(rows.data)), 1e-20))
+    return rows
 
 
 def rank_within(groups: Ints) -> Ints:

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from mlflow.models import ModelSignature
 from mlflow.types.schema import AnyType, Array, ColSpec, DataType, Schema
@@ -12,6 +13,7 @@ from nightmill.lib.store.arrays import load_arrays
 from nightmill.lib.store.recommender_files import LISTS, SNAPSHOT
 
 ITEM_IDS = Array(DataType.string)
+ANSWER = pd.Index(["item_ids"])
 EXAMPLE = pd.DataFrame({"user_id": ["a new visitor"]}, dtype=object)
 """It names no real user, as MLflow keeps it in several places. Its answer is a saved list, so it compiles no loop."""
 
@@ -26,8 +28,11 @@ class ServedRecommender:
         self._responder = Responder(load_arrays(folder / SNAPSHOT)) if (folder / SNAPSHOT).exists() else None
 
     def predict(self, model_input: pd.DataFrame, params: dict[str, Any] | None = None) -> pd.DataFrame:
-        rows = (dict(zip(model_input.columns, row, strict=True)) for row in model_input.to_numpy(object))
-        return pd.DataFrame({"item_ids": [self.answer(_query(row)) for row in rows]}, model_input.index)
+        # Through arrays, since pandas takes longer over one row than the ranker does.
+        names, lists = model_input.columns.tolist(), np.empty((len(model_input), 1), object)
+        for place, row in enumerate(model_input.to_numpy(object)):
+            lists[place, 0] = self.answer(_query(dict(zip(names, row, strict=True))))
+        return pd.DataFrame(lists, model_input.index, ANSWER, dtype=object)
 
     def answer(self, query: Query) -> list[str]:
         """A saved list where one answers the query, and else one that is made now."""

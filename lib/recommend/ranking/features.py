@@ -75,7 +75,7 @@ class Features:
         if self.content:
             tastes, tags = self.content
             columns["content_fit"] = top_k.sparse_products(
-                top_k.csr(tastes[pairs.users]), top_k.csr(tags), tags.shape[1], pairs.starts, pairs.items
+                top_k.csr_rows(tastes, pairs.users), top_k.csr(tags), tags.shape[1], pairs.starts, pairs.items
             )
         return columns
 

@@ -24,7 +24,7 @@ def assemble(
 ) -> Lists:
     """`filler` is the order of the items that fill lists up, by default that of recent popularity."""
     scored = pairs.starts, pairs.items, scores.astype(np.float64)
-    excluded, categories = top_k.csr(sources.eligible.excluded[pairs.users]), top_k.csr(sources.categories)
+    excluded, categories = top_k.csr_rows(sources.eligible.excluded, pairs.users), top_k.csr(sources.categories)
     order, counts = sources.popular.order if filler is None else filler, np.zeros(sources.categories.shape[1], np.int64)
     return Lists(*_assemble(scored, order, excluded, categories, counts, n, cap or n))
 

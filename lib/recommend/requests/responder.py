@@ -86,7 +86,7 @@ class Responder:
         if self.holds_out(query.user_id):
             user, recent = -1, recent[:0]
         history, allowed = self._history(user, recent), self._allowed(query, recent)
-        popular = replace(self._popular, order=self._popular.order[allowed.take(self._popular.order)])
+        popular = replace(self._popular, order=self._popular.order.compress(allowed.take(self._popular.order)))
         retrievers = Retrievers({}, self._depths, Eligible(allowed, history.excluded), popular, self._categories)
         n, users = min(query.n or self._rules["n"], len(allowed)), np.zeros(1, np.int64)
         # A list of one category could not be full under the cap.

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from nightmill.lib.recommend.arrays import Floats
+from nightmill.lib.recommend.arrays import Floats, row_totals
 from nightmill.lib.recommend.data.history import History
 from nightmill.lib.recommend.kernels.scorers import largest_per_row
 from nightmill.lib.recommend.user_tower import user_tower
@@ -37,12 +37,13 @@ def latest_items(history: History, given: Given) -> sparse.csr_array:
 
 def top_categories(history: History, given: Given) -> sparse.csr_array:
     used = history.matrix(history.strength(np.inf)) @ history.data.categories.matrix
-    used.data = used.data / np.maximum(used.sum(axis=1), 1e-9).repeat(np.diff(used.indptr))
+    used.data /= np.maximum(row_totals(used, used.data), 1e-9)
     return largest_per_row(used, TOP_CATEGORIES)
 
 
 def everyone(history: History, given: Given) -> sparse.csr_array:
-    return sparse.csr_array(np.ones((history.users, 1), np.float32))
+    count = history.users
+    return sparse.csr_array((np.ones(count, np.float32), np.zeros(count, int), np.arange(count + 1)), (count, 1))
 
 
 def least_squares(history: History, given: Given) -> Floats:
