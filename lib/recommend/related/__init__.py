@@ -1,0 +1,1 @@
+"""The lists of a product page, and the audience of an item."""

@@ -1,0 +1,54 @@
+"""Similar items for a product page: by who likes them, as far as their history allows, and else by what they are."""
+
+import numpy as np
+from scipy import sparse
+
+from nightmill.lib.recommend.arrays import Flags, Floats, Ints, rank_within, unit_length
+from nightmill.lib.recommend.data.history import CONTENT_TAGS, History
+from nightmill.lib.recommend.kernels import top_k
+from nightmill.lib.recommend.kernels.neighbours import Neighbours, best_others
+from nightmill.lib.recommend.kernels.scorers import Pairs, TableScorer, VectorScorer, largest_per_row
+
+HALF_TRUSTED = 10
+"""An item's vector counts by half when so many users liked the item."""
+BEHAVIOUR = 0.7
+"""The most that vectors count for, where the item has tags."""
+POPULARITY = 0.02
+"""Of items that are otherwise alike, the more popular is nearer."""
+PER_TAG = 200
+"""A common tag offers only its most popular items, so that the work grows with the items and not their square."""
+
+
+def similar_items(history: History, vectors: Floats | None, allowed: Flags, n: int) -> Neighbours:
+    """The distance is 2 − 2 × similarity, which for vectors of length 1 alone would be their squared distance."""
+    count, tags = history.items, history.data.item_tags.shared(CONTENT_TAGS).profiles()
+    fans = np.bincount(history.pair_item, ~np.isnan(history.pair_last_day), count)
+    trust = (fans / (fans + HALF_TRUSTED)).astype(np.float32)
+    vectors = np.zeros((count, 1), np.float32) if vectors is None else unit_length(vectors)
+    by_vector = VectorScorer(vectors, vectors * trust[:, None])
+    popularity = history.popularity(4 * history.target.horizon)
+    popularity = np.sqrt(popularity / max(popularity.max(), 1e-300))
+
+    offered = largest_per_row(tags.T * (allowed * (1 + POPULARITY * popularity)), n + PER_TAG)
+    found = np.hstack([best_others(one, allowed, 2 * n)[0] for one in (by_vector, TableScorer(tags, offered))])
+    found.sort(axis=1)
+    rows, places = np.nonzero(np.diff(found, axis=1, prepend=-1) > 0)
+    pairs = Pairs.of(np.arange(count), rows, found[rows, places])
+
+    weight = np.where(np.diff(tags.indptr) > 0, BEHAVIOUR * trust**2, trust)[rows]
+    content = top_k.sparse_products(top_k.csr(tags), top_k.csr(tags), tags.shape[1], pairs.starts, pairs.items)
+    similarity = weight * by_vector.score(pairs) + (1 - weight) * content
+    distances = np.maximum(2 - 2 * ((1 - POPULARITY) * similarity + POPULARITY * popularity[pairs.items]), 0)
+    order = top_k.order_by(rows, count, distances)
+    ranks = rank_within(rows)
+    nearest, kept = Neighbours(np.full((count, n), -1), np.zeros((count, n), np.float32)), ranks < n
+    nearest.items[rows[kept], ranks[kept]] = pairs.items[order[kept]]
+    nearest.distances[rows[kept], ranks[kept]] = distances[order[kept]]
+    return nearest
+
+
+def same_category(lists: Ints, categories: sparse.csr_array) -> float | None:
+    """Of the listed items, the share that has a category of their own item. Items without one do not count."""
+    rows, places = np.nonzero((lists >= 0) & (np.diff(categories.indptr) > 0)[:, None])
+    shared = (categories[rows] * categories[lists[rows, places]]).sum(axis=1)
+    return float(np.mean(shared > 0)) if len(rows) else None
