@@ -8,6 +8,7 @@ from importlib.util import find_spec
 STAGES = {
     "scale": ("psutil",),
     "top_k": (),
+    "serving": (),
     "idle": (),
     "ingest": (),
     "segment": ("faiss",),
