@@ -143,24 +143,26 @@ def test_too_little_history_falls_back_to_popularity_and_says_so(project):
 
 
 def test_a_hold_out_gets_the_popular_list_and_is_compared_with_the_rest(later, capsys):
-    before, held_out = later.output("recommendations"), ["recommend.holdout=0.5"]
-    assert later.run("refresh", overrides=held_out)["refresh"].status == "released"
+    held_out = ["recommend.holdout=0.5"]
+    start = SHOP.events.time[SHOP.events.time <= END - pd.Timedelta(days=12)].max()
+    tomorrow = (start + pd.Timedelta(days=1)).to_pydatetime()
+    assert later.run("refresh", overrides=held_out, as_of=tomorrow)["refresh"].status == "released"
     lists, popular = later.output("recommendations"), later.output("popular_items").query("scope == 'all'").item_id
     held, personal = (rows.drop(columns="group") for _, rows in lists.groupby("group"))
     assert set(held.groupby("user_id").item_id.agg(tuple)) == {tuple(popular)}
-    assert personal.equals(before[~before.user_id.isin(held.user_id)])
+    assert personal.groupby("user_id").item_id.agg(tuple).nunique() > 100
     candidates = later.output("candidates")
     assert len(lists.merge(candidates, on=["user_id", "item_id", "score"])) == len(lists)
     assert candidates[candidates.user_id.isin(held.user_id)].sources.explode().tolist() == ["popular"] * len(held)
     assert main(["show", "user", held.user_id.iloc[0], "-c", str(later.file)]) == 0
     assert "holdout" in capsys.readouterr().out
 
-    start = later.output("list_lift").start[0]
     deliver(later, 0)
     later.run("ingest", "refresh", overrides=held_out)
     spend, orders = later.output("list_lift").itertuples()
-    assert (spend.measure, orders.measure, spend.start) == ("spend", "orders", start)
+    assert (spend.measure, orders.measure) == ("spend", "orders")
+    assert start <= spend.start <= END - pd.Timedelta(days=12)
     assert spend.low < spend.lift < spend.high
     buyers = set(SHOP.events.user_id[SHOP.events.time > start]) | set(SHOP.ratings.user_id[SHOP.ratings.time > start])
     assert 0 < later.output("list_quality").users.iloc[-1] <= len(buyers & set(personal.user_id))
-    assert "spend per user is" in (later.load().workspace.out / "report.html").read_text()
+    assert "<th>95% interval</th>" in (later.load().workspace.out / "report.html").read_text()

@@ -47,14 +47,15 @@ def lift_sentence(row: Row) -> str:
         return f"Personal lists {gain if row['low'] > 0 else loss}: {found}."
     if days >= FEWEST_DAYS and max(-row["low"], row["high"]) < SMALLEST_LIFT:
         return f"Personal lists make little or no difference: {found}."
+    bounds = f"after {_span(days)}, the lift is between {row['low']:+.1%} and {row['high']:+.1%} (95% interval)"
     if not row["running"]:
-        return f"{unknown}: {found}."
+        return f"{unknown}: {bounds}."
     # The interval narrows with the square root of the time, at best.
     size, half_width = max(abs(row["lift"]), SMALLEST_LIFT), (row["high"] - row["low"]) / 2
     more = max(days * (POWER * half_width / size) ** 2, FEWEST_DAYS) - days
     wait = f"about {_span(more)} more" if more <= 365 else "over a year more"
     advice = ", or less with a larger `holdout`" if more > 90 and row["share"] < 0.4 else ""
-    return f"{unknown}: {found}, and a difference of {size:.0%} would take {wait} to show{advice}."
+    return f"{unknown}: {bounds}, and it would take {wait} to know{advice}."
 
 
 def _days(row: Row) -> float:
