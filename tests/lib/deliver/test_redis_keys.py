@@ -29,6 +29,13 @@ def test_a_users_list_is_one_value_in_the_order_of_rank(shop, db):
     }
 
 
+def test_a_measures_lift_is_one_value_with_the_latest_period_last(shop, db):
+    shop.release("refresh", list_lift={"start": [2, 1], "end": [3, 2], "measure": ["spend"] * 2, "lift": [None, 0.5]})
+    assert deliver_tables(shop.config({"to": "${REDIS}", "tables": ["list_lift"]}), "refresh") == []
+    periods = json.loads(db.get("shop:list_lift:spend"))
+    assert periods == [{"start": 1, "end": 2, "lift": 0.5}, {"start": 2, "end": 3, "lift": None}]
+
+
 def test_departed_users_go_and_other_keys_stay(shop, db):
     config = shop.config({"to": "${REDIS}", "tables": ["user_segments"]})
     db.set("shop:basket:1", "tea")
