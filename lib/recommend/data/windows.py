@@ -44,7 +44,7 @@ class Window:
         at_start, at_end, today = (
             rows.item[: np.searchsorted(rows.day, day)].max(initial=-1) for day in (self.start, self.end, np.inf)
         )
-        return numbers[(numbers > at_start) & ((numbers <= at_end) | ((numbers > today) & self.data.available))]
+        return np.flatnonzero((numbers > at_start) & ((numbers <= at_end) | ((numbers > today) & self.data.available)))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy or a pickle comes without the history."""

@@ -47,7 +47,7 @@ def assemble_reserved(
     fit = sources.by_name["new"].score(pairs) if "new" in sources.by_name else np.zeros(len(scores))
     unliked, preferred = np.flatnonzero(sources.popular.overall[pairs.items] == 0), turn.copy()
     preferred[unliked[np.lexsort((turn[unliked], -fit[unliked], pairs.rows[unliked]))]] = np.sort(turn[unliked])
-    picked, picks, rows = np.zeros(len(scores), bool), [], np.arange(len(pairs.users))
+    picked, picks, rows = np.zeros(len(scores), bool), list[Ints](), np.arange(len(pairs.users))
     for _, one in places:
         among = np.flatnonzero(picked | one.items[pairs.items])
         some = Pairs.of(pairs.users, pairs.rows[among], pairs.items[among])

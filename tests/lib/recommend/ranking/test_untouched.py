@@ -16,7 +16,7 @@ from nightmill.lib.recommend.settings import RecommendSettings
 from nightmill.lib.recommend.tables import Tables
 from nightmill.lib.recommend.training import Training
 
-BUDGET = replace(Budget.for_rows(1000), depth=20)
+BUDGET = replace(Budget.for_rows(1000), depth=20, ranker_steps=25)
 TASTES, OLD, PERIODS, USERS = 6, 40, 6, 240
 SETTINGS = RecommendSettings(n=5, repeats=False, models=(), rank_by="ranker")
 
