@@ -179,14 +179,21 @@ class History:
         return lately
 
     @cached_property
+    def item_profiles(self) -> sparse.csr_array:
+        return self.data.item_tags.shared(CONTENT_TAGS).profiles()
+
+    @cached_property
     def content(self) -> tuple[sparse.csr_array, sparse.csr_array]:
         """Users × tags and items × tags, in rows of length 1: their product is how well an item fits a user's likes."""
-        return self.content_among(self.data.item_tags)
+        return self._tastes(self.item_profiles), self.item_profiles
 
     def content_among(self, tags: Tags) -> tuple[sparse.csr_array, sparse.csr_array]:
         """`content` for a catalogue that may go on after this history's items."""
         items = tags.shared(CONTENT_TAGS).profiles()
-        return unit_rows(self.taste(8 * self.target.horizon) @ items[: self.items]), items
+        return self._tastes(items[: self.items]), items
+
+    def _tastes(self, profiles: sparse.csr_array) -> sparse.csr_array:
+        return unit_rows(self.taste(8 * self.target.horizon) @ profiles)
 
     def among_latest(self, count: int) -> Flags:
         """Per pair, whether the item is among the last `count` that the user liked."""
