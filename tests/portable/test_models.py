@@ -45,12 +45,14 @@ def configure(folder, shop):
 
 
 def champion(folder, flow, copy):
-    """Copies the model to `copy`, and returns its example request and the answer that this process gives."""
+    """Copies the model to `copy`, and returns a request and the answer that this process gives."""
     uri = tracking_uri(Workspace(folder / "workspace"))
     mlflow.set_tracking_uri(uri)
     mlflow.set_registry_uri(uri)
     model = mlflow.pyfunc.load_model(f"models:/test-{flow}@champion", dst_path=str(copy))
     request = (copy / "serving_input_example.json").read_text()
+    if flow == "refresh":  # Its example gets a saved list, which runs no retrieval.
+        request = json.dumps({"dataframe_records": [{"recent_items": ["P0001", "P0002"], "n": 3}]})
     answer = invocations(request, "application/json", model, model.metadata.get_input_schema())
     assert answer.status == 200, answer.response
     return request, json.loads(answer.response)
@@ -59,7 +61,7 @@ def champion(folder, flow, copy):
 @pytest.fixture(scope="module")
 def night(module_project, small_shop):
     configure(module_project.folder, small_shop)
-    module_project.run("ingest", *FLOWS, force=True)
+    module_project.run("ingest", *FLOWS, "refresh", force=True)
     return module_project.folder
 
 
@@ -81,7 +83,7 @@ def released_night(tmp_path_factory, released_code, small_shop):
     return folder
 
 
-@pytest.mark.parametrize("flow", FLOWS)
+@pytest.mark.parametrize("flow", [*FLOWS, "refresh"])
 def test_mlflow_serves_a_model_with_only_its_requirements_installed(night, venv, flow, tmp_path):
     model, port = tmp_path, str(free_port())
     request, answer = champion(night, flow, model)
