@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from nightmill.lib.recommend.arrays import Floats, Ints
+from nightmill.lib.recommend.arrays import Floats, Ints, unit_length
 from nightmill.lib.recommend.data.history import History
 
 HISTORY, LATEST = 48, 4
@@ -25,4 +25,4 @@ def user_tower(history: History, given: Mapping[str, Any]) -> Floats:
     for layer in (0, 2, 4):
         vector = np.maximum(vector, 0) if layer else vector
         vector = weights[f"user_tower.{layer}.weight"] @ vector + weights[f"user_tower.{layer}.bias"]
-    return np.asarray(vector / max(np.linalg.norm(vector), 1e-12))[None]
+    return unit_length(vector[None])

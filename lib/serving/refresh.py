@@ -68,7 +68,7 @@ def _load_pyfunc(path: str) -> ServedRecommender:
 
 
 def describe(path: Path) -> tuple[ModelSignature, pd.DataFrame]:
+    types: dict[str, Any] = {"user_id": "string", "category": "string", "recent_items": ITEM_IDS, "exclude": ITEM_IDS}
     # Whole numbers with gaps come as floats, which MLflow refuses for a long.
-    types = {"user_id": "string", "recent_items": ITEM_IDS, "category": "string", "exclude": ITEM_IDS, "n": AnyType()}
-    inputs = Schema([ColSpec(kind, name, required=False) for name, kind in types.items()])
+    inputs = Schema([ColSpec(kind, name, required=False) for name, kind in (types | {"n": AnyType()}).items()])
     return ModelSignature(inputs, Schema([ColSpec(ITEM_IDS, "item_ids")])), EXAMPLE

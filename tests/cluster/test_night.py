@@ -181,7 +181,7 @@ def test_mlflows_database_has_the_runs_and_a_champion_that_loads(night):
     assert set(runs.values()) == {"FINISHED"}
     assert {flow["run_id"] for flow in night.status["flows"].values()} <= runs.keys()
     champions = rows(night, "mlflow", "select name from registered_model_aliases where alias = 'champion'")
-    assert sorted(champions) == [(f"shop-{flow}",) for flow in ("detect", "policy", "segment", "train")]
+    assert sorted(champions) == [(f"shop-{flow}",) for flow in ("detect", "policy", "refresh", "segment", "train")]
     script = (
         "import os, mlflow, numpy\n"
         "user, password = os.environ['NIGHTMILL_LOGIN'].split(':', 1)\n"

@@ -44,7 +44,7 @@ def export(project, night):
 def answers(project):
     model = project.workspace.releases("train").in_service().model
     ratings = RatingModel.from_arrays(load_arrays(model / RATINGS))
-    lists = project.model("train").predict(OTHERS).item_ids.tolist()
+    lists = [project.model(flow).predict(OTHERS).item_ids.tolist() for flow in ("train", "refresh")]
     return lists, ratings.predict(OTHERS.user_id, np.repeat(ratings.item_ids[0], len(OTHERS))).tolist()
 
 
@@ -75,6 +75,7 @@ def test_no_trace_stays_although_the_first_attempt_is_cut_short(shop, monkeypatc
     for place in (
         *("events/_delta_log", "users/_former", "lake/rejects", "lake/anomaly_history", "out/candidates", "delivered/"),
         *("segment/1/tables", "detect/2/model/0.npz", "train/1/model/recommender", "data/model/lists", "worst_incid"),
+        *("refresh/2/model/snapshot", "data/model/snapshot"),
     ):
         assert place in places
     for unfinished in ("models/m-killed/artifacts/data/model/lists.npz", "killed/artifacts/tables/worst.json"):

@@ -67,8 +67,9 @@ def test_the_tables_agree_with_each_other_and_with_the_registered_model(shop):
     popular = shop.output("popular_items").query("scope == 'all'").item_id.tolist()
     assert set(SHOP.trending_items) & set(popular)
     user = lists.user_id[0]
-    served = shop.model("train").predict(pd.DataFrame({"user_id": [user, "a stranger"]})).item_ids
-    assert served.tolist() == [lists.item_id[lists.user_id == user].tolist(), popular]
+    for flow in ("train", "refresh"):
+        served = shop.model(flow).predict(pd.DataFrame({"user_id": [user, "a stranger"]})).item_ids
+        assert served.tolist() == [lists.item_id[lists.user_id == user].tolist(), popular]
 
 
 def test_predict_answers_in_the_files_order(shop, capsys):

@@ -37,7 +37,7 @@ def snapshot(recommender: Recommender, sources: Sources, settings: RecommendSett
         "first_day": history.first_day,
         "category_names": data.categories.names,
         "categories": _packed(data.categories.matrix),
-        "content": _packed(history.content[1]),
+        "content": _packed(history.item_profiles),
         "sources": {name: _source(recommender, sources, name) for name in sources.by_name},
         "by_user": {"rows": vars(data.rows[members[np.argsort(data.rows.user[members], kind="stable")]])},
     }
