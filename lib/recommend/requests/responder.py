@@ -24,6 +24,8 @@ from nightmill.lib.recommend.sources.user_sides import USER_SIDES
 
 DEEPEST = 500
 """The most candidates from one source. Popularity fills a longer list."""
+NEED_TIMES = ("idle", "tenure", "lateness")
+"""A request does not say when a visitor took their items, so these features of theirs are the ranker's means."""
 STEP = 1e-8
 """In days, about a millisecond. Recent items follow the snapshot's rows at this pace, which keeps their order."""
 
@@ -97,7 +99,7 @@ class Responder:
             retrievers = replace(
                 retrievers, by_name={name: self._scorer(name, user, history) for name in self._scorers}
             )
-            rank_by = (self._ranker, self._features(history, retrievers)) if self._ranker else self._rank_by
+            rank_by = (self._ranker, self._features(user, history, retrievers)) if self._ranker else self._rank_by
             shard = Shard(range(1), retrievers, rank_by, max(self._depth, min(n, DEEPEST)), n, cap, self._reserved)
             lists = rank_block(shard, users).lists
         return list(self._nobody.item_ids[lists.items[lists.items >= 0]].tolist())
@@ -144,11 +146,14 @@ class Responder:
         keys = sparse.csr_array((own["value"], own["key"], [0, len(own["key"])]), scorer.keys.shape)
         return scorer.with_keys(keys if isinstance(scorer, TableScorer) else keys.toarray())
 
-    def _features(self, history: History, retrievers: Retrievers) -> Features:
+    def _features(self, user: int, history: History, retrievers: Retrievers) -> Features:
         saved, visits = self._saved["features"], visits_of(history)
+        users = user_features(history, saved["items"], visits, _values(saved["means"]))
+        if user < 0 and self._ranker:
+            users |= {name: self._ranker.mean[self._ranker.names == f"user_{name}"] for name in NEED_TIMES}
         return Features(
             items=saved["items"],
-            users=user_features(history, saved["items"], visits, _values(saved["means"])),
+            users=users,
             own=pair_features(history, visits),
             pair_keys=history.pair_keys,
             cosines=cosines_of(history, retrievers, saved.get("directions", {})),
