@@ -91,6 +91,14 @@ def test_recent_items_lead_the_list_and_stay_out_of_it(data, save, tmp_path):
         assert set(visitor) <= set(items[2:])
 
 
+def test_the_ranker_gets_no_made_up_times_for_a_visitor(data, recommender, save, tmp_path, monkeypatch):
+    save()
+    seen, means = [], dict(zip(recommender.ranker.names, recommender.ranker.mean, strict=True))
+    monkeypatch.setattr(Ranker, "score", lambda _, columns, starts: seen.append(columns) or np.zeros(starts[-1]))
+    ask(tmp_path, user_id=[None, data.user_ids[0]], recent_items=[data.item_ids[:2]] * 2)
+    assert [columns["user_idle"][0] == means["user_idle"] for columns in seen] == [True, False]
+
+
 def test_a_known_users_recent_items_join_their_history(data, save, tmp_path):
     nightly, user = save()[0], data.user_ids[0]
     both, visitor = ask(tmp_path, user_id=[user, None], recent_items=[nightly[:3]] * 2)
