@@ -42,7 +42,7 @@ def explain(sources: Sources, shard: RankedShard) -> Texts:
         own = chosen == number
         texts[own] = _filled_in(sources, name, wording, Pairs.of(users, rows[own], items[own]))
     if NEW_ITEMS in found:
-        new = sources.history.is_new[items]
+        new = ~np.isnan(found[NEW_ITEMS])
         texts[new] = NEW
         if "new" in sources.by_name:
             texts[new & (sources.by_name["new"].score(Pairs.of(users, rows, items)) > 0)] = sources.specs["new"].reason
