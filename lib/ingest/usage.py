@@ -29,6 +29,8 @@ class RowKey(BaseModel, frozen=True):
     """Whether times count without their seconds, which a spreadsheet may have cut off."""
     unique: bool = False
     """Whether a file's last row for a key wins. Otherwise its nth replaces the nth."""
+    guessed: bool = False
+    """Whether only the first rows of a file showed that the key does not repeat."""
     reads: list[str] = []
     """Columns that only the key may need."""
 

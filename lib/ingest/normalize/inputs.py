@@ -2,15 +2,30 @@
 
 from collections.abc import Mapping, Sequence
 
+import duckdb
+
 from nightmill.lib.core import sql
+from nightmill.lib.core.masking import mask_quoted
+from nightmill.lib.ingest.ledger import numbers
 from nightmill.lib.ingest.normalize.staging import Batch
 from nightmill.lib.ingest.normalize.typed import as_id
 from nightmill.lib.ingest.tables import LINE
 from nightmill.lib.ingest.usage import KEY, LINK, PLACE, USER, RowKey, Usage
 
+MOSTLY = 0.9
 
-def add_input_columns(batch: Batch, stored: Sequence[str], usage: Usage) -> tuple[str, ...]:
-    """Adds them to the view `batch.typed`, and returns their names. Raises DuckDB's error for SQL that fails."""
+
+def add_input_columns(batch: Batch, stored: Sequence[str], usage: Usage) -> tuple[tuple[str, ...], dict[int, str]]:
+    """Adds them to the view `batch.typed`. Returns their names, and by file why it must be refused."""
+    try:
+        added = _add_columns(batch, stored, usage)
+    except (duckdb.BinderException, duckdb.CatalogException, duckdb.DataError, duckdb.InvalidInputException) as error:
+        cause = f"the query cannot make ids and times of its rows: {mask_quoted(str(error).splitlines()[0])}"
+        return (), dict.fromkeys(numbers(batch.files), cause)
+    return added, _repeated_keys(batch, stored) if usage.key.guessed else {}
+
+
+def _add_columns(batch: Batch, stored: Sequence[str], usage: Usage) -> tuple[str, ...]:
     db, key = batch.db, usage.key
     parts = {f"_part{place}": part for place, part in enumerate([*key.ids, *key.detail])}
     parts |= {f"_sign{place}": f"try_cast({sql.name(name)} as double) < 0" for place, name in enumerate(key.signed)}
@@ -38,6 +53,19 @@ def add_input_columns(batch: Batch, stored: Sequence[str], usage: Usage) -> tupl
     )
     db.execute(f"create or replace view {batch.typed} as from {batch.table}_input")
     return tuple(added)
+
+
+def _repeated_keys(batch: Batch, stored: Sequence[str]) -> dict[int, str]:
+    """By file, why it is refused, where a key that was taken to have one row has several for many of its values."""
+    files = f"""
+        select _delivery from {batch.typed} where _reason is null group by _delivery
+        having count(distinct {KEY}) < {MOSTLY} * count(distinct hash({sql.names(stored)}))
+    """
+    cause = (
+        "it has several rows for one value of the column that the query joins it on, and only the last would count; "
+        "name the columns that identify a row with `key`"
+    )
+    return dict.fromkeys(sql.column(batch.db, files), cause)
 
 
 def _identity(types: Mapping[str, str], stored: Sequence[str], key: RowKey) -> str:

@@ -7,11 +7,9 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from functools import partial
 
-import duckdb
 import pyarrow as pa
 
 from nightmill.lib.core import sql
-from nightmill.lib.core.masking import mask_quoted
 from nightmill.lib.core.metric_columns import holds_samples
 from nightmill.lib.core.progress import track
 from nightmill.lib.ingest.exports import Export
@@ -187,17 +185,11 @@ class Reader:
         places = {name: place for place, name in enumerate(batch.schema.columns)}
         names = tuple(sorted((column.name for column in columns), key=lambda name: places.get(name, len(places))))
         if isinstance(source, Input):
-            try:
-                names += add_input_columns(batch, names, source.usage)
-            except (
-                duckdb.BinderException,
-                duckdb.CatalogException,
-                duckdb.DataError,
-                duckdb.InvalidInputException,
-            ) as error:
-                cause = f"the query cannot make ids and times of its rows: {mask_quoted(str(error).splitlines()[0])}"
-                self._refuse(stage, dict.fromkeys(numbers(batch.files), cause))
+            added, causes = add_input_columns(batch, names, source.usage)
+            self._refuse(stage, causes)
+            if not batch.files:
                 return
+            names += added
         for file in batch.files:
             file.columns = names
             file.dialect.needs |= {"timezone": [self.timezone]} if batch.other_times else {}

@@ -66,7 +66,8 @@ class KeyFinder:
         if not detail and (repeats or self.name in tree.lineage.tested):
             return RowKey(ids=["null"])
         chosen = set(self._columns([tree.lineage.filters, tree.lineage.conditions])) - set(join.columns)
-        return RowKey(ids=columns, detail=_quoted(detail), unique=not (detail or chosen))
+        unique = not (detail or chosen)
+        return RowKey(ids=columns, detail=_quoted(detail), unique=unique, guessed=unique)
 
     @property
     def _summed(self) -> bool:

@@ -233,6 +233,14 @@ def test_a_second_file_adds_to_a_row_or_corrects_it(inbox, query, first, second,
     assert inbox.rows("select sum(amount) from events") == [(total,)]
 
 
+def test_a_lookup_that_turns_out_to_repeat_its_key_is_refused(inbox):
+    query = JOIN.replace("where", "join tags t on t.sku = l.sku where").replace("l.total as", "l.total * t.share as")
+    inputs = FILES | {"tags": "in/tags*"}
+    joined(inbox, FIRST | {"tags1.csv": "sku,share\ntea,1\n"}, query, inputs)
+    [cause] = joined(inbox, {"tags2.csv": "sku,share\njam,0.4\njam,0.6\n"}, query, inputs).refused
+    assert "several rows for one value" in cause
+
+
 def test_a_sum_counts_an_order_once_whatever_its_status(inbox):
     query = "select customer as user_id, sum(total) as spend from rows where state <> 'test' group by 1"
     inbox.take({"1.csv": "id,customer,state,total\n1,c,paid,10\n2,c,paid,5\n3,c,paid,1\n"}, table="users", query=query)
