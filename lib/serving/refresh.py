@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from mlflow.exceptions import MlflowException
 from mlflow.models import ModelSignature
 from mlflow.types.schema import AnyType, Array, ColSpec, DataType, Schema
 
@@ -56,11 +57,17 @@ class ServedRecommender:
 def _query(row: dict[str, Any]) -> Query:
     given = {name: value for name, value in row.items() if not (pd.api.types.is_scalar(value) and pd.isna(value))}
     texts = {name: str(given[name]).strip() for name in ("user_id", "category") if name in given}
-    recent, exclude = ([str(item).strip() for item in given.get(name, ())] for name in ("recent_items", "exclude"))
+    recent, exclude = (_item_ids(name, given.get(name, ())) for name in ("recent_items", "exclude"))
     n = given.get("n")
     if n is not None and not (pd.api.types.is_number(n) and n >= 1 and n % 1 == 0):
-        raise ValueError(f"n is the length of a list, so it must be a whole number from 1, not {n!r}.")
+        raise MlflowException.invalid_parameter_value(f"n must be a whole number from 1, not {n!r}.")
     return Query(texts.get("user_id"), recent, texts.get("category"), exclude, None if n is None else int(n))
+
+
+def _item_ids(name: str, ids: Any) -> list[str]:
+    if not pd.api.types.is_list_like(ids):
+        raise MlflowException.invalid_parameter_value(f"{name} must be a list of item ids, not {ids!r}.")
+    return [str(item).strip() for item in ids]
 
 
 def _load_pyfunc(path: str) -> ServedRecommender:
@@ -68,7 +75,8 @@ def _load_pyfunc(path: str) -> ServedRecommender:
 
 
 def describe(path: Path) -> tuple[ModelSignature, pd.DataFrame]:
-    types: dict[str, Any] = {"user_id": "string", "category": "string", "recent_items": ITEM_IDS, "exclude": ITEM_IDS}
-    # Whole numbers with gaps come as floats, which MLflow refuses for a long.
-    inputs = Schema([ColSpec(kind, name, required=False) for name, kind in (types | {"n": AnyType()}).items()])
+    # A row that lacks a column has NaN there, which MLflow refuses for an array or a long. So `_query` checks those.
+    texts = [ColSpec(DataType.string, name, required=False) for name in ("user_id", "category")]
+    others = [ColSpec(AnyType(), name, required=False) for name in ("recent_items", "exclude", "n")]
+    inputs = Schema([*texts, *others])
     return ModelSignature(inputs, Schema([ColSpec(ITEM_IDS, "item_ids")])), EXAMPLE

@@ -150,7 +150,8 @@ class Responder:
         saved, visits = self._saved["features"], visits_of(history)
         users = user_features(history, saved["items"], visits, _values(saved["means"]))
         if user < 0 and self._ranker:
-            users |= {name: self._ranker.mean[self._ranker.names == f"user_{name}"] for name in NEED_TIMES}
+            means = {name: self._ranker.mean[self._ranker.names == f"user_{name}"] for name in NEED_TIMES}
+            users |= {name: mean for name, mean in means.items() if len(mean)}
         return Features(
             items=saved["items"],
             users=users,

@@ -1,8 +1,10 @@
 from dataclasses import replace
 
+import mlflow.pyfunc
 import numpy as np
 import pandas as pd
 import pytest
+from mlflow.exceptions import MlflowException
 
 from nightmill.configs.example_plugin import SAME_PRICE
 from nightmill.lib.recommend.budget import Budget
@@ -17,11 +19,13 @@ from nightmill.lib.recommend.recommender import Recommender
 from nightmill.lib.recommend.settings import RecommendSettings
 from nightmill.lib.recommend.sources import BUILT_IN
 from nightmill.lib.recommend.training import Training
+from nightmill.lib.serving import refresh
 from nightmill.lib.serving.refresh import ServedRecommender
 from nightmill.lib.serving.train import ServedLists
 from nightmill.lib.serving.train_files import erase_from_recommender, save_answers
 from nightmill.lib.store.arrays import load_arrays
 from nightmill.lib.store.recommender_files import SNAPSHOT
+from nightmill.lib.tracking.portable import portable_model
 
 N = 8
 
@@ -141,8 +145,15 @@ def test_an_erased_user_is_a_stranger_and_the_others_keep_their_lists(data, save
     ]  # These two end with a visitor's row.
 
 
-@pytest.mark.parametrize("n", [0, 2.5, "many"])
-def test_a_length_that_is_no_whole_number_is_refused(save, tmp_path, n):
-    save(rank_by="trending")
-    with pytest.raises(ValueError, match="whole number from 1"):
-        ask(tmp_path, n=[n])
+def test_mlflow_takes_rows_with_different_columns_and_bad_values_are_refused(data, save, tmp_path, tmp_path_factory):
+    nightly = save(saved=1, rank_by="trending")
+    rows = pd.DataFrame(
+        [{"user_id": data.user_ids[0], "n": 2}, {"recent_items": []}, {"exclude": [], "n": 1}], [7, 5, 3]
+    )
+    with portable_model(refresh, tmp_path, tmp_path_factory.mktemp("scratch")) as saved:
+        model = mlflow.pyfunc.load_model(str(saved))
+        known, *others = model.predict(rows).item_ids
+        assert (known, [*map(len, others)]) == (nightly[0][:2], [N, 1])
+        for name, value in (("n", 0), ("n", 2.5), ("n", "many"), ("exclude", "P0001")):
+            with pytest.raises(MlflowException, match=f"{name} must be"):
+                model.predict(pd.DataFrame({name: [value]}))
