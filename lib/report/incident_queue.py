@@ -6,6 +6,7 @@ from datetime import timedelta
 from itertools import accumulate
 from typing import Any
 
+import pyarrow as pa
 from duckdb import DuckDBPyConnection
 
 from nightmill.lib.core import sql
@@ -82,7 +83,7 @@ def _cases(served: InService, limit: int, *, is_open: bool = True) -> list[Row]:
     ids, since = ", ".join(map(sql.literal, labels)), sql.literal(str((latest.as_of or latest.created) - DAY))
     with sql.connect() as db:
         # A release of an earlier version lacks some columns.
-        db.from_arrow(INCIDENTS.empty_table()).create("nothing")
+        db.from_arrow(pa.Table.from_batches([], INCIDENTS)).create("nothing")
         found = db.sql(f"""
             with chosen as (
                 from (from nothing union all by name from {sql.parquet_files([str(served.release.table("incidents"))])})
