@@ -56,7 +56,7 @@ def write_related(context: Context, model: Model) -> Result:
 
 
 def _published_precision(context: Context, model: Model, baskets: Baskets) -> dict[str, float]:
-    """The tables in service on the baskets since. Item vectors have seen all earlier ones, which would flatter noise."""
+    """The tables in service on the baskets since. Item vectors have seen the earlier ones, and would be flattered."""
     data, made = model.value[1].history.data, context.previous and context.previous.manifest()
     if not (context.previous and made and made.as_of and data.timed):
         return {}

@@ -50,7 +50,7 @@ class Baskets:
 
     @property
     def sizes(self) -> Ints:
-        return np.diff(self.items.indptr)
+        return np.asarray(np.diff(self.items.indptr))
 
     def latest(self, lines: int) -> "Baskets":
         return self[np.searchsorted(self.items.indptr, self.items.nnz - lines) :]

@@ -66,7 +66,8 @@ def test_planted_partners_are_found_and_a_blocked_item_is_never_offered():
     assert tested.precision > 1.2 * tested.bestsellers_precision
     lists, scores = companions(baskets, catalogue, tested.params, np.ones(201) / 201, 10)
     assert all(item ^ 1 in lists[item, :5] for item in range(2, 40))
-    assert (lists >= 0).all() and not (lists == 1).any() and not (lists == np.arange(201)[:, None]).any()
+    assert (lists >= 0).all()
+    assert not ((lists == 1) | (lists == np.arange(201)[:, None])).any()
     assert (np.diff(scores) <= 0).all()
 
 
