@@ -14,9 +14,10 @@ def refresh(context: RunContext[RecommendSettings]) -> Result:
     with tasks.train.read_dataset(context) as dataset, tasks.refresh.build_sources(context, dataset) as model:
         lists = tasks.refresh.write_lists(context, model)
         tasks.refresh.save_model(context, model)
+        related = tasks.related.write_related(context, model)
         published = tasks.refresh.evaluate_published(context, model)
         lift = tasks.lift.measure_lift(context, dataset)
-        return Result.joined(lists, published, lift, tasks.train.check_lists(context, dataset, lists))
+        return Result.joined(lists, related, published, lift, tasks.train.check_lists(context, dataset, lists))
 
 
 REFRESH = FlowSpec(
@@ -30,6 +31,7 @@ REFRESH = FlowSpec(
         "candidates": Output(key=("user_id",), order="score desc, item_id"),
         "recommendations": Output(key=("user_id",), order="rank"),
         "similar_items": Output(key=("item_id",), order="rank"),
+        "bought_together": Output(key=("item_id",), order="rank"),
         "popular_items": Output(key=("scope", "value"), order="rank"),
         "list_quality": Output(),
         "list_lift": Output(key=("measure",), order='"start"'),

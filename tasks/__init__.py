@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from nightmill.tasks import lift as lift
     from nightmill.tasks import policy as policy
     from nightmill.tasks import refresh as refresh
+    from nightmill.tasks import related as related
     from nightmill.tasks import segment as segment
     from nightmill.tasks import train as train
 else:

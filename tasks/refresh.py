@@ -70,7 +70,6 @@ def write_lists(context: Context, model: Model) -> Result:
                     writers[name] = files.enter_context(parquet_writer(context.draft.table(name), rows.schema))
                 writers[name].write_table(rows, row_group_size=ROW_GROUP)
             advance(len(shard.lists.items))
-    pq.write_table(tables.similar_items(settings.n), context.draft.table("similar_items"))
     pq.write_table(tables.popular_items(settings.n), context.draft.table("popular_items"))
     metrics = stats.metrics()
     metrics["coverage"] = metrics["listed_items"] / max(metrics["eligible_items"], 1)

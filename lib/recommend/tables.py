@@ -65,18 +65,6 @@ class Tables:
             columns["group"] = pa.array([PERSONAL, HOLDOUT]).take(held[rows].astype(np.int8))
         return pa.table(columns)
 
-    def similar_items(self, n: int) -> pa.Table:
-        neighbours = self._sources.neighbours
-        items, places = np.nonzero(neighbours.items[:, :n] >= 0)
-        return pa.table(
-            {
-                "item_id": self._items.take(items),
-                "rank": (places + 1).astype(np.int32),
-                "similar_item_id": self._items.take(neighbours.items[items, places]),
-                "distance": neighbours.distances[items, places],
-            }
-        )
-
     def popular_items(self, n: int) -> pa.Table:
         popular, data = self._sources.popular, self._sources.history.data
         overall = np.zeros((1, len(popular.overall)))

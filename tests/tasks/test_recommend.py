@@ -80,6 +80,19 @@ def test_predict_answers_in_the_files_order(shop, capsys):
     assert answers.predicted_rating.to_numpy() == pytest.approx(pairs.predicted_rating.to_numpy(), abs=1e-3)
 
 
+def test_an_item_has_companions_neighbours_and_an_audience(shop, capsys):
+    item, config = shop.output("popular_items").item_id[0], ["-c", str(shop.file)]
+    assert len(shop.output("bought_together").query("item_id == @item")) == 10
+    metrics = metrics_of(shop, shop.first["refresh"])
+    assert metrics["together_precision"] > metrics["together_bestsellers_precision"]
+    assert metrics["similar_same_category"] > 0.6
+    assert main(["audience", item, "--size", "7", *config]) == 0
+    users = pd.read_csv(io.StringIO(capsys.readouterr().out)).user_id
+    assert len(set(users) & set(SHOP.events.user_id)) == 7
+    assert main(["audience", "no such", *config]) == 2
+    assert "There is no item 'no such'" in capsys.readouterr().err
+
+
 def test_refresh_folds_in_what_is_new_and_scores_what_was_published(later):
     before = later.output("recommendations")
     gone, department = before.item_id.mode()[0], SHOP.item_tastes.iloc[0]
@@ -94,6 +107,8 @@ def test_refresh_folds_in_what_is_new_and_scores_what_was_published(later):
     assert gone not in set(lists.item_id)
     assert lists.item_id[lists.user_id == "newcomer"].map(SHOP.item_tastes).mode()[0] == department
     assert "launch" in set(later.output("similar_items").item_id)
+    assert gone not in {*later.output("similar_items").similar_item_id, *later.output("bought_together").other_item_id}
+    assert metrics_of(later, outcome)["published_similar_items_precision"] > 0
     [record] = later.output("list_quality").itertuples()
     assert record.release == 1
     assert record.ndcg == metrics_of(later, outcome)["published_ndcg"] > record.popular_ndcg

@@ -20,7 +20,7 @@ SESSION_GAP = 30 / 1440
 """Half an hour without a like ends a session."""
 ENOUGH = 0.1
 """Orders give way to sessions of purchases, and those to sessions of any likes, below this share of them."""
-MEASURED_AT = 5
+MEASURED_AT, MEASURED_LINES = 5, 100_000
 
 
 @dataclass(frozen=True)
@@ -54,6 +54,10 @@ class Baskets:
 
     def latest(self, lines: int) -> "Baskets":
         return self[np.searchsorted(self.items.indptr, self.items.nnz - lines) :]
+
+    def sample(self) -> "Baskets":
+        """Enough to measure on, evenly spread."""
+        return self[:: self.items.nnz // MEASURED_LINES + 1]
 
     def precision(self, lists: Ints) -> Floats:
         """For each basket, the share of its items' first five listed items that it holds. `lists` is items × n."""

@@ -4,9 +4,9 @@ import numpy as np
 from scipy import sparse
 
 from nightmill.lib.recommend.arrays import Flags, Floats, Ints, rank_within, unit_length
-from nightmill.lib.recommend.data.history import CONTENT_TAGS, History
+from nightmill.lib.recommend.data.history import History
 from nightmill.lib.recommend.kernels import top_k
-from nightmill.lib.recommend.kernels.neighbours import Neighbours, best_others
+from nightmill.lib.recommend.kernels.neighbours import best_others
 from nightmill.lib.recommend.kernels.scorers import Pairs, TableScorer, VectorScorer, largest_per_row
 
 HALF_TRUSTED = 10
@@ -19,9 +19,9 @@ PER_TAG = 200
 """A common tag offers only its most popular items, so that the work grows with the items and not their square."""
 
 
-def similar_items(history: History, vectors: Floats | None, allowed: Flags, n: int) -> Neighbours:
-    """The distance is 2 − 2 × similarity, which for vectors of length 1 alone would be their squared distance."""
-    count, tags = history.items, history.data.item_tags.shared(CONTENT_TAGS).profiles()
+def similar_items(history: History, vectors: Floats | None, allowed: Flags, n: int) -> tuple[Ints, Floats]:
+    """Items × n, padded with -1, and their distances: 2 − 2 × similarity, as between vectors of length 1."""
+    count, tags = history.items, history.item_profiles
     fans = np.bincount(history.pair_item, ~np.isnan(history.pair_last_day), count)
     trust = (fans / (fans + HALF_TRUSTED)).astype(np.float32)
     vectors = np.zeros((count, 1), np.float32) if vectors is None else unit_length(vectors)
@@ -41,10 +41,9 @@ def similar_items(history: History, vectors: Floats | None, allowed: Flags, n: i
     distances = np.maximum(2 - 2 * ((1 - POPULARITY) * similarity + POPULARITY * popularity[pairs.items]), 0)
     order = top_k.order_by(rows, count, distances)
     ranks = rank_within(rows)
-    nearest, kept = Neighbours(np.full((count, n), -1), np.zeros((count, n), np.float32)), ranks < n
-    nearest.items[rows[kept], ranks[kept]] = pairs.items[order[kept]]
-    nearest.distances[rows[kept], ranks[kept]] = distances[order[kept]]
-    return nearest
+    items, apart, kept = np.full((count, n), -1), np.zeros((count, n), np.float32), ranks < n
+    items[rows[kept], ranks[kept]], apart[rows[kept], ranks[kept]] = pairs.items[order[kept]], distances[order[kept]]
+    return items, apart
 
 
 def same_category(lists: Ints, categories: sparse.csr_array) -> float | None:

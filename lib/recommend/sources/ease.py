@@ -48,7 +48,7 @@ SPEC = CandidateSourceSpec(
     "ease",
     build,
     "because you {verb} {key}",
-    title="Bought together",
+    title="Same customers",
     fit=fit,
     hyperparameters={"half_life": Tunable.half_life(4), "regularisation": Tunable(200.0, 0.1, 30_000)},
     cpus="rest",

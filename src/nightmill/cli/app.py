@@ -168,6 +168,20 @@ def predict(pairs: Path, /, *, config: ConfigFile = None, raw: Raw = False) -> N
     show_predictions(config, pairs, raw=raw)
 
 
+@app.command(sort_key=5.5)
+def audience(item_id: str, /, *, config: ConfigFile = None, size: int = 100, raw: Raw = False) -> None:
+    """Print the users who are most likely to take an item, best first, as CSV.
+
+    Parameters
+    ----------
+    size
+        How many users.
+    """
+    from nightmill.cli.audience import show_audience
+
+    show_audience(config, item_id, size, raw=raw)
+
+
 @app.command(sort_key=6)
 def rollback(flow: str, /, *, config: ConfigFile = None, to: int | None = None) -> None:
     """Put an earlier release back in service, and pin it there.

@@ -68,6 +68,14 @@ VIEWS = {
             where near.item_id = $id order by rank limit 10
             """,
         ),
+        "Bought together": (
+            "bought_together",
+            """
+            select rank, other_item_id as item_id, title, round(score::double, 3) as score
+            from bought_together as pair left join _titled on _titled.item_id = other_item_id
+            where pair.item_id = $id order by rank limit 10
+            """,
+        ),
     },
 }
 HOLDERS = {"user": ("users", "events", "ratings"), "item": ("items", "events", "ratings")}

@@ -12,6 +12,7 @@ from nightmill.lib.recommend.data.dataset import build_dataset
 from nightmill.lib.recommend.evaluation.selection import decide
 from nightmill.lib.recommend.hyperparameters import SourceHyperparameters
 from nightmill.lib.recommend.recommender import Recommender
+from nightmill.lib.recommend.related.similar import similar_items
 from nightmill.lib.recommend.settings import RecommendSettings
 from nightmill.lib.recommend.tables import Tables
 from nightmill.lib.recommend.training import Training
@@ -35,7 +36,7 @@ def listed(recommender, history, settings):
     sources = recommender.sources(history.data, settings)
     tables = Tables(sources, None)
     assert tables.popular_items(3).num_rows or not sources.eligible.allowed.any()
-    assert np.isfinite(tables.similar_items(3)["distance"]).all()
+    assert np.isfinite(similar_items(history, sources.neighbours.vectors, sources.eligible.allowed, 3)[1]).all()
     rows = pd.concat([tables.recommendations(block).to_pandas() for block in recommender.recommend(sources, settings)])
     assert np.isfinite(rows.score).all()
     assert not rows.duplicated(["user_id", "item_id"]).any()
@@ -175,7 +176,6 @@ def test_an_item_that_is_not_on_sale_is_in_no_table(history_of, shop, whole_cata
         made.recommendations(shard)["item_id"],
         made.candidates(shard)["item_id"],
         made.popular_items(150)["item_id"],
-        made.similar_items(20)["similar_item_id"],
     ):
         assert {unlisted, sold_out} & set(offered.to_pylist()) == (set() if whole_catalogue else {unlisted})
 

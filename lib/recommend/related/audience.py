@@ -1,0 +1,72 @@
+"""The users who are most likely to take an item. Finding them loads no compiled loop, so the command starts quickly."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+from scipy import sparse
+
+from nightmill.lib.recommend.arrays import Arrays, Flags, Floats, Ints, flattened, nested
+
+if TYPE_CHECKING:
+    from nightmill.lib.recommend.data.history import History
+
+HALF_LIFE = 4
+"""In horizons."""
+HALF_TRUSTED = 10
+"""What an item's fans have in common counts by half when so many users liked the item."""
+SHARPNESS = 3
+"""Closeness is raised to this power, so that a few close items count for more than many distant ones."""
+ACTIVITY = 1e-3
+"""Of users who are otherwise alike, the more active comes first."""
+
+
+def audience_arrays(history: "History", held_out: Flags) -> Arrays:
+    """Named so that `forget` finds a user's entries. It holds the likes and no scores, which would be users × items."""
+    tags, strength = history.item_profiles, np.log1p(history.strength(HALF_LIFE * history.target.horizon))
+    pairs = {
+        "user": history.pair_user,
+        "item": history.pair_item,
+        "strength": strength.astype(np.float32),
+        "excluded": history.pair_disliked | (not history.target.repeats),
+    }
+    return flattened(
+        {
+            "user_ids": history.data.user_ids,
+            "user_held_out": held_out,
+            "item_ids": history.data.item_ids,
+            "tags": {"data": tags.data, "indices": tags.indices, "indptr": tags.indptr, "shape": tags.shape},
+            "by_user": {"pairs": pairs},
+        }
+    )
+
+
+def audience(arrays: Arrays, item: int, size: int) -> tuple[Ints, Floats]:
+    """The best users and their scores: how much they liked the item, and items that are close to it."""
+    stored = nested(arrays)
+    pairs, tags, shape = stored["by_user"]["pairs"], stored["tags"], (len(stored["user_ids"]), len(stored["item_ids"]))
+    likes = sparse.coo_array((pairs["strength"], (pairs["user"], pairs["item"])), shape)
+    profiles = sparse.csr_array((tags["data"], tags["indices"], tags["indptr"]), tuple(tags["shape"]))
+    its, own = pairs["item"] == item, np.zeros(shape[0], np.float32)
+    own[pairs["user"][its]] = pairs["strength"][its]
+    activity = likes @ np.ones(shape[1], np.float32)
+
+    def affinity(closeness: Floats) -> Floats:
+        closeness[item] = 0
+        return _scaled(likes @ _scaled(closeness) ** SHARPNESS)
+
+    # A user who takes everything says little of what goes with the item.
+    telling = 1 / np.sqrt(activity + 1)
+    by_fans = affinity(likes.T @ (own * telling) / np.sqrt(likes.T @ telling + 1))
+    by_tags = affinity(profiles @ profiles[[item]].toarray()[0])
+    trust = np.count_nonzero(own) / (np.count_nonzero(own) + HALF_TRUSTED)
+    scores = own + trust * by_fans + (1 - trust) * by_tags + ACTIVITY * _scaled(activity)
+
+    eligible = ~stored["user_held_out"]
+    eligible[pairs["user"][its & pairs["excluded"]]] = False
+    users = np.flatnonzero(eligible)
+    users = users[np.argsort(-scores[users], kind="stable")[:size]]
+    return users, scores[users]
+
+
+def _scaled(values: Floats) -> Floats:
+    return np.asarray(values / max(values.max(initial=0), 1e-30))
