@@ -3,7 +3,9 @@
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
+from mlflow.exceptions import MlflowException
 from mlflow.models import ModelSignature
 from mlflow.types.schema import AnyType, Array, ColSpec, DataType, Schema
 
@@ -12,6 +14,7 @@ from nightmill.lib.store.arrays import load_arrays
 from nightmill.lib.store.recommender_files import LISTS, SNAPSHOT
 
 ITEM_IDS = Array(DataType.string)
+ANSWER = pd.Index(["item_ids"])
 EXAMPLE = pd.DataFrame({"user_id": ["a new visitor"]}, dtype=object)
 """It names no real user, as MLflow keeps it in several places. Its answer is a saved list, so it compiles no loop."""
 
@@ -26,8 +29,11 @@ class ServedRecommender:
         self._responder = Responder(load_arrays(folder / SNAPSHOT)) if (folder / SNAPSHOT).exists() else None
 
     def predict(self, model_input: pd.DataFrame, params: dict[str, Any] | None = None) -> pd.DataFrame:
-        rows = (dict(zip(model_input.columns, row, strict=True)) for row in model_input.to_numpy(object))
-        return pd.DataFrame({"item_ids": [self.answer(_query(row)) for row in rows]}, model_input.index)
+        # Through arrays, since pandas takes longer over one row than the ranker does.
+        names, lists = model_input.columns.tolist(), np.empty((len(model_input), 1), object)
+        for place, row in enumerate(model_input.to_numpy(object)):
+            lists[place, 0] = self.answer(_query(dict(zip(names, row, strict=True))))
+        return pd.DataFrame(lists, model_input.index, ANSWER, dtype=object)
 
     def answer(self, query: Query) -> list[str]:
         """A saved list where one answers the query, and else one that is made now."""
@@ -51,11 +57,17 @@ class ServedRecommender:
 def _query(row: dict[str, Any]) -> Query:
     given = {name: value for name, value in row.items() if not (pd.api.types.is_scalar(value) and pd.isna(value))}
     texts = {name: str(given[name]).strip() for name in ("user_id", "category") if name in given}
-    recent, exclude = ([str(item).strip() for item in given.get(name, ())] for name in ("recent_items", "exclude"))
+    recent, exclude = (_item_ids(name, given.get(name, ())) for name in ("recent_items", "exclude"))
     n = given.get("n")
     if n is not None and not (pd.api.types.is_number(n) and n >= 1 and n % 1 == 0):
-        raise ValueError(f"n is the length of a list, so it must be a whole number from 1, not {n!r}.")
+        raise MlflowException.invalid_parameter_value(f"n must be a whole number from 1, not {n!r}.")
     return Query(texts.get("user_id"), recent, texts.get("category"), exclude, None if n is None else int(n))
+
+
+def _item_ids(name: str, ids: Any) -> list[str]:
+    if not pd.api.types.is_list_like(ids):
+        raise MlflowException.invalid_parameter_value(f"{name} must be a list of item ids, not {ids!r}.")
+    return [str(item).strip() for item in ids]
 
 
 def _load_pyfunc(path: str) -> ServedRecommender:
@@ -63,7 +75,8 @@ def _load_pyfunc(path: str) -> ServedRecommender:
 
 
 def describe(path: Path) -> tuple[ModelSignature, pd.DataFrame]:
-    # Whole numbers with gaps come as floats, which MLflow refuses for a long.
-    types = {"user_id": "string", "recent_items": ITEM_IDS, "category": "string", "exclude": ITEM_IDS, "n": AnyType()}
-    inputs = Schema([ColSpec(kind, name, required=False) for name, kind in types.items()])
+    # A row that lacks a column has NaN there, which MLflow refuses for an array or a long. So `_query` checks those.
+    texts = [ColSpec(DataType.string, name, required=False) for name in ("user_id", "category")]
+    others = [ColSpec(AnyType(), name, required=False) for name in ("recent_items", "exclude", "n")]
+    inputs = Schema([*texts, *others])
     return ModelSignature(inputs, Schema([ColSpec(ITEM_IDS, "item_ids")])), EXAMPLE
