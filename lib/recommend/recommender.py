@@ -34,7 +34,7 @@ class Recommender:
         allowed, blocked = data.available.copy(), positions(data.item_ids, list(settings.blocked))
         allowed[blocked[blocked >= 0]] = False
         history = History(data, self.target.updated(data, settings.repeats, settings.like_at))
-        return build_sources(history, self.models, self.params, settings, allowed, similar=settings.n)
+        return build_sources(history, self.models, self.params, settings, allowed)
 
     def recommend(
         self, sources: Sources, settings: RecommendSettings, each: Map = map, first: int | None = None

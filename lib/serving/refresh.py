@@ -1,5 +1,6 @@
 """The recommender as an MLflow model that answers requests: a user, recent items and filters in, lists out."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -56,7 +57,7 @@ class ServedRecommender:
 
 def _query(row: dict[str, Any]) -> Query:
     given = {name: value for name, value in row.items() if not (pd.api.types.is_scalar(value) and pd.isna(value))}
-    texts = {name: str(given[name]).strip() for name in ("user_id", "category") if name in given}
+    texts = {name: _text(given[name]) for name in ("user_id", "category") if name in given}
     recent, exclude = (_item_ids(name, given.get(name, ())) for name in ("recent_items", "exclude"))
     n = given.get("n")
     if n is not None and not (pd.api.types.is_number(n) and n >= 1 and n % 1 == 0):
@@ -67,7 +68,12 @@ def _query(row: dict[str, Any]) -> Query:
 def _item_ids(name: str, ids: Any) -> list[str]:
     if not pd.api.types.is_list_like(ids):
         raise MlflowException.invalid_parameter_value(f"{name} must be a list of item ids, not {ids!r}.")
-    return [str(item).strip() for item in ids]
+    return list(map(_text, ids))
+
+
+def _text(value: Any) -> str:
+    """A null among whole numbers turns them into floats on their way here."""
+    return re.sub(r"^(-?\d+)\.0$", r"\1", str(value).strip())
 
 
 def _load_pyfunc(path: str) -> ServedRecommender:
@@ -75,8 +81,7 @@ def _load_pyfunc(path: str) -> ServedRecommender:
 
 
 def describe(path: Path) -> tuple[ModelSignature, pd.DataFrame]:
-    # A row that lacks a column has NaN there, which MLflow refuses for an array or a long. So `_query` checks those.
-    texts = [ColSpec(DataType.string, name, required=False) for name in ("user_id", "category")]
-    others = [ColSpec(AnyType(), name, required=False) for name in ("recent_items", "exclude", "n")]
-    inputs = Schema([*texts, *others])
+    # A row that lacks a column has NaN there, which MLflow refuses for any type. So `_query` checks them.
+    names = ("user_id", "category", "recent_items", "exclude", "n")
+    inputs = Schema([ColSpec(AnyType(), name, required=False) for name in names])
     return ModelSignature(inputs, Schema([ColSpec(ITEM_IDS, "item_ids")])), EXAMPLE

@@ -64,6 +64,8 @@ class ListStats:
     def notes(self) -> Iterator[str]:
         if self.short_lists:
             yield f"{self.short_lists:,} of the lists have under {self.settings.n} items, as no more are eligible."
+        if self.settings.max_per_category and not len(self.sources.history.data.categories.names):
+            yield "`max_per_category` has no effect: no item has `categories`. Map that column with `columns`."
         for setting, items in {"blocked": self.settings.blocked, "promoted": self.settings.promoted}.items():
             places = positions(self.sources.history.data.item_ids, list(items))
             if unknown := [item for item, place in zip(items, places, strict=True) if place < 0]:

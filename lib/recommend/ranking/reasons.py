@@ -12,6 +12,7 @@ from nightmill.lib.recommend.sources.spec import Listed
 
 NO_REASON = "more from the catalogue"
 NEW = "new or undiscovered"
+UNNAMED = "goes with what you chose before"
 VERBS = ("showed interest in", "bought", "liked")
 LAST_RANK = 1e9
 
@@ -64,4 +65,6 @@ def _filled_in(sources: Sources, name: str, wording: str, pairs: Pairs) -> str |
         before, has_key, after = wording.replace("{verb}", verb).partition("{key}")
         own = verbs == number
         texts[own] = before + sources.specs[name].key_names(history.data)[keys[own]] + after if has_key else before
+    if "{verb}" in wording:  # A blocked item, such as postage, is no more to be named than to be offered.
+        texts[~sources.eligible.allowed[keys]] = UNNAMED
     return texts

@@ -20,7 +20,7 @@ from nightmill.lib.recommend.settings import RecommendSettings
 from nightmill.lib.recommend.sources.spec import CandidateSourceSpec, SourceContext
 
 SVD = "patterns"
-FEWEST_NEIGHBOURS = 10
+NEIGHBOURS = 10
 Models = dict[str, Any]
 """Each fitted source's arrays, the `item_ids` of the fit, and under `SVD` the item vectors for the ranker."""
 
@@ -86,9 +86,7 @@ def build_sources(
     params: SourceHyperparameters,
     settings: RecommendSettings,
     allowed: Flags,
-    similar: int = 0,
 ) -> Sources:
-    """`similar` is how many neighbours of each item to find, if more than the sources need."""
     specs, data, spaces = settings.source_specs(), history.data, []
     build = partial(build_scorer, history=history, models=models, params=params, allowed=allowed)
     # The sources with item embeddings come first, since the others may ask for similar items.
@@ -97,7 +95,7 @@ def build_sources(
         if (embed := specs[name].item_embedding) and isinstance(scorer, VectorScorer):
             spaces.append(embed(scorer.item_vectors))
     with thread_pool() as threads:
-        neighbours = threads.submit(nearest_in_any, spaces, allowed, max(similar, FEWEST_NEIGHBOURS)).result
+        neighbours = threads.submit(nearest_in_any, spaces, allowed, NEIGHBOURS).result
         popular = threads.submit(popular_items, history, params.popularity_half_life, allowed).result
         build = partial(build, popular=popular, neighbours=lambda: neighbours() if spaces else None)
         others = [name for name in specs if name not in scorers and settings.retrieves(name)]

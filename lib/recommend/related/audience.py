@@ -44,7 +44,7 @@ def audience(arrays: Arrays, item: int, size: int) -> tuple[Ints, Floats]:
     """The best users and their scores: how much they liked the item, and items that are close to it."""
     stored = nested(arrays)
     pairs, tags, shape = stored["by_user"]["pairs"], stored["tags"], (len(stored["user_ids"]), len(stored["item_ids"]))
-    likes = sparse.coo_array((pairs["strength"], (pairs["user"], pairs["item"])), shape)
+    likes = sparse.csr_array((pairs["strength"], (pairs["user"], pairs["item"])), shape)
     profiles = sparse.csr_array((tags["data"], tags["indices"], tags["indptr"]), tuple(tags["shape"]))
     its, own = pairs["item"] == item, np.zeros(shape[0], np.float32)
     own[pairs["user"][its]] = pairs["strength"][its]

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import sparse
 
-from nightmill.lib.recommend.arrays import Flags, Floats, Ints, rank_within, unit_length
+from nightmill.lib.recommend.arrays import Flags, Floats, Ints, rank_within, unit_length, unit_rows
 from nightmill.lib.recommend.data.history import History
 from nightmill.lib.recommend.kernels import top_k
 from nightmill.lib.recommend.kernels.neighbours import best_others
@@ -21,7 +21,9 @@ PER_TAG = 200
 
 def similar_items(history: History, vectors: Floats | None, allowed: Flags, n: int) -> tuple[Ints, Floats]:
     """Items × n, padded with -1, and their distances: 2 − 2 × similarity, as between vectors of length 1."""
-    count, tags = history.items, history.item_profiles
+    # The category counts as much as all words together, or a model number would tie a tea to a bread.
+    parts = [history.item_profiles, unit_rows(history.data.categories.matrix)]
+    count, tags = history.items, unit_rows(sparse.hstack(parts, "csr"))
     fans = np.bincount(history.pair_item, ~np.isnan(history.pair_last_day), count)
     trust = (fans / (fans + HALF_TRUSTED)).astype(np.float32)
     vectors = np.zeros((count, 1), np.float32) if vectors is None else unit_length(vectors)

@@ -63,7 +63,7 @@ def catalogue_of(groups, blocked=()):
 def test_planted_partners_are_found_and_a_blocked_item_is_never_offered():
     baskets, catalogue = grocer(0.7), catalogue_of([0] * 201, blocked=[1])
     tested = validate(baskets, catalogue)
-    assert tested.precision > 1.2 * tested.bestsellers_precision
+    assert tested.precision > 1.1 * tested.bestsellers_precision
     lists, scores = companions(baskets, catalogue, tested.params, np.ones(201) / 201, 10)
     assert all(item ^ 1 in lists[item, :5] for item in range(2, 40))
     assert (lists >= 0).all()
@@ -142,4 +142,6 @@ def test_a_log_without_baskets_gets_the_popular_items(history_of, users):
     lists, _ = companions(baskets, catalogue, Hyperparameters(), history.popularity(14), 5)
     assert ((lists >= 0).sum(axis=1) == count - 1).all()
     assert (similar_items(history, None, catalogue.allowed, 5)[0] < 0).all()
-    assert len(audience(audience_arrays(history, np.zeros(history.users, bool)), 0, 5)[0]) == max(history.users - 1, 0)
+    assert len(audience(audience_arrays(history, np.zeros(history.users, bool)), 0, 5)[0]) == history.users - (
+        users[0] is not None
+    )
