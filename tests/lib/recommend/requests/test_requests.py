@@ -154,6 +154,9 @@ def test_mlflow_takes_rows_with_different_columns_and_bad_values_are_refused(dat
         model = mlflow.pyfunc.load_model(str(saved))
         known, *others = model.predict(rows).item_ids
         assert (known, [*map(len, others)]) == (nightly[0][:2], [N, 1])
+        numbered = model.predict(pd.DataFrame({"user_id": [7, None], "exclude": [[7.0], None]}))
+        assert [*map(len, numbered.item_ids)] == [N, N]
+        assert refresh._text(7.0) == refresh._text(" 7.0") == "7"
         for name, value in (("n", 0), ("n", 2.5), ("n", "many"), ("exclude", "P0001")):
             with pytest.raises(MlflowException, match=f"{name} must be"):
                 model.predict(pd.DataFrame({name: [value]}))
