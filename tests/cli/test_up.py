@@ -152,6 +152,12 @@ def test_a_guarded_up_catches_up_once_and_outlives_its_children(project, small_s
         runs = web.post(f"{prefect}/api/flow_runs/filter", json={"flow_runs": {"tags": {"all_": ["catch-up"]}}}).json()
         return sorted(run["state_type"] for run in runs if run["deployment_id"])
 
+    def second_run_waits():
+        """Prefect does not try again to create a subflow, so the servers may die only after that."""
+        return "Waiting" in "".join(
+            (project.workspace.root / "logs/runner.log").read_text().split("Running ingest")[2:]
+        )
+
     with subprocess.Popen(["nightmill", "up"], **shell) as up, web:
         try:
             # The flow waits for this lock, so that it is surely under way when the others die.
@@ -167,6 +173,7 @@ def test_a_guarded_up_catches_up_once_and_outlives_its_children(project, small_s
                 assert states() == ["RUNNING"]
                 kill("nightmill.cli.runner")
                 until(lambda: states() == ["CRASHED", "RUNNING"])
+                until(second_run_waits)
                 kill("mlflow")
                 kill("uvicorn")
             assert until(project.workspace.releases("segment").last_outcome).status == "released"
