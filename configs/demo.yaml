@@ -9,6 +9,8 @@ sources:
   - {table: items, path: exports/items.csv}
   - {table: telemetry, path: exports/telemetry.parquet}
 
+value: {horizon_days: 30}
+
 segment: {k: auto}
 
 detect:

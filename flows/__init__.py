@@ -8,6 +8,7 @@ import sys
 from typing import Any
 
 from nightmill.flows.ingest import INGEST  # isort: skip
+from nightmill.flows.value import VALUE  # isort: skip
 from nightmill.flows.segment import SEGMENT  # isort: skip
 from nightmill.flows.detect import DETECT  # isort: skip
 from nightmill.flows.train import TRAIN  # isort: skip
@@ -15,7 +16,7 @@ from nightmill.flows.refresh import REFRESH  # isort: skip
 from nightmill.flows.policy import POLICY  # isort: skip
 
 # Each flow's name stands for its Prefect flow, and not for its module.
-for _spec in (INGEST, SEGMENT, DETECT, TRAIN, REFRESH, POLICY):
+for _spec in (INGEST, VALUE, SEGMENT, DETECT, TRAIN, REFRESH, POLICY):
     delattr(sys.modules[__name__], _spec.name)
 
 

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from nightmill.tasks import related as related
     from nightmill.tasks import segment as segment
     from nightmill.tasks import train as train
+    from nightmill.tasks import value as value
 else:
 
     def __getattr__(name: str) -> object:

@@ -53,14 +53,19 @@ def define_events(db: sql.Connection, stored: str) -> None:
     db.execute(f"create view events as select {sql.names(shown)} from {LINES}")
 
 
-def lines_of(events: "pd.DataFrame") -> "pd.DataFrame":
-    """A frame of events with the `kind`, `units`, `price` and `amount` that `LINES` would give it."""
+def define_given_events(db: sql.Connection, events: "pd.DataFrame") -> None:
+    """`define_events` for a frame that a model is given. Each row keeps its `place`."""
     kinds = {"user_id": "varchar", "item_id": "varchar", **OPTIONAL}
     given = {name: kind for name, kind in kinds.items() if name in events}
+    db.register("given", events[[*given, "time"]].assign(place=range(len(events))))
+    casts = ", ".join(f"{name}::{kind} as {name}" for name, kind in given.items())
+    define_events(db, f"select * replace ({casts}) from given")
+
+
+def lines_of(events: "pd.DataFrame") -> "pd.DataFrame":
+    """A frame of events with the `kind`, `units`, `price` and `amount` that `LINES` would give it."""
     with sql.connect() as db:
-        db.register("given", events[[*given, "time"]].assign(place=range(len(events))))
-        casts = ", ".join(f"{name}::{kind} as {name}" for name, kind in given.items())
-        define_events(db, f"select * replace ({casts}) from given")
+        define_given_events(db, events)
         found = db.sql(f"select kind, units, price, amount from {LINES} order by place").to_arrow_table().to_pandas()
     return events.assign(**found.set_axis(events.index))
 

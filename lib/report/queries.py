@@ -33,3 +33,14 @@ def lists(db: DuckDBPyConnection, _: InService) -> dict[str, Any]:
     lift = rows_of(db, "list_lift", 'from list_lift order by "start" desc, measure desc')
     verdict = lift and lift_sentence(main_row(lift))
     return {"lists": rows_of(db, "recommendations", query), "lift": lift, "verdict": verdict}
+
+
+def value(db: DuckDBPyConnection, _: InService) -> dict[str, Any]:
+    latest = "from value_forecasts where {} order by start desc limit 1"
+    total, scored = (rows_of(db, "value_forecasts", latest.format(which)) for which in ("true", '"real" is not null'))
+    at_risk = "from customer_value where at_risk order by spend_at_stake desc, expected_orders desc, user_id limit 20"
+    return {
+        "total": total and total[0],
+        "scored": scored and scored[0],
+        "win_back": rows_of(db, "customer_value", at_risk),
+    }

@@ -28,7 +28,7 @@ from nightmill.lib.detect.model.density import Density
 from nightmill.lib.detect.model.detector import Detector, DetectorModel
 from nightmill.lib.detect.model.gaussians import Mixture
 from nightmill.lib.detect.model.scaling import Scaling
-from nightmill.lib.detect.model.trees import Trees
+from nightmill.lib.core.trees import Trees
 from nightmill.lib.store.arrays import load_arrays, save_arrays
 
 OUTPUTS = {

@@ -8,7 +8,7 @@ from scipy.special import expit
 
 from nightmill.lib.detect.features import Floats
 from nightmill.lib.detect.features.fraud_rates import LabelPeriod
-from nightmill.lib.detect.model.trees import Trees
+from nightmill.lib.core.trees import Trees
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,7 @@ def classify(
     for start in range(0, len(later), BATCH_ROWS):
         at = later[start : start + BATCH_ROWS]
         own, given, known = rows[places[at]], scores.iloc[at], context.loc[places[at]]
-        found = classifier.revised(given, classifier.trees.log_odds(classifier_inputs(detector, own, given, known)))
+        found = classifier.revised(given, classifier.trees.predict(classifier_inputs(detector, own, given, known)))
         if (added := (found["flagged"] & ~given["flagged"]).to_numpy()).any():
             found.loc[added, "reason"] = _reasons(detector, own[added], known[added])
         for column in ("score", "flagged", "probability", "reason"):

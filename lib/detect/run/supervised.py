@@ -14,7 +14,7 @@ from nightmill.lib.detect.model.classifier import Classifier
 from nightmill.lib.detect.model.classifying import classifier_inputs
 from nightmill.lib.detect.model.detector import Detector
 from nightmill.lib.detect.model.threshold import PEAK_SECONDS
-from nightmill.lib.detect.model.trees import LEAF, Trees
+from nightmill.lib.core.trees import Trees
 from nightmill.lib.detect.run.examples import Examples
 
 FEWEST_CASES = 10
@@ -36,7 +36,7 @@ def learn_from_labels(
 
     def fitted(chosen: NDArray[np.bool_], decides: bool) -> Classifier:
         trees = fit_trees(inputs[chosen] if decides else inputs[chosen, :1], real[chosen], weights[chosen], seed)
-        typical, highest = np.quantile(trees.log_odds(inputs[chosen & ~real]), [0.5, 0.99])
+        typical, highest = np.quantile(trees.predict(inputs[chosen & ~real]), [0.5, 0.99])
         return Classifier(trees, examples.period, float(typical), max(float(highest - typical), 1.0), decides)
 
     def measured(found: pd.DataFrame) -> dict[str, float]:
@@ -54,7 +54,7 @@ def learn_from_labels(
     classifier, metrics = None, {"density_average_precision": density["average_precision"]}
     if min(_cases(own[real & later]), _cases(own[real & ~later])) >= FEWEST_CASES:
         trial, raw = fitted(~later, True), scores["own_score"].to_numpy()
-        trees = measured(trial.revised(judged, trial.trees.log_odds(inputs[later])))
+        trees = measured(trial.revised(judged, trial.trees.predict(inputs[later])))
         tuned = measured(judged.assign(flagged=raw[later] > _best_f1(raw[~later], real[~later], weights[~later])))
         if _beats(trees, density, "average_precision"):
             best = trees
@@ -77,15 +77,7 @@ def fit_trees(inputs: Floats, real: NDArray[np.bool_], weights: Floats, seed: in
         random_state=seed,
     ).fit(inputs[:, used], real)
     # Each class was sampled evenly, which only shifts the log odds. Fitting with weights takes many times as long.
-    prior = model._baseline_prediction.item() + np.log(weights[real].mean() / weights[~real].mean())
-    # scikit-learn has no public view of these trees. A test compares the predictions.
-    trees = [tree.nodes for [tree] in model._predictors]
-    sizes, nodes = [len(tree) for tree in trees], np.concatenate(trees)
-    roots, leaves = np.cumsum([0, *sizes[:-1]], dtype=np.int64), nodes["is_leaf"].astype(bool)
-    missing = np.where(nodes["missing_go_to_left"], nodes["left"], nodes["right"])
-    children = np.column_stack([nodes["left"], nodes["right"], missing]) + np.repeat(roots, sizes)[:, None]
-    values = np.where(leaves, nodes["value"] + prior / len(trees), nodes["num_threshold"])
-    return Trees(roots, np.where(leaves, LEAF, used[nodes["feature_idx"]]).astype(np.int64), values, children)
+    return Trees.of(model, used, shift=np.log(weights[real].mean() / weights[~real].mean()))
 
 
 def _beats(rival: dict[str, float], density: dict[str, float], measure: str) -> bool:

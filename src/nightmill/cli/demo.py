@@ -26,6 +26,13 @@ VIEWS = {
         from segments
         order by spend desc
     """,
+    "Most worth winning back": """
+        select user_id, round(spend_at_stake) as spend_at_stake, round(buy_probability, 2) as buy_probability, reason
+        from customer_value
+        where at_risk
+        order by spend_at_stake desc
+        limit 3
+    """,
     "The strongest incidents": """
         select detector, entity, strftime(start, '%Y-%m-%d %H:%M') as start, reason
         from incidents

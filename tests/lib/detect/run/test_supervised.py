@@ -19,7 +19,7 @@ def test_saved_trees_give_scikit_learns_log_odds(monkeypatch):
     rows[:, 1], rows[::7, 2] = np.nan, np.nan
     monkeypatch.setattr(HistGradientBoostingClassifier, "fit", lambda *given: models.append(fit(*given)) or models[0])
     trees = supervised.fit_trees(rows, real, np.where(real, 1.0, 4.0), 0)
-    assert trees.log_odds(rows) == pytest.approx(models[0].decision_function(rows[:, [0, 2]]) - np.log(4))
+    assert trees.predict(rows) == pytest.approx(models[0].decision_function(rows[:, [0, 2]]) - np.log(4))
 
 
 @pytest.mark.parametrize("unknown", [0, np.nan])

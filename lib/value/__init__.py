@@ -1,0 +1,1 @@
+"""What each customer will buy within a horizon, and who is about to leave."""

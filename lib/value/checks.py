@@ -1,0 +1,90 @@
+"""A forecast's headline and metrics, the checks that hold it back, and notes for the user."""
+
+from datetime import UTC, datetime
+
+import numpy as np
+import pandas as pd
+
+from nightmill.lib.value.forecast import Forecast
+from nightmill.lib.value.model import TARGETS
+from nightmill.lib.value.purchases import Purchases, as_day
+
+LEAST_CUSTOMERS_KEPT = 0.5
+BIGGEST_JUMP = 1.5
+"""The factor by which the total may change overnight. Each horizon that passes doubles it."""
+ROC_AUC_SLACK = 0.05
+FEWEST_TO_JUDGE = 200
+LONGEST_SILENCE = 3
+"""Times the shop's longest pause."""
+
+
+def headline(found: Forecast) -> str:
+    total = found.total
+    amount = f"spend {total.expected:,.0f}" if total.measure == "spend" else f"place {total.expected:,.0f} orders"
+    return (
+        f"{total.customers:,} customers are expected to {amount} in {found.model.horizon} days "
+        f"({total.low:,.0f} to {total.high:,.0f}); {found.customers['at_risk'].sum():,} at risk"
+    )
+
+
+def metrics(found: Forecast) -> dict[str, float]:
+    total, customers = found.total, found.customers
+    figures = {name: total[name] for name in ("customers", "expected_buyers")}
+    figures |= {"expected_total": total.expected, "total_low": total.low, "total_high": total.high}
+    figures |= {"at_risk": customers["at_risk"].sum(), "spend_at_stake": customers["spend_at_stake"].sum(min_count=1)}
+    if found.leaderboard is not None:
+        for method, prefix in {"blend": "validation", "last_period": "last_period"}.items():
+            row = found.leaderboard.loc[method]
+            figures |= {f"{prefix}_{name}": row[name] for name in ("roc_auc", "log_loss", "total", "error")}
+    return {name: float(figure) for name, figure in figures.items()}
+
+
+def problems(found: Forecast, purchases: Purchases, before: pd.Series | None) -> list[str]:
+    """Signs of a broken export or fit. `before` is the total in service."""
+    causes, board = [], found.leaderboard
+    if not np.isfinite(found.customers[list(TARGETS[: 2 + found.model.has_prices])].to_numpy()).all():
+        causes.append("Some customers' forecasts are not numbers.")
+    if board is not None and found.calibration is not None and found.calibration["size"].sum() >= FEWEST_TO_JUDGE:
+        own, plain = board.loc["blend"], board.loc["last_period"]
+        if own.roc_auc < plain.roc_auc - ROC_AUC_SLACK and own.log_loss > plain.log_loss:
+            causes.append(
+                f"On the latest {found.validated_days:.0f} days the forecast told buyers apart worse than 'the same "
+                f"as last period' did: ROC-AUC {own.roc_auc:.2f} against {plain.roc_auc:.2f}."
+            )
+    days = np.unique(np.floor(purchases.day[purchases.orders > 0]))
+    if (silence := as_day(found.total.start) - days[-1]) > max(7, LONGEST_SILENCE * np.sort(np.diff(days))[-3:].min()):
+        causes.append(
+            f"No known customer has bought in the last {silence:.0f} days, so all would look lapsed. "
+            "The newest rows may lack their user ids, or the exports may end before --as-of."
+        )
+    return causes + ([] if before is None else _changes(found.total, before))
+
+
+def notes(found: Forecast, purchases: Purchases) -> list[str]:
+    lines = [
+        f"There are no orders from {_date(first)} to {_date(last - 1)}, so the forecast leaves those days out."
+        for first, last in purchases.gaps[-3:]
+    ]
+    if found.validated_days < found.model.horizon:
+        lines.append("With under two horizons of history, the forecast is BG/NBD's, and its interval is wide.")
+    return lines
+
+
+def _changes(total: pd.Series, before: pd.Series) -> list[str]:
+    if total.customers < LEAST_CUSTOMERS_KEPT * before.customers:
+        return [f"There are {total.customers:,} customers, and the forecast in service has {before.customers:,}."]
+    if (before.measure, total.measure) == ("spend", "orders"):
+        return ["The forecast in service has spend, but now no order has a price."]
+    horizon = total.end - total.start
+    if total.measure != before.measure or horizon != before.end - before.start:
+        return []
+    # Per customer, since older exports may have been added.
+    change = total.expected / total.customers / (before.expected / before.customers)
+    allowed = BIGGEST_JUMP * 2 ** min((total.start - before.start) / horizon, 10)
+    if 1 / allowed <= change <= allowed or before.low <= total.expected <= before.high:
+        return []
+    return [f"The expected {total.measure} went from {before.expected:,.0f} to {total.expected:,.0f}."]
+
+
+def _date(day: float) -> str:
+    return f"{datetime.fromtimestamp(day * 86400, UTC):%Y-%m-%d}"

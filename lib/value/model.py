@@ -1,0 +1,123 @@
+"""The fitted forecast: a blend of last period, the lifetime models, a regression and boosted trees."""
+
+from collections.abc import Mapping
+from dataclasses import astuple, dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy.special import expit
+
+from nightmill.lib.core.trees import Trees
+from nightmill.lib.value.baseline import Baseline, LifetimeModels
+from nightmill.lib.value.lifetime import GammaGamma, Lifetime
+from nightmill.lib.value.purchases import Floats
+
+METHODS = ("last_period", "lifetime", "regression", "trees")
+TARGETS = ("buy_probability", "expected_orders", "expected_spend")
+
+
+@dataclass(frozen=True)
+class Regression:
+    """Adds to the baseline's log odds, and to the logarithms of its orders and spend."""
+
+    low: Floats
+    high: Floats
+    """The range of each feature in training. Beyond it, the correction stays as it is."""
+    slopes: Floats
+    """(features, targets)"""
+    intercepts: Floats
+
+    def predict(self, base: Baseline) -> Floats:
+        bought, orders, spend = (base.features.clip(self.low, self.high) @ self.slopes + self.intercepts).T
+        return np.stack([expit(base.log_odds + bought), base.orders * np.exp(orders), base.spend * np.exp(spend)])
+
+
+@dataclass(frozen=True)
+class Methods:
+    lifetime: Regression
+    """Only calibrates the baseline."""
+    regression: Regression
+    trees: tuple[Trees, ...]
+    """The log odds, and corrections of orders and spend. Empty where there was too little to learn from."""
+    season: float
+    """How much busier the coming period was a year ago than the periods that the methods learned from."""
+
+    def predict(self, customers: pd.DataFrame, base: Baseline) -> Floats:
+        """(methods, targets, customers)"""
+        learned = regressed = self.regression.predict(base)
+        if self.trees:
+            bought, orders, spend = (trees.predict(base.features) for trees in self.trees)
+            learned = np.stack([expit(bought), base.orders * np.exp(orders), base.spend * np.exp(spend)])
+        forecasts = np.stack([last_period(customers), self.lifetime.predict(base), regressed, learned])
+        forecasts[1:, 0] = 1 - (1 - forecasts[1:, 0]) ** self.season
+        forecasts[1:, 1:] *= self.season
+        return forecasts
+
+
+@dataclass(frozen=True)
+class ValueModel:
+    """Nothing in it is about a single customer."""
+
+    horizon: int
+    lifetime: LifetimeModels
+    methods: Methods
+    weights: Floats
+    """(methods, targets)"""
+
+    @property
+    def has_prices(self) -> bool:
+        return self.lifetime.money.gamma > 0
+
+    @property
+    def measure(self) -> str:
+        """What the shop's total is of."""
+        return "spend" if self.has_prices else "orders"
+
+    def forecast(self, customers: pd.DataFrame) -> pd.DataFrame:
+        """`TARGETS`, for rows of `History.customers`."""
+        forecasts = self.methods.predict(customers, self.lifetime.baseline(customers, self.horizon))
+        rows = pd.DataFrame(blend(forecasts, self.weights).T, customers.index, list(TARGETS))
+        return rows if self.has_prices else rows.assign(expected_spend=np.nan)
+
+    def arrays(self) -> dict[str, NDArray[Any]]:
+        methods, (timing, money, orders) = self.methods, astuple(self.lifetime)
+        parts = {"lifetime": methods.lifetime, "regression": methods.regression} | dict(
+            zip(TARGETS, methods.trees, strict=False)
+        )
+        arrays = {f"{part}.{name}": array for part, fitted in parts.items() for name, array in vars(fitted).items()}
+        numbers = {
+            "horizon": self.horizon,
+            "timing": timing,
+            "money": money,
+            "orders": orders,
+            "season": methods.season,
+        }
+        return arrays | {name: np.array(number) for name, number in numbers.items()} | {"weights": self.weights}
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, NDArray[Any]]) -> Self:
+        def part(name: str) -> dict[str, NDArray[Any]]:
+            return {key.removeprefix(f"{name}."): array for key, array in arrays.items() if key.startswith(f"{name}.")}
+
+        lifetime = LifetimeModels(Lifetime(*arrays["timing"]), GammaGamma(*arrays["money"]), arrays["orders"].item())
+        trees = tuple(Trees(**part(target)) for target in TARGETS if part(target))
+        methods = Methods(
+            Regression(**part("lifetime")), Regression(**part("regression")), trees, arrays["season"].item()
+        )
+        return cls(arrays["horizon"].item(), lifetime, methods, arrays["weights"])
+
+
+def last_period(customers: pd.DataFrame) -> Floats:
+    """The same again. Its chance takes those purchases, and a quarter of one more, for a Poisson rate."""
+    chance = -np.expm1(-customers["last_purchases"] - 0.25)
+    return np.stack([chance, customers["last_orders"], customers["last_spend"]])
+
+
+def blend(forecasts: Floats, weights: Floats) -> Floats:
+    """(targets, customers). Whoever buys places at least one order."""
+    blended: Floats = np.einsum("mtc,mt->tc", forecasts, weights)
+    blended[0] = blended[0].clip(1e-3, 1 - 1e-3)
+    blended[1] = np.maximum(blended[1], blended[0])
+    return blended
