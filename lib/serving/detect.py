@@ -17,6 +17,7 @@ from pydantic import TypeAdapter
 
 from nightmill.lib.core.errors import UserError
 from nightmill.lib.core.events import lines_of
+from nightmill.lib.core.trees import Trees
 from nightmill.lib.detect.features import transactions
 from nightmill.lib.detect.features.fraud_rates import LabelPeriod, label_context
 from nightmill.lib.detect.features.matrix import FeatureSpec, build_features
@@ -28,7 +29,6 @@ from nightmill.lib.detect.model.density import Density
 from nightmill.lib.detect.model.detector import Detector, DetectorModel
 from nightmill.lib.detect.model.gaussians import Mixture
 from nightmill.lib.detect.model.scaling import Scaling
-from nightmill.lib.core.trees import Trees
 from nightmill.lib.store.arrays import load_arrays, save_arrays
 
 OUTPUTS = {

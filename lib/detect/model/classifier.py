@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
+from nightmill.lib.core.trees import Trees
 from nightmill.lib.detect.features import Floats
 from nightmill.lib.detect.features.fraud_rates import LabelPeriod
-from nightmill.lib.core.trees import Trees
 
 
 @dataclass(frozen=True)

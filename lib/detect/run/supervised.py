@@ -8,13 +8,13 @@ from numpy.typing import NDArray
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.metrics import average_precision_score, precision_recall_curve
 
+from nightmill.lib.core.trees import Trees
 from nightmill.lib.detect.features import Floats
 from nightmill.lib.detect.features.matrix import Features
 from nightmill.lib.detect.model.classifier import Classifier
 from nightmill.lib.detect.model.classifying import classifier_inputs
 from nightmill.lib.detect.model.detector import Detector
 from nightmill.lib.detect.model.threshold import PEAK_SECONDS
-from nightmill.lib.core.trees import Trees
 from nightmill.lib.detect.run.examples import Examples
 
 FEWEST_CASES = 10
