@@ -7,7 +7,7 @@ from prefect.cache_policies import NO_CACHE
 from nightmill.flows.engine.context import Result, RunContext
 from nightmill.lib.report.segment_plots import all_plots
 from nightmill.lib.segment import checks
-from nightmill.lib.segment.behaviour import Backtest, user_features
+from nightmill.lib.segment.features import UserFeatures, user_features
 from nightmill.lib.segment.identity import PreviousSegments
 from nightmill.lib.segment.model import MODEL_FILE, SegmentModel
 from nightmill.lib.segment.segmentation import Segmentation, segment_users
@@ -34,23 +34,45 @@ def read_previous(context: Context) -> PreviousSegments | None:
 
 
 @task(name="Read features", cache_policy=NO_CACHE)
-def read_features(context: Context) -> tuple[pd.DataFrame, Backtest | None]:
-    table = context.settings.tables(context.inputs)[0]
+def read_features(context: Context) -> UserFeatures:
     with context.connect() as db:
-        return user_features(db, table, context.settings.features, context.now, context.config.timezone)
+        return user_features(db, context.inputs, context.settings.features, context.now, context.config.timezone)
+
+
+@task(name="Read the forecast", cache_policy=NO_CACHE)
+def read_forecast(context: Context) -> tuple[pd.DataFrame | None, tuple[str, ...]]:
+    """`customer_value` of the release that the run pinned, or else a note on why the segments go without."""
+    if not context.params["value"]:
+        return None, ()
+    why = "value has no release in service"
+    if context.extra is not None:
+        release = context.workspace.releases("value").folder(context.extra)
+        try:
+            made = release.manifest().as_of
+            if made and context.now and made <= context.now:
+                columns = ["user_id", "expected_spend", "at_risk"]
+                return pd.read_parquet(release.table("customer_value"), columns=columns), ()
+            why = f"release {context.extra} of value is later than this run's data"
+        except (OSError, ValueError):
+            why = f"release {context.extra} of value cannot be read"
+    return None, (f"Segments have no expected spend or share at risk, since {why}.",)
 
 
 @task(name="Fit segments", cache_policy=NO_CACHE)
-def fit_segments(
-    context: Context, features: pd.DataFrame, backtest: Backtest | None, previous: PreviousSegments | None
-) -> Segmentation:
-    return segment_users(features, context.settings, context.config.seed, previous, backtest)
+def fit_segments(context: Context, features: UserFeatures, previous: PreviousSegments | None) -> Segmentation:
+    return segment_users(features.rows, context.settings, context.config.seed, previous, features.backtest)
 
 
 @task(name="Write tables and model", cache_policy=NO_CACHE)
-def write_segments(context: Context, found: Segmentation, previous: PreviousSegments | None) -> Tables:
+def write_segments(
+    context: Context,
+    found: Segmentation,
+    previous: PreviousSegments | None,
+    spend: pd.Series | None,
+    forecast: pd.DataFrame | None,
+) -> Tables:
     with context.connect() as db:
-        tables = output_tables(db, context.inputs, found, previous, context.now, context.config.timezone)
+        tables = output_tables(db, context.inputs, found, previous, context.now, spend, forecast)
     for name, table in tables.items():
         table.to_parquet(context.draft.table(name), index=False)
     save_arrays(context.draft.model / MODEL_FILE, found.model.arrays())

@@ -12,7 +12,6 @@ from matplotlib.ticker import MaxNLocator
 
 from nightmill.lib.report.figure import LINE, clipped, legend_above, new_figure
 from nightmill.lib.segment.model import SegmentModel
-from nightmill.lib.segment.scaling import Scaler
 from nightmill.lib.segment.segmentation import Segmentation
 from nightmill.lib.segment.tables import Tables
 
@@ -38,7 +37,7 @@ def all_plots(found: Segmentation, tables: Tables, scaled: bool) -> Iterator[tup
     segments = tables["segments"]
     if len(found.curves) > 1:
         yield "elbow", elbow(found.curves, len(segments), scaled)
-    yield "profiles", profiles(segments, found.model.scaler)
+    yield "profiles", profiles(segments, found.model, found.features)
     yield "map", user_map(segments, found.model, found.features)
     if len(tables.get("segment_items", ())):
         yield "typical_items", typical_items(segments, tables["segment_items"])
@@ -63,13 +62,21 @@ def elbow(curves: pd.DataFrame, k: int, scaled: bool) -> Figure:
     return figure
 
 
-def profiles(segments: pd.DataFrame, scaler: Scaler) -> Figure:
-    """A row per segment: the median of each number, then the share of members with each text value."""
-    shown, labels = _largest(segments)
-    columns = {name: shown[f"median_{name}"] for name in scaler.column[scaler.level == ""]}
-    texts = shown[[name for name, level in zip(scaler.dimensions, scaler.level, strict=True) if level]]
-    columns |= {f"{name} (%)": 100 * texts[name] for name in texts.std().sort_values(ascending=False).index}
-    values = pd.DataFrame(columns).iloc[:, :MOST_FEATURES].astype(float)
+def profiles(segments: pd.DataFrame, model: SegmentModel, features: pd.DataFrame) -> Figure:
+    """A row per segment: the median of each number, and the share of members with each text value.
+
+    Where there are too many, it shows those in which the segments differ most, compared with how users differ.
+    """
+    (shown, labels), scaler = _largest(segments), model.scaler
+    spread = scaler.transform(features).std(axis=0)
+    telling = model.centroids.std(axis=0) / np.where(spread > 1e-12, spread, np.inf)
+    values = pd.DataFrame()
+    for at in sorted(np.argsort(-telling, kind="stable")[:MOST_FEATURES]):
+        name = scaler.dimensions[at]
+        if scaler.level[at]:
+            values[f"{name} (%)"] = 100 * shown[name]
+        else:
+            values[name] = shown[f"median_{name}"]
     which = f"the largest {len(shown)} segments" if len(shown) < len(segments) else "each segment"
     figure, (panel,) = new_figure(f"The typical user of {which}", height=1.2 + 0.62 * len(shown))
     lengths = (values.abs() / values.abs().max()).fillna(0).to_numpy()

@@ -1,14 +1,11 @@
-"""A row of features per user, from a connection that has the lake's tables. Each frame is indexed by sorted user id."""
+"""Each user's behaviour, from a connection that has the lake's tables. Each frame is indexed by sorted user id."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from difflib import get_close_matches
 
 import duckdb
 import pandas as pd
 
-from nightmill.lib.core.errors import ConfigError
 from nightmill.lib.core.events import COUNTED, IS_GUEST, ORDER
 from nightmill.lib.segment.scaling import MOST_LEVELS
 
@@ -78,16 +75,6 @@ class Backtest:
     later: pd.Series
 
 
-def user_features(
-    db: duckdb.DuckDBPyConnection, table: str, wanted: Sequence[str], now: datetime | None, zone: str
-) -> tuple[pd.DataFrame, Backtest | None]:
-    """The `wanted` columns where `table` is `users`, and otherwise the behaviour that the table shows."""
-    if table == "users":
-        return user_columns(db, wanted), None
-    features = behaviour(db, table, now, zone)
-    return features, backtest(db, table, features, now, zone)
-
-
 def behaviour(
     db: duckdb.DuckDBPyConnection, table: str, now: datetime | None, zone: str, until: datetime | None = None
 ) -> pd.DataFrame:
@@ -113,22 +100,6 @@ def backtest(
     earlier = behaviour(db, table, moment, zone, until=moment)
     count = "ratings" if table == "ratings" else "frequency"
     return None if earlier.empty else Backtest(earlier, features[count].reindex(earlier.index) - earlier[count])
-
-
-def user_columns(db: duckdb.DuckDBPyConnection, wanted: Sequence[str]) -> pd.DataFrame:
-    """The named columns of `users`, in any letter case."""
-    users = db.table("users")
-    present = {column.lower(): column for column in users.columns if column != "user_id"}
-    offer = f"its columns are {', '.join(present.values())}" if present else "it has nothing but user_id"
-    if not wanted:
-        raise ConfigError(f"With no events or ratings, segment.features must name columns of users; {offer}.")
-    for name in wanted:
-        if name.lower() not in present:
-            near = get_close_matches(name.lower(), present, n=1)
-            hint = f"did you mean '{present[near[0]]}'?" if near else f"{offer}."
-            raise ConfigError(f"segment.features names '{name}', which is not a feature in users; {hint}")
-    columns = list(dict.fromkeys(present[name.lower()] for name in wanted))
-    return users.order("user_id").to_arrow_table().select(["user_id", *columns]).to_pandas().set_index("user_id")
 
 
 def item_columns(db: duckdb.DuckDBPyConnection) -> list[str]:

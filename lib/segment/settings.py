@@ -8,13 +8,20 @@ from pydantic import Field, field_validator
 from nightmill.lib.core.settings import Section
 
 MOST_SEGMENTS = 100
+ALL_BEHAVIOUR = ("behaviour", "behavior")
+"""In `features`, either spelling stands for all that is worked out from the log."""
+
+
+def log_table(tables: Collection[str]) -> str | None:
+    """The table that behaviour is worked out from."""
+    return next((table for table in ("events", "ratings") if table in tables), None)
 
 
 class SegmentSettings(Section):
     k: int | Literal["auto"] = "auto"
     """The number of segments, from 2 to 100. `auto` picks 4 to 10, or fewer for few users or few clear groups."""
     features: tuple[str, ...] = ()
-    """Columns of `users` to segment by. When empty, behaviour is worked out from `events`, or else from `ratings`."""
+    """Columns of `users`, `behaviour`, or parts of it such as `spend`: `[behaviour, age]`. Empty means `behaviour`."""
     names: dict[int, str] = Field({})
     """Your own names by segment id, such as `{3: VIP}`. The other segments are named from their profiles."""
     scale: Literal["standard", "none"] = "standard"
@@ -45,12 +52,13 @@ class SegmentSettings(Section):
         return dict(zip(names, given, strict=True))
 
     def tables(self, configured: Collection[str]) -> list[str]:
-        """The lake tables that the flow reads, given those that `sources` feed. The features come from the first."""
-        log = [table for table in ("events", "ratings") if table in configured][:1]
-        users = ["users"] if self.features or (not log and "users" in configured) else []
-        return users + log + (["items"] if log and "items" in configured else [])
+        """The lake tables that the flow reads, given those that `sources` feed."""
+        log = log_table(configured)
+        wanted = ["users" if self.features or not log else None, log, log and "items"]
+        return [table for table in wanted if table and table in configured]
 
     def has_same_features(self, tables: Collection[str], before: Mapping[str, Any], read: Collection[str]) -> bool:
         """Whether a release with the settings `before`, which had `read` these tables, made its features alike."""
         same_settings = (before["features"], before["scale"]) == ([*self.features], self.scale)
-        return same_settings and self.tables(read)[0] == self.tables(tables)[0]
+        all_behaviour = not self.features or any(name.lower() in ALL_BEHAVIOUR for name in self.features)
+        return same_settings and (not all_behaviour or log_table(read) == log_table(tables))

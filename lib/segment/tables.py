@@ -9,7 +9,7 @@ import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
 from nightmill.lib.core.events import COUNTED
-from nightmill.lib.segment.behaviour import RATED, behaviour, item_columns
+from nightmill.lib.segment.behaviour import RATED, item_columns
 from nightmill.lib.segment.identity import PreviousSegments
 from nightmill.lib.segment.scaling import Scaler
 from nightmill.lib.segment.segmentation import Segmentation
@@ -52,18 +52,26 @@ def output_tables(
     found: Segmentation,
     previous: PreviousSegments | None,
     now: datetime | None,
-    zone: str,
+    spend: pd.Series | None = None,
+    forecast: pd.DataFrame | None = None,
 ) -> Tables:
+    """`spend` is by user id, and `forecast` is the table `customer_value`."""
     users = found.user_segments.assign(change_cause=change_causes(found.user_segments, found.features, previous))
     users["changed_at"] = pd.Timestamp(now or datetime.now(UTC)).tz_convert("UTC").as_unit("us")
     if previous and previous.changed_at is not None:
         earlier = previous.changed_at.reindex(users["user_id"]).set_axis(users.index)
         users["changed_at"] = users["changed_at"].where(users["change_cause"].notna(), earlier)
-    tables = {"user_segments": users, "segments": found.segments, "segment_moves": count_moves(users, previous)}
-    if "events" in inputs:
-        buying = behaviour(db, "events", now, zone) if "users" in inputs else found.features
-        if "spend" in buying:
-            tables["segments"] = found.segments.join(revenue_shares(users, buying["spend"]), on="segment_id")
+    segments = found.segments
+    if spend is not None:
+        segments = segments.join(revenue_shares(users, spend), on="segment_id")
+    if forecast is not None:
+        totals = forecast_by_segment(users, forecast)
+        segments = _without_clashes(segments, totals.columns, "mean_").join(totals, on="segment_id")
+    tables = {
+        "user_segments": users.join(_without_clashes(found.features, users.columns, "feature_"), on="user_id"),
+        "segments": segments,
+        "segment_moves": count_moves(users, previous),
+    }
     for log in {"events", "ratings"} & set(inputs):
         tables["segment_items"] = typical_items(db, log, users)
     return tables
@@ -73,6 +81,14 @@ def revenue_shares(users: pd.DataFrame, spend: pd.Series) -> pd.Series:
     """By segment id, the share of all members' spend after returns. NaN unless that is positive in all."""
     revenue = spend.reindex(users["user_id"]).groupby(users["segment_id"].to_numpy()).sum()
     return (revenue / (revenue.sum() if revenue.sum() > 0 else float("nan"))).rename("revenue_share")
+
+
+def forecast_by_segment(users: pd.DataFrame, forecast: pd.DataFrame) -> pd.DataFrame:
+    """By segment id. A member who has no forecast brings nothing and is not at risk. Without prices, spend is NaN."""
+    figures = forecast.set_index("user_id")[["expected_spend", "at_risk"]].astype(float)
+    members = figures.reindex(users["user_id"]).fillna(0).groupby(users["segment_id"].to_numpy())
+    spend = members["expected_spend"].sum() if figures["expected_spend"].notna().any() else np.nan
+    return pd.DataFrame({"expected_spend": spend, "at_risk_share": members["at_risk"].mean()})
 
 
 def typical_items(db: duckdb.DuckDBPyConnection, log: str, users: pd.DataFrame) -> pd.DataFrame:
@@ -105,6 +121,16 @@ def count_moves(users: pd.DataFrame, previous: PreviousSegments | None) -> pd.Da
     if previous and len(gone := previous.segment_ids.drop(users["user_id"], errors="ignore")):
         rows = pd.concat([rows, pd.DataFrame({"previous_segment_id": gone.astype("Int64"), "cause": "gone"})])
     return rows.groupby(list(rows), dropna=False).size().reset_index(name="users")
+
+
+def _without_clashes(table: pd.DataFrame, reserved: Collection[str], prefix: str) -> pd.DataFrame:
+    """Prefix the columns that have a `reserved` name until theirs is free. To SQL, letter case makes no difference."""
+    taken = {name.lower() for name in (*reserved, *table.columns)}
+
+    def free(name: str) -> str:
+        return free(prefix + name) if name.lower() in taken else name
+
+    return table.rename(columns={name: free(name) for name in table.columns if name.lower() in reserved})
 
 
 def _readable(features: pd.DataFrame, scaler: Scaler) -> bool:

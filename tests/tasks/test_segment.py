@@ -1,8 +1,15 @@
+from types import SimpleNamespace
+
 import pandas as pd
 import pytest
 from sklearn.metrics import adjusted_rand_score
 
+from nightmill.flows.segment import SEGMENT
+from nightmill.lib.segment.settings import SegmentSettings
 from nightmill.lib.simulate.shop import simulate_shop
+from nightmill.lib.store.releases import Manifest
+from nightmill.lib.store.workspace import Workspace
+from nightmill.tasks.segment import read_forecast
 
 
 @pytest.fixture(scope="module")
@@ -42,13 +49,19 @@ def test_the_flow_finds_the_planted_types_and_follows_them_for_a_week(project, s
     assert project.model("segment").predict(typed).segment_name.tolist() == [names["loyal"], names["lapsed"]]
 
 
-def test_the_model_assigns_columns_of_users_as_the_table_does(project, shop):
-    settings = {"k": 4, "features": ["age", "newsletter"], "method": "textbook"}
-    sources = [project.source("users", shop.users), project.source("events", shop.events)]
+def test_the_model_assigns_a_mix_of_features_as_the_table_does(project, shop):
+    settings = {"k": 4, "features": ["behaviour", "age", "country", "newsletter"], "method": "textbook"}
+    sources = [project.source("users", shop.users[20:]), project.source("events", shop.events)]
     project.configure(sources=sources, segment={**settings, "names": {1: "Core"}})
     assert project.run()["segment"].status == "released"
-    assigned = project.model("segment").predict(shop.users[["age", "newsletter"]])
-    pd.testing.assert_frame_equal(assigned, project.output("user_segments")[list(assigned)], check_dtype=False)
+    users = project.output("user_segments")
+    assert (
+        users.set_index("user_id").age.dropna().to_dict().items()
+        < shop.users.set_index("user_id").age.to_dict().items()
+    )
+    assert users.age.isna().any()
+    assigned = project.model("segment").predict(users.iloc[:, 7:])
+    pd.testing.assert_frame_equal(assigned, users[list(assigned)], check_dtype=False)
     assert project.output("segments").name[0] == "Core"
     assert project.output("segments").revenue_share.sum() == pytest.approx(1)
 
@@ -95,3 +108,28 @@ def test_a_shop_of_guests_gets_a_plain_message(project, shop):
     outcome = project.run()["segment"]
     assert outcome.status == "failed"
     assert outcome.headline == "Segments need at least 3 users, but there are 0. Guests do not count."
+
+
+def test_a_forecast_is_used_only_if_it_is_on_readable_and_not_from_the_future(tmp_path):
+    workspace, made = Workspace(tmp_path), pd.Timestamp("2025-06-01T00:00Z")
+
+    def read(value=True, now=made):
+        params = SEGMENT.params(SegmentSettings(), SimpleNamespace(value=value))
+        run = SimpleNamespace(params=params, extra=SEGMENT.extra_inputs(workspace), workspace=workspace, now=now)
+        forecast, notes = read_forecast.fn(run)
+        return " ".join(notes) if forecast is None else forecast.expected_spend.tolist()
+
+    assert "value has no release in service" in read()
+    releases = workspace.releases("value")
+    draft = releases.start_draft()
+    pd.DataFrame({"user_id": ["a"], "expected_spend": 7.0, "at_risk": True}).to_parquet(draft.table("customer_value"))
+    facts = dict.fromkeys(["fingerprint", "code_version", "headline", "run_id"], "")
+    facts |= dict.fromkeys(["replaces", "upstream", "model_id"]) | {"inputs": {}, "settings": {}, "metrics": {}}
+    releases.publish(draft, Manifest(flow="value", number=1, created=made, as_of=made, **facts))
+    assert read() == [7]
+    assert read(value=None) == ""
+    assert "later than this run's data" in read(now=made - pd.Timedelta(days=1))
+    releases.folder(1).table("customer_value").write_text("cut off")
+    assert "release 1 of value cannot be read" in read()
+    releases.folder(1).store.clear()
+    assert "release 1 of value cannot be read" in read()

@@ -6,7 +6,8 @@ import pytest
 from nightmill.lib.core import sql
 from nightmill.lib.core.errors import UserError
 from nightmill.lib.core.events import define_events
-from nightmill.lib.segment.behaviour import backtest, behaviour, user_columns
+from nightmill.lib.segment.behaviour import backtest, behaviour
+from nightmill.lib.segment.features import user_features
 from nightmill.lib.segment.tables import revenue_shares, typical_items
 
 NOW = datetime(2024, 3, 31, 12, tzinfo=UTC)
@@ -27,6 +28,10 @@ def lake(table, columns, *rows):
 
 def rows(db, table="events", zone="UTC"):
     return {user: tuple(row) for user, row in behaviour(db, table, NOW, zone).iterrows()}
+
+
+def chosen(db, *wanted):
+    return user_features(db, [name for (name,) in db.sql("show tables").fetchall()], wanted, NOW, "UTC")
 
 
 def test_returns_net_off_and_are_no_orders_and_guests_are_left_out():
@@ -121,11 +126,57 @@ def test_backtest_sees_nothing_after_its_moment():
 
 def test_columns_of_users_are_found_in_any_case_or_hinted_at():
     db = lake("users", 'user_id Age a"b', ("y", 30.0, "p"), ("x", 40.0, "q"))
-    assert user_columns(db, ["age", 'a"b', "AGE"]).reset_index().to_numpy().tolist() == [["x", 40, "q"], ["y", 30, "p"]]
+    assert chosen(db, "age", 'a"b', "AGE").rows.reset_index().to_numpy().tolist() == [["x", 40, "q"], ["y", 30, "p"]]
     with pytest.raises(UserError, match="did you mean 'Age'"):
-        user_columns(db, ["agee"])
-    with pytest.raises(UserError, match="its columns are Age"):
-        user_columns(db, [])
+        chosen(db, "agee")
+    for wanted in [], ["behaviour"], ["age", "spend"]:
+        with pytest.raises(UserError, match=r"the columns of users are Age.*behaviour needs events or ratings"):
+            chosen(db, *wanted)
+
+
+@pytest.fixture
+def shop():
+    """`c` has bought but is missing from users, and `idle` has not bought."""
+    db = lake("events", "user_id ago price", ("a", 100, 1.0), ("a", 0, 70.0), ("b", 50, 5.0), ("c", 1, 9.0))
+    people = "('a', 30, 'weekly', null), ('b', 40, 'never', null), ('idle', 50, 'never', 'pro')"
+    db.sql(f"create table users as from (values {people}) t(user_id, age, Frequency, plan)")
+    return db
+
+
+def test_a_mix_covers_the_users_in_the_log_and_counts_the_unmatched(shop):
+    mix = chosen(shop, "Behavior", "age")
+    assert mix.rows.drop(columns="age").equals(chosen(shop).rows)
+    assert mix.rows.age.fillna(0).to_dict() == {"a": 30, "b": 40, "c": 0}
+    assert [note[-3:] for note in mix.notes] == [" 1.", " 1."]
+    assert chosen(shop).notes == chosen(shop, "age").notes == ()
+
+
+def test_the_backtest_of_a_mix_has_the_chosen_features_as_they_stood(shop):
+    past = chosen(shop, "spend", "age", "plan").backtest
+    assert past.features.to_dict("index") == {"a": {"spend": 1, "age": 30}, "b": {"spend": 5, "age": 40}}
+    assert past.later.to_dict() == {"a": 1, "b": 0}
+
+
+def test_a_column_of_users_wins_over_behaviour_of_its_name(shop):
+    alone, mix = chosen(shop, "frequency"), chosen(shop, "behaviour", "frequency")
+    assert alone.rows.to_dict() == {"Frequency": {"a": "weekly", "b": "never", "idle": "never"}}
+    assert alone.spend.to_dict() == {"a": 71, "b": 5, "c": 9}
+    assert list(mix.rows) == ["recency_days", "spend", "tenure_days", "breadth", "Frequency"]
+    assert mix.notes[0] == "The feature 'Frequency' is the column of users, not behaviour."
+    shop.sql("alter table users rename age to behaviour")
+    assert chosen(shop, "behaviour").rows.behaviour.tolist() == [30, 40, 50]
+
+
+def test_a_mix_that_cannot_be_made_names_the_cause(shop):
+    with pytest.raises(UserError, match="did you mean 'spend'"):
+        chosen(shop, "spent", "age")
+    shop.sql("update users set user_id = '00' || user_id")
+    with pytest.raises(UserError, match="none of the 3 users in events is among the 3 in users"):
+        chosen(shop, "spend", "age")
+    shop.sql("drop table users")
+    assert list(chosen(shop, "spend", "breadth").rows) == ["spend", "breadth"]
+    with pytest.raises(UserError, match="no source gives columns of users, and behaviour is recency_days, frequency"):
+        chosen(shop, "spend", "plan")
 
 
 def test_spend_follows_the_amount_however_many_units_it_buys():
