@@ -3,10 +3,11 @@
 from nightmill import tasks
 from nightmill.flows.engine.context import Result, RunContext
 from nightmill.flows.engine.spec import FlowSpec
+from nightmill.lib.recommend import views
 from nightmill.lib.recommend.settings import RecommendSettings
 from nightmill.lib.report import queries
 from nightmill.lib.report.section import ReportSection, Trend
-from nightmill.lib.store.outputs import Output
+from nightmill.lib.store.outputs import Output, View
 
 
 def refresh(context: RunContext[RecommendSettings]) -> Result:
@@ -29,9 +30,9 @@ REFRESH = FlowSpec(
     params=lambda settings, config: settings.params(config.has_whole_catalogue),
     outputs={
         "candidates": Output(key=("user_id",), order="score desc, item_id"),
-        "recommendations": Output(key=("user_id",), order="rank"),
-        "similar_items": Output(key=("item_id",), order="rank"),
-        "bought_together": Output(key=("item_id",), order="rank"),
+        "recommendations": Output(key=("user_id",), order="rank", show=View("user", "List", views.LIST)),
+        "similar_items": Output(key=("item_id",), order="rank", show=View("item", "Similar items", views.SIMILAR)),
+        "bought_together": Output(key=("item_id",), order="rank", show=View("item", "Bought together", views.TOGETHER)),
         "popular_items": Output(key=("scope", "value"), order="rank"),
         "list_quality": Output(),
         "list_lift": Output(key=("measure",), order='"start"'),

@@ -5,8 +5,9 @@ from nightmill.flows.engine.context import Result, RunContext
 from nightmill.flows.engine.spec import FlowSpec, holds_no_users
 from nightmill.lib.report import queries
 from nightmill.lib.report.section import ReportSection, Trend
+from nightmill.lib.segment import views
 from nightmill.lib.segment.settings import SegmentSettings
-from nightmill.lib.store.outputs import Output
+from nightmill.lib.store.outputs import Output, View
 
 
 def segment(context: RunContext[SegmentSettings]) -> Result:
@@ -24,7 +25,7 @@ SEGMENT = FlowSpec(
     SegmentSettings,
     tables=lambda settings, config: settings.tables(config.tables),
     outputs={
-        "user_segments": Output(key=("user_id",)),
+        "user_segments": Output(key=("user_id",), show=View("user", "Segment", views.USER)),
         "segments": Output(key=("segment_id",)),
         "segment_items": Output(),
         "segment_moves": Output(),

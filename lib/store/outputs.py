@@ -3,11 +3,12 @@
 import re
 import shutil
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 import duckdb
 from deltalake import CommitProperties, Transaction
+from pydantic.dataclasses import dataclass
 
 from nightmill.lib.core import sql
 from nightmill.lib.core.errors import UserError
@@ -15,6 +16,16 @@ from nightmill.lib.store.atomic import replacing, stamp
 from nightmill.lib.store.lake import Lake
 from nightmill.lib.store.lake_writer import write_rows
 from nightmill.lib.store.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class View:
+    """What `nightmill show user` or `nightmill show item` prints of a table."""
+
+    kind: Literal["user", "item"]
+    title: str
+    query: str
+    """A SELECT, in which `$id` is the id as text. `_titled` has the catalogue's `item_id` and `title`, or no rows."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +38,7 @@ class Output:
     """Where a key has several rows, their order in SQL."""
     history: str | None = None
     """For a table with a `release` column, the lake table that keeps the rows of every release."""
+    show: View | None = None
 
 
 def check_tables(files: Mapping[str, Path], outputs: Mapping[str, Output], user_columns: Collection[str]) -> None:

@@ -9,7 +9,7 @@ from nightmill.lib.housekeeping.person import UserColumn
 from nightmill.lib.ingest.settings import RowSourceSpec, Source
 from nightmill.lib.recommend.sources.spec import CandidateSourceSpec, Factors, FitContext, SourceContext, Tunable
 from nightmill.lib.report.section import Alarm, ReportSection, Trend
-from nightmill.lib.store.outputs import Output
+from nightmill.lib.store.outputs import Output, View
 
 __all__ = [
     "Alarm",
@@ -33,5 +33,6 @@ __all__ = [
     "Tunable",
     "UserColumn",
     "UserError",
+    "View",
     "holds_no_users",
 ]

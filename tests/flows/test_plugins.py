@@ -22,7 +22,7 @@ REFERRALS = """
 import json
 import pandas as pd
 from prefect import task
-from nightmill.plugin import DestinationSpec, FlowSpec, Output, Result, UserColumn
+from nightmill.plugin import DestinationSpec, FlowSpec, Output, Result, UserColumn, View
 
 @task
 def pair(context):
@@ -43,8 +43,9 @@ def send(payload):
     for table, file in payload.files.items():
         pd.read_parquet(file).to_csv(payload.base / f"{payload.address.removeprefix('csv://')}-{table}.csv")
 
+SHOWN = View("user", "Referred", "select upper(referrer) as shout from referrals where referrer = $id;")
 REFERRALS = FlowSpec(
-    referrals, upstream="top_customers", outputs={"referrals": Output()}, model="referrals_model",
+    referrals, upstream="top_customers", outputs={"referrals": Output(show=SHOWN)}, model="referrals_model",
     erase_from_model=erase, user_columns=lambda _: [UserColumn("referrer")],
 )
 CSV = DestinationSpec(("csv",), send)
@@ -100,6 +101,20 @@ def test_its_flow_is_tracked_queried_reported_delivered_and_deployed(shop, small
     assert top.user_id in (shop.folder / "sent-top_customers.csv").read_text()
     [deployment] = (one for one in deployments(shop.load()) if one.schedules)
     assert (deployment.entrypoint, flows.referrals.name) == ("nightmill.flows.referrals", "referrals")
+
+
+def test_show_prints_its_view_and_names_a_broken_one(shop, capsys):
+    show = ["show", "user", "zz-ada", "-c", str(shop.file)]
+    assert main(show) == 0
+    assert capsys.readouterr().out.partition("Referred")[2].split()[::2] == ["shout", "ZZ-ADA"]
+    for right, wrong, cause in [("upper(referrer)", "upper(friend)", '"friend" not found'), ("$id", "'a'", "use $id")]:
+        (shop.folder / "referrals.py").write_text(REFERRALS.replace(right, wrong))
+        assert main(show) == 1
+        printed = capsys.readouterr()
+        error = " ".join(printed.err.split())
+        assert "Latest events" in printed.out
+        assert "view 'Referred' of the table 'referrals'" in error
+        assert cause in error
 
 
 def test_an_edit_is_a_change_and_trials_and_rollback_work(shop):
@@ -163,6 +178,7 @@ def test_a_plugin_that_imports_prefect_still_runs_on_the_workspaces_server(shop)
         ("", "plugins: mine adds nothing"),
         ("def segment(context): ...\nX = FlowSpec(segment)", "the name 'segment' of a flow, section or table is taken"),
         ("def seed(context): ...\nX = FlowSpec(seed)", "the name 'seed'"),
+        ("def a(context): ...\nX = FlowSpec(a, outputs={'a': Output(show=View('users', '', ''))})", "'user' or 'item'"),
         ("def a(context): ...\nX = FlowSpec(a, outputs={'events': Output()})", "a flow writes the table 'events'"),
         ("def a(context): ...\nX = FlowSpec(a, upstream='b')", "builds on 'b', which is not an earlier flow"),
         ("def a(context): ...\nX = FlowSpec(a, tables='events')", "FlowSpec's tables is wrong"),

@@ -3,81 +3,37 @@
 from pathlib import Path
 
 import duckdb
+from rich.table import Table
 
 from nightmill.cli.terminal import output, table, text
 from nightmill.flows.engine.project import load_project
-from nightmill.lib.core.errors import ConfigError
+from nightmill.lib.core.errors import ConfigError, UserError
+from nightmill.lib.store.outputs import View
 from nightmill.lib.store.query import connect_read_only, item_titles, table_names
 
-# By title: the table that it needs, and its query. `_titled` has every item of the catalogue that has a title.
-VIEWS = {
-    "user": {
-        "Segment": (
-            "user_segments",
-            """
-            select segment_name as name, segment_id as id, changed_at::date as since, previous_segment_id as previous
-            from user_segments where user_id = $id
-            """,
-        ),
-        "Latest events": (
-            "events",
-            """
-            select strftime(time, '%Y-%m-%d %H:%M') as "time (UTC)", title,
-                columns('^(item_id|type|quantity|price)$')
-            from events left join _titled using (item_id) where user_id = $id order by time desc limit 10
-            """,
-        ),
-        "Latest ratings": (
-            "ratings",
-            """
-            select columns('^(time|item_id|rating)$'), title
-            from ratings left join _titled using (item_id) where user_id = $id order by columns('^(time|user_id)$') desc
-            limit 10
-            """,
-        ),
-        "List": (
-            "recommendations",
-            """
-            select rank, item_id, title, columns('^(reason|group)$')
-            from recommendations left join _titled using (item_id) where user_id = $id order by rank
-            """,
-        ),
-    },
-    "item": {
-        "Catalogue": ("items", "from items where item_id = $id"),
-        "Events": (
-            "events",
-            """
-            select count(*) as events, count(distinct user_id) as users,
-                min(time)::date as first, max(time)::date as last
-            from events where item_id = $id having count(*) > 0
-            """,
-        ),
-        "Ratings": (
-            "ratings",
-            """
-            select count(*) as ratings, round(avg(rating), 2) as mean
-            from ratings where item_id = $id having count(*) > 0
-            """,
-        ),
-        "Similar items": (
-            "similar_items",
-            """
-            select rank, similar_item_id as item_id, title, round(distance::double, 3) as distance
-            from similar_items as near left join _titled on _titled.item_id = similar_item_id
-            where near.item_id = $id order by rank limit 10
-            """,
-        ),
-        "Bought together": (
-            "bought_together",
-            """
-            select rank, other_item_id as item_id, title, round(score::double, 3) as score
-            from bought_together as pair left join _titled on _titled.item_id = other_item_id
-            where pair.item_id = $id order by rank limit 10
-            """,
-        ),
-    },
-}
+EVENTS = """
+    select strftime(time, '%Y-%m-%d %H:%M') as "time (UTC)", title, columns('^(item_id|type|quantity|price)$')
+    from events left join _titled using (item_id) where user_id = $id order by time desc limit 10
+"""
+RATINGS = """
+    select columns('^(time|item_id|rating)$'), title
+    from ratings left join _titled using (item_id) where user_id = $id order by columns('^(time|user_id)$') desc
+    limit 10
+"""
+EVENT_COUNTS = """
+    select count(*) as events, count(distinct user_id) as users, min(time)::date as first, max(time)::date as last
+    from events where item_id = $id having count(*) > 0
+"""
+MEAN_RATING = """
+    select count(*) as ratings, round(avg(rating), 2) as mean from ratings where item_id = $id having count(*) > 0
+"""
+LAKE_VIEWS = [
+    ("events", View("user", "Latest events", EVENTS)),
+    ("ratings", View("user", "Latest ratings", RATINGS)),
+    ("items", View("item", "Catalogue", "from items where item_id = $id")),
+    ("events", View("item", "Events", EVENT_COUNTS)),
+    ("ratings", View("item", "Ratings", MEAN_RATING)),
+]
 HOLDERS = {"user": ("users", "events", "ratings"), "item": ("items", "events", "ratings")}
 
 
@@ -88,14 +44,24 @@ def show_one(file: Path | None, kind: str, given: str) -> None:
         _require_known(db, kind, name, [holder for holder in HOLDERS[kind] if holder in present])
         db.execute(f"create view _titled as {item_titles(db)}")
         out.print(text(f"{kind.capitalize()} {name}{' (simulated data)' if project.config.simulated else ''}", "bold"))
-        for title, (needed, sql) in VIEWS[kind].items():
-            found = db.execute(f"select columns(*)::varchar from ({sql})", {"id": name}) if needed in present else None
-            if found and (rows := found.fetchall()):
-                filled = [place for place in range(len(rows[0])) if any(row[place] is not None for row in rows)]
-                grid = table(*(found.description[place][0] for place in filled))
-                for row in rows:
-                    grid.add_row(*(text(row[place] or "") for place in filled))
-                out.print(text(f"\n{title}", "bold"), grid)
+        for needed, view in [*LAKE_VIEWS, *((key, one.show) for key, one in project.outputs.items())]:
+            if view and view.kind == kind and needed in present and (grid := _grid(db, needed, view, name)):
+                out.print(text(f"\n{view.title}", "bold"), grid)
+
+
+def _grid(db: duckdb.DuckDBPyConnection, needed: str, view: View, name: str) -> Table | None:
+    """The view's rows, without the columns that are empty."""
+    query = view.query.strip().removesuffix(";")
+    try:
+        rows = db.execute(f"select columns(*)::varchar from (\n{query}\n)", {"id": name}).fetchall()
+    except duckdb.Error as error:
+        cause = str(error).partition("\n\n")[0] if "$id" in query else "It does not use $id."
+        raise UserError(f"The query of the view '{view.title}' of the table '{needed}' failed. {cause}") from None
+    filled = {place: column[0] for place, column in enumerate(db.description) if any(row[place] for row in rows)}
+    grid = table(*filled.values())
+    for row in rows:
+        grid.add_row(*(text(row[place] or "") for place in filled))
+    return grid if filled else None
 
 
 def _require_known(db: duckdb.DuckDBPyConnection, kind: str, name: str, holders: list[str]) -> None:
