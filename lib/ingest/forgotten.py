@@ -4,8 +4,9 @@ import hashlib
 from collections.abc import Iterable, Sequence
 
 from nightmill.lib.core import sql
+from nightmill.lib.core.ids import WHOLE_NUMBER
 from nightmill.lib.ingest.ledger import IngestedFile, in_files, rows_by_file
-from nightmill.lib.ingest.tables import WHOLE_NUMBER, plain
+from nightmill.lib.ingest.tables import plain
 from nightmill.lib.ingest.usage import LINK
 from nightmill.lib.store.lake import Lake
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cache, partial
 from pathlib import Path
 
 from filelock import Timeout
@@ -12,8 +13,7 @@ from nightmill.lib.ingest.ledger import Ledger
 from nightmill.lib.ingest.settings import Source
 from nightmill.lib.ingest.summary import Summary, TableCounts
 from nightmill.lib.ingest.transform.progress import Progress, waiting_rows
-from nightmill.lib.ingest.transform.queries import load_queries, settings_digest
-from nightmill.lib.store.lake import Lake
+from nightmill.lib.ingest.transform.queries import all_queries, settings_digest, with_inputs
 from nightmill.lib.store.workspace import Workspace
 
 
@@ -21,28 +21,23 @@ def idle_summary(sources: Sequence[Source], workspace: Workspace, folder: Path, 
     """A run that brought nothing, which counts towards the sources' freshness. None if there is work."""
     if all(one.spec.local for source in sources for one in source.inputs.values() or [source]):
         with suppress(Timeout), workspace.lock("lake").acquire(timeout=0):
-            if (files := _with_inputs(sources, workspace.lake, timezone)) is not None:
-                return _record_idle_run(files, workspace, folder, timezone)
+            return _record_idle_run(sources, workspace, folder, timezone)
     return None
 
 
-def _with_inputs(sources: Sequence[Source], lake: Lake, timezone: str) -> list[Source] | None:
-    """With its inputs in place of each query. None if a query's result lags behind them."""
-    found = [source for source in sources if not source.inputs]
+def _record_idle_run(sources: Sequence[Source], workspace: Workspace, folder: Path, timezone: str) -> Summary | None:
+    lake = workspace.lake
+    queries, ledger_of = all_queries(lake), cache(partial(Ledger.load, lake))
     for source in [source for source in sources if source.inputs]:
-        query = next((one for one in load_queries(lake, source.table) if one.settings == settings_digest(source)), None)
-        if not query or not Progress.recorded(query, Ledger.load(lake, query.table)).has_reached(
+        query = next((one for one in queries if one.settings == settings_digest(source)), None)
+        if not query or not Progress.recorded(query, ledger_of(query.table)).has_reached(
             Progress.due(query, lake, timezone)
         ):
             return None
-        found += query.inputs(source).values()
-    return found
-
-
-def _record_idle_run(sources: Sequence[Source], workspace: Workspace, folder: Path, timezone: str) -> Summary | None:
+    sources = with_inputs(sources, queries)
     summary, changed = Summary({source.table: TableCounts() for source in sources}), dict[str, Ledger]()
     for table in summary.tables:
-        own, ledger = [source for source in sources if source.table == table], Ledger.load(workspace.lake, table)
+        own, ledger = [source for source in sources if source.table == table], ledger_of(table)
         saved, exports = ledger.model_dump_json(), local_exports(own, folder, workspace.root)
         if not ledger.merged or any(one.timezone != timezone for one in ledger.read_settings.values()):
             return None
@@ -57,6 +52,6 @@ def _record_idle_run(sources: Sequence[Source], workspace: Workspace, folder: Pa
     if summary.refused:
         return None
     for table, ledger in changed.items():
-        ledger.save(workspace.lake, table)
-    summary.waiting = waiting_rows(workspace.lake)
+        ledger.save(lake, table)
+    summary.waiting = waiting_rows(queries, ledger_of)
     return summary

@@ -12,7 +12,7 @@ from nightmill.lib.ingest.scratch import spool_folder, temporary
 from nightmill.lib.ingest.settings import Source
 from nightmill.lib.ingest.summary import Summary, TableCounts
 from nightmill.lib.ingest.table_run import TableRun
-from nightmill.lib.ingest.transform.progress import Progress, waiting_rows
+from nightmill.lib.ingest.transform.progress import Progress, update_waiting
 from nightmill.lib.ingest.transform.queries import (
     Query,
     load_queries,
@@ -21,7 +21,6 @@ from nightmill.lib.ingest.transform.queries import (
     query_name,
     save_queries,
 )
-from nightmill.lib.ingest.waiting import record_waiting
 from nightmill.lib.store.compaction import compact
 from nightmill.lib.store.workspace import Workspace
 
@@ -53,8 +52,7 @@ def ingest_sources(
             compact(lake, rejects.TABLE)
         if any(counts.read for counts in summary.tables.values()) or lake.versions():
             rejects.create_rejects(lake)
-        summary.waiting = waiting_rows(lake)
-        record_waiting(lake, summary.waiting)
+        summary.waiting = update_waiting(lake)
     return summary
 
 

@@ -16,9 +16,8 @@ from nightmill.lib.ingest.scratch import scratch, spool_folder, temporary
 from nightmill.lib.ingest.settings import Source
 from nightmill.lib.ingest.summary import Summary, TableCounts
 from nightmill.lib.ingest.table_run import TableRun
-from nightmill.lib.ingest.transform.progress import waiting_rows
-from nightmill.lib.ingest.transform.queries import all_queries, load_queries, match_queries
-from nightmill.lib.ingest.waiting import record_waiting
+from nightmill.lib.ingest.transform.progress import update_waiting
+from nightmill.lib.ingest.transform.queries import all_queries, load_queries, with_inputs
 from nightmill.lib.store.lake import Lake
 from nightmill.lib.store.workspace import Workspace
 
@@ -34,7 +33,7 @@ def retract(
     with workspace.lock("lake"):
         before = {table: Ledger.load(lake, table) for table in lake.versions(inputs=True)}
         after = {table: ledger.model_copy(deep=True) for table, ledger in before.items()}
-        with_files = _with_inputs(sources, lake)
+        with_files = with_inputs(sources, all_queries(lake))
         for table, ledger in after.items():
             own = [source for source in with_files if source.table == table]
             follow_config(ledger, own, local_exports(own, folder, workspace.root))
@@ -49,16 +48,6 @@ def retract(
         return lines + _follow_inputs(workspace, folder)
 
 
-def _with_inputs(sources: Sequence[Source], lake: Lake) -> list[Source]:
-    """With its inputs in place of each query, as far as they have been ingested."""
-    found = [source for source in sources if not source.inputs]
-    for table in {source.table for source in sources}:
-        own = [source for source in sources if source.table == table and source.inputs]
-        for source, query in zip(own, match_queries(own, load_queries(lake, table)), strict=True):
-            found += query.inputs(source).values() if query and query.paths.keys() == source.inputs.keys() else ()
-    return found
-
-
 def _follow_inputs(workspace: Workspace, folder: Path) -> list[str]:
     """Bring the results of queries in line with their inputs."""
     lake, lines = workspace.lake, []
@@ -71,7 +60,7 @@ def _follow_inputs(workspace: Workspace, folder: Path) -> list[str]:
             lines += summary.refused
             if (counts := summary.tables[table]).new or counts.updated or counts.removed:
                 lines.append(f"{table}: {rows:,} rows became {_rows(lake, table):,}.")
-        record_waiting(lake, waiting_rows(lake))
+        update_waiting(lake)
     return lines
 
 

@@ -65,9 +65,7 @@ class TableRun:
         for query in queries:
             query.compute(self.timezone)
         runs: list[Run] = [*sources, *queries]
-        after, _ = self._next_ledger(ledger, [run for run in runs if not run.has_work])
-        reordered = merge_order(active_files(before.files)) != merge_order(active_files(after.files))
-        if reordered or not before.merged or any(run.has_work for run in runs):
+        if not before.merged or any(run.has_work for run in runs) or self._is_reordered(runs, before, ledger):
             with scratch(lake) as db:
                 self._merge(Reader(db, lake, self.table, self.timezone, ids, self.summary), runs, before, ledger)
             if counts.new or counts.updated:
@@ -77,6 +75,10 @@ class TableRun:
             run.close(ledger, MergeCounts())
         if ledger != before:
             ledger.save(lake, self.table)
+
+    def _is_reordered(self, runs: Sequence[Run], before: Ledger, ledger: Ledger) -> bool:
+        after, _ = self._next_ledger(ledger, runs)
+        return merge_order(active_files(before.files)) != merge_order(active_files(after.files))
 
     def _merge(self, reader: Reader, runs: Sequence[Run], before: Ledger, ledger: Ledger) -> None:
         active = [run for run in runs if not run.stopped]

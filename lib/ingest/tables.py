@@ -7,11 +7,10 @@ from difflib import get_close_matches
 from typing import Literal
 
 from nightmill.lib.core.errors import UserError
+from nightmill.lib.core.ids import plain_id
 from nightmill.lib.core.settings import suggestion
 
 Kind = Literal["id", "text", "number", "time", "flag", "label", "list"]
-WHOLE_NUMBER = r"^(-?\d+)\.0$"
-"""An id with the `.0` that exports put after a whole number. The group is the id."""
 PADDING = " \t\r\n\0\u00a0\u202f\u3000\u200b\ufeff"
 NO_TEXT = ("NULL", "null", "(null)", "(NULL)", "[NULL]", "<null>", r"\N", "NaN", "nan", "NaT", "<NA>", "<nil>", "#N/A")
 """Empty in any column."""
@@ -114,6 +113,8 @@ INPUT = TableSchema(
 )
 """Of a query's input, whose table is named like `events.orders`."""
 LINE = "_line"
+LINE_BITS = 32
+"""A row's number has its line in so many lower bits, and the number of its file above them."""
 
 SQL_TYPES: Mapping[Kind, str] = {
     "id": "VARCHAR",
@@ -150,7 +151,7 @@ def plain(name: str) -> str:
 def read_id(text: str) -> str:
     """An id as ingest reads it, and "" for a missing one."""
     text = text.strip(PADDING)
-    return "" if text in NO_ID else re.sub(WHOLE_NUMBER, r"\1", text)
+    return "" if text in NO_ID else plain_id(text)
 
 
 def list_text(names: Iterable[str | None]) -> str:

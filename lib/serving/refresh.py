@@ -1,6 +1,5 @@
 """The recommender as an MLflow model that answers requests: a user, recent items and filters in, lists out."""
 
-import re
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +9,7 @@ from mlflow.exceptions import MlflowException
 from mlflow.models import ModelSignature
 from mlflow.types.schema import AnyType, Array, ColSpec, DataType, Schema
 
+from nightmill.lib.core.ids import plain_id
 from nightmill.lib.recommend.requests.responder import Query, Responder
 from nightmill.lib.store.arrays import load_arrays
 from nightmill.lib.store.recommender_files import LISTS, SNAPSHOT
@@ -72,8 +72,7 @@ def _item_ids(name: str, ids: Any) -> list[str]:
 
 
 def _text(value: Any) -> str:
-    """A null among whole numbers turns them into floats on their way here."""
-    return re.sub(r"^(-?\d+)\.0$", r"\1", str(value).strip())
+    return plain_id(str(value).strip())
 
 
 def _load_pyfunc(path: str) -> ServedRecommender:

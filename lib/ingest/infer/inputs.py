@@ -13,11 +13,12 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from nightmill.lib.core.ids import WHOLE_NUMBER
 from nightmill.lib.ingest.formats.column_names import ORDER, hinted_table, words
 from nightmill.lib.ingest.infer.file_groups import FileGroup
 from nightmill.lib.ingest.infer.roles import name_columns
 from nightmill.lib.ingest.infer.sample import Values, as_text, cell_text, pool, whole_column
-from nightmill.lib.ingest.tables import WHOLE_NUMBER, BadFile
+from nightmill.lib.ingest.tables import BadFile
 
 MOST_KEYS = 5_000_000
 """How many rows are searched for another input's ids."""

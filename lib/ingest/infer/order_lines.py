@@ -9,8 +9,9 @@ from dataclasses import dataclass, field
 from nightmill.lib.core.event_types import Kind, kinds_of
 from nightmill.lib.ingest.formats.column_names import ITEM, ORDER, name_rank, named, words
 from nightmill.lib.ingest.infer.inputs import Input
+from nightmill.lib.ingest.infer.line_columns import Lines
 from nightmill.lib.ingest.infer.links import OWN_KEY, Column, Link, Links, columns_at
-from nightmill.lib.ingest.infer.money import Lines, line_money
+from nightmill.lib.ingest.infer.money import line_money
 from nightmill.lib.ingest.infer.query_text import Formula, Select
 from nightmill.lib.ingest.infer.roles import FITS, find_roles, is_time, partner
 from nightmill.lib.ingest.infer.sample import MOST, Values

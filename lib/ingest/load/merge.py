@@ -10,13 +10,13 @@ from dataclasses import dataclass, field, replace
 
 from nightmill.lib.core import sql
 from nightmill.lib.ingest.ledger import IngestedFile, Ledger, in_files, numbers, rows_by_file
-from nightmill.lib.ingest.load.provenance import LINE_BITS, open_views
+from nightmill.lib.ingest.load.provenance import open_views
 from nightmill.lib.ingest.load.related_files import active_files, connected
 from nightmill.lib.ingest.load.resolving import Resolver
 from nightmill.lib.ingest.normalize.reader import TypedRows
 from nightmill.lib.ingest.normalize.times import measure_precision
 from nightmill.lib.ingest.rejects import drop_rejects, keep_rejects, strip_rejects
-from nightmill.lib.ingest.tables import TableSchema, schema_of
+from nightmill.lib.ingest.tables import LINE_BITS, TableSchema, schema_of
 from nightmill.lib.store.lake import HIDDEN, Lake
 from nightmill.lib.store.lake_writer import append_rows, integers, replace_all, replace_rows_of_files
 

@@ -18,13 +18,12 @@ from nightmill.lib.ingest.forgotten import user_column
 from nightmill.lib.ingest.ledger import IngestedFile, in_files, numbers
 from nightmill.lib.ingest.normalize.reader import TypedRows
 from nightmill.lib.ingest.normalize.typed import as_text
-from nightmill.lib.ingest.tables import SQL_TYPES, TableSchema, schema_of
+from nightmill.lib.ingest.tables import LINE_BITS, SQL_TYPES, TableSchema, schema_of
 from nightmill.lib.store.folder import Folder
 from nightmill.lib.store.lake import HIDDEN, Lake
 from nightmill.lib.store.lake_writer import integers
 
 CLAIMS, FORMER = "_claims", "_former"
-LINE_BITS = 32
 PLACE = {"_delivery": "INTEGER", "_line": "BIGINT", "_row": "BIGINT"}
 
 

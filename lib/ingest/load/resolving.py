@@ -14,10 +14,9 @@ from nightmill.lib.core.event_types import Kind, is_step, kinds_in
 from nightmill.lib.ingest.ledger import STEPS, IngestedFile, in_files, numbers, rows_by_file
 from nightmill.lib.ingest.load.matching import Matching
 from nightmill.lib.ingest.load.overlap import BARE_ITEM
-from nightmill.lib.ingest.load.provenance import LINE_BITS
 from nightmill.lib.ingest.load.related_files import is_export_stamp, shared_periods
 from nightmill.lib.ingest.normalize.times import truncated
-from nightmill.lib.ingest.tables import EVENTS, RATINGS, TableSchema
+from nightmill.lib.ingest.tables import EVENTS, LINE_BITS, RATINGS, TableSchema
 from nightmill.lib.store.lake_writer import integers
 
 

@@ -9,7 +9,7 @@ from nightmill.lib.core.masking import mask_quoted
 from nightmill.lib.ingest.ledger import numbers
 from nightmill.lib.ingest.normalize.staging import Batch
 from nightmill.lib.ingest.normalize.typed import as_id
-from nightmill.lib.ingest.tables import LINE
+from nightmill.lib.ingest.tables import LINE, LINE_BITS
 from nightmill.lib.ingest.usage import KEY, LINK, PLACE, USER, RowKey, Usage
 
 MOSTLY = 0.9
@@ -34,7 +34,7 @@ def _add_columns(batch: Batch, stored: Sequence[str], usage: Usage) -> tuple[str
     rows = db.sql(f"""
         select _stored.*, {LINE} as _place {"".join(f", {text} as {name}" for name, text in parts.items())}
         from (
-            select {usage.by_plain_name(stored)}, (_delivery::bigint << 32) + {LINE} as {LINE},
+            select {usage.by_plain_name(stored)}, (_delivery::bigint << {LINE_BITS}) + {LINE} as {LINE},
                 struct_pack({sql.names(db.table(batch.typed).columns)}) as _stored
             from {batch.typed}
         )

@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 import pyarrow as pa
 
 from nightmill.lib.core import sql
+from nightmill.lib.core.ids import WHOLE_NUMBER
 from nightmill.lib.core.masking import mask_quoted
 from nightmill.lib.ingest.ledger import rows_by_file
 from nightmill.lib.ingest.normalize.date_order import FUTURE_DAYS
@@ -13,7 +14,7 @@ from nightmill.lib.ingest.normalize.numbers import is_number
 from nightmill.lib.ingest.normalize.staging import Batch
 from nightmill.lib.ingest.rejects import TOLERATED_ROWS, too_many
 from nightmill.lib.ingest.settings import DateOrder
-from nightmill.lib.ingest.tables import SQL_TYPES, WHOLE_NUMBER, Kind, plain
+from nightmill.lib.ingest.tables import SQL_TYPES, Kind, plain
 from nightmill.lib.store.lake_writer import integers
 
 STREAMED_FROM = 20_000

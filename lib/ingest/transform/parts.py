@@ -14,8 +14,7 @@ from deltalake.exceptions import DeltaError
 from nightmill.lib.core import sql
 from nightmill.lib.core.errors import UserError
 from nightmill.lib.ingest.ledger import IngestedFile
-from nightmill.lib.ingest.load.provenance import LINE_BITS
-from nightmill.lib.ingest.tables import LINE, plain
+from nightmill.lib.ingest.tables import LINE, LINE_BITS, plain
 from nightmill.lib.ingest.transform.queries import Query
 from nightmill.lib.ingest.transform.views import as_the_query_names_them
 from nightmill.lib.ingest.waiting import Waiting

@@ -1,13 +1,15 @@
 """How far a query's result has followed its inputs. It is the source's bookmark, so it changes with the table."""
 
 import hashlib
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Self
 
 from pydantic import BaseModel
 
 from nightmill.lib.ingest.ledger import Ledger
 from nightmill.lib.ingest.transform.queries import Query, all_queries
-from nightmill.lib.ingest.waiting import Waiting
+from nightmill.lib.ingest.waiting import Waiting, record_waiting
 from nightmill.lib.store.lake import Lake
 
 
@@ -37,7 +39,12 @@ class Progress(BaseModel):
         return (self.digest, self.versions) == (other.digest, other.versions)
 
 
-def waiting_rows(lake: Lake) -> list[Waiting]:
-    return [
-        one for query in all_queries(lake) for one in Progress.recorded(query, Ledger.load(lake, query.table)).waiting
-    ]
+def waiting_rows(queries: Sequence[Query], ledger_of: Callable[[str], Ledger]) -> list[Waiting]:
+    return [one for query in queries for one in Progress.recorded(query, ledger_of(query.table)).waiting]
+
+
+def update_waiting(lake: Lake) -> list[Waiting]:
+    """Bring the lake's table of waiting rows in line with the ledgers."""
+    waiting = waiting_rows(all_queries(lake), partial(Ledger.load, lake))
+    record_waiting(lake, waiting)
+    return waiting

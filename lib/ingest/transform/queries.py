@@ -98,6 +98,7 @@ def match_queries(sources: Sequence[Source], known: Sequence[Query]) -> list[Que
         return any(one.label in query.paths.values() for one in source.inputs.values())
 
     signs: list[Callable[[Source, Query], bool]] = [
+        lambda source, query: query.settings == settings_digest(source),
         lambda source, query: source.query == query.text and shared_paths(source, query),
         shared_paths,
         lambda source, query: source.query == query.text,
@@ -106,7 +107,16 @@ def match_queries(sources: Sequence[Source], known: Sequence[Query]) -> list[Que
     found: list[Query | None] = [None] * len(sources)
     for sign in signs:
         for place, source in enumerate(sources):
-            found[place] = found[place] or next((one for one in known if one not in found and sign(source, one)), None)
+            free = (one for one in known if one.table == source.table and one not in found)
+            found[place] = found[place] or next((one for one in free if sign(source, one)), None)
+    return found
+
+
+def with_inputs(sources: Sequence[Source], known: Sequence[Query]) -> list[Source]:
+    """With its inputs in place of each query, as far as they have been ingested."""
+    found, queried = [one for one in sources if not one.inputs], [one for one in sources if one.inputs]
+    for source, query in zip(queried, match_queries(queried, known), strict=True):
+        found += query.inputs(source).values() if query and query.paths.keys() == source.inputs.keys() else ()
     return found
 
 

@@ -44,6 +44,15 @@ def test_lines_and_orders_wait_for_each_other(inbox):
     assert not inbox.holding("555-0101")
 
 
+def test_two_sources_with_one_query_keep_their_inputs_when_they_change_places(inbox):
+    sources = [{"table": "events", "files": FILES | {"lines": f"in/lines{n}*"}, "query": JOIN} for n in (1, 2)]
+    first = inbox.ingest_sources(FIRST | {"lines2.csv": LINES + "2,jam,1,7\n"}, sources)
+    idle = idle_summary(inbox.sources[::-1], inbox.workspace, inbox.folder, "UTC")
+    assert [one.first_line for one in idle.waiting] == [3, 2]
+    assert idle.waiting == first.waiting
+    assert inbox.ingest_sources({}, sources[::-1]).tables["events"].files == 0
+
+
 def test_corrections_replace_rows_and_retraction_undoes_them(inbox):
     joined(inbox, FIRST | {"lines2.csv": LINES + "2,jam,1,7\n"})
     later = {"orders2.csv": ORDERS + "2,bob,2024-03-01,test,\n", "lines3.csv": LINES + "1,tea,2,8\n1,rye,1,3\n"}
