@@ -36,6 +36,12 @@ def test_the_config_takes_todays_files_and_tomorrows(exports, capsys):
     assert ingest("elsewhere/shop.yaml") == ({"events": 20, "items": 10}, [])
 
 
+def test_orders_with_prices_get_a_forecast(exports):
+    (exports / "orders.csv").write_text(ORDERS.replace("Qty", "Price"))
+    assert main(["init", "exports"]) == 0
+    assert load_project().config.section("value").horizon_days == 90
+
+
 def test_open_settings_are_asked_for_and_are_the_only_edits_needed(exports, tmp_path, capsys):
     (exports / "a.csv").write_text(ORDERS.replace("2024-03-01,2", '01/03/2024,"1,200"'))
     assert main(["init", "exports"]) == 0

@@ -133,7 +133,14 @@ def _flows(guesses: Sequence[Guess]) -> Iterator[str]:
     if any(guess.table in ("events", "ratings") and not guess.payments for guess in guesses):
         yield from ("", "# Lists of n items for each user, which should be right for horizon_days.")
         yield "recommend: {n: 20, horizon_days: 14}"
+    if any(map(_has_priced_orders, guesses)):
+        yield from ("", "# Forecasts what each customer will spend in horizon_days, and who is about to leave.")
+        yield "value: {horizon_days: 90}"
     yield from ("", "# `nightmill up` starts the flows on this schedule.", 'schedules: {nightly: "0 2 * * *"}')
+
+
+def _has_priced_orders(guess: Guess) -> bool:
+    return guess.table == "events" and not guess.payments and bool({"price", "amount"} & guess.match.roles.keys())
 
 
 def _detector(guess: Guess) -> tuple[str, str] | None:

@@ -68,7 +68,7 @@ def test_payments_are_checked_for_fraud_and_nothing_is_recommended(inbox, layout
     files, further = LAYOUTS[layout]
     inbox.put({name: rows.to_csv(index=False) for name, rows in files.items()})
     config = yaml.safe_load(config_text(propose([str(inbox.folder / "in")], inbox.folder), inbox.folder))
-    assert (config["detect"], config.get("recommend")) == ({"payments": {"table": "events"}}, None)
+    assert (config["detect"], config.keys() & {"recommend", "value"}) == ({"payments": {"table": "events"}}, set())
     assert not inbox.ingest_sources({}, config["sources"]).refused
     totals = "select count(distinct event_id), count(distinct user_id), sum(amount), sum(label) from events"
     assert inbox.rows(totals) == [(120, 12, PAYMENTS.money.sum(), 6)]

@@ -344,6 +344,22 @@ def sources(tmp_path):
     return sources
 
 
+@pytest.mark.parametrize(
+    ("columns", "queried", "value"),
+    [
+        ({"price": 2.5}, False, {"horizon_days": 90}),
+        ({"amount": 2.5}, False, {"horizon_days": 90}),
+        ({"price": 2.5, "discount": 0.1}, True, {"horizon_days": 90}),
+        ({"quantity": 2}, False, None),
+    ],
+)
+def test_orders_with_prices_turn_the_value_flow_on(tmp_path, columns, queried, value):
+    rows = {"user_id": list("abcabc"), "item_id": list("xyzzxy"), "time": pd.date_range("2024-03-01", periods=6)}
+    write({"orders.csv": pd.DataFrame(rows | columns)}, tmp_path / "data")
+    config = yaml.safe_load(config_text(propose([str(tmp_path / "data")], tmp_path), tmp_path))
+    assert ("query" in config["sources"][0], config.get("value")) == (queried, value)
+
+
 def ingested(sources, folder):
     workspace = Workspace(folder / "workspace")
     assert not ingest_sources([Source(**source) for source in sources], workspace, folder).refused
