@@ -18,6 +18,7 @@ sources:
   - {table: events, path: exports/events/*.csv}
   - {table: users, path: exports/users.csv}
   - {table: items, path: exports/items.csv}
+value: {}
 segment: {}
 detect: {}
 recommend: {}

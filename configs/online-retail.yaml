@@ -17,6 +17,8 @@ sources:
       order_id: InvoiceNo
       country: Country
 
+value: {horizon_days: 90}
+
 segment: {k: auto}
 
 detect:

@@ -8,8 +8,9 @@ from nightmill.flows.engine.spec import FlowSpec, holds_no_users
 from nightmill.lib.config.model import Config
 from nightmill.lib.report import queries
 from nightmill.lib.report.section import ReportSection, Trend
+from nightmill.lib.segment import views
 from nightmill.lib.segment.settings import SegmentSettings
-from nightmill.lib.store.outputs import Output
+from nightmill.lib.store.outputs import Output, View
 from nightmill.lib.store.workspace import Workspace
 
 
@@ -27,7 +28,7 @@ def segment(context: RunContext[SegmentSettings]) -> Result:
 
 def _params(settings: SegmentSettings, config: Config) -> dict[str, Any]:
     """Turning `value` on or off changes the columns of `segments`."""
-    return {**settings.model_dump(mode="json"), "value": getattr(config, "value", None) is not None}
+    return {**settings.model_dump(mode="json"), "value": config.section("value") is not None}
 
 
 def _forecast_release(workspace: Workspace) -> int | None:
@@ -43,7 +44,7 @@ SEGMENT = FlowSpec(
     params=_params,
     extra_inputs=_forecast_release,
     outputs={
-        "user_segments": Output(key=("user_id",)),
+        "user_segments": Output(key=("user_id",), show=View("user", "Segment", views.USER)),
         "segments": Output(key=("segment_id",)),
         "segment_items": Output(),
         "segment_moves": Output(),

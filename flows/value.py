@@ -5,7 +5,8 @@ from nightmill.flows.engine.context import Result, RunContext
 from nightmill.flows.engine.spec import FlowSpec, holds_no_users
 from nightmill.lib.report import queries
 from nightmill.lib.report.section import ReportSection, Trend
-from nightmill.lib.store.outputs import Output
+from nightmill.lib.store.outputs import Output, View
+from nightmill.lib.value import views
 from nightmill.lib.value.settings import ValueSettings
 
 
@@ -24,7 +25,7 @@ VALUE = FlowSpec(
     ValueSettings,
     tables=["events"],
     outputs={
-        "customer_value": Output(key=("user_id",)),
+        "customer_value": Output(key=("user_id",), show=View("user", "Forecast", views.USER)),
         "value_forecasts": Output(),
         "value_samples": Output(),
     },

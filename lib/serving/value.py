@@ -15,6 +15,7 @@ from mlflow.types.schema import AnyType
 from nightmill.lib.core import sql
 from nightmill.lib.core.errors import UserError
 from nightmill.lib.core.events import OPTIONAL, define_given_events
+from nightmill.lib.core.ids import plain_id
 from nightmill.lib.store.arrays import load_arrays, save_arrays
 from nightmill.lib.value.model import ValueModel
 from nightmill.lib.value.purchases import Floats, as_day, read_purchases
@@ -36,13 +37,14 @@ class ServedValue:
         lines = model_input.dropna(axis="columns", how="all")
         if missing := [column for column in ("user_id", "time") if column not in lines]:
             raise UserError(f"Each order line needs a `{missing[0]}`.")
-        if self.model.has_prices and not {"price", "amount"} & set(lines):
-            raise UserError("The order lines need a `price` or an `amount`, since the model forecasts spend.")
-        lines = lines.assign(time=self._moments(lines["time"]), item_id=lines.get("item_id"))
+        users = lines["user_id"].astype("str").map(plain_id, na_action="ignore")
+        lines = lines.assign(user_id=users, time=self._moments(lines["time"]), item_id=lines.get("item_id"))
         now = max(self.now, lines["time"].max().to_pydatetime())
         with sql.connect() as db:
             define_given_events(db, lines)
             purchases = read_purchases(db, now, self.timezone)
+        if self.model.has_prices and not purchases.spend.any():
+            raise UserError("The model forecasts spend, and no line is a purchase with a `price` or an `amount`.")
         return customer_value(self.model, purchases, as_day(now), self.gaps)
 
     def _moments(self, times: pd.Series) -> pd.Series:

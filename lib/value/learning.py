@@ -109,14 +109,15 @@ def _trees(window: Window, seed: int) -> tuple[Trees, ...]:
     columns = np.arange(base.features.shape[1])
     settings = {
         "max_leaf_nodes": 8,
-        "min_samples_leaf": max(40, len(bought) // 150),
+        "min_samples_leaf": max(20, len(bought) // 600),
         "l2_regularization": 10,
         "max_features": 0.5,
         "max_bins": 63,
         "early_stopping": False,
         "random_state": seed,
     }
-    models = [HistGradientBoostingClassifier(max_iter=50, monotonic_cst=(columns < 2).astype(int), **settings)]
+    coarser = {"max_iter": 50, "min_samples_leaf": max(40, len(bought) // 150)}  # A yes or no tells less than a sum.
+    models = [HistGradientBoostingClassifier(**settings | coarser, monotonic_cst=(columns < 2).astype(int))]
     models[0].fit(base.features, bought)
     # A Poisson fit with an offset is one of the ratio, weighted by what was expected. Drawing rows by those weights
     # is several times as fast as passing them.

@@ -23,7 +23,7 @@ from nightmill.cli.servers import free_port
 from nightmill.lib.store.workspace import Workspace
 from nightmill.lib.tracking.location import tracking_uri
 
-FLOWS = ["segment", "detect", "train", "policy"]
+FLOWS = ["value", "segment", "detect", "train", "policy"]
 
 
 def configure(folder, shop):
@@ -35,6 +35,7 @@ def configure(folder, shop):
         "name": "test",
         "timezone": "Europe/Berlin",
         "sources": [{"table": table, "path": f"{table}.parquet"} for table in ("events", "telemetry")],
+        "value": {"horizon_days": 20},
         "segment": {"k": 3},
         # The first detector gives the example, and that of orders uses the most libraries.
         "detect": {"orders": {"table": "events"}, "servers": {"table": "telemetry", "entity": "host"}},

@@ -7,6 +7,7 @@ import pandas as pd
 from pydantic import BaseModel
 
 from nightmill.lib.core import sql
+from nightmill.lib.core.ids import WHOLE_NUMBER
 
 IDENTITY = "_identity"
 """A prepared table's column with the values that identify a row, which preparing it another way does not change."""
@@ -109,7 +110,7 @@ def step_start(shape: Shape) -> str:
 
 def as_name(column: str) -> str:
     """Processor 0 is not called 0.0."""
-    return rf"nullif(regexp_replace({sql.name(column)}::varchar, '^(\d+)\.0$', '\1'), '')"
+    return rf"nullif(regexp_replace({sql.name(column)}::varchar, '{WHOLE_NUMBER}', '\1'), '')"
 
 
 def _pivoted(shape: Shape, table: str, columns: Collection[str], entity: str | None) -> str:
