@@ -55,7 +55,7 @@ def published(forecasts: pd.DataFrame) -> Figure:
     """Only forecasts of the same kind as the latest."""
     spans, measure = (forecasts.end - forecasts.start).dt.days, forecasts.measure.iloc[-1]
     rows = forecasts[(spans == spans.iloc[-1]) & (forecasts.measure == measure)]
-    figure, [panel] = new_figure(f"Published forecasts of {spans.iloc[-1]} days' {measure}, and what came")
+    figure, [panel] = new_figure(f"Forecast and real {measure} over {spans.iloc[-1]} days")
     panel.fill_between(rows.start, rows.low, rows.high, alpha=0.15, label="95% interval")
     panel.plot(rows.start, rows.expected, ".-", label="forecast")
     panel.plot(rows.start, rows.real, "o", color="black", markersize=4, label="real")

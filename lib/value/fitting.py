@@ -18,7 +18,7 @@ MOST_CUSTOMERS = 25_000
 STARTS = (1, 4 / 3, 5 / 3, 2, 7 / 3, 8 / 3, 3, 4, 5, 6)
 """How many horizons ago the windows begin."""
 FEWEST_CUSTOMERS = 10
-USUAL_WEIGHTS = np.array([0, 0, 0.6, 0.4])
+USUAL_WEIGHTS = np.array([0, 0, 0.5, 0.5])
 PULL = 0.1
 """The share by which a blend at distance 1 from `USUAL_WEIGHTS` must do better. One window is little evidence."""
 
@@ -56,21 +56,23 @@ def fit_value(history: History, horizon: int, seed: int) -> tuple[ValueModel, Va
         return learn(windows, window(ago + YEAR) if has_a_year else None, features, days / horizon, seed), len(windows)
 
     weights, validation = np.outer(np.array(METHODS) == "lifetime", np.ones(3)), None
+    final, windows = methods(0)
     if latest := window(days):
         earlier, learned_from = methods(days)
         forecasts = earlier.predict(latest.customers, latest.base)
-        weights = _best_weights(forecasts, latest) if learned_from else weights
+        if learned_from:  # The fewer windows the methods had then, the less their errors say about them now.
+            weights = _best_weights(forecasts, latest, PULL * (windows / learned_from) ** 2)
         validation = Validation(days, latest, forecasts, blend(forecasts, weights))
-    return ValueModel(horizon, lifetime, methods(0)[0], weights), validation
+    return ValueModel(horizon, lifetime, final, weights), validation
 
 
-def _best_weights(forecasts: Floats, window: Window) -> Floats:
-    """(methods, targets): for each target, the blend in fifths with the least log loss or Poisson deviance."""
-    blends = np.array([shares for shares in product(range(6), repeat=len(METHODS)) if sum(shares) == 5]) / 5
+def _best_weights(forecasts: Floats, window: Window, pull: float) -> Floats:
+    """(methods, targets): for each target, the blend in quarters with the least log loss or Poisson deviance."""
+    blends = np.array([shares for shares in product(range(5), repeat=len(METHODS)) if sum(shares) == 4]) / 4
     distances, best = ((blends - USUAL_WEIGHTS) ** 2).sum(axis=1), []
     for target, (real, unit) in enumerate(zip(window.outcomes / window.units, window.units, strict=True)):
         guess = (blends @ (forecasts[:, target] / unit)).clip(1e-3, None if target else 1 - 1e-3)
         rest = guess - real + xlogy(real, real) if target else -(1 - real) * np.log1p(-guess)
         losses = (rest - real * np.log(guess)).mean(axis=1)
-        best.append(blends[np.argmin(losses / losses[distances.argmin()] + PULL * distances)])
+        best.append(blends[np.argmin(losses / losses[distances.argmin()] + pull * distances)])
     return np.column_stack(best)

@@ -10,7 +10,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostin
 
 from nightmill.lib.core.trees import Trees
 from nightmill.lib.value.baseline import Baseline
-from nightmill.lib.value.model import Methods, Regression
+from nightmill.lib.value.model import USUALLY_AGAIN, Methods, Regression, last_purchases
 from nightmill.lib.value.purchases import Floats
 
 MOST_ROWS = 40_000
@@ -56,10 +56,12 @@ def learn(windows: Sequence[Window], year_ago: Window | None, features: int, sha
     """
     if not windows:
         nothing = Regression(np.zeros(features), np.zeros(features), np.zeros((features, 3)), np.zeros(3))
-        return Methods(nothing, nothing, (), 1.0)
+        return Methods(USUALLY_AGAIN, nothing, nothing, (), 1.0)
     rows = _joined(windows, seed)
     surprise = year_ago.surprise - np.mean([window.surprise for window in windows]) if year_ago else 0
+    groups = np.eye(len(USUALLY_AGAIN))[last_purchases(windows[0].customers)]
     return Methods(
+        again=(windows[0].outcomes[0] @ groups + 2 * USUALLY_AGAIN) / (groups.sum(axis=0) + 2),
         lifetime=_regression(windows[0], used=1, trust=TRUST * share**2),
         regression=_regression(rows, used=features, trust=1),
         trees=_trees(rows, seed),

@@ -12,10 +12,11 @@ from scipy.special import expit
 from nightmill.lib.core.trees import Trees
 from nightmill.lib.value.baseline import Baseline, LifetimeModels
 from nightmill.lib.value.lifetime import GammaGamma, Lifetime
-from nightmill.lib.value.purchases import Floats
+from nightmill.lib.value.purchases import Floats, Ints
 
 METHODS = ("last_period", "lifetime", "regression", "trees")
 TARGETS = ("buy_probability", "expected_orders", "expected_spend")
+USUALLY_AGAIN = np.array([0.2, 0.5, 0.7, 0.85])
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,8 @@ class Regression:
 
 @dataclass(frozen=True)
 class Methods:
+    again: Floats
+    """By the number of purchases in one period, the share of customers who bought in the next."""
     lifetime: Regression
     """Only calibrates the baseline."""
     regression: Regression
@@ -50,7 +53,8 @@ class Methods:
         if self.trees:
             bought, orders, spend = (trees.predict(base.features) for trees in self.trees)
             learned = np.stack([expit(bought), base.orders * np.exp(orders), base.spend * np.exp(spend)])
-        forecasts = np.stack([last_period(customers), self.lifetime.predict(base), regressed, learned])
+        same = np.stack([self.again[last_purchases(customers)], customers["last_orders"], customers["last_spend"]])
+        forecasts = np.stack([same, self.lifetime.predict(base), regressed, learned])
         forecasts[1:, 0] = 1 - (1 - forecasts[1:, 0]) ** self.season
         forecasts[1:, 1:] *= self.season
         return forecasts
@@ -94,7 +98,11 @@ class ValueModel:
             "orders": orders,
             "season": methods.season,
         }
-        return arrays | {name: np.array(number) for name, number in numbers.items()} | {"weights": self.weights}
+        return (
+            arrays
+            | {name: np.array(number) for name, number in numbers.items()}
+            | {"weights": self.weights, "again": methods.again}
+        )
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, NDArray[Any]]) -> Self:
@@ -104,15 +112,18 @@ class ValueModel:
         lifetime = LifetimeModels(Lifetime(*arrays["timing"]), GammaGamma(*arrays["money"]), arrays["orders"].item())
         trees = tuple(Trees(**part(target)) for target in TARGETS if part(target))
         methods = Methods(
-            Regression(**part("lifetime")), Regression(**part("regression")), trees, arrays["season"].item()
+            arrays["again"],
+            Regression(**part("lifetime")),
+            Regression(**part("regression")),
+            trees,
+            arrays["season"].item(),
         )
         return cls(arrays["horizon"].item(), lifetime, methods, arrays["weights"])
 
 
-def last_period(customers: pd.DataFrame) -> Floats:
-    """The same again. Its chance takes those purchases, and a quarter of one more, for a Poisson rate."""
-    chance = -np.expm1(-customers["last_purchases"] - 0.25)
-    return np.stack([chance, customers["last_orders"], customers["last_spend"]])
+def last_purchases(customers: pd.DataFrame) -> Ints:
+    """As a place in `Methods.again`."""
+    return np.asarray(customers["last_purchases"].clip(upper=len(USUALLY_AGAIN) - 1), np.int64)
 
 
 def blend(forecasts: Floats, weights: Floats) -> Floats:
