@@ -9,14 +9,12 @@ from scipy.special import xlogy
 
 from nightmill.lib.value.baseline import LifetimeModels
 from nightmill.lib.value.history import YEAR, History
-from nightmill.lib.value.learning import Window, learn
+from nightmill.lib.value.learning import MOST_ROWS, Window, learn
 from nightmill.lib.value.model import METHODS, Methods, ValueModel, blend
 from nightmill.lib.value.purchases import Floats
 
 MOST_CUSTOMERS = 25_000
 """The models are fitted and validated on a sample of this size."""
-STARTS = (1, 4 / 3, 5 / 3, 2, 7 / 3, 8 / 3, 3, 4, 5, 6)
-"""How many horizons ago the windows begin."""
 FEWEST_CUSTOMERS = 10
 USUAL_WEIGHTS = np.array([0, 0, 0.5, 0.5])
 PULL = 0.1
@@ -50,7 +48,7 @@ def fit_value(history: History, horizon: int, seed: int) -> tuple[ValueModel, Va
 
     def methods(ago: float) -> tuple[Methods, int]:
         """As they could have been learned then, and from how many windows."""
-        starts = [days * start for start in STARTS if days * (start - 1) >= ago]
+        starts = [days * start for start in _starts(len(today)) if days * (start - 1) >= ago]
         windows = list(filter(None, map(window, starts)))
         has_a_year = days <= YEAR and span - ago >= 1.5 * YEAR
         return learn(windows, window(ago + YEAR) if has_a_year else None, features, days / horizon, seed), len(windows)
@@ -64,6 +62,12 @@ def fit_value(history: History, horizon: int, seed: int) -> tuple[ValueModel, Va
             weights = _best_weights(forecasts, latest, PULL * (windows / learned_from) ** 2)
         validation = Validation(days, latest, forecasts, blend(forecasts, weights))
     return ValueModel(horizon, lifetime, final, weights), validation
+
+
+def _starts(customers: int) -> list[float]:
+    """How many horizons ago the windows begin. With few customers, they overlap more to give enough rows."""
+    steps = int(np.clip(MOST_ROWS // (2 * customers), 3, 9))
+    return [*(np.arange(steps, 3 * steps) / steps), 3, 4, 5, 6]
 
 
 def _best_weights(forecasts: Floats, window: Window, pull: float) -> Floats:
