@@ -1,7 +1,7 @@
 """The value model as MLflow loads it: customers' order lines go in, and each customer's forecast comes out."""
 
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +40,8 @@ class ServedValue:
         users = lines["user_id"].astype("str").map(plain_id, na_action="ignore")
         lines = lines.assign(user_id=users, time=self._moments(lines["time"]), item_id=lines.get("item_id"))
         now = max(self.now, lines["time"].max().to_pydatetime())
+        if now > self.now + timedelta(days=max(self.model.horizon, 30)):
+            raise UserError(f"A line is dated {now:%Y-%m-%d}, long after this model's {self.now:%Y-%m-%d}.")
         with sql.connect() as db:
             define_given_events(db, lines)
             purchases = read_purchases(db, now, self.timezone)
@@ -49,10 +51,13 @@ class ServedValue:
 
     def _moments(self, times: pd.Series) -> pd.Series:
         """As in the exports, a time without an offset is in the config's zone."""
-        if times.isna().any() or pd.api.types.is_numeric_dtype(times):
-            raise UserError("Each order line needs a `time`, such as 2025-01-31 14:00.")
         texts = times.astype("str")
-        moments, local = pd.to_datetime(texts, utc=True, format="ISO8601"), ~texts.str.contains(r":.*[Z+-]")
+        moments, local = (
+            pd.to_datetime(texts, utc=True, format="ISO8601", errors="coerce"),
+            ~texts.str.contains(r":.*[Z+-]"),
+        )
+        if moments.isna().any():
+            raise UserError("Each order line needs a `time` that is written like 2025-01-31 14:00.")
         zoned = moments.dt.tz_localize(None).dt.tz_localize(self.timezone, np.ones(len(times), bool), "shift_forward")
         return moments.mask(local, zoned.dt.tz_convert(UTC))
 

@@ -4,15 +4,15 @@ import numpy as np
 import pandas as pd
 from scipy.special import betainc
 
-from nightmill.lib.value.history import YEAR, rhythm
+from nightmill.lib.value.history import rhythm
 
 FEWEST_PURCHASES = 4
 SHORTEST_HABIT = 14
 SHORTEST_SILENCE = 7
 UNUSUAL = 0.05
 """A customer is overdue once a pause this long would come less than once in twenty times."""
-LOST_AFTER = 5
-"""Intervals. A customer who has been silent for that long, and for a year, has left and is no longer at risk."""
+LOST_DAYS, LOST_INTERVALS = 120, 5
+"""A customer who has been silent for longer than both has left and is no longer at risk."""
 
 
 def is_at_risk(customers: pd.DataFrame) -> pd.Series:
@@ -23,7 +23,7 @@ def is_at_risk(customers: pd.DataFrame) -> pd.Series:
     # One more interval is imagined, of the variation that purchases at random have.
     shape = (count / ((count - 1) * variation + 1))[regular]
     chance = betainc(count[regular] * shape, shape, (span / (span + silence))[regular]).reindex(customers.index)
-    return (chance < UNUSUAL) & silence.between(SHORTEST_SILENCE, np.maximum(YEAR, LOST_AFTER * interval))
+    return (chance < UNUSUAL) & silence.between(SHORTEST_SILENCE, np.maximum(LOST_DAYS, LOST_INTERVALS * interval))
 
 
 def usual_spend(customers: pd.DataFrame, horizon: int) -> pd.Series:

@@ -12,7 +12,7 @@ from nightmill.lib.value.lifetime import GammaGamma, Lifetime, fit_gamma_gamma, 
 from nightmill.lib.value.purchases import Floats
 
 SURE = 0.005
-"""How near the baseline's chance comes to 0 and 1, and its number of purchases to 0."""
+"""How near the baseline's chance comes to 0 and 1."""
 NO_MONEY = 1e-9
 
 
@@ -23,6 +23,7 @@ class Baseline:
     log_odds: Floats
     orders: Floats
     spend: Floats
+    """Like `orders`, what is expected if the customer buys at all."""
     per_purchase: Floats
     features: Floats
     """The first two are the baseline's own chance and number of purchases."""
@@ -41,7 +42,7 @@ class LifetimeModels:
 
     def baseline(self, customers: pd.DataFrame, horizon: float) -> Baseline:
         chance, expected = self.timing.forecast(customers, horizon)
-        log_odds, expected = logit(chance.clip(SURE, 1 - SURE)), expected.clip(SURE, horizon + 1)
+        log_odds, if_bought = logit(chance.clip(SURE, 1 - SURE)), (expected / (chance + 1e-300)).clip(1, horizon + 1)
         per_purchase = self.money.per_purchase(customers)
         orders = (customers["orders"] + 2 * self.orders_per_purchase) / (customers["purchases"] + 2)
         features = np.column_stack(
@@ -52,7 +53,7 @@ class LifetimeModels:
                 *_basket_features(customers, per_purchase + NO_MONEY),
             ]
         )
-        return Baseline(log_odds, expected * orders.to_numpy(), expected * per_purchase, per_purchase, features)
+        return Baseline(log_odds, if_bought * orders.to_numpy(), if_bought * per_purchase, per_purchase, features)
 
 
 def _timing_features(customers: pd.DataFrame, expected: Floats, horizon: float) -> list[pd.Series]:
@@ -72,6 +73,7 @@ def _timing_features(customers: pd.DataFrame, expected: Floats, horizon: float) 
         np.exp(-recency / interval.fillna(horizon / 3)),
         np.log1p((recency / interval).fillna(0).clip(upper=10)),
         np.sqrt(variation.fillna(0.5)),
+        np.log1p((recency % interval + horizon) // interval).fillna(0),  # How often they are due, if like clockwork.
     ]
 
 

@@ -7,11 +7,13 @@ import pandas as pd
 
 from nightmill.lib.value.forecast import Forecast
 from nightmill.lib.value.model import TARGETS
-from nightmill.lib.value.purchases import Purchases, as_day
+from nightmill.lib.value.purchases import YEAR, Purchases, as_day
 
 LEAST_CUSTOMERS_KEPT = 0.5
 BIGGEST_JUMP = 1.5
 """The factor by which the total may change overnight. Each horizon that passes doubles it."""
+ODD_FACTOR = 8
+BIGGEST_SHARE = 0.25
 ROC_AUC_SLACK = 0.05
 FEWEST_TO_JUDGE = 200
 LONGEST_SILENCE = 3
@@ -19,10 +21,10 @@ LONGEST_SILENCE = 3
 
 
 def headline(found: Forecast) -> str:
-    total = found.total
+    total, horizon = found.total, found.model.horizon
     amount = f"spend {total.expected:,.0f}" if total.measure == "spend" else f"place {total.expected:,.0f} orders"
     return (
-        f"{total.customers:,} customers are expected to {amount} in {found.model.horizon} days "
+        f"{total.customers:,} customers are expected to {amount} in {horizon} day{'s' * (horizon > 1)} "
         f"({total.low:,.0f} to {total.high:,.0f}); {found.customers['at_risk'].sum():,} at risk"
     )
 
@@ -55,9 +57,9 @@ def problems(found: Forecast, purchases: Purchases, before: pd.Series | None) ->
     if (silence := as_day(found.total.start) - days[-1]) > max(7, LONGEST_SILENCE * np.sort(np.diff(days))[-3:].min()):
         causes.append(
             f"No known customer has bought in the last {silence:.0f} days, so all would look lapsed. "
-            "The newest rows may lack their user ids, or the exports may end before --as-of."
+            "The newest rows may lack their user ids, an export of orders may be missing, or --as-of may be too late."
         )
-    return causes + ([] if before is None else _changes(found.total, before))
+    return causes + ([] if before is None else [*_odd_prices(purchases, before), *_changes(found.total, before)])
 
 
 def notes(found: Forecast, purchases: Purchases) -> list[str]:
@@ -65,9 +67,31 @@ def notes(found: Forecast, purchases: Purchases) -> list[str]:
         f"There are no orders from {_date(first)} to {_date(last - 1)}, so the forecast leaves those days out."
         for first, last in purchases.gaps[-3:]
     ]
+    if (share := found.model.open_share) < 1:
+        lines.append(
+            f"A year ago there were no orders on {1 - share:.0%} of the coming days, so none are expected then."
+        )
     if found.validated_days < found.model.horizon:
-        lines.append("With under two horizons of history, the forecast is BG/NBD's, and its interval is wide.")
+        lines.append("The history is too short to validate a whole horizon, so the forecast is BG/NBD's, and rough.")
+    share = found.customers[f"expected_{found.model.measure}"].max() / found.total.expected
+    if share > BIGGEST_SHARE and len(found.customers) >= FEWEST_TO_JUDGE:
+        lines.append(
+            f"One user id makes {share:.0%} of the forecast. If it stands for all guests, blank it with a `query`."
+        )
     return lines
+
+
+def _odd_prices(purchases: Purchases, before: pd.Series) -> list[str]:
+    """The first day since the forecast in service whose prices are in another unit than those before it."""
+    paid = (purchases.orders > 0) & (purchases.spend > 0) & (purchases.day > as_day(before.start) - YEAR)
+    days = pd.Series(np.log(purchases.spend[paid] / purchases.orders[paid])).groupby(np.floor(purchases.day[paid]))
+    levels, cut = days.median()[days.size() >= 3], np.floor(as_day(before.start))
+    known, new = levels[levels.index < cut], levels[levels.index > cut]
+    odd = new[(new > known.max() + np.log(ODD_FACTOR)) | (new < known.min() - np.log(ODD_FACTOR))]
+    return [
+        f"The usual order of {_date(day)} is {np.exp(level):,.2f}, against {np.exp(known.median()):,.2f} before."
+        for day, level in odd[:1].items()
+    ]
 
 
 def _changes(total: pd.Series, before: pd.Series) -> list[str]:

@@ -8,10 +8,10 @@ import numpy as np
 from scipy.special import xlogy
 
 from nightmill.lib.value.baseline import LifetimeModels
-from nightmill.lib.value.history import YEAR, History
+from nightmill.lib.value.history import History
 from nightmill.lib.value.learning import MOST_ROWS, Window, learn
 from nightmill.lib.value.model import METHODS, Methods, ValueModel, blend
-from nightmill.lib.value.purchases import Floats
+from nightmill.lib.value.purchases import YEAR, Floats
 
 MOST_CUSTOMERS = 25_000
 """The models are fitted and validated on a sample of this size."""

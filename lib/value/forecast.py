@@ -1,6 +1,6 @@
 """A night's forecast: the model, each customer's figures, how it validated, and the record with tonight added."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 import numpy as np
@@ -11,7 +11,7 @@ from nightmill.lib.value.fitting import fit_value
 from nightmill.lib.value.history import History
 from nightmill.lib.value.model import ValueModel
 from nightmill.lib.value.published import Record
-from nightmill.lib.value.purchases import Purchases, as_day
+from nightmill.lib.value.purchases import Purchases, as_day, open_share
 from nightmill.lib.value.tables import customer_value
 
 FEWEST_REPEATS = 10
@@ -50,6 +50,7 @@ def why_too_little(purchases: Purchases, now: datetime, horizon: int) -> str | N
 
 def make_forecast(purchases: Purchases, now: datetime, horizon: int, earlier: Record, seed: int) -> Forecast:
     model, validation = fit_value(History.of(purchases, as_day(now), purchases.gaps), horizon, seed)
+    model = replace(model, open_share=open_share(purchases.gaps, as_day(now), horizon))
     customers, measure = customer_value(model, purchases, as_day(now), purchases.gaps), model.measure
     record, board, bins = earlier.scored(purchases, now), None, None
     errors = record.errors(measure, horizon)

@@ -8,9 +8,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from nightmill.lib.core.jit import compiled
-from nightmill.lib.value.purchases import Floats, Ints, Purchases, without_gaps
+from nightmill.lib.value.purchases import YEAR, Floats, Ints, Purchases, without_gaps
 
-YEAR = 365
 # A period is as long as the horizon: `last` is the one that just ended, and `next` the coming one. Times are in days.
 CUSTOMER = np.dtype(
     [

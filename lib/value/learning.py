@@ -11,7 +11,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostin
 from nightmill.lib.core.trees import Trees
 from nightmill.lib.value.baseline import Baseline
 from nightmill.lib.value.model import USUALLY_AGAIN, Methods, Regression, last_purchases
-from nightmill.lib.value.purchases import Floats
+from nightmill.lib.value.purchases import Floats, Ints
 
 MOST_ROWS = 40_000
 FEWEST_FOR_TREES = 200
@@ -28,12 +28,19 @@ class Window:
     customers: pd.DataFrame
     base: Baseline
 
+    def __getitem__(self, rows: Ints) -> "Window":
+        return Window(self.customers.iloc[rows], Baseline(*(values[rows] for values in vars(self.base).values())))
+
+    @property
+    def buyers(self) -> "Window":
+        return self[np.flatnonzero(self.customers["next_purchases"])]
+
     @property
     def outcomes(self) -> Floats:
         """(targets, customers). One huge order counts as ten times what was expected, so it bends nobody else."""
         later, base = self.customers, self.base
-        orders = np.minimum(later["next_orders"], 10 * (base.orders + later["orders"] / later["purchases"]))
-        spend = np.minimum(later["next_spend"], 10 * (base.spend + base.per_purchase))
+        orders = np.minimum(later["next_orders"], 10 * base.orders)
+        spend = np.minimum(later["next_spend"], 10 * base.spend)
         return np.stack([later["next_purchases"] > 0, orders, spend])
 
     @property
@@ -45,7 +52,10 @@ class Window:
     @property
     def surprise(self) -> float:
         """The logarithm of the orders over the baseline's, drawn towards 0 where they are few."""
-        expected, real = (self.base.orders / self.units[1]).sum(), (self.outcomes[1] / self.units[1]).sum()
+        expected, real = (
+            expit(self.base.log_odds) @ (self.base.orders / self.units[1]),
+            (self.outcomes[1] / self.units[1]).sum(),
+        )
         return float(np.log((real + PRIOR_ROWS) / (expected + PRIOR_ROWS)))
 
 
@@ -73,19 +83,20 @@ def _joined(windows: Sequence[Window], seed: int) -> Window:
     customers = pd.concat([window.customers for window in windows])
     chosen = np.sort(np.random.default_rng(seed).permutation(len(customers))[:MOST_ROWS])
     columns = ([getattr(window.base, field.name) for window in windows] for field in fields(Baseline))
-    return Window(customers.iloc[chosen], Baseline(*(np.concatenate(parts)[chosen] for parts in columns)))
+    return Window(customers, Baseline(*map(np.concatenate, columns)))[chosen]
 
 
 def _regression(window: Window, used: int, trust: float) -> Regression:
-    """Logistic for buying and Poisson for the amounts, on the first `used` features, with the baseline as offset."""
+    """Logistic for buying and Poisson for buyers' amounts, on the first `used` features, offset by the baseline."""
     base, outcomes = window.base, window.outcomes / window.units
     centre, spread = base.features.mean(axis=0), base.features.std(axis=0)
     scale = np.where((spread > 1e-6) & (np.arange(len(spread)) < used), 1 / (spread + 1e-12), 0)
     inputs = np.column_stack([np.ones(len(base.features)), (base.features - centre) * scale])
     amounts = np.log(np.stack([base.orders, base.spend]) / window.units[1:] + 1e-12)
-    fitted = trust * np.column_stack(
-        [_newton(inputs, outcomes[at], offset, logistic=at == 0) for at, offset in enumerate([base.log_odds, *amounts])]
-    )
+    bought, fits = outcomes[0] > 0, [_newton(inputs, outcomes[0], base.log_odds, logistic=True)]
+    for real, offset in zip(outcomes[1:], amounts, strict=True):
+        fits.append(_newton(inputs[bought], real[bought], offset[bought], logistic=False))
+    fitted = trust * np.column_stack(fits)
     slopes = fitted[1:] * scale[:, None]
     return Regression(base.features.min(axis=0), base.features.max(axis=0), slopes, fitted[0] - centre @ slopes)
 
@@ -98,14 +109,14 @@ def _newton(inputs: Floats, outcome: Floats, offset: Floats, logistic: bool) -> 
         mean = (expit if logistic else np.exp)(offset + inputs @ weights)
         curvature = (inputs.T * (mean * (1 - mean) if logistic else mean)) @ inputs + np.diag(ridge)
         step = np.linalg.solve(curvature, inputs.T @ (outcome - mean) - ridge * weights)
-        weights += step / max(1, np.abs(inputs @ step).max() / 2)
+        weights += step / max(1, np.abs(inputs @ step).max(initial=0) / 2)
         if np.abs(step).max() < 1e-4:
             break
     return weights
 
 
 def _trees(window: Window, seed: int) -> tuple[Trees, ...]:
-    base, (bought, *amounts) = window.base, window.outcomes
+    base, bought = window.base, window.outcomes[0]
     if min(bought.sum(), (1 - bought).sum()) < FEWEST_FOR_TREES:
         return ()
     columns = np.arange(base.features.shape[1])
@@ -123,10 +134,11 @@ def _trees(window: Window, seed: int) -> tuple[Trees, ...]:
     models[0].fit(base.features, bought)
     # A Poisson fit with an offset is one of the ratio, weighted by what was expected. Drawing rows by those weights
     # is several times as fast as passing them.
-    rng = np.random.default_rng(seed)
-    for real, expected, unit in zip(amounts, (base.orders, base.spend), window.units[1:], strict=True):
+    rng, buyers = np.random.default_rng(seed), window.buyers
+    base = buyers.base
+    for real, expected, unit in zip(buyers.outcomes[1:], (base.orders, base.spend), buyers.units[1:], strict=True):
         weights = np.cumsum(expected / unit + 1e-12)
-        drawn = np.searchsorted(weights, (np.arange(len(real)) + rng.random()) / len(real) * weights[-1])
+        drawn = np.searchsorted(weights, (np.arange(len(bought)) + rng.random()) / len(bought) * weights[-1])
         ratios = (real[drawn] + 1e-9) / (expected[drawn] + 1e-9)
         models.append(HistGradientBoostingRegressor(loss="poisson", **settings).fit(base.features[drawn], ratios))
     return tuple(Trees.of(model, columns) for model in models)

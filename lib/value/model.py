@@ -21,7 +21,7 @@ USUALLY_AGAIN = np.array([0.2, 0.5, 0.7, 0.85])
 
 @dataclass(frozen=True)
 class Regression:
-    """Adds to the baseline's log odds, and to the logarithms of its orders and spend."""
+    """Adds to the baseline's log odds, and to the logarithms of a buyer's orders and spend."""
 
     low: Floats
     high: Floats
@@ -55,8 +55,8 @@ class Methods:
             learned = np.stack([expit(bought), base.orders * np.exp(orders), base.spend * np.exp(spend)])
         same = np.stack([self.again[last_purchases(customers)], customers["last_orders"], customers["last_spend"]])
         forecasts = np.stack([same, self.lifetime.predict(base), regressed, learned])
-        forecasts[1:, 0] = 1 - (1 - forecasts[1:, 0]) ** self.season
-        forecasts[1:, 1:] *= self.season
+        forecasts[1:, 1:] *= forecasts[1:, :1]
+        forecasts[1:] = _busier(forecasts[1:], self.season)
         return forecasts
 
 
@@ -69,6 +69,8 @@ class ValueModel:
     methods: Methods
     weights: Floats
     """(methods, targets)"""
+    open_share: float = 1
+    """Of the coming period, the part in which the shop is not expected to be closed."""
 
     @property
     def has_prices(self) -> bool:
@@ -82,7 +84,7 @@ class ValueModel:
     def forecast(self, customers: pd.DataFrame) -> pd.DataFrame:
         """`TARGETS`, for rows of `History.customers`."""
         forecasts = self.methods.predict(customers, self.lifetime.baseline(customers, self.horizon))
-        rows = pd.DataFrame(blend(forecasts, self.weights).T, customers.index, list(TARGETS))
+        rows = pd.DataFrame(_busier(blend(forecasts, self.weights), self.open_share).T, customers.index, list(TARGETS))
         return rows if self.has_prices else rows.assign(expected_spend=np.nan)
 
     def arrays(self) -> dict[str, NDArray[Any]]:
@@ -101,7 +103,7 @@ class ValueModel:
         return (
             arrays
             | {name: np.array(number) for name, number in numbers.items()}
-            | {"weights": self.weights, "again": methods.again}
+            | {"weights": self.weights, "again": methods.again, "open_share": np.array(self.open_share)}
         )
 
     @classmethod
@@ -118,7 +120,12 @@ class ValueModel:
             trees,
             arrays["season"].item(),
         )
-        return cls(arrays["horizon"].item(), lifetime, methods, arrays["weights"])
+        return cls(arrays["horizon"].item(), lifetime, methods, arrays["weights"], arrays["open_share"].item())
+
+
+def _busier(forecasts: Floats, factor: float) -> Floats:
+    """(..., targets, customers), if everyone's rate of buying is multiplied by `factor`."""
+    return np.concatenate([1 - (1 - forecasts[..., :1, :]) ** factor, factor * forecasts[..., 1:, :]], axis=-2)
 
 
 def last_purchases(customers: pd.DataFrame) -> Ints:
@@ -127,8 +134,9 @@ def last_purchases(customers: pd.DataFrame) -> Ints:
 
 
 def blend(forecasts: Floats, weights: Floats) -> Floats:
-    """(targets, customers). Whoever buys places at least one order."""
+    """(targets, customers). The amounts follow the blended chance, and whoever buys places at least one order."""
     blended: Floats = np.einsum("mtc,mt->tc", forecasts, weights)
     blended[0] = blended[0].clip(1e-3, 1 - 1e-3)
+    blended[1:] *= blended[0] / (weights.T[1:] @ forecasts[:, 0])
     blended[1] = np.maximum(blended[1], blended[0])
     return blended

@@ -13,6 +13,7 @@ from nightmill.lib.core.events import COUNTED, ORDER
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
+YEAR, SEASON = 365, 100
 SHORTEST_GAP = 14
 """Days without any order, beyond which an export is missing or the shop was closed."""
 
@@ -62,6 +63,22 @@ class Purchases:
             return np.empty((0, 2))
         long = np.flatnonzero(pauses > max(SHORTEST_GAP, 10 * np.quantile(pauses, 0.9, method="lower")))
         return np.column_stack([days[long] + 1.0, days[long + 1]])
+
+
+def open_share(gaps: Floats, now: float, horizon: int) -> float:
+    """Of the coming days, those on which the shop was not closed a year earlier.
+
+    A gap is a closure if it lasted a season, or came two years running. Any other is taken for a missing export.
+    """
+    lengths = gaps[:, 1] - gaps[:, 0]
+    year_ago = now - YEAR + np.arange(horizon) % YEAR + 0.5
+
+    def within(days: Floats, among: Floats) -> NDArray[np.bool_]:
+        return np.asarray(((days[:, None] > among[:, 0]) & (days[:, None] < among[:, 1])).any(axis=1))
+
+    gaps, seasons = gaps[lengths < YEAR], gaps[(lengths > SEASON) & (lengths < YEAR)]
+    closed = within(year_ago, seasons) | (within(year_ago, gaps) & within(year_ago - YEAR, gaps))
+    return float(max(1 - closed.mean(), 0.01))
 
 
 def read_purchases(db: sql.Connection, now: datetime, zone: str) -> Purchases:

@@ -84,6 +84,23 @@ def test_last_years_season_is_expected_again(night, planted, spent):
     assert before_summer.total.expected == pytest.approx(spent(events, before_summer, 860, 950).sum(), rel=0.25)
 
 
+def test_a_shop_that_closes_for_the_winter_is_expected_to_close_again(night, planted, spent):
+    events = planted(users=1000, days=730, joining=500)
+    events = events[events.time.dt.month.between(5, 9)]
+    closing = night(events, now=630)[0]
+    assert closing.total.expected == pytest.approx(spent(events, closing, 630, 720).sum(), rel=0.5)
+
+
+def test_monthly_subscribers_are_expected_to_pay_when_a_bill_is_due(night, at):
+    bills, rng = pd.date_range("2024-01-01", periods=18, freq="MS", tz="UTC"), np.random.default_rng(0)
+    spans = zip(rng.integers(0, 12, 400), rng.geometric(0.04, 400), strict=True)
+    rows = [(str(user), day) for user, (first, months) in enumerate(spans) for day in bills[first : first + months]]
+    events = pd.DataFrame(rows, columns=["user_id", "time"]).assign(amount=20.0)
+    due, last = 20 * (events.time == bills[-1]).sum(), (bills[-1] - at(0)).days
+    assert night(events, now=last - 7, horizon=14)[0].total.expected == pytest.approx(due, rel=0.2)
+    assert night(events, now=last, horizon=14)[0].total.expected < 0.1 * due
+
+
 def test_without_prices_orders_are_forecast(night, events, found):
     plain, purchases = night(events.drop(columns="amount"))
     assert plain.customers[["expected_spend", "spend_at_stake"]].isna().all(axis=None)
@@ -108,6 +125,10 @@ def test_a_published_forecast_is_scored_once_its_horizon_has_passed(night, event
     ("damage", "cause"),
     [
         (lambda rows, new: rows.assign(amount=rows.amount.mask(new, 100 * rows.amount)), "expected spend went from"),
+        (
+            lambda rows, new: rows.assign(amount=rows.amount.mask(new, rows.amount / 100)),
+            "The usual order of 2024-12-27",
+        ),
         (lambda rows, new: rows.assign(user_id=rows.user_id.mask(new)), "No known customer has bought in the last"),
         (lambda rows, new: rows[rows.user_id > "5"], "customers, and the forecast in service has"),
     ],
