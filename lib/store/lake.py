@@ -5,6 +5,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
+from functools import lru_cache
+from hashlib import sha256
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -21,6 +23,7 @@ FILE_NUMBER = "_delivery"
 """The column that says which file first brought a row."""
 HIDDEN = (FILE_NUMBER, "_row")
 """The columns that ingest keeps for itself. Users do not see them."""
+LOG, COMMITS = "_delta_log", "[0-9]*.json"
 
 
 @dataclass(frozen=True)
@@ -44,21 +47,16 @@ class Lake:
 
     def versions(self, *, inputs: bool = False) -> dict[str, int]:
         """The newest version of every table that users can query. The `inputs` of queries have a dot in their names."""
-        tables = sorted({commit.partition("/")[0] for commit in self.store.find("[!_.]*/_delta_log/*.json")})
-        return {table: self._newest(table) for table in tables if inputs or "." not in table}
+        commits = self.store.find(f"[!_.]*/{LOG}/{COMMITS}")
+        newest = {commit.partition("/")[0]: _version(commit) for commit in commits}
+        return {table: newest[table] for table in sorted(newest) if inputs or "." not in table}
 
     def version(self, table: str) -> int | None:
-        return self._newest(table) if (self.folder(table) / "_delta_log").find("*.json") else None
-
-    def _newest(self, table: str) -> int:
-        with self.opened(table) as delta:
-            return delta.version()
+        return max(map(_version, (self.folder(table) / LOG).find(COMMITS)), default=None)
 
     def sizes(self, table: str, version: int) -> dict[str, int]:
         """The bytes of each data file, by its name in the table's folder."""
-        with self.opened(table, version) as delta:
-            actions = pa.table(delta.get_add_actions()).select(["path", "size_bytes"])
-        return {unquote(action["path"]): action["size_bytes"] for action in actions.to_pylist()}
+        return dict(self._snapshot(table, version).sizes)
 
     def files(self, table: str, version: int) -> list[str]:
         """Local paths."""
@@ -67,8 +65,11 @@ class Lake:
         return sorted(str(folder / name) for name in names)
 
     def schema(self, table: str, version: int) -> pa.Schema:
-        with self.opened(table, version) as delta:
-            return pa.schema(delta.schema().to_arrow())
+        return self._snapshot(table, version).schema
+
+    def _snapshot(self, table: str, version: int) -> "_Snapshot":
+        commit = (self.folder(table) / LOG).read(f"{version:020}.json")
+        return _read_snapshot(self, table, version, commit and sha256(commit).digest())
 
     def rows(self, db: duckdb.DuckDBPyConnection, table: str, version: int) -> str:
         """A query for `db` over the table as it is stored."""
@@ -94,3 +95,22 @@ class Lake:
             else:
                 db.execute(f"create view {sql.name(table)} as {rows}")
         return db
+
+
+@dataclass(frozen=True)
+class _Snapshot:
+    schema: pa.Schema
+    sizes: Mapping[str, int]
+
+
+@lru_cache(maxsize=16)
+def _read_snapshot(lake: Lake, table: str, version: int, commit_digest: bytes | None) -> _Snapshot:
+    """Delta replays the log on each opening. The digest tells a version from that of a table which was made anew."""
+    with lake.opened(table, version) as delta:
+        actions = pa.table(delta.get_add_actions()).select(["path", "size_bytes"]).to_pylist()
+        sizes = {unquote(action["path"]): action["size_bytes"] for action in actions}
+        return _Snapshot(pa.schema(delta.schema().to_arrow()), sizes)
+
+
+def _version(commit: str) -> int:
+    return int(commit.rpartition("/")[2].partition(".")[0])

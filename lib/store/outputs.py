@@ -33,14 +33,13 @@ def check_tables(files: Mapping[str, Path], outputs: Mapping[str, Output], user_
     """Refuse a draft's tables that could not be queried, delivered or erased from."""
     if outputs and not files:
         raise UserError(f"The flow wrote none of its tables: {', '.join(outputs)}.")
-    seen = set[str]()
+    seen, db = set[str](), sql.connect()
     for name, file in files.items():
         if name not in outputs:
             raise UserError(f"The flow wrote the table '{name}', which its spec's `outputs` lack.")
         try:
-            with sql.connect() as db:
-                rows = db.sql(f"from {sql.parquet_files([str(file)])}")
-                kinds, empty = dict(zip(rows.columns, map(str, rows.types), strict=True)), not rows.limit(1).fetchall()
+            rows = db.sql(f"from {sql.parquet_files([str(file)])}")
+            kinds, empty = dict(zip(rows.columns, map(str, rows.types), strict=True)), not rows.limit(1).fetchall()
         except duckdb.Error:
             raise UserError(f"The table '{name}' is not a Parquet file.") from None
         seen |= kinds.keys()

@@ -44,6 +44,14 @@ def test_replacing_a_delivery_leaves_the_others(tmp_path):
     assert lake.connect(lake.versions()).sql("select day(time) from load order by 1").fetchall() == [(1,), (9,)]
 
 
+def test_a_table_that_is_made_anew_is_read_anew(tmp_path):
+    lake = Lake(DiskFolder(tmp_path))
+    for column in ("cpu", "disk"):
+        lake.folder("load").clear()
+        append_rows(lake, "load", rows(1, 1, **{column: 0.5}))
+        assert lake.connect(lake.versions()).sql(f"select {column} from load").fetchall() == [(0.5,)]
+
+
 def test_a_path_that_delta_cannot_use_is_named(tmp_path):
     with pytest.raises(UserError, match=r"'\[' in it"):
         append_rows(Lake(DiskFolder(tmp_path / "shop [1]" / "lake")), "load", rows(1, 1))
