@@ -6,7 +6,7 @@ TWO_WORKERS := --numprocesses 2 --dist loadfile --no-loadscope-reorder
 END_TO_END := tests/flows/test_faults.py tests/cli/test_up.py tests/cli/test_newcomer.py tests/flows/test_storage.py \
 	tests/flows/test_report.py tests/lib/ingest/extract/test_database.py
 
-.PHONY: install demo test end-to-end cluster lint packaging portable lowest constraints
+.PHONY: install demo test end-to-end test-and-end-to-end cluster lint packaging portable lowest constraints
 
 install: $(INSTALLED)
 
@@ -14,7 +14,7 @@ install: $(INSTALLED)
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable '.[dev]'
-	$(BIN)/python -m compileall -qq -j0 .venv/lib || true
+	$(BIN)/python -m compileall -qq -j0 .venv/lib flows tasks lib src || true
 	touch $@
 
 demo: $(INSTALLED)
@@ -28,6 +28,10 @@ test: $(INSTALLED)
 # The slowest tests: killed runs, `up`, a new user's commands, every command on S3, the report, and database servers.
 end-to-end: $(INSTALLED)
 	$(PYTEST) $(TWO_WORKERS) $(END_TO_END)
+
+# Both in one run, in which each worker loads the libraries and starts its servers once.
+test-and-end-to-end: $(INSTALLED)
+	$(PYTEST) $(TWO_WORKERS) $(addprefix --ignore ,tests/cluster tests/portable)
 
 # The compose file's services as real processes. It needs PostgreSQL, SeaweedFS's `weed` and `docker-compose`.
 cluster: $(INSTALLED)
