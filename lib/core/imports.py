@@ -6,6 +6,7 @@ import importlib
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from types import ModuleType
@@ -70,7 +71,7 @@ def sources(module: str, folder_of: Callable[[str], Path | None], without: str =
         for file, package in ((stem / "__init__.py", name), (stem.with_suffix(".py"), parent)):
             if file.is_file():
                 found[name] = file
-                waiting.extend(_imports(file, package))
+                waiting.extend(_imports(file.read_bytes(), package))
                 break
     return found
 
@@ -93,14 +94,17 @@ def unpacked(files: Mapping[str, bytes], inside: Path | None = None) -> Iterator
                     sys.modules.pop(".".join(path.parts), None)
 
 
-def _imports(file: Path, package: str) -> Iterator[str]:
+@lru_cache(maxsize=512)
+def _imports(code: bytes, package: str) -> tuple[str, ...]:
     try:
-        tree = ast.parse(file.read_bytes())
+        tree = ast.parse(code)
     except (SyntaxError, ValueError):  # Importing the file reports this.
-        return
+        return ()
+    names: list[str] = []
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
+            names += (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
             start = package.rsplit(".", node.level - 1)[0] if node.level else None
-            yield from (".".join(filter(None, (start, node.module, alias.name.strip("*")))) for alias in node.names)
+            names += (".".join(filter(None, (start, node.module, alias.name.strip("*")))) for alias in node.names)
+    return tuple(names)

@@ -6,7 +6,7 @@ import shutil
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from importlib.metadata import packages_distributions, version
 from importlib.util import find_spec
 from pathlib import Path
@@ -54,18 +54,24 @@ def _bundle(loader: str) -> tuple[str, dict[str, bytes], list[str]]:
     found = sources(loader, cache(partial(_folder_of, own={"nightmill", _top(loader)})), without="nightmill")
     texts = {name: file.read_bytes() for name, file in sorted(found.items())}
     package = f"nightmill_{hashlib.sha256(repr(texts).encode()).hexdigest()[:12]}"
-    code, shipped, imported = {f"{package}/__init__.py": b""}, set(map(_top, found)), {"mlflow"}
+    code, shipped, imported = {f"{package}/__init__.py": b""}, frozenset(map(_top, found)), {"mlflow"}
     for name, text in texts.items():
-        tree = ast.parse(text)
-        imported.update(_move_imports(tree, shipped, package))
+        moved, names = _moved(text, shipped, package)
+        imported.update(names)
         ending = "/__init__.py" if found[name].stem == "__init__" else ".py"
-        code[f"{package}/{name.replace('.', '/')}{ending}"] = ast.unparse(tree).encode()
+        code[f"{package}/{name.replace('.', '/')}{ending}"] = moved
     libraries = {library for name in imported - shipped - sys.stdlib_module_names for library in _libraries(name)}
     # Local labels such as torch's "+cpu" name builds that another machine cannot install.
     return package, code, [f"{name}=={version(name).partition('+')[0]}" for name in sorted(libraries)]
 
 
-def _move_imports(tree: ast.Module, shipped: set[str], package: str) -> Iterator[str]:
+@lru_cache(maxsize=512)
+def _moved(text: bytes, shipped: frozenset[str], package: str) -> tuple[bytes, frozenset[str]]:
+    imported = frozenset(_move_imports(tree := ast.parse(text), shipped, package))
+    return ast.unparse(tree).encode(), imported
+
+
+def _move_imports(tree: ast.Module, shipped: frozenset[str], package: str) -> Iterator[str]:
     """Point the imports of `shipped` into `package`, and yield every top-level name that is imported."""
     for node in ast.walk(tree):
         if isinstance(node, ast.ImportFrom) and node.module and not node.level:
