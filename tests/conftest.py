@@ -1,6 +1,7 @@
 """A real Prefect server for the whole test run, and projects with real workspaces and MLflow stores."""
 
 import copy
+import gc
 import json
 import os
 import shutil
@@ -11,7 +12,9 @@ import time
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
 from functools import partial
+from importlib import import_module
 from pathlib import Path
+from unittest import mock
 
 import httpx
 import pandas as pd
@@ -21,6 +24,7 @@ import yaml
 from pyarrow import fs
 
 from nightmill import flows as built_in
+from nightmill.cli import servers
 from nightmill.cli.servers import free_port, on_free_ports, prefect_server, use_prefect
 from nightmill.flows.engine.context import RunOptions
 from nightmill.flows.engine.project import load_project
@@ -38,6 +42,23 @@ SHARED = Workspace(Path(tempfile.mkdtemp(prefix="nightmill-tests-")))
 PORTS = on_free_ports()
 use_prefect(SHARED, PORTS.url("prefect"))
 SERVER = ExitStack()
+# No test on the shared server reads events or has an automation. Tests that start `nightmill` get a whole server.
+LEAN_SERVER = {
+    "PREFECT_SERVER_SERVICES_EVENT_PERSISTER_ENABLED": "false",
+    "PREFECT_SERVER_SERVICES_TRIGGERS_ENABLED": "false",
+    "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_BATCH_SIZE": "100",
+    "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_FLUSH_INTERVAL": "2",
+}
+
+
+def pytest_collectstart():
+    """What the libraries build as they load is there to stay, so the collector need never search it."""
+    gc.disable()
+
+
+def pytest_collection_finish():
+    gc.freeze()
+    gc.enable()
 
 
 def pytest_unconfigure():
@@ -46,12 +67,40 @@ def pytest_unconfigure():
 
 
 @pytest.fixture(scope="session")
-def blank_store():
+def shared_kernels():
+    """A logged model has a copy of nightmill's code, whose kernels numba would compile anew for each release.
+
+    In this process a copy gets those of the original. Tests that start `nightmill` or serve a model compile the copy.
+    """
+    import numba
+
+    njit = numba.njit
+
+    def original_or_own(function, **options):
+        package, _, module = function.__module__.partition(".")
+        if package.startswith("nightmill_") and module.startswith("nightmill."):
+            return getattr(import_module(module), function.__name__)
+        return njit(**options)(function)
+
+    def sharing(*given, **options):
+        return njit(*given, **options) if given else partial(original_or_own, **options)
+
+    with mock.patch.object(numba, "njit", sharing):
+        yield
+
+
+@pytest.fixture(scope="session")
+def blank_store(shared_kernels):
     """Starts Prefect, and returns an empty MLflow database that projects copy to save its migrations."""
     from prefect.events.worker import EventsWorker
     from prefect.logging.handlers import APILogWorker
 
-    SERVER.enter_context(prefect_server(SHARED, PORTS, temporary=True, meanwhile=lambda: prepare_database(SHARED)))
+    with pytest.MonkeyPatch.context() as patch:
+        start = servers.child
+        patch.setattr(
+            servers, "child", lambda name, at, words, env, cwd: start(name, at, words, env | LEAN_SERVER, cwd)
+        )
+        SERVER.enter_context(prefect_server(SHARED, PORTS, temporary=True, meanwhile=lambda: prepare_database(SHARED)))
     yield database(SHARED)
     EventsWorker.drain_all()
     APILogWorker.drain_all()
@@ -147,7 +196,8 @@ def segmented(project, small_shop):
 
 @pytest.fixture
 def without_plots(monkeypatch):
-    """Drawing is much of a small `segment` run."""
+    """Drawing is much of a small `segment` run, and so is trying other values of K for the plots."""
+    monkeypatch.setattr("nightmill.lib.segment.choice.MOST", 2)
     monkeypatch.setattr("nightmill.tasks.segment.plot_segments", lambda *_: None)
 
 

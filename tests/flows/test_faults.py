@@ -25,7 +25,7 @@ from nightmill.tasks import segment
 # Imports take longer than a run, so one process forks a child for each line of input: a K, a number of renames after
 # which the child kills itself, and the size beyond which no file may grow.
 FORKER = """
-import os, resource, signal, sys
+import gc, os, resource, signal, sys
 from pathlib import Path
 import nightmill.lib.serving.segment, nightmill.tasks.ingest, nightmill.tasks.segment
 import nightmill.flows.engine.flow_run
@@ -33,6 +33,15 @@ from nightmill.flows.engine.night import run_flows
 from nightmill.flows.engine.context import RunOptions
 
 nightmill.tasks.segment.plot_segments = lambda *_: None
+nightmill.lib.segment.choice.MOST = 2
+
+# What each child would otherwise load or look up on first use.
+import mlflow.store.model_registry.sqlalchemy_store, mlflow.store.tracking.sqlalchemy_store, sqlalchemy.orm
+import prefect.flow_engine, prefect.task_engine
+sqlalchemy.orm.configure_mappers()
+mlflow.utils.requirements_utils.warn_dependency_requirement_mismatches(["numpy"])
+nightmill.lib.tracking.portable._distributions()
+gc.freeze()
 
 def deadly(rename):
     def wrapped(path, target):

@@ -1,10 +1,13 @@
 import itertools
 import os
 from contextlib import contextmanager
+from functools import cache
+from unittest import mock
 
 import pyarrow.parquet as pq
 import pytest
 
+from nightmill.lib.core import sql
 from nightmill.lib.ingest.ledger import Ledger
 from nightmill.lib.ingest.pipeline import ingest_sources
 from nightmill.lib.ingest.retraction import retract
@@ -12,6 +15,8 @@ from nightmill.lib.ingest.settings import Source
 from nightmill.lib.store import lake_writer
 from nightmill.lib.store.folder import DiskFolder
 from nightmill.lib.store.workspace import Workspace
+
+shared_duckdb = cache(sql.connect)
 
 
 class Inbox:
@@ -53,9 +58,12 @@ class Inbox:
         tables = [file for file in files if file.suffix == ".parquet" and text in str(pq.read_table(file).to_pylist())]
         return tables + [file for file in files if text.encode() in file.read_bytes()]
 
-    def rows(self, sql):
+    def rows(self, query):
+        """DuckDB takes longer to start than to answer, so each query gets only a new database in a shared one."""
         lake = self.workspace.lake
-        return lake.connect(lake.versions()).sql(sql).fetchall()
+        with shared_duckdb().cursor() as db, mock.patch.object(sql, "connect", return_value=db):
+            db.execute("detach database if exists lake; attach ':memory:' as lake; use lake; set TimeZone = 'UTC'")
+            return lake.connect(lake.versions()).sql(query).fetchall()
 
 
 @pytest.fixture

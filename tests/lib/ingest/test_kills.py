@@ -1,9 +1,8 @@
 """Real processes, killed at seeded moments or run at once, on one log that was cut into overlapping files."""
 
+import multiprocessing
 import random
 import signal
-import subprocess
-import sys
 from collections import Counter
 
 import pytest
@@ -11,12 +10,9 @@ import pytest
 # It counts the calls into the storage layer and their returns, and kills itself at the given one.
 INGEST = """
 import os, signal, sys
-from pathlib import Path
 from nightmill.lib.ingest.pipeline import ingest_sources
 from nightmill.lib.ingest.settings import Source
 from nightmill.lib.store.workspace import Workspace
-
-folder, left = Path(sys.argv[1]), int(sys.argv[2])
 
 def count(frame, event, _):
     global left
@@ -32,7 +28,12 @@ ingest_sources([Source(table="events", path="in")], Workspace(folder / "workspac
 
 
 def start(inbox, dies_at=0):
-    return subprocess.Popen([sys.executable, "-c", INGEST, inbox.folder, str(dies_at)])
+    """Imports take longer than a run, so the runs are forked from one process that has made them."""
+    processes = multiprocessing.get_context("forkserver")
+    processes.set_forkserver_preload(["nightmill.lib.ingest.pipeline", "pandas", "pyarrow.dataset", "pytest"])
+    run = processes.Process(target=exec, args=(INGEST, {"folder": inbox.folder, "left": dies_at}))
+    run.start()
+    return run
 
 
 @pytest.mark.parametrize("seed", range(2))
@@ -46,7 +47,9 @@ def test_kills_and_rival_runs_end_with_the_logs_rows(inbox, seed):
         lines = [f"{user},x,{day}\n" for rows in cut for user, day in rows]
         inbox.put({f"{night}.csv": "user_id,item_id,time\n" + "".join(lines)})
         runs = [start(inbox), start(inbox)] if night in (0, 4) else [start(inbox, rng.randrange(1, 15))]
-        codes += [run.wait() for run in runs]
+        for run in runs:
+            run.join()
+            codes.append(run.exitcode)
     assert set(codes) == {0, -signal.SIGKILL}
 
     def rows():
