@@ -20,8 +20,9 @@ import pandas as pd
 
 from benchmarks.measure import hardware
 from nightmill.lib.recommend.budget import Budget
-from nightmill.lib.recommend.data.dataset import Dataset, build_dataset
+from nightmill.lib.recommend.data.dataset import Dataset
 from nightmill.lib.recommend.data.history import History
+from nightmill.lib.recommend.data.reading import build_dataset
 from nightmill.lib.recommend.hyperparameters import SourceHyperparameters
 from nightmill.lib.recommend.ranking.candidates import gather
 from nightmill.lib.recommend.ranking.features import build_features

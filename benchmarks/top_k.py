@@ -14,8 +14,8 @@ from threadpoolctl import threadpool_limits
 from benchmarks.measure import hardware, measure
 from nightmill.lib.core.parallel import thread_pool
 from nightmill.lib.core.threads import usable_cpus
-from nightmill.lib.recommend.data.dataset import build_dataset
 from nightmill.lib.recommend.data.history import History
+from nightmill.lib.recommend.data.reading import build_dataset
 from nightmill.lib.recommend.hyperparameters import SourceHyperparameters
 from nightmill.lib.recommend.kernels.scorers import Eligible, Pairs, VectorScorer
 from nightmill.lib.recommend.ranking.retrieval import build_scorer

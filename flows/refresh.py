@@ -14,7 +14,6 @@ def refresh(context: RunContext[RecommendSettings]) -> Result:
     """Refresh candidates, rankings, similar items and popular lists from the model in service."""
     with tasks.train.read_dataset(context) as dataset, tasks.refresh.build_sources(context, dataset) as model:
         lists = tasks.refresh.write_lists(context, model)
-        tasks.refresh.save_model(context, model)
         related = tasks.related.write_related(context, model)
         published = tasks.refresh.evaluate_published(context, model)
         lift = tasks.lift.measure_lift(context, dataset)

@@ -10,10 +10,12 @@ from nightmill.lib.report.section import ReportSection, Trend
 def train(context: RunContext[RecommendSettings]) -> Result:
     """Train and evaluate the recommenders."""
     with tasks.train.read_dataset(context) as dataset, tasks.train.split_by_time(context, dataset) as training:
-        tuned, in_service = tasks.train.tune_sources(context, training)
-        chosen, validation = tasks.train.select(context, training, tuned, in_service)
-        ratings = tasks.train.train_ratings(context, training)
-        tasks.train.fit_recommender(context, training, chosen)
+        if standing := tasks.train.standing_validation(context, dataset):
+            chosen, validation = tasks.train.carry_over(context, standing)
+        else:
+            chosen, validation = tasks.train.select(context, training, *tasks.train.tune_sources(context, training))
+        ratings = tasks.train.train_ratings(context, training, standing)
+        tasks.train.fit_recommender(context, training, chosen, standing)
         lists = tasks.train.make_lists(context, dataset)
         return Result.joined(validation, ratings, lists, tasks.train.check_lists(context, dataset, lists))
 

@@ -6,7 +6,6 @@ from datetime import timedelta
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from prefect import task
 from prefect.cache_policies import NO_CACHE
@@ -47,55 +46,44 @@ def build_sources(context: Context, dataset: Handle[Dataset]) -> Model:
     context.mlflow.log_params(
         {"train_release": context.upstream.manifest().number, "ranked_by": recommender.params.rank_by}
     )
-    return Handle((recommender, recommender.sources(dataset.value, context.settings)))
+    return Handle((recommender, recommender.sources(dataset.value, context.settings, items_only=True)))
 
 
 @task(name="Retrieve and rank", cache_policy=NO_CACHE)
 def write_lists(context: Context, model: Model) -> Result:
+    """The model for requests gets the same lists, so that a user alone gets exactly what was published."""
     assert context.upstream
     (recommender, sources), settings, file = model.value, context.settings, context.upstream.model / RATINGS
     tables = Tables(sources, RatingModel.from_arrays(load_arrays(file)) if file.exists() else None)
     stats = ListStats(sources, settings, recommender.params.rank_by)
-    with progress("Ranking", sources.history.users) as advance, ExitStack() as files:
+    lists = np.empty((len(sources.data.user_ids), settings.n), np.int32)
+    with progress("Ranking", len(sources.data.user_ids)) as advance, ExitStack() as files:
         writers: dict[str, pq.ParquetWriter] = {}
         for shard in recommender.recommend(sources, settings, parallel_map(context.config, "Score a shard")):
             stats.add(shard)  # Before the hold-out, whose lists are alike on purpose and must fail no check.
             held = None
             if settings.holdout:
-                held = held_out(sources.history.data.user_ids[shard.pairs.users], settings.holdout, context.config.seed)
+                held = held_out(sources.data.user_ids[shard.pairs.users], settings.holdout, context.config.seed)
                 shard = with_popular_list(shard, held, popular_list(sources, settings.n, settings.max_per_category))
             made = {"candidates": tables.candidates(shard), "recommendations": tables.recommendations(shard, held)}
             for name, rows in made.items():
                 if name not in writers:
                     writers[name] = files.enter_context(parquet_writer(context.draft.table(name), rows.schema))
                 writers[name].write_table(rows, row_group_size=ROW_GROUP)
+            lists[shard.pairs.users] = shard.lists.items
             advance(len(shard.lists.items))
     pq.write_table(tables.popular_items(settings.n), context.draft.table("popular_items"))
+    save_answers(context.draft.model, recommender, sources, settings, context.config.seed, lists)
     metrics = stats.metrics()
     metrics["coverage"] = metrics["listed_items"] / max(metrics["eligible_items"], 1)
     headline = f"lists for {metrics['users']:,} users offer {metrics['coverage']:.0%} of the items"
     return Result(headline, metrics, (*recommender.fallback(sources), *stats.notes()), stats.problems())
 
 
-@task(name="Save the model for requests", cache_policy=NO_CACHE)
-def save_model(context: Context, model: Model) -> None:
-    """Its lists are read from the table, so that a user alone gets exactly what was published."""
-    (recommender, sources), data = model.value, model.value[1].history.data
-    rows = pq.read_table(context.draft.table("recommendations"), columns=["user_id", "rank", "item_id"])
-    users, items = (
-        pc.index_in(rows[column], pa.array(ids, pa.string())).to_numpy()
-        for column, ids in (("user_id", data.user_ids), ("item_id", data.item_ids))
-    )
-    lists = np.full((len(data.user_ids), context.settings.n), -1, np.int32)
-    lists[users, rows["rank"].to_numpy() - 1] = items
-    del rows
-    save_answers(context.draft.model, recommender, sources, context.settings, context.config.seed, lists)
-
-
 @task(name="Evaluate the published lists", cache_policy=NO_CACHE)
 def evaluate_published(context: Context, model: Model) -> Result | None:
     """Score the personal lists in service on the rows since they were made, and add the figures to the record."""
-    params, data, target = model.value[0].params, model.value[1].history.data, model.value[1].history.target
+    params, data, target = model.value[0].params, model.value[1].data, model.value[1].history.target
     made = context.previous and context.previous.manifest()
     if not (context.previous and made and made.as_of and context.now and data.timed):
         return None
@@ -108,7 +96,9 @@ def evaluate_published(context: Context, model: Model) -> Result | None:
     figures = None
     if start < end:
         personal = [("group", "==", PERSONAL)] if made.settings.get("holdout") else []
-        columns, filters = ["user_id", "rank", "item_id"], [("rank", "<=", K), *personal]
+        active = np.unique(data.rows.user[np.searchsorted(data.rows.day, day_of(start)) :])
+        users = pa.array(data.user_ids[active[active >= 0]], pa.string())
+        columns, filters = ["user_id", "rank", "item_id"], [("rank", "<=", K), ("user_id", "in", users), *personal]
         lists = pd.read_parquet(context.previous.table("recommendations"), columns=columns, filters=filters)
         half_life = params.popularity_half_life * target.horizon
         figures = score_published(lists, data, target, day_of(start), day_of(end), half_life)

@@ -11,6 +11,7 @@ from nightmill.flows.engine.context import Result
 from nightmill.lib.recommend.data.dataset import day_of
 from nightmill.lib.recommend.evaluation.verdict import against_bestsellers
 from nightmill.lib.recommend.holdout import held_out
+from nightmill.lib.recommend.ranking.shards import split
 from nightmill.lib.recommend.related.audience import audience_arrays
 from nightmill.lib.recommend.related.baskets import MEASURED_AT, Baskets, baskets_of, read_orders
 from nightmill.lib.recommend.related.item_lists import as_table, from_table
@@ -27,7 +28,7 @@ COLUMNS = {TOGETHER: ("other_item_id", "score"), SIMILAR: ("similar_item_id", "d
 @task(name="Find related items and audiences", cache_policy=NO_CACHE)
 def write_related(context: Context, model: Model) -> Result:
     sources, settings = model.value[1], context.settings
-    history, data, allowed = sources.history, sources.history.data, sources.eligible.allowed
+    history, data, allowed = sources.history, sources.data, sources.eligible.allowed
     with context.connect() as db:
         origin, baskets = baskets_of(
             data, history.target, read_orders(db, data) if "events" in context.inputs else None
@@ -43,8 +44,10 @@ def write_related(context: Context, model: Model) -> Result:
     }
     for name, (items, values) in lists.items():
         pq.write_table(as_table(data.item_ids, items, values, COLUMNS[name]), context.draft.table(name))
+    shards = (history.of_users(data.of_users(users)) for users in split(len(data.user_ids)))
+    histories = [history] if history.data is data else shards
     held = held_out(data.user_ids, settings.holdout, context.config.seed)
-    save_arrays(context.draft.model / AUDIENCE, audience_arrays(history, held))
+    save_arrays(context.draft.model / AUDIENCE, audience_arrays(histories, data, held))
 
     metrics = {"baskets": len(baskets), **_published_precision(context, model, baskets)}
     if (share := same_category(lists[SIMILAR][0][:, :MEASURED_AT], catalogue.categories)) is not None:
@@ -57,7 +60,7 @@ def write_related(context: Context, model: Model) -> Result:
 
 def _published_precision(context: Context, model: Model, baskets: Baskets) -> dict[str, float]:
     """The tables in service on the baskets since. Item vectors have seen the earlier ones, and would be flattered."""
-    data, made = model.value[1].history.data, context.previous and context.previous.manifest()
+    data, made = model.value[1].data, context.previous and context.previous.manifest()
     if not (context.previous and made and made.as_of and data.timed):
         return {}
     later = baskets[baskets.day > day_of(made.as_of)].sample()

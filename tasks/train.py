@@ -1,6 +1,7 @@
 """The steps of `train`."""
 
-from dataclasses import asdict
+import shutil
+from dataclasses import asdict, replace
 
 import numpy as np
 from prefect import task
@@ -10,26 +11,30 @@ from nightmill.flows.engine.context import Result, RunContext
 from nightmill.flows.engine.parallel import parallel_map
 from nightmill.lib.core.memory import release_memory
 from nightmill.lib.core.progress import progress
-from nightmill.lib.recommend.data.dataset import Dataset, build_dataset, read_table
+from nightmill.lib.ingest.ledger import Ledger
+from nightmill.lib.recommend.data.dataset import Dataset, day_of
 from nightmill.lib.recommend.data.handle import Handle
 from nightmill.lib.recommend.data.history import History
+from nightmill.lib.recommend.data.reading import build_dataset, read_table
 from nightmill.lib.recommend.evaluation import checks, verdict
+from nightmill.lib.recommend.evaluation.due import Trained, why_validate
 from nightmill.lib.recommend.evaluation.rating_selection import BASELINE, choose_rating_model
 from nightmill.lib.recommend.evaluation.review import review
 from nightmill.lib.recommend.evaluation.selection import decide
 from nightmill.lib.recommend.evaluation.tuning import tune
 from nightmill.lib.recommend.hyperparameters import SourceHyperparameters
-from nightmill.lib.recommend.recommender import Recommender
 from nightmill.lib.recommend.settings import RANKER, WHOLE_CATALOGUE, RecommendSettings
 from nightmill.lib.recommend.sources import FALLBACK
 from nightmill.lib.recommend.training import Training
 from nightmill.lib.report import recommend_plots
 from nightmill.lib.serving.train_files import load_recommender, save_answers
 from nightmill.lib.store.arrays import save_arrays
+from nightmill.lib.store.fingerprint import code_version
 from nightmill.lib.store.recommender_files import RANKER_WEIGHTS, RATINGS, RECOMMENDER
 
 Context = RunContext[RecommendSettings]
 Params = SourceHyperparameters
+TRAINED = "trained.json"
 SAMPLE = 2_000
 """The earliest users, who are the same on every night."""
 UNTESTED = "with too little history to test them"
@@ -41,10 +46,8 @@ def read_dataset(context: Context) -> Handle[Dataset]:
     release_memory()
     with context.connect() as db:
         tables = {table: read_table(db, table) for table in context.inputs}
-    data = build_dataset(
-        tables, context.settings.weights, context.now, whole_catalogue=context.config.has_whole_catalogue
-    )
-    del tables
+        whole_catalogue = context.config.has_whole_catalogue
+        data = build_dataset(tables, context.settings.weights, context.now, whole_catalogue=whole_catalogue)
     release_memory()
     return Handle(data)
 
@@ -54,6 +57,43 @@ def split_by_time(context: Context, dataset: Handle[Dataset]) -> Handle[Training
     training = Training(dataset.value, context.settings, context.config.seed)
     context.mlflow.log_params({"goal": asdict(training.target), "effort": asdict(training.budget)})
     return Handle(training)
+
+
+@task(name="See whether validation is due", cache_policy=NO_CACHE)
+def standing_validation(context: Context, dataset: Handle[Dataset]) -> Trained | None:
+    """What the release in service learned from, if tonight may continue from it. Tonight's goes into the draft."""
+    lake, served, standing = context.workspace.lake, context.previous and context.previous.manifest(), None
+    retracted = sum(file.retracted for table in lake.versions(inputs=True) for file in Ledger.load(lake, table).files)
+    why: str | None = "it was asked for, or the settings or the code are new"
+    saved = context.previous and context.previous.store.read(TRAINED)
+    same = served and (served.settings, served.code_version) == (context.params, code_version())
+    if saved and served and same and not (context.force or context.trial):
+        lists, before = context.workspace.releases("refresh").in_service(), Trained.model_validate_json(saved)
+        published = lists.manifest().metrics if lists else {}
+        why = why_validate(before, dataset.value, retracted, served.metrics, published)
+        standing = None if why else before
+    context.mlflow.log_params({"validated_because": why or "not tonight"})
+    (context.draft.path / TRAINED).write_text(Trained.of(dataset.value, retracted, standing).model_dump_json())
+    return standing
+
+
+@task(name="Keep the tuning and the ranker", cache_policy=NO_CACHE)
+def carry_over(context: Context, standing: Trained) -> tuple[Params, Result]:
+    """The figures and plots stay those of the last validation."""
+    assert context.previous
+    assert context.now
+    shutil.copytree(context.previous.plots, context.draft.plots, dirs_exist_ok=True)
+    if (ranker := context.previous.model / RANKER_WEIGHTS).exists():
+        shutil.copyfile(ranker, context.draft.model / RANKER_WEIGHTS)
+    params, metrics = load_recommender(context.previous.model).params, context.previous.manifest().metrics
+    days = day_of(context.now) - standing.validated_day
+    return params, _judged(params.rank_by, metrics | {"days_since_validation": days})
+
+
+def _judged(rank_by: str, metrics: dict[str, float]) -> Result:
+    accuracies = metrics["ndcg"], metrics[f"ndcg_{FALLBACK}"]
+    quality = "the bestsellers" if rank_by == FALLBACK else verdict.against_bestsellers(*accuracies)
+    return Result(f"lists are {quality}", metrics, warnings=verdict.list_warnings(*accuracies))
 
 
 @task(name="Tune the sources", cache_policy=NO_CACHE)
@@ -90,10 +130,12 @@ def select(
         return Params(), Result(f"lists are the bestsellers, {UNTESTED}", {}, (UNVALIDATED,), problems)
     with progress("Fitting before each window", len(windows)) as advance:
         decision = decide(training.value, tuned, in_service, advance)
+    winner, rank_by = decision.winner, decision.winner.params.rank_by
+    training.value.validated = winner.backtest.models
     # The ranker learns from the latest window too, now that the window has served for the decision.
-    if decision.winner.params.rank_by == RANKER and (ranker := training.value.fit_ranker(decision.winner.examples)):
+    if rank_by == RANKER and (ranker := training.value.fit_ranker(winner.examples, winner.ranker)):
         save_arrays(context.draft.model / RANKER_WEIGHTS, ranker.to_arrays())
-    (tables, metrics), rank_by, notes = review(decision), decision.winner.params.rank_by, tuple(decision.notes())
+    (tables, metrics), notes = review(decision), tuple(decision.notes())
     for name, table in tables.items():
         context.mlflow.log_table(name, table)
     titles = {name: spec.title or name for name, spec in settings.source_specs().items()}
@@ -101,26 +143,27 @@ def select(
     context.save_plot("sources", recommend_plots.source_recall(tables["sources"], titles))
     if settings.rank_by == RANKER != rank_by:
         notes += (f"There is too little history for a ranker, so `{rank_by}` orders the lists.",)
-    accuracies = metrics["ndcg"], metrics[f"ndcg_{FALLBACK}"]
-    quality = "the bestsellers" if rank_by == FALLBACK else verdict.against_bestsellers(*accuracies)
-    problems, warnings = tuple(checks.quality_drop(before, metrics)), verdict.list_warnings(*accuracies)
-    return decision.winner.params, Result(f"lists are {quality}", metrics, notes, problems, warnings)
+    return winner.params, replace(
+        _judged(rank_by, metrics), notes=notes, problems=(*checks.quality_drop(before, metrics),)
+    )
 
 
 @task(name="Train the rating models", cache_policy=NO_CACHE)
-def train_ratings(context: Context, training: Handle[Training]) -> Result | None:
+def train_ratings(context: Context, training: Handle[Training], standing: Trained | None) -> Result | None:
     if "ratings" not in context.inputs:
         return None
     history = History(training.value.data, training.value.target)
-    choice = choose_rating_model(history, context.settings, context.config.seed)
+    choice = choose_rating_model(history, context.settings, context.config.seed, standing and standing.rating_model)
     if choice is None:
         return None
+    trained = Trained.model_validate_json((file := context.draft.path / TRAINED).read_text())
+    file.write_text(trained.model_copy(update={"rating_model": choice.name}).model_dump_json())
     save_arrays(context.draft.model / RATINGS, choice.model.to_arrays())
     context.mlflow.log_params({"rating_model": choice.name})
     finite = np.isfinite(choice.model.user_vectors).all() and np.isfinite(choice.model.item_vectors).all()
     problems = () if finite else (f"The {choice.name} rating model has values that are not finite.",)
     if choice.errors.empty:
-        return Result("too few ratings to test their predictions", {}, problems=problems)
+        return Result("" if standing else "too few ratings to test their predictions", {}, problems=problems)
     context.mlflow.log_table("rating_errors", choice.errors.reset_index(names="model"))
     context.save_plot("rating_errors", recommend_plots.rating_errors(choice.errors, choice.name))
     rmse = choice.errors.rmse
@@ -130,14 +173,12 @@ def train_ratings(context: Context, training: Handle[Training]) -> Result | None
 
 
 @task(name="Fit on all rows", cache_policy=NO_CACHE)
-def fit_recommender(context: Context, training: Handle[Training], params: Params) -> None:
-    history, params = (
-        History(training.value.data, training.value.target),
-        params.for_sources(context.settings.source_specs()),
-    )
+def fit_recommender(context: Context, training: Handle[Training], params: Params, standing: Trained | None) -> None:
+    params = params.for_sources(context.settings.source_specs())
     context.mlflow.log_params({"recipe": {**params.by_source, "rank_by": params.rank_by}})
-    models = training.value.fit(history, params, log_curve=context.mlflow.log_curve)
-    recommender = Recommender(history.target, params, models, training.value.budget.depth)
+    in_service = load_recommender(context.previous.model).models if standing and context.previous else None
+    with progress("Fitting on all rows", None):
+        recommender = training.value.fit_all_rows(params, in_service, log_curve=context.mlflow.log_curve)
     save_arrays(context.draft.model / RECOMMENDER, recommender.to_arrays())
 
 
@@ -145,7 +186,7 @@ def fit_recommender(context: Context, training: Handle[Training], params: Params
 def make_lists(context: Context, dataset: Handle[Dataset]) -> Result:
     """A sample of lists for the checks, from the saved files. The registered model makes the others when asked."""
     data, settings, recommender = dataset.value, context.settings, load_recommender(context.draft.model)
-    sources, lists = recommender.sources(data, settings), []
+    sources, lists = recommender.sources(data, settings, items_only=True), []
     stats = checks.ListStats(sources, settings, recommender.params.rank_by)
     for shard in recommender.recommend(sources, settings, parallel_map(context.config, "Score a shard"), SAMPLE):
         lists.append(shard.lists.items)

@@ -18,19 +18,21 @@ class Budget:
     """Candidates from each source."""
     sweeps: int
     """Of the Gibbs sampler."""
+    validation_rows: int = 1_000_000
+    """Tuning and validation take a sample of the users with about so many rows."""
 
     @classmethod
     def for_rows(cls, rows: int) -> "Budget":
         def by_size(*values: float) -> int:
-            """Between the values for a thousand, 100,000, a million and ten million rows."""
-            return round(float(np.interp(np.log10(rows), [3, 5, 6, 7], values)))
+            """Between the values for a thousand, 100,000, a million and three million rows."""
+            return round(float(np.interp(np.log10(rows), [3, 5, 6, 6.5], values)))
 
         return cls(
-            windows=by_size(3, 7, 5, 3),
+            windows=by_size(3, 7, 4, 3),
             window_users=5_000,
-            trials=by_size(2, 10, 6, 2),
-            tower_steps=by_size(60, 300, 600, 3_000),
-            ranker_steps=by_size(100, 500, 600, 1_500),
+            trials=by_size(2, 10, 5, 2),
+            tower_steps=by_size(60, 300, 600, 1_500),
+            ranker_steps=by_size(100, 500, 500, 400),
             depth=by_size(50, 50, 50, 25),
             sweeps=by_size(60, 200, 80, 30),
         )

@@ -1,6 +1,7 @@
 """The trained recommender, and the lists that it makes from the data of any later moment."""
 
 import json
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 
@@ -11,13 +12,15 @@ from nightmill.lib.recommend.arrays import Arrays, flattened, nested, positions
 from nightmill.lib.recommend.data.dataset import Dataset
 from nightmill.lib.recommend.data.history import History, Target
 from nightmill.lib.recommend.hyperparameters import SourceHyperparameters
-from nightmill.lib.recommend.ranking.features import build_features
+from nightmill.lib.recommend.ranking.features import features_of
 from nightmill.lib.recommend.ranking.ranker import Ranker
 from nightmill.lib.recommend.ranking.reserved import Reserved
 from nightmill.lib.recommend.ranking.retrieval import Models, Sources, build_sources
-from nightmill.lib.recommend.ranking.shards import RankedShard, Shard, rank_shard, split
+from nightmill.lib.recommend.ranking.shards import Shard, ShardLists, rank_shard, split
 from nightmill.lib.recommend.settings import NEW_ITEMS, PROMOTED, RecommendSettings
-from nightmill.lib.recommend.sources import FALLBACK
+from nightmill.lib.recommend.sources import BUILT_IN, FALLBACK
+
+MOST_FITTED_ROWS = 12_000_000
 
 
 @dataclass(frozen=True)
@@ -29,28 +32,35 @@ class Recommender:
     ranker: Ranker | None = None
     """Where it orders the candidates. It is saved in a file of its own."""
 
-    def sources(self, data: Dataset, settings: RecommendSettings) -> Sources:
-        """Fold in today's users, items and rows."""
+    def sources(self, data: Dataset, settings: RecommendSettings, *, items_only: bool = False) -> Sources:
+        """Fold in today's users, items and rows. `recommend` needs only the items' side, which takes far less."""
         allowed, blocked = data.available.copy(), positions(data.item_ids, list(settings.blocked))
         allowed[blocked[blocked >= 0]] = False
-        history = History(data, self.target.updated(data, settings.repeats, settings.like_at))
-        return build_sources(history, self.models, self.params, settings, allowed)
+        sample = fitting_sample(data, settings) if items_only else data
+        history = History(sample, self.target.updated(data, settings.repeats, settings.like_at))
+        return build_sources(history, self.models, self.params, settings, allowed, data if items_only else None)
 
     def recommend(
         self, sources: Sources, settings: RecommendSettings, each: Map = map, first: int | None = None
-    ) -> Iterator[RankedShard]:
+    ) -> Iterator[ShardLists]:
         """The lists of all users or of the `first` so many, a shard at a time."""
-        features = build_features(sources) if self.ranker else None
-        reserved = reserved_places(sources.history, settings)
+        reserved, depth, under_way = (
+            reserved_places(sources.history, settings),
+            max(self.depth, settings.n),
+            deque[Sources](),
+        )
 
         def shard(users: range) -> Shard:
-            rank_by = (self.ranker, features.of_users(users)) if self.ranker and features else self.params.rank_by
-            depth = max(self.depth, settings.n)
-            return Shard(
-                users, sources.of_users(users), rank_by, depth, settings.n, settings.max_per_category, reserved
-            )
+            under_way.append(own := sources.of_users(users))
+            rank_by = self.ranker and (self.ranker, features_of(own.history, own, sources.shared_features))
+            rules = depth, settings.n, settings.max_per_category, reserved
+            return Shard(users, own.retrievers(), rank_by or self.params.rank_by, *rules)
 
-        return each(rank_shard, map(shard, split(len(sources.history.data.user_ids[:first]))))
+        users = sources.data.shape[0]
+        for ranked in each(
+            rank_shard, map(shard, split(min(users, first or users), len(sources.data.rows) / max(users, 1)))
+        ):
+            yield ShardLists(**vars(ranked), sources=under_way.popleft())
 
     def fallback(self, sources: Sources) -> Iterator[str]:
         """A note where the source that should order the lists is not there."""
@@ -77,3 +87,9 @@ def reserved_places(history: History, settings: RecommendSettings) -> tuple[Rese
         Reserved(NEW_ITEMS, history.is_new, settings.new_ranks),
     )
     return tuple(one for one in both if one.ranks and one.items.any())
+
+
+def fitting_sample(data: Dataset, settings: RecommendSettings) -> Dataset:
+    """The users that the models and the items' figures come from. `cf` and plug-ins' sources need every user."""
+    plugged_in = any(settings.retrieves(name) for name in settings.source_specs() if name not in BUILT_IN)
+    return data if plugged_in or not np.isnan(data.rows.rating).all() else data.sample(MOST_FITTED_ROWS)

@@ -12,7 +12,7 @@ from nightmill.lib.recommend.holdout import HOLDOUT, PERSONAL
 from nightmill.lib.recommend.kernels.scorers import largest_per_row
 from nightmill.lib.recommend.ranking.reasons import explain
 from nightmill.lib.recommend.ranking.retrieval import Sources
-from nightmill.lib.recommend.ranking.shards import RankedShard
+from nightmill.lib.recommend.ranking.shards import RankedShard, ShardLists
 from nightmill.lib.recommend.ratings.model import RatingModel
 
 FILLER = "popular"
@@ -21,7 +21,7 @@ FILLER = "popular"
 
 class Tables:
     def __init__(self, sources: Sources, ratings: RatingModel | None) -> None:
-        data = sources.history.data
+        data = sources.data
         self._sources, self._ratings = sources, ratings
         self._users, self._items = pa.array(data.user_ids, pa.string()), pa.array(data.item_ids, pa.string())
         if ratings:
@@ -48,7 +48,7 @@ class Tables:
             }
         )
 
-    def recommendations(self, shard: RankedShard, held: Flags | None = None) -> pa.Table:
+    def recommendations(self, shard: ShardLists, held: Flags | None = None) -> pa.Table:
         """With a hold-out, `held` has a flag for each of the shard's users."""
         rows, places = np.nonzero(shard.lists.items >= 0)
         users, items = shard.pairs.users[rows], shard.lists.items[rows, places]
@@ -57,7 +57,7 @@ class Tables:
             "rank": (places + 1).astype(np.int32),
             "item_id": self._items.take(items),
             "score": _list_scores(shard)[rows, places].astype(np.float32),
-            "reason": pa.array(explain(self._sources, shard), pa.string()),
+            "reason": pa.array(explain(shard), pa.string()),
         }
         if self._ratings:
             columns["predicted_rating"] = self._ratings.predict_at(self._rated[0][users], self._rated[1][items])

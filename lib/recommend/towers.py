@@ -18,6 +18,7 @@ EMBEDDING = 48
 TAGS_EACH = 32
 BLOCK = 8_192
 BATCH, EPOCHS, FEWEST_STEPS = 512, 4, 200
+RATE = 0.008
 MOST_TAGS = 20_000
 HIDDEN_SHARE = 0.15
 """How often an item's own embedding, or a user's likes, are hidden. That teaches the towers to manage with tags."""
@@ -97,19 +98,24 @@ class TwoTower:
             items=items,
             user_tags=padded_tags(user_tags, self.user_tags),
             item_tags=padded_tags(item_tags, self.item_tags),
-            sequence=np.append(items[history.likes.item[history.time_order]], 0),
+            sequence=np.append(items.astype(np.int32)[history.likes.item[history.time_order]], np.int32(0)),
             starts=np.searchsorted(history.likes.user, np.arange(history.users + 1)),
         )
 
     @torch.no_grad()
     def vectors(self, inputs: Inputs) -> tuple[Floats, Floats]:
-        """Users × 32 and items × 32, of length 1. An item of which nothing is known gets zeros."""
+        """Users × 32 and items × 32, of length 1."""
         users = []
         for block in np.array_split(np.arange(len(inputs.user_tags)), len(inputs.user_tags) // BLOCK + 1):
             likes = torch.tensor(inputs.likes_before(block, inputs.starts[block + 1]))
             users.append(self.network.users(likes, torch.tensor(inputs.user_tags[block])).numpy())
-        items = self.network.catalogue(torch.tensor(inputs.items), torch.tensor(inputs.item_tags)).numpy()
-        return np.concatenate(users), items * ((inputs.items > 0) | inputs.item_tags.any(axis=1))[:, None]
+        return np.concatenate(users), self.item_vectors(inputs.items, inputs.item_tags)
+
+    @torch.no_grad()
+    def item_vectors(self, items: Ints, tags: Ints) -> Floats:
+        """An item of which nothing is known gets zeros."""
+        vectors = self.network.catalogue(torch.tensor(items), torch.tensor(tags)).numpy()
+        return np.asarray(vectors * ((items > 0) | tags.any(axis=1))[:, None])
 
     def to_arrays(self) -> dict[str, Any]:
         weights = {name: value.numpy() for name, value in self.network.state_dict().items()}
@@ -127,13 +133,24 @@ class TowerTrainer:
     """A new network for one history, on a GPU where there is one."""
 
     def __init__(self, history: History, known: Ints, user_tags: Tags, item_tags: Tags, seed: int) -> None:
-        self.random = np.random.default_rng(seed)
+        self.random, self.rate = np.random.default_rng(seed), RATE
         self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
         names = history.data.item_ids[known], user_tags.shared(MOST_TAGS).names, item_tags.shared(MOST_TAGS).names
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(seed)
             self.model = TwoTower(Network(*map(len, names)), *names)
         self.inputs: Inputs = self.model.inputs(history, user_tags, item_tags)
+
+    @torch.no_grad()
+    def start_from(self, earlier: TwoTower) -> None:
+        """Take over its layers, and the embeddings of the items and tags that it knew."""
+        own, self.rate = self.model, RATE / 2
+        for name in ("user_tower", "item_tower"):
+            getattr(own.network, name).load_state_dict(getattr(earlier.network, name).state_dict())
+        for name, vocabulary in {"items": "item_ids", "user_tags": "user_tags", "item_tags": "item_tags"}.items():
+            places = positions(getattr(earlier, vocabulary), getattr(own, vocabulary))
+            known, before = np.flatnonzero(places >= 0), getattr(earlier.network, name).weight
+            getattr(own.network, name).weight[known + 1] = before[places[known] + 1]
 
     def tensor(self, array: Ints | Floats) -> torch.Tensor:
         return torch.tensor(array, device=self.device, dtype=torch.float32 if array.dtype.kind == "f" else torch.long)
@@ -155,7 +172,7 @@ class TowerTrainer:
         # The sparse gradients add up in this dense one, which the optimiser needs.
         network.items.weight.grad = torch.zeros_like(network.items.weight)
         for step in range(steps):
-            optimiser.param_groups[0]["lr"] = 0.008 * min((step + 1) / 10, 1 - step / steps)
+            optimiser.param_groups[0]["lr"] = self.rate * min((step + 1) / 10, 1 - step / steps)
             optimiser.zero_grad(set_to_none=False)
             value = loss()
             value.backward()

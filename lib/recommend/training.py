@@ -1,39 +1,56 @@
 """What the steps of `train` share, and the fit of the candidate sources."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
+from functools import cached_property, partial
+from typing import Any
 
 from threadpoolctl import threadpool_limits
 
 from nightmill.lib.core.parallel import thread_pool
 from nightmill.lib.core.threads import usable_cpus
+from nightmill.lib.recommend.arrays import positions
 from nightmill.lib.recommend.budget import Budget
 from nightmill.lib.recommend.data.dataset import Dataset
 from nightmill.lib.recommend.data.history import History, Target
 from nightmill.lib.recommend.data.svd import fit_svd
-from nightmill.lib.recommend.data.windows import latest_windows
+from nightmill.lib.recommend.data.windows import Window, latest_windows
 from nightmill.lib.recommend.hyperparameters import SourceHyperparameters
 from nightmill.lib.recommend.ranking.ranker import Ranker
 from nightmill.lib.recommend.ranking.ranker_training import Examples, fit_ranker
 from nightmill.lib.recommend.ranking.retrieval import SVD, Models
+from nightmill.lib.recommend.recommender import Recommender, fitting_sample
 from nightmill.lib.recommend.settings import RecommendSettings
 from nightmill.lib.recommend.sources.spec import CandidateSourceSpec, FitContext
 
 SVD_RANK = 96
+CONTINUED = 1 / 3
+"""The share of its steps that a network takes when it continues from an earlier window."""
+UPDATED = 1 / 10
+"""The same from last night."""
 
 
 class Training:
     def __init__(self, data: Dataset, settings: RecommendSettings, seed: int, budget: Budget | None = None) -> None:
-        self.data, self.settings, self.seed = data, settings, seed
-        self.budget = budget = budget or Budget.for_rows(len(data.rows))
-        self.target = Target.infer(data, settings.horizon_days, settings.repeats, settings.like_at)
-        self.windows = latest_windows(data, self.target, budget.windows, budget.window_users, seed)
+        self.data, self.settings, self.seed = fitting_sample(data, settings), settings, seed
+        self.budget = budget or Budget.for_rows(len(data.rows))
+        self.sample = self.data.sample(self.budget.validation_rows)
+        self.target = Target.infer(self.sample, settings.horizon_days, settings.repeats, settings.like_at)
         self.specs = [spec for name, spec in settings.source_specs().items() if settings.trains(name)]
-        self.fit_context = partial(FitContext, seed=seed, steps=budget.tower_steps, normalise=settings.normalise)
+        steps = min(self.budget.tower_steps, Budget.for_rows(len(self.sample.rows)).tower_steps)
+        self.fit_context = partial(FitContext, seed=seed, steps=steps, normalise=settings.normalise)
+        self.validated: Models | None = None
+        """The models of the latest window, once there are some."""
 
-    def fit(self, history: History, params: SourceHyperparameters, **extra: Callable[..., None]) -> Models:
-        """`extra` goes into each `FitContext`."""
-        fit = partial(fit_sources, history=history, params=params, context=partial(self.fit_context, **extra))
+    @cached_property
+    def windows(self) -> list[Window]:
+        return latest_windows(self.sample, self.target, self.budget.windows, self.budget.window_users, self.seed)
+
+    def fit(self, history: History, params: SourceHyperparameters, start: Models | None = None, **extra: Any) -> Models:
+        """`start` must not have seen later rows than `history` has. `extra` goes into each `FitContext`."""
+        steps = math.ceil(self.fit_context.keywords["steps"] * (CONTINUED if start else 1))
+        context = partial(self.fit_context, **{"steps": steps} | extra)
+        fit = partial(fit_sources, history=history, params=params, context=context, start=start)
         alone, single, rest = ([spec for spec in self.specs if spec.cpus == cpus] for cpus in ("all", "one", "rest"))
 
         def fit_rest() -> Models:
@@ -45,8 +62,16 @@ class Training:
             beside = threads.submit(fit_rest), threads.submit(fit, single)
         return models | beside[0].result() | beside[1].result()
 
-    def fit_ranker(self, examples: Sequence[Examples]) -> Ranker | None:
-        return fit_ranker(examples, self.budget.ranker_steps, self.seed)
+    def fit_all_rows(self, params: SourceHyperparameters, in_service: Models | None, **extra: Any) -> Recommender:
+        """It continues from the models `in_service` if they are given, and else from the latest window's."""
+        start = in_service or self.validated
+        share = UPDATED if in_service else CONTINUED if start and self.sample is self.data else 1
+        steps = math.ceil(share * self.budget.tower_steps)
+        models = self.fit(History(self.data, self.target), params, start, steps=steps, **extra)
+        return Recommender(self.target, params, models, self.budget.depth)
+
+    def fit_ranker(self, examples: Sequence[Examples], start: Ranker | None = None) -> Ranker | None:
+        return fit_ranker(examples, self.budget.ranker_steps, self.seed, start)
 
 
 def fit_sources(
@@ -54,6 +79,14 @@ def fit_sources(
     history: History,
     params: SourceHyperparameters,
     context: Callable[..., FitContext],
+    start: Models | None = None,
 ) -> Models:
-    models = {spec.model_key: spec.fit(context(history, params.of(spec))) for spec in specs if spec.fit}
+    earlier, items = start or {}, positions(start["item_ids"], history.data.item_ids) if start else None
+    models = {
+        spec.model_key: spec.fit(
+            context(history, params.of(spec), start=earlier.get(spec.model_key), start_items=items)
+        )
+        for spec in specs
+        if spec.fit
+    }
     return {"item_ids": history.data.item_ids} | {name: model for name, model in models.items() if model is not None}

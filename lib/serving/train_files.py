@@ -27,7 +27,7 @@ def save_answers(
     folder: Path, recommender: Recommender, sources: Sources, settings: RecommendSettings, seed: int, lists: Ints
 ) -> None:
     """The files that the registered model answers from. `lists` are those of the first users, padded with -1."""
-    data, popular = sources.history.data, popular_list(sources, settings.n, settings.max_per_category)
+    data, popular = sources.data, popular_list(sources, settings.n, settings.max_per_category)
     ids = {"user_ids": data.user_ids[: len(lists)].astype(str), "item_ids": data.item_ids.astype(str)}
     save_arrays(folder / LISTS, {**ids, "lists": np.vstack([lists, popular])})
     save_arrays(folder / SNAPSHOT, snapshot(recommender, sources, settings, seed))

@@ -10,7 +10,7 @@ import pytest
 
 from nightmill.cli.app import main
 from nightmill.lib.recommend.budget import Budget
-from nightmill.lib.recommend.data.dataset import build_dataset
+from nightmill.lib.recommend.data.reading import build_dataset
 from nightmill.lib.recommend.ranking.ranker import Ranker
 from nightmill.lib.simulate.shop import simulate_shop
 

@@ -115,6 +115,12 @@ class History:
         self.like_pair: Ints = pair[liked[first]]
         self.guest_likes = data.rows[(data.rows.user < 0) & target.liked(data.rows)]
 
+    def of_users(self, data: Dataset) -> "History":
+        """The history of `data`, which is some of the users. What is known of the items stays this one's."""
+        own = History(data, self.target)
+        own.item_profiles, own.liked_lately = self.item_profiles, self.liked_lately
+        return own
+
     @cached_property
     def excluded(self) -> sparse.csr_array:
         """Users × items: what must not be recommended to the user."""
@@ -132,7 +138,7 @@ class History:
     @cached_property
     def learnable(self) -> bool:
         """Whether users liked two items or more, which is the least that a model of likes needs."""
-        return len(np.unique(self.likes.item)) >= 2
+        return bool((self.likes.item != self.likes.item[:1]).any())
 
     @cached_property
     def influence(self) -> Floats:
@@ -160,15 +166,10 @@ class History:
         return ranks
 
     @cached_property
-    def first_day(self) -> Floats:
-        """The day of each item's first row, or NaN."""
-        return reduced(np.fmin, self.data.rows.item, self.data.rows.day, self.items)
-
-    @cached_property
     def is_new(self) -> Flags:
         """Per item, whether it has no row yet, or had its first within the last `NEW_HORIZONS`."""
-        lately = self.data.now - self.first_day <= NEW_HORIZONS * self.target.horizon
-        return np.asarray(np.isnan(self.first_day) | (lately & self.data.timed))
+        lately = self.data.now - self.data.first_day <= NEW_HORIZONS * self.target.horizon
+        return np.asarray(np.isnan(self.data.first_day) | (lately & self.data.timed))
 
     @cached_property
     def liked_lately(self) -> Flags:

@@ -40,11 +40,8 @@ class Window:
         Catalogues have no dates, so these are the items whose first row is in the window. The available ones that still
         have no row count too, or else being one of them would give away that an item is about to be taken.
         """
-        rows, numbers = self.data.rows, np.arange(self.data.shape[1])
-        at_start, at_end, today = (
-            rows.item[: np.searchsorted(rows.day, day)].max(initial=-1) for day in (self.start, self.end, np.inf)
-        )
-        return np.flatnonzero((numbers > at_start) & ((numbers <= at_end) | ((numbers > today) & self.data.available)))
+        first = self.data.first_day
+        return np.flatnonzero(((first >= self.start) & (first < self.end)) | (np.isnan(first) & self.data.available))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy or a pickle comes without the history."""

@@ -42,11 +42,11 @@ class ListStats:
         self._listed[items[items >= 0]] = True
 
     def metrics(self) -> dict[str, float]:
-        history, spec = self.sources.history, self.sources.specs.get(self.rank_by)
+        data, spec = self.sources.data, self.sources.specs.get(self.rank_by)
         return {
-            "rows": len(history.data.rows),
-            "users": history.users,
-            "available_items": int(history.data.available.sum()),
+            "rows": len(data.rows),
+            "users": len(data.user_ids),
+            "available_items": int(data.available.sum()),
             "eligible_items": int(self.sources.eligible.allowed.sum()),
             "listed_items": int(self._listed.sum()),
             "list_length": self.settings.n,
@@ -58,7 +58,7 @@ class ListStats:
             "category_cap": self.settings.max_per_category or 0,
             "reserved_places": len(self.settings.new_ranks)
             + len(self.settings.promoted_ranks[: len(self.settings.promoted)]),
-            **({"sampled_users": self.users} if self.users < history.users else {}),
+            **({"sampled_users": self.users} if self.users < len(data.user_ids) else {}),
         }
 
     def notes(self) -> Iterator[str]:
@@ -111,13 +111,13 @@ def unknown_ids(data: Dataset, since: datetime | None) -> Iterator[str]:
     if since is None or not data.timed:
         return
     rated = ~np.isnan(data.rows.rating)
-    for table, rows in (("events", data.rows[~rated]), ("ratings", data.rows[rated])):
-        first = int(np.searchsorted(rows.day, day_of(since), "right"))
-        count = len(rows) - first
+    cut = np.searchsorted(data.rows.day, day_of(since), "right")
+    for table, own in (("events", ~rated), ("ratings", rated)):
+        first, count = int(own[:cut].sum()), int(own[cut:].sum())
         if count < FEWEST_NEW_ROWS or first < 2 * FEWEST_NEW_ROWS:
             continue
         earlier = first - min(count, first // 2)
-        for column, ids in (("user_id", rows.user), ("item_id", rows.item)):
+        for column, ids in (("user_id", data.rows.user[own]), ("item_id", data.rows.item[own])):
             usual, now = _known_share(ids[earlier:first], ids[:earlier]), _known_share(ids[first:], ids[:first])
             if usual >= 0.4 and now < usual / 8:
                 yield (
@@ -131,4 +131,4 @@ def _known_share(ids: Ints, past: Ints) -> float:
     given, distinct = float(np.mean(ids >= 0)), np.unique(ids[ids >= 0])
     if len(distinct) < FEWEST:
         return given if given < 0.05 else np.nan
-    return given * float(np.isin(distinct, past).mean())
+    return given * float(np.isin(distinct, past[np.isin(past, distinct, kind="table")]).mean())

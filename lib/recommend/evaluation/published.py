@@ -10,6 +10,9 @@ from nightmill.lib.recommend.data.history import Target
 from nightmill.lib.recommend.kernels.scorers import Eligible, TableScorer
 from nightmill.lib.recommend.ranking.metrics import K, evaluate
 
+MOST_ROWS = 10_000_000
+"""Recent popularity goes by no more than these."""
+
 
 def score_published(
     lists: pd.DataFrame, data: Dataset, target: Target, start: float, end: float, half_life: float
@@ -23,7 +26,7 @@ def score_published(
     owners, items = positions(data.user_ids, lists.user_id), positions(data.item_ids, lists.item_id)
     later = later[target.liked(later) & (later.user >= 0) & np.isin(later.user, owners)]
     relevant = sparse.csr_array((np.ones(len(later), bool), (later.user, later.item)), data.shape)
-    own = past[:0] if target.repeats else past[np.isin(past.user, later.user)]
+    own = past[:0] if target.repeats else past[np.isin(past.user, later.user, kind="table")]
     taken = sparse.csr_array((np.ones(len(own), bool), (own.user, own.item)), data.shape)
     relevant = sparse.csr_array(relevant > taken)
     users = np.flatnonzero(np.diff(relevant.indptr))
@@ -32,6 +35,7 @@ def score_published(
 
     shown = np.full((data.shape[0] + 1, K), -1)
     shown[owners, lists["rank"].to_numpy() - 1] = items
+    past = past[-MOST_ROWS:]
     votes = target.liked(past) * past.weight * np.exp2((past.day - start) / half_life)
     popularity = np.bincount(past.item, votes, data.shape[1]).astype(float)
     popular = TableScorer(sparse.csr_array(np.ones((data.shape[0], 1))), sparse.csr_array(popularity[None]))

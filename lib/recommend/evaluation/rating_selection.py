@@ -29,8 +29,10 @@ class RatingChoice:
     """`rmse` and `mae` on the later ratings by model, with the baseline. Empty where there were too few."""
 
 
-def choose_rating_model(history: History, settings: RecommendSettings, seed: int) -> RatingChoice | None:
-    """None where there are no ratings, or `models` names no model for them."""
+def choose_rating_model(
+    history: History, settings: RecommendSettings, seed: int, chosen: str | None = None
+) -> RatingChoice | None:
+    """None where there are no ratings, or `models` names no model for them. One that is `chosen` is only fitted."""
     # A later model is chosen only where its error is lower by two standard errors.
     fits: dict[str, Callable[[History], RatingModel]] = {
         "bayesian": lambda known: fit_bayesian(known, scale, budget.sweeps, seed),
@@ -43,9 +45,13 @@ def choose_rating_model(history: History, settings: RecommendSettings, seed: int
         names = [name for name in names if name != "regression"]
     if not names or not len(history.ratings):
         return None
-    scale, rows, budget = Scale.of(history.ratings.rating), history.ratings, Budget.for_rows(len(history.ratings))
+    scale, budget = Scale.of(history.ratings.rating), Budget.for_rows(len(history.ratings))
+    if chosen in names:
+        return RatingChoice(chosen, fits[chosen](history), pd.DataFrame())
+    sample = history.data.sample(budget.validation_rows * len(history.data.rows) // len(history.ratings))
+    rows = (history if sample is history.data else History(sample, history.target)).ratings
     cutoff = float(np.quantile(rows.day, 1 - HELD_OUT, method="higher"))
-    past, later = History(history.data.before(cutoff), history.target), rows[rows.day >= cutoff]
+    past, later = History(sample.before(cutoff), history.target), rows[rows.day >= cutoff]
     misses: dict[str, Floats] = {}
     if min(len(past.ratings), len(later)) >= FEWEST_RATINGS:
         users = np.where(later.user < past.users, later.user, -1)

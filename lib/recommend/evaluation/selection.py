@@ -23,7 +23,7 @@ from nightmill.lib.recommend.ranking.lists import assemble
 from nightmill.lib.recommend.ranking.metrics import K, ListMetrics, evaluate, resamples
 from nightmill.lib.recommend.ranking.ranker import Ranker, log_totals
 from nightmill.lib.recommend.ranking.ranker_training import Examples
-from nightmill.lib.recommend.ranking.retrieval import Sources, build_sources
+from nightmill.lib.recommend.ranking.retrieval import Models, Sources, build_sources
 from nightmill.lib.recommend.ranking.untouched import UntouchedExamples
 from nightmill.lib.recommend.settings import RANKER, RecommendSettings
 from nightmill.lib.recommend.sources import FALLBACK
@@ -40,6 +40,7 @@ class Backtest:
     window: Window
     sources: Sources
     depth: int
+    models: Models | None = None
 
     @cached_property
     def candidates(self) -> Candidates:
@@ -101,6 +102,8 @@ class Contender:
     """From all windows, the latest first."""
     with_untouched: ListMetrics | None
     """It is apart from `rankings`, which need no guess at when an item went on sale."""
+    ranker: Ranker | None
+    """Fitted without the latest window."""
 
     @property
     def learns_untouched(self) -> bool:
@@ -149,19 +152,21 @@ def decide(
     choices = [tuned]
     if in_service and in_service.ranked_by(tuned.rank_by) != tuned:
         choices.append(in_service)
-    earlier = []
-    # The latest window comes last, since its backtests are kept. So only one history is held at a time.
-    for window in windows[1:] if settings.rank_by in ("auto", RANKER) else []:
-        earlier.append([backtest.examples() for backtest in _backtests(training, copy(window), choices)])
+    examples, latest = [list[Examples]() for _ in choices], list[Backtest]()
+    # Each window's models continue from those of the window before. Only one history is held at a time.
+    for window in reversed(windows if settings.rank_by in ("auto", RANKER) else windows[:1]):
+        starts = [backtest.models for backtest in latest] or [None] * len(choices)
+        latest.clear()
+        latest += _backtests(training, copy(window), choices, starts)
+        examples = [[backtest.examples(), *found] for backtest, found in zip(latest, examples, strict=True)]
         advance(1)
-    latest = list(_backtests(training, copy(windows[0]), choices))
-    examples = [[backtest.examples(), *(found[place] for found in earlier)] for place, backtest in enumerate(latest)]
-    advance(1)
     rankers = [training.fit_ranker(found[1:]) for found in examples]
     rankings = [one.rankings(ranker) for one, ranker in zip(latest, rankers, strict=True)]
     untouched = [one.with_untouched(ranker) for one, ranker in zip(latest, rankers, strict=True)]
 
-    new = Contender(tuned.ranked_by(_best(rankings[0], settings)), latest[0], rankings[0], examples[0], untouched[0])
+    new = Contender(
+        tuned.ranked_by(_best(rankings[0], settings)), latest[0], rankings[0], examples[0], untouched[0], rankers[0]
+    )
     if (
         in_service is None
         or in_service.rank_by not in rankings[-1]
@@ -170,19 +175,21 @@ def decide(
         return Decision(new, None, 1.0)
     # The ranker in service is dropped if one of its sources does better alone.
     rank_by = _best(rankings[-1], settings) if in_service.rank_by == RANKER else in_service.rank_by
-    old = Contender(in_service.ranked_by(rank_by), latest[-1], rankings[-1], examples[-1], untouched[-1])
+    old = Contender(in_service.ranked_by(rank_by), latest[-1], rankings[-1], examples[-1], untouched[-1], rankers[-1])
     gains = new.quality.ndcg - old.quality.ndcg
     return Decision(new, old, float(np.mean([gains[users].mean() > 0 for users in resamples(len(gains))])))
 
 
-def _backtests(training: Training, window: Window, choices: Sequence[SourceHyperparameters]) -> Iterator[Backtest]:
+def _backtests(
+    training: Training, window: Window, choices: Sequence[SourceHyperparameters], starts: Sequence[Models | None]
+) -> Iterator[Backtest]:
     release_memory()
-    history, shared = window.history, training.fit(window.history, choices[0])
-    for params in choices:
+    history, shared = window.history, training.fit(window.history, choices[0], starts[0])
+    for params, start in zip(choices, starts, strict=True):
         changed = [spec for spec in training.specs if params.of(spec) != choices[0].of(spec)]
-        models = shared | fit_sources(changed, history, params, training.fit_context)
+        models = shared | fit_sources(changed, history, params, training.fit_context, start)
         sources = build_sources(history, models, params, training.settings, history.data.available)
-        yield Backtest(window, sources, training.budget.depth)
+        yield Backtest(window, sources, training.budget.depth, models)
 
 
 def _best(rankings: dict[str, ListMetrics], settings: RecommendSettings) -> str:

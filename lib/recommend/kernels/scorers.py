@@ -58,10 +58,6 @@ class VectorScorer:
         excluded = top_k.csr_rows(eligible.excluded, users)
         return best_of_vectors(self.user_vectors[users], self._longest_first, eligible.allowed, excluded, k)
 
-    def of_users(self, users: slice) -> Self:
-        """For these users alone, numbered from 0."""
-        return type(self)(self.user_vectors[users], self.item_vectors)
-
     @property
     def keys(self) -> Floats:
         return self.user_vectors
@@ -92,9 +88,6 @@ class TableScorer:
     def score(self, pairs: Pairs) -> Floats:
         keys = top_k.csr_rows(self.keys, pairs.users)
         return top_k.entries_of_product(keys, self._table, self._items, pairs.starts, pairs.items)
-
-    def of_users(self, users: slice) -> Self:
-        return self.with_keys(self.keys[users])
 
     def with_keys(self, keys: sparse.csr_array) -> Self:
         """For other users, with the same items."""

@@ -54,6 +54,21 @@ def order_by(owners: Array, count: int, values: Array) -> Array:
 
 
 @compiled()
+def grouped(owners: Array, count: int) -> tuple[Array, Array]:
+    """The positions by owner, without those of owner -1, and where each owner's begin among them."""
+    starts = np.zeros(count + 2, np.int64)
+    for owner in owners:
+        starts[owner + 2] += owner >= 0
+    starts = np.cumsum(starts)
+    order = np.empty(starts[-1], np.int32)
+    for row, owner in enumerate(owners):
+        if owner >= 0:
+            order[starts[owner + 1]] = row
+            starts[owner + 1] += 1
+    return order, starts[:-1]
+
+
+@compiled()
 def among_largest(starts: Array, values: Array, k: int) -> Array:
     """The positions of each run's k largest positive values. Of equal ones, the first are kept."""
     kept, count = np.empty(np.minimum(np.diff(starts), k).sum(), np.int64), 0

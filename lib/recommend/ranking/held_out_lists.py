@@ -9,7 +9,7 @@ from nightmill.lib.recommend.arrays import Flags, Ints
 from nightmill.lib.recommend.kernels.scorers import Pairs
 from nightmill.lib.recommend.ranking.lists import Lists, assemble
 from nightmill.lib.recommend.ranking.retrieval import Retrievers
-from nightmill.lib.recommend.ranking.shards import RankedShard
+from nightmill.lib.recommend.ranking.shards import ShardLists
 
 
 def popular_list(sources: Retrievers, n: int, cap: int | None) -> Ints:
@@ -20,7 +20,7 @@ def popular_list(sources: Retrievers, n: int, cap: int | None) -> Ints:
     return np.asarray(assemble(stranger, pairs, np.zeros(0), n, cap).items[0])
 
 
-def with_popular_list(shard: RankedShard, held: Flags, popular: Ints) -> RankedShard:
+def with_popular_list(shard: ShardLists, held: Flags, popular: Ints) -> ShardLists:
     """`held` has a flag for each of the shard's users. They lose their candidates too."""
     pairs, theirs = shard.pairs, held[:, None]
     kept = ~held[pairs.rows]

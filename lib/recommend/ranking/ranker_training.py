@@ -47,16 +47,20 @@ class Examples:
         counts = np.bincount(pairs.rows[gains > 0], minlength=len(pairs.users))
         kept = counts[pairs.rows] > 0
         rows, hits = pairs.rows[kept], np.flatnonzero(gains[kept])
-        users, values = rows[hits], np.empty((len(rows), len(columns)), np.float16)
+        users, by_feature = rows[hits], torch.empty(len(columns), len(rows), dtype=torch.float16)
         for place, column in enumerate(columns.values()):
-            values[:, place] = np.clip(column[kept], -1e4, 1e4)
+            by_feature[place] = torch.from_numpy(np.clip(column[kept], -1e4, 1e4))
+        values = by_feature.T.contiguous().numpy()
         reachable = np.cumsum(DISCOUNT)[np.minimum(counts[users], K) - 1] / ideal_gain(relevant)[users]
         bounds = np.searchsorted(rows, users), np.searchsorted(rows, users, "right")
         return cls(list(columns), values, hits, *bounds, gains[kept][hits] * reachable / counts[users])
 
 
-def fit_ranker(windows: Sequence[Examples], most_steps: int, seed: int) -> Ranker | None:
-    """`windows` run from the latest back. None where they hold too few hits to learn from."""
+def fit_ranker(windows: Sequence[Examples], most_steps: int, seed: int, start: Ranker | None = None) -> Ranker | None:
+    """`windows` run from the latest back. None where they hold too few hits to learn from.
+
+    Given a ranker of the same features to `start` from, it takes half of the steps.
+    """
     if sum(len(window.hits) for window in windows) < FEWEST_HITS:
         return None
     # A window from before a source could be fed lacks its features, and is left out.
@@ -75,12 +79,16 @@ def fit_ranker(windows: Sequence[Examples], most_steps: int, seed: int) -> Ranke
     # An infinite spread turns off a feature that never varied, whatever it does later.
     spread = np.where(sample.std(0) > 1e-4, sample.std(0), np.inf).astype(np.float32)
     mean = sample.mean(0).astype(np.float32)
-    for start in range(0, len(values), 100_000):
-        values[start : start + 100_000] = standardised(values[start : start + 100_000], mean, spread)
-
-    random, generator = np.random.default_rng(seed), torch.Generator().manual_seed(seed)
+    weights, generator = None, torch.Generator().manual_seed(seed)
     steps = min(most_steps, max(FEWEST_STEPS, EPOCHS * len(hits) // BATCH))
-    weights, table = _initial_weights(len(names), generator), torch.from_numpy(values)
+    if start and start.names.tolist() == names:
+        _, mean, spread, *learned, _ = start.to_arrays().values()
+        weights, steps = [torch.tensor(layer, requires_grad=True) for layer in learned], -(-steps // 2)
+    table, random = torch.from_numpy(values), np.random.default_rng(seed)
+    for part in table.split(20_000):  # torch converts half precision many times as fast as NumPy.
+        part.copy_(torch.from_numpy(standardised(part.float().numpy(), mean, spread)))
+
+    weights = weights or _initial_weights(len(names), generator)
     optimiser = torch.optim.AdamW(weights, weight_decay=0.1, fused=True)
     for step, batch in enumerate(random.choice(len(hits), (steps, NETWORKS * BATCH), p=chance / chance.sum())):
         negatives = random.integers(starts[batch, None], ends[batch, None], (len(batch), NEGATIVES))

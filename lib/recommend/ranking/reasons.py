@@ -5,7 +5,7 @@ import numpy as np
 from nightmill.lib.recommend.arrays import Flags, Texts
 from nightmill.lib.recommend.kernels.scorers import Pairs, TableScorer
 from nightmill.lib.recommend.ranking.retrieval import Sources
-from nightmill.lib.recommend.ranking.shards import RankedShard
+from nightmill.lib.recommend.ranking.shards import ShardLists
 from nightmill.lib.recommend.settings import NEW_ITEMS, PROMOTED
 from nightmill.lib.recommend.sources import FALLBACK
 from nightmill.lib.recommend.sources.spec import Listed
@@ -17,10 +17,10 @@ VERBS = ("showed interest in", "bought", "liked")
 LAST_RANK = 1e9
 
 
-def explain(sources: Sources, shard: RankedShard) -> Texts:
+def explain(shard: ShardLists) -> Texts:
     """A reason for each entry of the lists, row by row and without the padding."""
     rows, places = np.nonzero(shard.lists.items >= 0)
-    users, items = shard.pairs.users, shard.lists.items[rows, places]
+    sources, users, items = shard.sources, np.arange(len(shard.pairs.users)), shard.lists.items[rows, places]
     found = {name: ranks[rows, places] for name, ranks in shard.places.items()}
     ranks = {name: found[name] + sources.specs[name].reason_penalty for name in sources.by_name}
     # Popularity explains any liked item that no other source does.

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -10,16 +10,20 @@ from scipy import sparse
 
 from nightmill.lib.core.errors import UserError
 from nightmill.lib.core.parallel import thread_pool
-from nightmill.lib.recommend.arrays import Flags, Floats, positions, rows_at
+from nightmill.lib.recommend.arrays import Columns, Flags, Floats, positions, rows_at, unit_length
+from nightmill.lib.recommend.data.dataset import Dataset
 from nightmill.lib.recommend.data.history import History
 from nightmill.lib.recommend.data.popular import Popular, popular_items
 from nightmill.lib.recommend.hyperparameters import SourceHyperparameters
 from nightmill.lib.recommend.kernels.neighbours import Neighbours, nearest_in_any
 from nightmill.lib.recommend.kernels.scorers import Eligible, Scorer, TableScorer, VectorScorer
+from nightmill.lib.recommend.ranking.history_features import item_features, overall_means
 from nightmill.lib.recommend.settings import RecommendSettings
 from nightmill.lib.recommend.sources.spec import CandidateSourceSpec, SourceContext
+from nightmill.lib.recommend.sources.user_sides import USER_SIDES, keys_of
 
 SVD = "patterns"
+SVD_RANKS = (12, 32, 96)
 NEIGHBOURS = 10
 Models = dict[str, Any]
 """Each fitted source's arrays, the `item_ids` of the fit, and under `SVD` the item vectors for the ranker."""
@@ -37,20 +41,60 @@ class Retrievers:
     categories: sparse.csr_array
     """Items × categories."""
 
-    def of_users(self, users: range) -> "Retrievers":
-        """For these users alone, numbered from 0."""
-        part = slice(users.start, users.stop)
-        by_name = {name: scorer.of_users(part) for name, scorer in self.by_name.items()}
-        eligible = Eligible(self.eligible.allowed, self.eligible.excluded[part])
-        return Retrievers(by_name, self.depths, eligible, self.popular, self.categories)
+
+@dataclass(frozen=True)
+class SharedFeatures:
+    """The part of the ranker's features that is the same for every user."""
+
+    items: Columns
+    means: dict[str, float]
+    directions: dict[str, Floats]
 
 
 @dataclass(frozen=True)
 class Sources(Retrievers):
     specs: Mapping[str, CandidateSourceSpec]
     history: History
+    """What the items' side was built from: `data`, or a sample of its users."""
     neighbours: Neighbours
     svd: Floats | None
+    data: Dataset
+    given: dict[str, dict[str, Any]]
+    """By source, what its function in `user_sides` needs."""
+
+    @cached_property
+    def shared_features(self) -> SharedFeatures:
+        items = item_features(self.history)
+        return SharedFeatures(items, overall_means(self.history, items), _item_directions(self))
+
+    def of_users(self, users: range) -> "Sources":
+        """For these users of `data` alone, numbered from 0."""
+        history, part = self.history.of_users(self.data.of_users(users)), slice(users.start, users.stop)
+        by_name = {
+            name: scorer.with_keys(
+                keys_of(name, history, self.given[name], part) if name in USER_SIDES else scorer.keys[part]
+            )
+            for name, scorer in self.by_name.items()
+        }
+        eligible = Eligible(self.eligible.allowed, history.excluded)
+        return replace(self, by_name=by_name, eligible=eligible, history=history, data=history.data)
+
+    def retrievers(self) -> Retrievers:
+        return Retrievers(self.by_name, self.depths, self.eligible, self.popular, self.categories)
+
+
+def _item_directions(sources: Sources) -> dict[str, Floats]:
+    """Item vectors of length 1, by the name of their source or by their rank in the SVD."""
+    history, svd, directions = sources.history, sources.svd, {}
+    for name, scorer in sources.by_name.items():
+        if sources.specs[name].cosine_feature and isinstance(scorer, VectorScorer):
+            directions[name] = unit_length(scorer.item_vectors)
+    if svd is not None and len(history.pair_item):
+        # What all users share does not tell them apart, so the vectors are centred on the mean interaction.
+        touches = np.bincount(history.pair_item, minlength=history.items)
+        centred = (svd - np.average(svd, 0, touches).astype(np.float32)) * svd.any(1, keepdims=True)
+        directions |= {str(rank): unit_length(centred[:, :rank]) for rank in SVD_RANKS}
+    return directions
 
 
 def build_scorer(
@@ -59,6 +103,7 @@ def build_scorer(
     models: Models,
     params: SourceHyperparameters,
     allowed: Flags,
+    own: History | None = None,
     **shared: Any,
 ) -> Scorer | None:
     """`shared` replaces fields of the `SourceContext`."""
@@ -67,13 +112,14 @@ def build_scorer(
         return None
     items = positions(models["item_ids"], data.item_ids) if spec.fit else np.arange(history.items)
     popular = partial(popular_items, history, params.popularity_half_life, allowed)
-    context = SourceContext(history, params.of(spec), model, items, np.arange(history.users), allowed, popular)
+    own = own if own and spec.name in USER_SIDES else history
+    context = SourceContext(history, own, params.of(spec), model, items, np.arange(own.users), allowed, popular)
     if (factors := spec.build(replace(context, **shared))) is None:
         return None
     (left, right), has_key = factors, "{key}" in str(spec.reason)
     keys = len(spec.key_names(data)) if has_key else left.shape[-1]
     # The compiled loops check no bounds.
-    if (left.shape, right.shape) != (shapes := ((history.users, keys), (keys, history.items))):
+    if (left.shape, right.shape) != (shapes := ((own.users, keys), (keys, history.items))):
         raise UserError(f"The source {spec.name} gave factors of shapes {left.shape, right.shape}, not {shapes}.")
     if has_key or sparse.issparse(left) or sparse.issparse(right):
         return TableScorer(sparse.csr_array(left), sparse.csr_array(right))
@@ -86,9 +132,12 @@ def build_sources(
     params: SourceHyperparameters,
     settings: RecommendSettings,
     allowed: Flags,
+    whole: Dataset | None = None,
 ) -> Sources:
+    """For the users of `whole`, of which `history` may be a sample, the sources are only ready through `of_users`."""
     specs, data, spaces = settings.source_specs(), history.data, []
-    build = partial(build_scorer, history=history, models=models, params=params, allowed=allowed)
+    own = history.of_users(data.of_users(range(min(history.users, 1)))) if whole else history
+    build = partial(build_scorer, history=history, models=models, params=params, allowed=allowed, own=own)
     # The sources with item embeddings come first, since the others may ask for similar items.
     scorers = {name: build(spec) for name, spec in specs.items() if spec.item_embedding}
     for name, scorer in scorers.items():
@@ -101,6 +150,12 @@ def build_sources(
         others = [name for name in specs if name not in scorers and settings.retrieves(name)]
         scorers |= zip(others, threads.map(build, [specs[name] for name in others]), strict=True)
     by_name = {name: scorer for name in specs if settings.retrieves(name) and (scorer := scorers[name])}
-    depths, eligible = {name: specs[name].depth for name in by_name}, Eligible(allowed, history.excluded)
+    depths, eligible = {name: specs[name].depth for name in by_name}, Eligible(allowed, own.excluded)
     svd = rows_at(models[SVD], positions(models["item_ids"], data.item_ids)) if SVD in models else None
-    return Sources(by_name, depths, eligible, popular(), data.categories.matrix, specs, history, neighbours(), svd)
+    given: dict[str, dict[str, Any]] = {name: dict(params.of(specs[name])) for name in by_name if name in USER_SIDES}
+    for name, scorer in by_name.items():
+        if arrays := specs[name].request_arrays:
+            vectors = {"item_vectors": scorer.item_vectors} if isinstance(scorer, VectorScorer) else {}
+            given[name] |= arrays(whole or data, models.get(specs[name].model_key), given[name] | vectors)
+    retrievers = by_name, depths, eligible, popular(), data.categories.matrix
+    return Sources(*retrievers, specs, history, neighbours(), svd, whole or data, given)

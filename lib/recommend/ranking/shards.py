@@ -11,9 +11,10 @@ from nightmill.lib.recommend.ranking.features import Features
 from nightmill.lib.recommend.ranking.lists import Lists
 from nightmill.lib.recommend.ranking.ranker import Ranker
 from nightmill.lib.recommend.ranking.reserved import Reserved, assemble_reserved
-from nightmill.lib.recommend.ranking.retrieval import Retrievers
+from nightmill.lib.recommend.ranking.retrieval import Retrievers, Sources
 
 MOST_USERS, FEWEST_USERS, FEWEST_SHARDS = 10_000, 50, 4
+MOST_ROWS = 500_000
 BLOCK_USERS = 250
 """The features of so many users' candidates are held at once: about 20 MB."""
 
@@ -46,9 +47,15 @@ class RankedShard:
     """By source, users × n: the place of each listed item in that source's own list, or NaN."""
 
 
-def split(users: int) -> list[range]:
+@dataclass(frozen=True)
+class ShardLists(RankedShard):
+    sources: Sources
+    """For the shard's users alone, numbered from 0."""
+
+
+def split(users: int, rows_each: float = 1) -> list[range]:
     """The same on any number of CPUs. At least one, so that a table for no users still gets its columns."""
-    size = int(np.clip(-(-users // FEWEST_SHARDS), FEWEST_USERS, MOST_USERS))
+    size = max(min(-(-users // FEWEST_SHARDS), MOST_USERS, int(MOST_ROWS / max(rows_each, 1))), FEWEST_USERS)
     return _ranges(users, size)
 
 

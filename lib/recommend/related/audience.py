@@ -1,6 +1,8 @@
 """The users who are most likely to take an item. Finding them loads no compiled loop, so the command starts quickly."""
 
-from typing import TYPE_CHECKING
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy import sparse
@@ -8,6 +10,7 @@ from scipy import sparse
 from nightmill.lib.recommend.arrays import Arrays, Flags, Floats, Ints, flattened, nested
 
 if TYPE_CHECKING:
+    from nightmill.lib.recommend.data.dataset import Dataset
     from nightmill.lib.recommend.data.history import History
 
 HALF_LIFE = 4
@@ -20,20 +23,25 @@ ACTIVITY = 1e-3
 """Of users who are otherwise alike, the more active comes first."""
 
 
-def audience_arrays(history: "History", held_out: Flags) -> Arrays:
-    """Named so that `forget` finds a user's entries. It holds the likes and no scores, which would be users × items."""
-    tags, strength = history.item_profiles, np.log1p(history.strength(HALF_LIFE * history.target.horizon))
-    pairs = {
-        "user": history.pair_user,
-        "item": history.pair_item,
-        "strength": strength.astype(np.float32),
-        "excluded": history.pair_disliked | (not history.target.repeats),
-    }
+def audience_arrays(histories: Iterable["History"], data: "Dataset", held_out: Flags) -> Arrays:
+    """Named so that `forget` finds a user's entries. It holds the likes and no scores, which would be users × items.
+
+    `histories` have the users of `data`, one after the other.
+    """
+    parts, users = defaultdict[str, list[Any]](list), 0
+    for history in histories:
+        tags, strength = history.item_profiles, np.log1p(history.strength(HALF_LIFE * history.target.horizon))
+        parts["user"].append(history.pair_user + np.int32(users))
+        parts["item"].append(history.pair_item)
+        parts["strength"].append(strength.astype(np.float32))
+        parts["excluded"].append(history.pair_disliked | (not history.target.repeats))
+        users += history.users
+    pairs = {name: np.concatenate(parts.pop(name)) for name in list(parts)}
     return flattened(
         {
-            "user_ids": history.data.user_ids,
+            "user_ids": data.user_ids,
             "user_held_out": held_out,
-            "item_ids": history.data.item_ids,
+            "item_ids": data.item_ids,
             "tags": {"data": tags.data, "indices": tags.indices, "indptr": tags.indptr, "shape": tags.shape},
             "by_user": {"pairs": pairs},
         }
@@ -44,7 +52,8 @@ def audience(arrays: Arrays, item: int, size: int) -> tuple[Ints, Floats]:
     """The best users and their scores: how much they liked the item, and items that are close to it."""
     stored = nested(arrays)
     pairs, tags, shape = stored["by_user"]["pairs"], stored["tags"], (len(stored["user_ids"]), len(stored["item_ids"]))
-    likes = sparse.csr_array((pairs["strength"], (pairs["user"], pairs["item"])), shape)
+    starts = np.searchsorted(pairs["user"], np.arange(shape[0] + 1, dtype=np.int32)).astype(np.int32)
+    likes = sparse.csr_array((pairs["strength"], pairs["item"], starts), shape)
     profiles = sparse.csr_array((tags["data"], tags["indices"], tags["indptr"]), tuple(tags["shape"]))
     its, own = pairs["item"] == item, np.zeros(shape[0], np.float32)
     own[pairs["user"][its]] = pairs["strength"][its]

@@ -14,13 +14,13 @@ from nightmill.lib.recommend.data.popular import Popular
 from nightmill.lib.recommend.data.tags import Tags
 from nightmill.lib.recommend.holdout import held_out
 from nightmill.lib.recommend.kernels.scorers import Eligible, Pairs, Scorer, TableScorer, VectorScorer
-from nightmill.lib.recommend.ranking.features import Features, cosines_of, pair_features, user_features, visits_of
+from nightmill.lib.recommend.ranking.features import Features, features_of
 from nightmill.lib.recommend.ranking.lists import assemble
 from nightmill.lib.recommend.ranking.ranker import Ranker
 from nightmill.lib.recommend.ranking.reserved import Reserved
-from nightmill.lib.recommend.ranking.retrieval import Retrievers
+from nightmill.lib.recommend.ranking.retrieval import Retrievers, SharedFeatures
 from nightmill.lib.recommend.ranking.shards import Shard, rank_block
-from nightmill.lib.recommend.sources.user_sides import USER_SIDES
+from nightmill.lib.recommend.sources.user_sides import USER_SIDES, keys_of
 
 DEEPEST = 500
 """The most candidates from one source. Popularity fills a longer list."""
@@ -50,13 +50,13 @@ class Responder:
         self._category_numbers = _numbers(saved["category_names"])
         self._categories, self._content = _unpacked(saved["categories"]), _unpacked(saved["content"])
         self._by_category = self._categories.tocsc()
-        # An item that a visitor is the first to touch is as old as that touch.
-        self._first_day = np.fmin(saved["first_day"], saved["now"])
         self._ranker = Ranker(**saved["ranker"]) if "ranker" in saved else None
         self._rank_by, self._depth = str(saved["rank_by"]), int(saved["depth"])
         reserved = saved.get("reserved", {}).items()
         self._reserved = tuple(Reserved(name, one["items"], tuple(one["ranks"].tolist())) for name, one in reserved)
-        self._sources: dict[str, Any] = saved.get("sources", {})
+        self._sources: dict[str, Any] = {
+            name: source | _values(source) for name, source in saved.get("sources", {}).items()
+        }
         self._scorers = {name: _item_side(source) for name, source in self._sources.items()}
         self._depths = {name: int(source["depth"]) or None for name, source in self._sources.items()}
         nothing, names = sparse.csr_array((1, 0)), np.array([], object)
@@ -74,6 +74,7 @@ class Responder:
             categories=Tags(self._categories, saved["category_names"]),
             titles=saved["item_ids"],
             available=saved["allowed"],
+            first_day=np.fmin(saved["first_day"], saved["now"]),  # An item that a visitor is the first to touch is new.
         )
 
     def knows(self, user_id: str | None) -> bool:
@@ -129,7 +130,7 @@ class Responder:
         }
         columns["user"][:] = 0
         history = History(replace(self._nobody, rows=Rows(**columns)), self._target)
-        history.first_day, history.item_profiles = self._first_day, self._content
+        history.item_profiles = self._content
         return history
 
     def _entries(self, group: str, user: int) -> Arrays:
@@ -140,26 +141,19 @@ class Responder:
     def _scorer(self, name: str, user: int, history: History) -> Scorer:
         source, scorer = self._sources[name], self._scorers[name]
         if name in USER_SIDES:
-            given = {key: value[[user]] if key.startswith("user_") else value for key, value in source.items()}
-            return scorer.with_keys(USER_SIDES[name](history, given | _values(source.get("params", {}))))
+            return scorer.with_keys(keys_of(name, history, source, [user]))
         own = self._entries(f"keys_{name}", user)
         keys = sparse.csr_array((own["value"], own["key"], [0, len(own["key"])]), scorer.keys.shape)
         return scorer.with_keys(keys if isinstance(scorer, TableScorer) else keys.toarray())
 
     def _features(self, user: int, history: History, retrievers: Retrievers) -> Features:
-        saved, visits = self._saved["features"], visits_of(history)
-        users = user_features(history, saved["items"], visits, _values(saved["means"]))
+        saved = self._saved["features"]
+        shared = SharedFeatures(saved["items"], _values(saved["means"]), saved.get("directions", {}))
+        features = features_of(history, retrievers, shared)
         if user < 0 and self._ranker:
             means = {name: self._ranker.mean[self._ranker.names == f"user_{name}"] for name in NEED_TIMES}
-            users |= {name: mean for name, mean in means.items() if len(mean)}
-        return Features(
-            items=saved["items"],
-            users=users,
-            own=pair_features(history, visits),
-            pair_keys=history.pair_keys,
-            cosines=cosines_of(history, retrievers, saved.get("directions", {})),
-            content=history.content if self._content.nnz else None,
-        )
+            features.users.update({name: mean for name, mean in means.items() if len(mean)})
+        return features
 
 
 def _item_side(source: dict[str, Any]) -> Scorer:
@@ -181,4 +175,5 @@ def _numbers(ids: Texts) -> dict[str | None, int]:
 
 
 def _values(arrays: Arrays) -> dict[str, Any]:
-    return {name: value.item() for name, value in arrays.items()}
+    """Those that are one number or text."""
+    return {name: value.item() for name, value in arrays.items() if getattr(value, "ndim", None) == 0}

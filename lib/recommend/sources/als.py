@@ -1,53 +1,77 @@
-"""Alternating least squares on likes that fade with time (Hu, Koren and Volinsky 2008), fitted by implicit."""
+"""Alternating least squares on likes that fade with time (Hu, Koren and Volinsky 2008)."""
+
+from concurrent.futures import Executor
 
 import numpy as np
-from implicit.cpu.als import AlternatingLeastSquares
-from scipy import sparse
-from threadpoolctl import threadpool_limits
 
-from nightmill.lib.recommend.arrays import Arrays, Floats, Ints, rows_at, unit_length
-from nightmill.lib.recommend.data.history import History
+from nightmill.lib.core.parallel import thread_pool
+from nightmill.lib.recommend.arrays import Arrays, Floats, rows_at, unit_length
+from nightmill.lib.recommend.data.dataset import Dataset
+from nightmill.lib.recommend.kernels.least_squares import solve_rows, solved, whiten
+from nightmill.lib.recommend.kernels.top_k import Csr, csr
 from nightmill.lib.recommend.sources.spec import CandidateSourceSpec, Factors, FitContext, SourceContext, Tunable
-from nightmill.lib.recommend.sources.user_sides import taste
+from nightmill.lib.recommend.sources.user_sides import Given, confidence
 
-SWEEPS = 10
+SWEEPS, SWEEPS_FROM_A_START = 8, 2
+STEPS = 3
+"""Of conjugate gradients, for each row in each sweep."""
+BLOCK = 2_000
 REASON = "chosen by people whose taste is like yours"
 
 
 def fit(context: FitContext) -> Floats | None:
     """Items × factors. Users' vectors are not kept: `build` works them out from their current likes."""
-    if not context.history.learnable:
+    history, factors, start = context.history, int(context.params["factors"]), context.start
+    if not history.learnable:
         return None
-    factors, regularisation = context.params["factors"], context.params["regularisation"]
-    with threadpool_limits(1, "blas"):
-        model = AlternatingLeastSquares(factors, regularisation, iterations=SWEEPS, random_state=context.seed)
-        model.fit(_confidence(context), show_progress=False)
-    return np.asarray(model.item_factors)
+    if warm := start is not None and start.shape[1] == factors:
+        items = rows_at(start, context.start_items)  # type: ignore[arg-type]
+    else:
+        items = np.random.default_rng(context.seed).random((history.items, factors), np.float32) / 100
+    likes, users = confidence(history, context.params), np.zeros((history.users, factors), np.float32)
+    by_user, by_item = csr(likes), csr(likes.T.tocsr())
+    with thread_pool() as threads:
+        for sweep in range(SWEEPS_FROM_A_START if warm else SWEEPS):
+            users = _improved(threads, users, by_user, items, context.params, STEPS if sweep else 2 * STEPS)
+            items = _improved(threads, items, by_item, users, context.params, STEPS)
+    return items
+
+
+def _improved(threads: Executor, rows: Floats, likes: Csr, others: Floats, params: Given, steps: int) -> Floats:
+    vectors, back, forth = whiten(others, params["regularisation"])
+    rows = rows @ forth.T
+
+    def improve(first: int) -> None:
+        solve_rows(likes, vectors, back, rows[first : first + BLOCK], first, steps)
+
+    list(threads.map(improve, range(0, len(rows), BLOCK)))
+    return rows
 
 
 def build(context: SourceContext) -> Factors:
-    """Fold in the users, and then the items that were first liked after the fit, whose vectors are zero."""
-    confidence, items = _confidence(context), rows_at(context.model, context.fitted_items)
-    users = np.zeros((context.history.users, items.shape[1]), np.float32)
-    with threadpool_limits(1, "blas"):
-        model = AlternatingLeastSquares(items.shape[1], context.params["regularisation"])
-        model.user_factors, model.item_factors = users, items
-        users[context.users] = model.recalculate_user(context.users, confidence[context.users])
-        new = np.flatnonzero(~items.any(axis=1) & (confidence.getnnz(axis=0) > 0))
-        if len(new):
-            items[new] = model.recalculate_item(new, confidence[:, new].T.tocsr())
-            fans = np.flatnonzero(confidence[:, new].getnnz(axis=1))
-            users[fans] = model.recalculate_user(fans, confidence[fans])
+    """Fold in the items that were first liked after the fit, whose vectors are zero, and then the users."""
+    history, regularisation = context.history, context.params["regularisation"]
+    items = rows_at(context.model, context.fitted_items)
+    new = np.flatnonzero(~items.any(axis=1) & (np.bincount(history.likes.item, minlength=history.items) > 0))
+    if len(new):
+        likes = confidence(history, context.params)
+        fans = np.flatnonzero(np.diff(likes[:, new].indptr))
+        # The others count through their Gram matrix, for which a sample of them is enough.
+        step = history.users // (10 * BLOCK) + 1
+        vectors, back, _ = whiten(items, regularisation)
+        _, basis, _ = whiten(solved(csr(likes[::step]), vectors, back) * np.float32(step**0.5), regularisation)
+        theirs = solved(csr(likes[fans]), vectors, back) @ basis
+        items[new] = solved(csr(likes[fans][:, new].T.tocsr()), theirs, basis)
+    users = np.zeros((context.own.users, items.shape[1]), np.float32)
+    users[context.users] = solved(
+        csr(confidence(context.own, context.params)[context.users]), *whiten(items, regularisation)[:2]
+    )
     return users, items.T
 
 
-def request_arrays(history: History, model: Floats, fitted_items: Ints) -> Arrays:
-    items = rows_at(model, fitted_items)
-    return {"gram": items.T @ items}
-
-
-def _confidence(context: FitContext | SourceContext) -> sparse.csr_matrix:
-    return sparse.csr_matrix(context.params["confidence"] * taste(context.history, context.params), dtype=np.float32)
+def request_arrays(data: Dataset, model: Floats, given: Given) -> Arrays:
+    vectors, back, _ = whiten(given["item_vectors"], given["regularisation"])
+    return {"whitened": vectors, "back": back}
 
 
 SPEC = CandidateSourceSpec(

@@ -8,10 +8,9 @@ TOP_ITEMS = 10
 
 
 def build(context: SourceContext) -> Factors | None:
-    history, categories = context.history, context.history.data.categories
-    if not len(categories.names):
+    if not len(context.history.data.categories.names):
         return None
-    return top_categories(history, context.params), largest_per_row(context.popular().by_category, TOP_ITEMS)
+    return top_categories(context.own, context.params), largest_per_row(context.popular().by_category, TOP_ITEMS)
 
 
 SPEC = CandidateSourceSpec(

@@ -1,10 +1,11 @@
 """The highest ratings that collaborative filtering predicts."""
 
-from nightmill.lib.recommend.arrays import Arrays, Ints, positions, rows_at
-from nightmill.lib.recommend.data.history import History
+from nightmill.lib.recommend.arrays import Arrays, positions, rows_at
+from nightmill.lib.recommend.data.dataset import Dataset
 from nightmill.lib.recommend.ratings.collaborative import fit_collaborative
 from nightmill.lib.recommend.ratings.model import RatingModel, Scale
 from nightmill.lib.recommend.sources.spec import CandidateSourceSpec, Factors, FitContext, SourceContext
+from nightmill.lib.recommend.sources.user_sides import Given
 
 
 def fit(context: FitContext) -> Arrays | None:
@@ -17,13 +18,13 @@ def fit(context: FitContext) -> Arrays | None:
 
 
 def build(context: SourceContext) -> Factors:
-    model, data = RatingModel.from_arrays(context.model), context.history.data
+    model, data = RatingModel.from_arrays(context.model), context.own.data
     users = model.user_vectors[positions(model.user_ids, data.user_ids)]
     return users, rows_at(model.item_vectors, context.fitted_items).T
 
 
-def request_arrays(history: History, model: Arrays, fitted_items: Ints) -> Arrays:
-    return {"user_vectors": model["user_vectors"][[*positions(model["user_ids"], history.data.user_ids), -1]]}
+def request_arrays(data: Dataset, model: Arrays, given: Given) -> Arrays:
+    return {"user_vectors": model["user_vectors"][[*positions(model["user_ids"], data.user_ids), -1]]}
 
 
 SPEC = CandidateSourceSpec(

@@ -41,7 +41,7 @@ def build(context: SourceContext) -> Factors:
     size = len(model["indptr"]) - 1
     weights = sparse.csr_array((model["data"], model["indices"], model["indptr"]), (size, size))
     renumber = sparse.csr_array((np.ones(len(known)), (known, context.fitted_items[known])), (history.items, size))
-    return user_sides.taste(history, context.params), renumber @ weights @ renumber.T
+    return user_sides.taste(context.own, context.params), renumber @ weights @ renumber.T
 
 
 SPEC = CandidateSourceSpec(

@@ -10,7 +10,7 @@ def build(context: SourceContext) -> Factors | None:
     history = context.history
     if not history.target.repeats:
         return None
-    return strength(history, context.params), sparse.eye_array(history.items, format="csr")
+    return strength(context.own, context.params), sparse.eye_array(history.items, format="csr")
 
 
 SPEC = CandidateSourceSpec(

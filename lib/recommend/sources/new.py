@@ -13,11 +13,11 @@ def build(context: SourceContext) -> Factors | None:
     history = context.history
     if not history.data.item_tags.matrix.nnz:
         return None
-    age = np.nan_to_num(history.data.now - history.first_day, nan=NEW_HORIZONS * history.target.horizon)
+    age = np.nan_to_num(history.data.now - history.data.first_day, nan=NEW_HORIZONS * history.target.horizon)
     newest = np.flatnonzero((age <= NEW_HORIZONS * history.target.horizon) & context.allowed)
     new = np.zeros(history.items, np.float32)
     new[newest[np.argsort(age[newest], kind="stable")[:NEW_ITEMS]]] = 1
-    users, items = history.content
+    users, items = context.own.content
     table = sparse.csr_array(items.T * new)
     table.eliminate_zeros()
     return users, table

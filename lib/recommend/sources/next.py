@@ -23,7 +23,7 @@ def build(context: SourceContext) -> Factors | None:
         follows += sparse.csr_array((weight[step:][chain] / step, (items[:-step][chain], items[step:][chain])), shape)
     # The added 3 keeps a single sighting from counting as a certainty.
     follows.data *= (1 / (follows.sum(axis=1) + 3)).repeat(np.diff(follows.indptr))
-    return fading_items(history, context.params), largest_per_row(follows, FOLLOWERS)
+    return fading_items(context.own, context.params), largest_per_row(follows, FOLLOWERS)
 
 
 SPEC = CandidateSourceSpec("next", build, "chosen with or after {key}, which you {verb}", title="Bought next")

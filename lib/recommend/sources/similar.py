@@ -7,8 +7,8 @@ SIMILAR_EACH = 10
 
 
 def build(context: SourceContext) -> Factors | None:
-    history, neighbours = context.history, context.neighbours()
-    return (latest_items(history, context.params), neighbours.table(SIMILAR_EACH)) if neighbours else None
+    neighbours = context.neighbours()
+    return (latest_items(context.own, context.params), neighbours.table(SIMILAR_EACH)) if neighbours else None
 
 
 SPEC = CandidateSourceSpec(

@@ -44,12 +44,18 @@ class FitContext:
     """The most gradient steps that a network should take."""
     normalise: Literal["item", "user"]
     log_curve: Callable[[str, Iterable[tuple[int, float]]], None] = lambda name, points: None
+    start: Any = None
+    """The model of an earlier fit, if there is one to continue from. `steps` is then fewer."""
+    start_items: Ints | None = None
+    """For each of today's items, its position at that fit, or -1."""
 
 
 @dataclass(frozen=True)
 class SourceContext:
     history: History
     """Today's rows, which may have users and items that the fit did not see."""
+    own: History
+    """The users whose side is wanted. For a plug-in that is `history`. Other users get theirs from `user_sides`."""
     params: Mapping[str, float]
     model: Any
     """What `fit` returned."""
@@ -87,8 +93,9 @@ class CandidateSourceSpec(Spec):
     fit: Callable[[FitContext], Any] | None = None
     """Runs in `train`. It returns the model to save: an array or a dict of arrays, or None where the data is too thin.
     Whatever is kept per user goes into arrays named `user_…` beside `user_ids`, from which `forget` erases a row."""
-    request_arrays: Callable[[History, Any, Ints], Mapping[str, Any]] | None = None
-    """For a built-in source, what its function in `user_sides` needs at a request, from `model` and `fitted_items`."""
+    request_arrays: Callable[[Dataset, Any, Mapping[str, Any]], Mapping[str, Any]] | None = None
+    """For a built-in source, what its function in `user_sides` needs, from the data, the model, and its
+    hyperparameters with its `item_vectors`."""
     hyperparameters: Mapping[str, Tunable] = field(default_factory=dict)
     depth: int | None = None
     """How many candidates it gives each user. By default that follows the size of the data."""

@@ -11,7 +11,7 @@ TOP_ITEMS = 1_000
 
 def build(context: SourceContext) -> Factors:
     top = largest_per_row(sparse.csr_array(context.popular().overall[None]), TOP_ITEMS)
-    return everyone(context.history, context.params), top
+    return everyone(context.own, context.params), top
 
 
 REASONS = {

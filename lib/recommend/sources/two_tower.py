@@ -7,10 +7,13 @@ import torch
 from torch.nn import functional
 
 from nightmill.lib.core.parallel import one_torch_thread
-from nightmill.lib.recommend.arrays import Ints, positions
-from nightmill.lib.recommend.data.history import FADED, History
+from nightmill.lib.recommend.arrays import positions
+from nightmill.lib.recommend.data.dataset import Dataset
+from nightmill.lib.recommend.data.history import FADED
 from nightmill.lib.recommend.sources.spec import CandidateSourceSpec, Factors, FitContext, SourceContext
+from nightmill.lib.recommend.sources.user_sides import Given
 from nightmill.lib.recommend.towers import BATCH, TowerTrainer, TwoTower, padded_tags
+from nightmill.lib.recommend.user_tower import user_tower
 
 RANDOM_NEGATIVES, TEMPERATURE = 128, 0.1
 
@@ -24,41 +27,46 @@ def fit(context: FitContext) -> dict[str, Any] | None:
     history = context.history
     if not history.learnable:
         return None
-    likes, data = history.likes[history.time_order], history.data
-    liked = np.unique(likes.item)
+    data, order, users = history.data, history.time_order, history.likes.user
+    taken, days = history.likes.item[order], history.likes.day[order]
+    liked = np.flatnonzero(np.bincount(taken))
     trainer = TowerTrainer(history, liked, data.user_tags, data.item_tags, context.seed)
+    if context.start:
+        trainer.start_from(TwoTower.from_arrays(context.start))
     # Likes of the same moment are one basket, and give each other away.
-    opens = (np.diff(likes.user, prepend=-1) != 0) | (np.diff(likes.day, prepend=-1) != 0)
-    basket_start = np.maximum.accumulate(np.arange(len(likes)) * opens)
-    chance = (
-        likes.weight * history.influence[likes.user] * (FADED + history.decay(likes.day, 4 * history.target.horizon))
-    )
+    opens = (np.diff(users, prepend=-1) != 0) | (np.diff(days, prepend=-1) != 0)
+    basket_start = np.maximum.accumulate(np.arange(len(users), dtype=np.int32) * opens)
+    chance = FADED + history.decay(days, 4 * history.target.horizon)
+    chance *= history.likes.weight[order] * history.influence[users]
     chance /= chance.sum()
-    cumulative, frequency = np.cumsum(chance), np.bincount(likes.item, chance, history.items)
+    cumulative, frequency = np.cumsum(chance), np.bincount(taken, chance, history.items)
+    del days, chance
     included = 1 - (1 - np.minimum(frequency, 1)) ** BATCH * (1 - 1 / len(liked)) ** RANDOM_NEGATIVES
 
     def loss() -> torch.Tensor:
         batch = np.searchsorted(cumulative, trainer.random.random(BATCH) * cumulative[-1])
-        drawn = np.concatenate([likes.item[batch], trainer.random.choice(liked, RANDOM_NEGATIVES)])
+        drawn = np.concatenate([taken[batch], trainer.random.choice(liked, RANDOM_NEGATIVES)])
         items, targets = np.unique(drawn, return_inverse=True)
-        users = trainer.users(likes.user[batch], trainer.inputs.likes_before(likes.user[batch], basket_start[batch]))
-        logits = users @ trainer.items(items).T / TEMPERATURE - trainer.tensor(np.log(included[items]))
+        vectors = trainer.users(users[batch], trainer.inputs.likes_before(users[batch], basket_start[batch]))
+        logits = vectors @ trainer.items(items).T / TEMPERATURE - trainer.tensor(np.log(included[items]))
         return functional.cross_entropy(logits, trainer.tensor(targets[:BATCH]))
 
     with one_torch_thread():
-        context.log_curve("two_tower_loss", trainer.train(loss, len(likes), context.steps))
+        context.log_curve("two_tower_loss", trainer.train(loss, len(users), context.steps))
     return trainer.model.to_arrays()
 
 
 def build(context: SourceContext) -> Factors:
-    model, data = TwoTower.from_arrays(context.model), context.history.data
-    users, items = model.vectors(model.inputs(context.history, data.user_tags, data.item_tags))
-    return users, items.T
+    model, data = TwoTower.from_arrays(context.model), context.own.data
+    items = model.item_vectors(
+        positions(model.item_ids, data.item_ids) + 1, padded_tags(data.item_tags, model.item_tags)
+    )
+    return user_tower(context.own, request_arrays(data, context.model, {})), items.T
 
 
-def request_arrays(history: History, model: dict[str, Any], fitted_items: Ints) -> dict[str, Any]:
-    tags = np.pad(padded_tags(history.data.user_tags, model["user_tags"]), ((0, 1), (0, 0)))
-    items = positions(model["item_ids"], history.data.item_ids) + 1
+def request_arrays(data: Dataset, model: dict[str, Any], given: Given) -> dict[str, Any]:
+    tags = np.pad(padded_tags(data.user_tags, model["user_tags"]), ((0, 1), (0, 0)))
+    items = positions(model["item_ids"], data.item_ids) + 1
     weights = {name: value for name, value in model["weights"].items() if not name.startswith("item_")}
     return {"weights": weights, "items": items, "user_tags": tags}
 

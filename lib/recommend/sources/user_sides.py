@@ -1,7 +1,7 @@
-"""The users' side of each built-in source: users × keys, from their history. It needs neither torch nor implicit.
+"""The users' side of each built-in source: users × keys, from their history. It needs no torch.
 
-A request calls these for one user. `given` holds the source's hyperparameters, and at a request also its
-`request_arrays` and `item_vectors`.
+A refresh calls these for a shard of the users, and a request for one. `given` holds the source's hyperparameters and
+its `request_arrays`.
 """
 
 from collections.abc import Callable, Mapping
@@ -12,7 +12,9 @@ from scipy import sparse
 
 from nightmill.lib.recommend.arrays import Floats, row_totals
 from nightmill.lib.recommend.data.history import History
+from nightmill.lib.recommend.kernels.least_squares import solved
 from nightmill.lib.recommend.kernels.scorers import largest_per_row
+from nightmill.lib.recommend.kernels.top_k import csr
 from nightmill.lib.recommend.user_tower import user_tower
 
 Given = Mapping[str, Any]
@@ -46,12 +48,17 @@ def everyone(history: History, given: Given) -> sparse.csr_array:
     return sparse.csr_array((np.ones(count, np.float32), np.zeros(count, int), np.arange(count + 1)), (count, 1))
 
 
+def home(history: History, given: Given) -> sparse.csr_array:
+    placed, shape = np.flatnonzero(given["user_country"] >= 0), (history.users, int(given["countries"]))
+    return sparse.csr_array((np.ones(len(placed)), (placed, given["user_country"][placed])), shape)
+
+
+def confidence(history: History, given: Given) -> sparse.csr_array:
+    return given["confidence"] * taste(history, given)
+
+
 def least_squares(history: History, given: Given) -> Floats:
-    """What implicit's `recalculate_user` solves, for a history of one user."""
-    likes = taste(history, given)
-    confidence, items = given["confidence"] * likes.data, given["item_vectors"][likes.indices].astype(np.float64)
-    normal = given["gram"] + given["regularisation"] * np.eye(items.shape[1]) + (items.T * (confidence - 1)) @ items
-    return np.linalg.solve(normal, confidence @ items)[None]
+    return solved(csr(confidence(history, given)), given["whitened"], given["back"])
 
 
 USER_SIDES: dict[str, Callable[[History, Given], Any]] = {
@@ -64,6 +71,14 @@ USER_SIDES: dict[str, Callable[[History, Given], Any]] = {
     "cf": lambda history, given: given["user_vectors"],
     "new": lambda history, given: history.content[0],
     "category": top_categories,
+    "country": home,
     "trending": everyone,
 }
 """Of any other source, a request has the user's keys as of the refresh, and none for a visitor."""
+
+
+def keys_of(name: str, history: History, given: Given, users: slice | list[int]) -> Any:
+    """`users` says which rows of the arrays named `user_…` belong to `history`."""
+    return USER_SIDES[name](
+        history, {key: value[users] if key.startswith("user_") else value for key, value in given.items()}
+    )

@@ -2,8 +2,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from nightmill.lib.recommend.data.dataset import build_dataset
 from nightmill.lib.recommend.data.history import History, Target
+from nightmill.lib.recommend.data.reading import build_dataset
 from nightmill.lib.recommend.settings import RecommendSettings
 from nightmill.lib.simulate.shop import simulate_shop
 

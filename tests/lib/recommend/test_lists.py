@@ -8,7 +8,7 @@ import pytest
 
 from nightmill.lib.core.errors import UserError
 from nightmill.lib.recommend.budget import Budget
-from nightmill.lib.recommend.data.dataset import build_dataset
+from nightmill.lib.recommend.data.reading import build_dataset
 from nightmill.lib.recommend.evaluation.selection import decide
 from nightmill.lib.recommend.hyperparameters import SourceHyperparameters
 from nightmill.lib.recommend.recommender import Recommender

@@ -44,7 +44,7 @@ print([model.predict(numpy.ones(1)).item() for model in models], "GOMP_SPINCOUNT
         ("policy", "mlflow numpy"),
         ("train", "duckdb loky mlflow numba numpy pandas pyarrow pydantic scipy threadpoolctl"),
         ("refresh", "duckdb loky mlflow numba numpy pandas pyarrow pydantic scipy threadpoolctl"),
-        ("value", "duckdb mlflow numba numpy pandas pyarrow scipy tzdata"),
+        ("value", "duckdb mlflow numba numpy pandas scipy tzdata"),
         ("segment", "mlflow numpy pandas scipy"),
         ("detect", "duckdb mlflow numba numpy pandas pyarrow pydantic rich scipy threadpoolctl tzdata"),
     ],

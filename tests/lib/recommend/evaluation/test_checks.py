@@ -1,7 +1,7 @@
 import pandas as pd
 import pytest
 
-from nightmill.lib.recommend.data.dataset import build_dataset
+from nightmill.lib.recommend.data.reading import build_dataset
 from nightmill.lib.recommend.evaluation.checks import count_drops, quality_drop, unknown_ids
 
 

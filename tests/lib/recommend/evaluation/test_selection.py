@@ -7,8 +7,9 @@ import torch
 
 from nightmill.lib.core.errors import ConfigError
 from nightmill.lib.recommend.budget import Budget
-from nightmill.lib.recommend.data.dataset import build_dataset, day_of
+from nightmill.lib.recommend.data.dataset import day_of
 from nightmill.lib.recommend.data.history import Target
+from nightmill.lib.recommend.data.reading import build_dataset
 from nightmill.lib.recommend.data.windows import cut
 from nightmill.lib.recommend.evaluation import review
 from nightmill.lib.recommend.evaluation.selection import Backtest, decide

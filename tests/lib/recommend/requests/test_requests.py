@@ -8,8 +8,8 @@ from mlflow.exceptions import MlflowException
 
 from nightmill.configs.example_plugin import SAME_PRICE
 from nightmill.lib.recommend.budget import Budget
-from nightmill.lib.recommend.data.dataset import build_dataset
 from nightmill.lib.recommend.data.history import History
+from nightmill.lib.recommend.data.reading import build_dataset
 from nightmill.lib.recommend.holdout import held_out
 from nightmill.lib.recommend.hyperparameters import SourceHyperparameters
 from nightmill.lib.recommend.ranking.candidates import gather

@@ -8,8 +8,8 @@ import pytest
 
 from nightmill.configs.example_plugin import SAME_PRICE
 from nightmill.lib.recommend.budget import Budget
-from nightmill.lib.recommend.data.dataset import build_dataset
 from nightmill.lib.recommend.data.history import History
+from nightmill.lib.recommend.data.reading import build_dataset
 from nightmill.lib.recommend.hyperparameters import SourceHyperparameters
 from nightmill.lib.recommend.kernels.scorers import Pairs
 from nightmill.lib.recommend.recommender import Recommender

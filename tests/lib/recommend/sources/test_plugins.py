@@ -12,8 +12,8 @@ from scipy import sparse
 
 from nightmill.configs.example_plugin import SAME_PRICE
 from nightmill.lib.recommend.budget import Budget
-from nightmill.lib.recommend.data.dataset import build_dataset
 from nightmill.lib.recommend.data.history import History
+from nightmill.lib.recommend.data.reading import build_dataset
 from nightmill.lib.recommend.evaluation.review import review
 from nightmill.lib.recommend.evaluation.selection import decide
 from nightmill.lib.recommend.evaluation.tuning import tune
