@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 from nightmill.cli.app import main
+from nightmill.flows.engine.forget import forget
 from nightmill.lib.recommend.budget import Budget
 from nightmill.lib.recommend.data.reading import build_dataset
 from nightmill.lib.recommend.ranking.ranker import Ranker
@@ -128,6 +129,19 @@ def test_the_next_night_starts_from_the_hyperparameters_in_service(later, monkey
     assert metrics["ndcg"] == metrics["recipe_ndcg_new" if metrics["new_recipe_chosen"] else "recipe_ndcg_in_service"]
     assert metrics["ndcg"] >= metrics["recipe_ndcg_in_service"] > metrics["recipe_ndcg_recent_popularity"]
     assert later.output("list_quality").release.tolist() == [1, 2]
+
+
+def test_a_night_continues_from_the_last_until_someone_is_forgotten(later, monkeypatch):
+    monkeypatch.setattr("nightmill.lib.recommend.evaluation.due.FEWEST_ROWS", 0)
+    ranked = later.load().workspace.releases("train").in_service().manifest().metrics
+    deliver(later, 11)
+    night = later.run("ingest", "train")["train"]
+    metrics = metrics_of(later, night)
+    assert (night.status, metrics["ndcg"]) == ("released", ranked["ndcg"])
+    assert metrics["days_since_validation"] == pytest.approx(1, abs=0.2)
+    forget(later.load(), SHOP.events.user_id.dropna().iloc[0])
+    params = later.mlflow.get_run(later.run("train")["train"].run_id).data.params
+    assert params["validated_because"] == "earlier rows have changed or gone"
 
 
 def test_scores_that_are_not_finite_are_held(later, monkeypatch):

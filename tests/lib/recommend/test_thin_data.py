@@ -11,6 +11,7 @@ from nightmill.lib.recommend.hyperparameters import SourceHyperparameters
 from nightmill.lib.recommend.kernels.scorers import VectorScorer
 from nightmill.lib.recommend.recommender import Recommender
 from nightmill.lib.recommend.settings import RecommendSettings
+from nightmill.lib.recommend.sources.user_sides import USER_SIDES
 from nightmill.lib.recommend.tables import Tables
 
 EVENTS = {"user_id": list("abc"), "item_id": list("xyz"), "day": [0, 300, 300]}
@@ -53,8 +54,9 @@ def test_one_basket_claims_no_order(history_of):
     assert reasons(history, "next")["b", "y"].startswith("chosen with or after x")
 
 
-def test_only_a_user_with_a_profile_is_like_other_people(history_of):
+def test_only_a_user_with_a_profile_is_like_other_people(history_of, monkeypatch):
     history = history_of(events=EVENTS, users={"user_id": ["blank", "known"], "job": [None, "cook"]})
+    monkeypatch.delitem(USER_SIDES, "two_tower")
     found = reasons(history, two_tower=VectorScorer(np.ones((5, 2)), np.ones((3, 2))))
     assert found["known", "y"] == "chosen by people like you"
     assert found["blank", "y"] == "popular right now"

@@ -2,6 +2,7 @@ import pickle
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from nightmill.lib.recommend.budget import Budget
@@ -35,7 +36,8 @@ def test_shards_score_as_all_users_at_once_do(shop, history_of, monkeypatch):
     ranker = fit_ranker([Backtest(window, sources, 20).examples()], 20, 0)
     everyone = Backtest(replace(window, users=np.arange(sources.history.users)), sources, 20)
 
-    ranked = list(replace(recommender, ranker=ranker).recommend(sources, settings, elsewhere))
+    items_side = recommender.sources(window.history.data, settings, items_only=True)
+    ranked = list(replace(recommender, ranker=ranker).recommend(items_side, settings, elsewhere))
     assert len(ranked) == shards.FEWEST_SHARDS
     tables, data, pairs = Tables(sources, None), sources.history.data, everyone.candidates.pairs
     found = [row for shard in ranked for row in tables.candidates(shard).to_pylist()]
@@ -47,6 +49,21 @@ def test_shards_score_as_all_users_at_once_do(shop, history_of, monkeypatch):
     for shard in ranked:
         assert (shard.pairs.items[shard.lists.pairs] == shard.lists.items).all()
         assert (shard.pairs.rows[shard.lists.pairs] == np.arange(len(shard.pairs.users))[:, None]).all()
+
+
+def test_users_outside_the_sample_of_a_long_log_get_lists_from_their_own_rows(shop, history_of, monkeypatch):
+    whole = history_of(events=shop.events)
+    monkeypatch.setattr("nightmill.lib.recommend.recommender.MOST_FITTED_ROWS", len(shop.events) // 2)
+    settings = RecommendSettings(repeats=False, n=5, models=["als"])
+    recommender = Training(whole.data, settings, 0).fit_all_rows(SourceHyperparameters(rank_by="als"), None)
+    sources = recommender.sources(whole.data, settings, items_only=True)
+    rows = pd.concat(
+        Tables(sources, None).recommendations(one).to_pandas() for one in recommender.recommend(sources, settings)
+    )
+    others = rows[~rows.user_id.isin(sources.history.data.user_ids)]
+    assert others.user_id.nunique() == pytest.approx(whole.users / 2, abs=3)
+    assert others.merge(shop.events, on=["user_id", "item_id"]).empty
+    assert (others.item_id.map(shop.item_tastes) == others.user_id.map(shop.user_tastes)).mean() > 0.5
 
 
 @pytest.mark.parametrize("users", [0, 1, 199, 200, 250_001])

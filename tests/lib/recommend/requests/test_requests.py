@@ -142,7 +142,8 @@ def test_an_erased_user_is_a_stranger_and_the_others_keep_their_lists(data, save
     assert [name for name, array in after.items() if array.shape[:1] == before["user_ids"].shape] == [
         "sources/two_tower/user_tags",
         "sources/cf/user_vectors",
-    ]  # These two end with a visitor's row.
+        "sources/country/user_country",
+    ]  # These end with a visitor's row.
 
 
 def test_mlflow_takes_rows_with_different_columns_and_bad_values_are_refused(data, save, tmp_path, tmp_path_factory):
