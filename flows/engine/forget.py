@@ -12,6 +12,7 @@ from nightmill.flows.engine.delivery import deliver_tables
 from nightmill.flows.engine.project import Project
 from nightmill.flows.engine.report import write_report
 from nightmill.flows.engine.spec import FlowSpec, holds_no_users
+from nightmill.lib.core import sql
 from nightmill.lib.core.errors import ConfigError
 from nightmill.lib.core.plugins import resolved
 from nightmill.lib.core.progress import console
@@ -52,6 +53,7 @@ def forget(project: Project, user_id: str) -> Erased:
         workspace.prune()
         for unfinished in {*workspace.root.glob(".ingest-*"), *workspace.store.local.glob(".ingest-*")}:
             shutil.rmtree(unfinished, ignore_errors=True)
+        sql.remove_spills(workspace.root)
         person = replace(person, columns=[column for one in by_flow.values() for column in one.columns])
         erase_from_own_store(workspace, person, erasers, erased)
         erased.faults += erase_from_messages(workspace, user_id)

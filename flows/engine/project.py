@@ -16,6 +16,7 @@ from pydantic import BeforeValidator, Field, create_model
 from nightmill.flows.engine.spec import FlowSpec
 from nightmill.lib.config.load import config_file, import_plugins, read_config, validate_config
 from nightmill.lib.config.model import Config
+from nightmill.lib.core import sql
 from nightmill.lib.core.errors import ConfigError
 from nightmill.lib.core.imports import code_digest, module_digest, sources
 from nightmill.lib.core.plugins import Spec, check_types, specs_in
@@ -105,6 +106,7 @@ def load_project(path: str | Path | None = None, overrides: Sequence[str] | None
     ]
     project = Project(config, overrides, {spec.name: spec for spec in flows}, tuple(code))
     _check_config(project)
+    sql.spill_under(config.workspace_root)
     return project
 
 

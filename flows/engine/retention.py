@@ -7,6 +7,7 @@ from filelock import Timeout
 
 from nightmill.flows.engine.project import Project
 from nightmill.flows.engine.spec import FlowSpec
+from nightmill.lib.core import sql
 from nightmill.lib.housekeeping.old_models import remove_models, remove_run_files
 from nightmill.lib.housekeeping.old_releases import needed_releases, remove_releases
 from nightmill.lib.housekeeping.old_versions import remove_versions
@@ -33,6 +34,7 @@ def apply_retention(project: Project, spec: FlowSpec[Any], experiment: Experimen
     with suppress(Timeout), ExitStack() as held:
         for name in ("lake", *users):
             held.enter_context(workspace.lock(name).acquire(timeout=0))
+        sql.remove_spills(workspace.root)
         named = [release.inputs for name in workspace.flows() for release in workspace.releases(name).manifests()]
         for table, newest in workspace.lake.versions(inputs=True).items():
             # The version before the newest stays for a query that is under way.

@@ -1,18 +1,44 @@
 """DuckDB connections, and quoting for the places where SQL takes no bound value."""
 
+import shutil
 from collections.abc import Iterable
 from datetime import datetime
+from pathlib import Path
 from typing import Any, TypeAlias
+from uuid import uuid4
 
 import duckdb
 
 Connection: TypeAlias = duckdb.DuckDBPyConnection
 
+MEMORY = "1500MB"
+MOST_THREADS = 8
+"""Each thread needs over 100 MB of `MEMORY` that cannot spill."""
+SPILL = ".spill-"
+
+_spill_root: Path | None = None
+
+
+def spill_under(root: Path) -> None:
+    """Where this process's connections put what exceeds `MEMORY`. DuckDB makes each one's folder, and removes it."""
+    global _spill_root
+    _spill_root = root.absolute()
+
+
+def remove_spills(root: Path) -> None:
+    """Those that killed processes left."""
+    for folder in root.glob(f"{SPILL}*"):
+        shutil.rmtree(folder, ignore_errors=True)
+
 
 def connect() -> Connection:
-    """An in-memory database that works in UTC and downloads nothing."""
-    db = duckdb.connect(config={"autoinstall_known_extensions": False})
+    """An in-memory database that works in UTC and downloads nothing. Without `spill_under` it writes no file."""
+    db = duckdb.connect(config={"autoinstall_known_extensions": False, "temp_directory": ""})
     db.execute("set TimeZone = 'UTC'; set enable_progress_bar = false")
+    if _spill_root:
+        threads = min(column(db, "select current_setting('threads')")[0], MOST_THREADS)
+        folder = literal(str(_spill_root / f"{SPILL}{uuid4().hex}"))
+        db.execute(f"set temp_directory = {folder}; set memory_limit = '{MEMORY}'; set threads = {threads}")
     return db
 
 

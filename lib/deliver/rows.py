@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import duckdb
 
@@ -15,8 +14,7 @@ BATCH_ROWS = 20_000
 @contextmanager
 def plain_rows(file: Path, *, times_as_text: bool = False) -> Iterator[duckdb.DuckDBPyRelation]:
     """Whole numbers, finite doubles, booleans, UTC times, text, and JSON for what is nested."""
-    with TemporaryDirectory() as spill, sql.connect() as db:
-        db.execute(f"set temp_directory = {sql.literal(spill)}")
+    with sql.connect() as db:
         rows = db.sql(f"from {sql.parquet_files([str(file)])}")
         columns = zip(map(sql.name, rows.columns), rows.types, strict=True)
         yield rows.project(", ".join(f"{_plain(name, kind.id, times_as_text)} as {name}" for name, kind in columns))
