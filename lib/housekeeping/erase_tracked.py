@@ -19,9 +19,8 @@ from nightmill.lib.report import REPORT
 from nightmill.lib.store.workspace import Workspace
 from nightmill.lib.tracking.database import logged_model_names
 from nightmill.lib.tracking.experiment import open_experiment
+from nightmill.lib.tracking.portable import MODEL_FILES
 from nightmill.lib.tracking.run import FILES_TAG
-
-MODEL_FILES = "data/model"
 
 Erasers = Mapping[str, Callable[[Path, str], bool]]
 """By flow, what takes a user id out of its model's folder."""

@@ -55,27 +55,33 @@ class Shop:
     """Ids of orders for very many of a dear item, placed in the small hours."""
 
 
-def simulate_shop(*, users: int = 2000, items: int = 500, days: int = 180, busy: float = 1, seed: int = 0) -> Shop:
-    """`busy` scales how often everyone orders. Time and memory grow with the rows, never with users × items."""
+def simulate_shop(
+    *, users: int = 2000, items: int = 500, days: int = 180, busy: float = 1, seed: int = 0, part: int = 0
+) -> Shop:
+    """`busy` scales how often everyone orders. Time and memory grow with the rows, never with users × items.
+
+    The parts 1, 2 and so on of a seed have the same items, and each has customers of its own.
+    """
     if users < 1 or items < TASTES or days < 7:
         raise ValueError(f"A shop needs at least 1 user, {TASTES} items and 7 days; got {users}, {items} and {days}.")
-    rng = np.random.default_rng(seed)
-    catalogue = make_catalogue(items, days, rng)
+    item_rng = np.random.default_rng(seed)
+    rng = np.random.default_rng([seed, part]) if part else item_rng
+    catalogue = make_catalogue(items, days, item_rng)
     people = _people(users, catalogue, rng)
     orders = _orders(people, days, busy, rng)
-    trending = _trending(catalogue, rng)
+    trending = _trending(catalogue, item_rng)
     honest = _lines(orders, people, catalogue, trending, days, rng)
     fraud = _fraud(orders, catalogue, days, rng)
     lines = pd.concat([honest, fraud, _returns(honest, days, rng)]).sort_values("second", kind="stable")
     ratings = _ratings(honest, people, catalogue, days, rng)
 
-    user_ids, item_ids = _ids("U", np.arange(users)), _ids("P", rng.permutation(items))
+    user_ids, item_ids = _ids("U", np.arange(users)), _ids("P", item_rng.permutation(items))
     order_numbers = rng.permutation(len(orders) + len(fraud))
     order_ids = pa.concat_arrays([_ids("O", order_numbers), _ids("R", order_numbers)])
     countries, departments = pa.array(COUNTRIES), np.array(list(DEPARTMENTS))
     user, item, late = lines["user"].to_numpy(), lines["item"].to_numpy(), catalogue.launch_day > 0
     user_index, item_index = pd.Index(user_ids.to_pandas()), pd.Index(item_ids.to_pandas())
-    available = rng.random(items) > 0.02
+    available = item_rng.random(items) > 0.02
     available[trending] = True
     return Shop(
         events=_frame(
@@ -99,7 +105,7 @@ def simulate_shop(*, users: int = 2000, items: int = 500, days: int = 180, busy:
             age=people["age"].to_numpy(),
             newsletter=departments[people["newsletter"]],
         ),
-        items=_frame(item_id=item_ids, **catalogue.describe(rng), available=available | late),
+        items=_frame(item_id=item_ids, **catalogue.describe(item_rng), available=available | late),
         customer_types=pd.Series(CUSTOMER_TYPES["name"].to_numpy()[people["type"]], user_index),
         user_tastes=pd.Series(departments[people["taste"]], user_index),
         item_tastes=pd.Series(departments[catalogue.taste], item_index),

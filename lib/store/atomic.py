@@ -1,6 +1,7 @@
 """Replacing a file so that a reader, or the next run after a crash, sees the old one or the new one."""
 
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -40,3 +41,15 @@ def replacing(path: Path) -> Iterator[Path]:
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as draft:
         draft.write_text(text, encoding="utf-8")
+
+
+def link_tree(source: Path, target: Path) -> None:
+    """A copy of a folder that takes no room, where the disk has hard links. For files that are only ever replaced."""
+
+    def link(file: str, copy: str) -> None:
+        try:
+            os.link(os.path.realpath(file), copy)
+        except OSError:
+            shutil.copy2(file, copy)
+
+    shutil.copytree(source, target, copy_function=link, dirs_exist_ok=True)

@@ -4,17 +4,23 @@ import ast
 import hashlib
 import shutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache, lru_cache, partial
+from importlib import import_module
 from importlib.metadata import packages_distributions, version
 from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 import mlflow.pyfunc
 
 from nightmill.lib.core.imports import sources, unpacked
+from nightmill.lib.store.atomic import link_tree
+
+MODEL_FILES = "data/model"
+JIT = "nightmill.lib.core.jit"
 
 _distributions = cache(packages_distributions)
 
@@ -25,12 +31,13 @@ def portable_model(loader: ModuleType, files: Path, scratch: Path) -> Iterator[P
     signature, example = loader.describe(files)
     package, code, requirements = _bundle(loader.__name__)
     with unpacked(code, inside=scratch) as folder:
-        saved = folder / "model"
+        saved, empty = folder / "model", folder / "empty" / Path(MODEL_FILES).name
+        empty.mkdir(parents=True)
         mlflow.pyfunc.save_model(
             saved,
             loader_module=f"{package}.{loader.__name__}",
             code_paths=[str(folder / package)],
-            data_path=str(files),
+            data_path=str(empty),
             signature=signature,
             input_example=example,
             pip_requirements=requirements,
@@ -38,10 +45,29 @@ def portable_model(loader: ModuleType, files: Path, scratch: Path) -> Iterator[P
         # MLflow copies these from a uv project in the current folder, and would install that project for the model.
         for name in ("uv.lock", "pyproject.toml", ".python-version"):
             (saved / name).unlink(missing_ok=True)
+        link_tree(files, saved / MODEL_FILES)
+        if JIT in sys.modules and f"{package}/{JIT.replace('.', '/')}.py" in code:
+            sys.modules[f"{package}.{JIT}"] = _jit_with_own_kernels()
         mlflow.pyfunc.load_model(str(saved)).predict(example)
         for bytecode in list(saved.rglob("__pycache__")):
             shutil.rmtree(bytecode)
         yield saved
+
+
+def _jit_with_own_kernels() -> ModuleType:
+    """For the model's copy of the code. It gets this installation's compiled loops, which have the same source."""
+
+    def compiled(*given: Any, **options: Any) -> Callable[[Any], Any]:
+        def original(function: Any) -> Any:
+            module = function.__module__.partition(".")[2]
+            found = module.startswith("nightmill.") and getattr(import_module(module), function.__qualname__, None)
+            return found if hasattr(found, "py_func") else sys.modules[JIT].compiled(*given, **options)(function)
+
+        return original
+
+    jit = ModuleType(JIT)
+    vars(jit).update(vars(sys.modules[JIT]), compiled=compiled)
+    return jit
 
 
 def _bundle(loader: str) -> tuple[str, dict[str, bytes], list[str]]:

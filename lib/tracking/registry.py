@@ -4,7 +4,9 @@ from importlib import import_module
 from pathlib import Path
 
 from mlflow.entities import LoggedModelStatus
+from mlflow.utils.file_utils import local_file_uri_to_path
 
+from nightmill.lib.store.atomic import link_tree
 from nightmill.lib.store.releases import ReleaseFolder
 from nightmill.lib.tracking.experiment import Experiment
 from nightmill.lib.tracking.location import ALIAS, model_name
@@ -16,10 +18,13 @@ def log_model(experiment: Experiment, run_id: str, flow: str, loader: str, files
     client, scratch = experiment.client, experiment.workspace.releases(flow).root / "draft"
     scratch.mkdir(parents=True, exist_ok=True)  # What a kill leaves there goes with the next run, or with `forget`.
     with portable_model(import_module(loader), files, scratch) as saved:
-        model_id: str = client.create_logged_model(experiment.experiment_id, flow, run_id, experiment.mark).model_id
-        client.log_model_artifacts(model_id, str(saved))
-    client.finalize_logged_model(model_id, "READY")
-    return model_id
+        model = client.create_logged_model(experiment.experiment_id, flow, run_id, experiment.mark)
+        if experiment.workspace.existing.mlflow_url:
+            client.log_model_artifacts(model.model_id, str(saved))
+        else:
+            link_tree(saved, Path(local_file_uri_to_path(model.artifact_location)))
+    client.finalize_logged_model(model.model_id, "READY")
+    return str(model.model_id)
 
 
 def follow_alias(experiment: Experiment, project: str, loader: str, release: ReleaseFolder) -> None:
