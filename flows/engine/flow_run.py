@@ -1,5 +1,6 @@
 """A run that has work: track it, call the flow's body, check the result, release and deliver it."""
 
+import gc
 import math
 import shlex
 import shutil
@@ -74,6 +75,7 @@ class FlowRun:
                 outcome, cause = self._failure(error), error
             finally:
                 self.releases.discard_draft()
+                gc.collect(1)  # A cycle may hold large arrays. The oldest generation is the libraries'.
                 release_memory()
             ids = {"run_id": mlflow.run_id, **self._ids(), "seconds": time.monotonic() - self.started}
             outcome = record(self.project, self.options, outcome.model_copy(update=ids))

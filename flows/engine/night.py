@@ -21,6 +21,7 @@ from nightmill.flows.engine.prefect_flow import (
     load_for_run,
     record_from_outside,
     run_flow,
+    trim_history,
     with_alerts,
 )
 from nightmill.flows.engine.project import BUILT_IN, NIGHT, Project, load_project
@@ -51,6 +52,7 @@ def _nightly(
     project, specs = load_for_run(NIGHT, config, overrides, flows or ())
     try:
         with project.active(), deadline(project), alive(project.workspace), ExitStack() as stack:
+            trim_history(project)
             return _run_night(project, specs, RunOptions(config, overrides, as_of, force, trial), stack)
     except Unsuccessful:
         raise

@@ -1,6 +1,7 @@
 """A spec as a Prefect flow: on the server that its config names, with retries, the report and the alerts."""
 
 import os
+import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
@@ -21,7 +22,7 @@ from prefect.settings import get_current_settings, temporary_settings
 from nightmill.flows.engine.context import RunOptions, Unsuccessful
 from nightmill.flows.engine.delivery import send_alerts
 from nightmill.flows.engine.liveness import alive
-from nightmill.flows.engine.project import BUILT_IN, WORKSPACE_VARIABLE, Project, load_project
+from nightmill.flows.engine.project import BUILT_IN, NIGHT, WORKSPACE_VARIABLE, Project, load_project
 from nightmill.flows.engine.report import report_failure, write_report
 from nightmill.flows.engine.retries import deadline, failure, run_with_retries
 from nightmill.flows.engine.spec import FlowSpec
@@ -31,6 +32,7 @@ from nightmill.lib.config.load import recorded_override
 from nightmill.lib.core.errors import ConfigError, UserError
 from nightmill.lib.core.progress import console
 from nightmill.lib.core.servers import Servers, prefect_api
+from nightmill.lib.housekeeping.old_runs import remove_old_runs
 from nightmill.lib.report import REPORT
 from nightmill.lib.store.attempts import Attempt
 from nightmill.lib.store.releases import Outcome
@@ -83,6 +85,7 @@ def prefect_flow(name: str) -> Flow[..., Outcome]:
     ) -> Outcome:
         project, [spec] = load_for_run(name, config, overrides, [name])
         with project.active(), deadline(project), alive(project.workspace):
+            trim_history(project)
             # A flow with a schedule of its own starts from fresh rows, or else from those that the lake has.
             for writer in project.lake_writers(spec) if is_scheduled() and not is_nested() else ():
                 run_flow(writer, RunOptions(config, overrides))
@@ -106,6 +109,13 @@ def load_for_run(
         if root := os.environ.get(WORKSPACE_VARIABLE):
             report_failure(Path(root), Attempt(name=name, flow_run_id=flow_run.id, error=str(error)))
         raise
+
+
+def trim_history(project: Project) -> None:
+    """Idle runs fill Prefect's database too. If a database is busy or S3 is away, the next run catches up."""
+    if not is_nested():
+        with suppress(sqlite3.OperationalError, OSError, UserError):
+            remove_old_runs(project.workspace, [NIGHT, *project.specs], project.config.retention.runs)
 
 
 def begin(project: Project, options: RunOptions, name: str, specs: Sequence[FlowSpec[Any]]) -> None:

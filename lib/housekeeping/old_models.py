@@ -1,4 +1,4 @@
-"""Removing the files that MLflow holds for releases that are gone. Runs, with their settings and metrics, stay."""
+"""Removing the files that MLflow holds for releases that are gone."""
 
 from collections.abc import Collection
 from contextlib import suppress

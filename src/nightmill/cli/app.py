@@ -10,6 +10,7 @@ from typing import Annotated, Literal
 from cyclopts import App, CycloptsError, Parameter
 
 from nightmill import __version__
+from nightmill.cli.garbage import collect_seldom
 from nightmill.lib.core.errors import ConfigError, UserError
 
 app = App(
@@ -239,6 +240,8 @@ def forget(user_id: str, /, *, config: ConfigFile = None) -> int:
 
 def main(words: Sequence[str] | None = None) -> int:
     """Run a command and return its exit code."""
+    if words is None:
+        collect_seldom()
     words = list(sys.argv[1:] if words is None else words)
     if words[:1] in (["-c"], ["--config"]):
         words = words[2:3] + words[:2] + words[3:]

@@ -14,6 +14,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from nightmill import LIBRARY_DEFAULTS
+from nightmill.cli.prefect_schema import create_database
 from nightmill.lib.core.errors import UserError
 from nightmill.lib.core.servers import Servers, prefect_api
 from nightmill.lib.store.workspace import Workspace
@@ -150,7 +151,9 @@ def prefect_server(
         "PREFECT_SERVER_API_CORS_ALLOWED_ORIGINS": servers.url("prefect"),
         "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": str(not temporary),
         "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "WARNING",
-        "PREFECT_SERVER_SERVICES_DB_VACUUM_ENABLED": "events,flow_runs",
+        # Task states are written together. The server writes those that are left when it stops.
+        "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_BATCH_SIZE": "100",
+        "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_FLUSH_INTERVAL": "2",
     }
     if login := servers.credentials():
         env["PREFECT_SERVER_API_AUTH_STRING"] = login
@@ -166,6 +169,7 @@ def prefect_server(
                 for file in workspace.prefect.glob("prefect.db*"):
                     file.unlink()
                 (workspace.prefect / "memo_store.toml").unlink(missing_ok=True)
+                create_database(database)
             server = stack.enter_context(_private("Prefect", workspace, words, env))
             meanwhile()
             server.wait_for(servers.prefect_port, servers.own_host)

@@ -71,7 +71,10 @@ def _require_known(db: duckdb.DuckDBPyConnection, kind: str, name: str, holders:
     if not db.execute(f"from ({ids}) where id = ? limit 1", [name]).fetchall():
         near = db.execute(
             f"""
-            select id from (select distinct id, lower(ltrim(id, '0')) as plain from ({ids}))
+            select id from (
+                select id, lower(ltrim(id, '0')) as plain from (select distinct id from ({ids}))
+                order by jaro_similarity(plain, lower(ltrim($id, '0'))) desc, id limit 5000  -- It is far quicker.
+            )
             where damerau_levenshtein(plain, lower(ltrim($id, '0'))) <= 2
             order by damerau_levenshtein(plain, lower(ltrim($id, '0'))), id limit 3
             """,

@@ -10,6 +10,8 @@ import signal
 import sys
 import threading
 
+from nightmill.cli.garbage import collect_seldom
+
 
 def _end_with_parent() -> None:
     os.read(0, 1)
@@ -18,5 +20,6 @@ def _end_with_parent() -> None:
 
 if __name__ == "__main__":
     threading.Thread(target=_end_with_parent, daemon=True).start()
+    collect_seldom()
     del sys.argv[0]
     runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
