@@ -76,7 +76,7 @@ class Lake:
         # The empty relation gives a column that came later to the files from before it, and a shape to no files.
         shape = f"_shapes.{sql.name(table)}"
         db.execute(f"create schema if not exists _shapes; drop table if exists {shape}")
-        db.from_arrow(self.schema(table, version).empty_table()).create(shape)
+        db.from_arrow(pa.RecordBatchReader.from_batches(self.schema(table, version), [])).create(shape)
         files = self.files(table, version)
         return f"from {shape} union all by name from {sql.parquet_files(files)}" if files else f"from {shape}"
 
@@ -107,8 +107,8 @@ class _Snapshot:
 def _read_snapshot(lake: Lake, table: str, version: int, commit_digest: bytes | None) -> _Snapshot:
     """Delta replays the log on each opening. The digest tells a version from that of a table which was made anew."""
     with lake.opened(table, version) as delta:
-        actions = pa.table(delta.get_add_actions()).select(["path", "size_bytes"]).to_pylist()
-        sizes = {unquote(action["path"]): action["size_bytes"] for action in actions}
+        actions = pa.RecordBatchReader.from_stream(delta.get_add_actions()).read_all()
+        sizes = dict(zip(map(unquote, actions["path"].to_pylist()), actions["size_bytes"].to_pylist(), strict=True))
         return _Snapshot(pa.schema(delta.schema().to_arrow()), sizes)
 
 
