@@ -12,7 +12,7 @@ from nightmill.lib.simulate.clock import END
 from nightmill.lib.simulate.shop import simulate_shop
 
 ROWS_PER_USER, ROWS_PER_ITEM, DAYS = 40, 200, 366
-YIELD = {"events": 33, "ratings": 12}
+YIELD = {"events": 33, "ratings": 10}
 """The simulator makes a little more than so many rows for a user."""
 PART_EVENTS = 4_000_000
 """The shop is simulated a part of its users at a time, which bounds the memory."""

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 from prefect.utilities.timeout import timeout
 
 from nightmill.flows.engine.context import RunOptions, Unsuccessful
-from nightmill.flows.engine.delivery import send_alerts
 from nightmill.flows.engine.health import assess
 from nightmill.flows.engine.liveness import alive
 from nightmill.flows.engine.prefect_flow import (
@@ -17,7 +16,7 @@ from nightmill.flows.engine.prefect_flow import (
     ProjectFlow,
     alert_on_crash,
     begin,
-    end_in_failure,
+    failure_recorded,
     load_for_run,
     record_from_outside,
     run_flow,
@@ -26,10 +25,11 @@ from nightmill.flows.engine.prefect_flow import (
 )
 from nightmill.flows.engine.project import BUILT_IN, NIGHT, Project, load_project
 from nightmill.flows.engine.report import write_report
-from nightmill.flows.engine.retries import deadline, failure, run_with_retries
+from nightmill.flows.engine.retries import deadline, run_with_retries
 from nightmill.flows.engine.spec import FlowSpec
 from nightmill.flows.engine.staleness import skip_if_unchanged
 from nightmill.flows.engine.tracking import describe, describe_in_prefect, name_flow_run, night_name, tracked
+from nightmill.lib.core.errors import UserError
 from nightmill.lib.store.fingerprint import code_version
 from nightmill.lib.store.releases import Outcome
 from nightmill.lib.tracking.database import store_uri
@@ -50,17 +50,10 @@ def _nightly(
     trial: bool = False,
 ) -> list[Outcome]:
     project, specs = load_for_run(NIGHT, config, overrides, flows or ())
-    try:
-        with project.active(), deadline(project), alive(project.workspace), ExitStack() as stack:
-            trim_history(project)
-            return _run_night(project, specs, RunOptions(config, overrides, as_of, force, trial), stack)
-    except Unsuccessful:
-        raise
-    except Exception as error:  # Each flow reports its own failure. This is one of the night, such as a full disk.
-        send_alerts(project, outcome := failure(NIGHT, error))
-        if not trial:
-            end_in_failure(project, outcome, specs)
-        raise Unsuccessful([outcome]) from error
+    recorded = failure_recorded(project, NIGHT, specs, trial=trial)
+    with recorded, project.active(), deadline(project), alive(project.workspace), ExitStack() as stack:
+        trim_history(project)
+        return _run_night(project, specs, RunOptions(config, overrides, as_of, force, trial), stack)
 
 
 _nightly.__module__, _nightly.__name__ = BUILT_IN, NIGHT  # A deployment's entrypoint.
@@ -71,10 +64,12 @@ nightly = ProjectFlow(_nightly, name=NIGHT, description=DESCRIPTION, on_crashed=
 def run_flows(names: Sequence[str], options: RunOptions) -> list[Outcome]:
     """What `nightmill run` does: one flow runs by itself, and several run as a night."""
     project = load_project(options.config, options.overrides)
-    chosen = [spec.name for spec in project.chosen(names)]
+    specs = project.chosen(names)
+    chosen = [spec.name for spec in specs]
+    name = chosen[0] if len(chosen) == 1 else NIGHT
     try:
-        with project.active():
-            return [run_flow(chosen[0], options)] if len(chosen) == 1 else nightly(flows=chosen, **asdict(options))
+        with failure_recorded(project, name, specs, trial=options.trial, but=UserError), project.active():
+            return nightly(flows=chosen, **asdict(options)) if name == NIGHT else [run_flow(name, options)]
     except Unsuccessful as error:
         return error.outcomes
 

@@ -2,6 +2,7 @@
 
 import os
 import sqlite3
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
@@ -19,6 +20,7 @@ from prefect.context import FlowRunContext, TaskRunContext
 from prefect.runtime import flow_run
 from prefect.settings import get_current_settings, temporary_settings
 
+from nightmill.flows.engine import retries
 from nightmill.flows.engine.context import RunOptions, Unsuccessful
 from nightmill.flows.engine.delivery import send_alerts
 from nightmill.flows.engine.liveness import alive
@@ -34,7 +36,7 @@ from nightmill.lib.core.progress import console
 from nightmill.lib.core.servers import Servers, prefect_api
 from nightmill.lib.housekeeping.old_runs import remove_old_runs
 from nightmill.lib.report import REPORT
-from nightmill.lib.store.attempts import Attempt
+from nightmill.lib.store.attempts import Attempt, read_attempts
 from nightmill.lib.store.releases import Outcome
 from nightmill.lib.tracking.server_errors import TIMEOUT_SECONDS, server_fault
 
@@ -84,7 +86,8 @@ def prefect_flow(name: str) -> Flow[..., Outcome]:
         trial: bool = False,
     ) -> Outcome:
         project, [spec] = load_for_run(name, config, overrides, [name])
-        with project.active(), deadline(project), alive(project.workspace):
+        recorded = failure_recorded(project, name, [spec], trial=trial)
+        with recorded, project.active(), deadline(project), alive(project.workspace):
             trim_history(project)
             # A flow with a schedule of its own starts from fresh rows, or else from those that the lake has.
             for writer in project.lake_writers(spec) if is_scheduled() and not is_nested() else ():
@@ -135,12 +138,34 @@ def end_in_failure(project: Project, outcome: Outcome, specs: Sequence[FlowSpec[
         report_failure(config.workspace_root, attempt, ZoneInfo(config.timezone))
 
 
+@contextmanager
+def failure_recorded(
+    project: Project, name: str, specs: Sequence[FlowSpec[Any]], *, trial: bool, but: type[Exception] = Unsuccessful
+) -> Iterator[None]:
+    """Each flow reports its own failure. This is for those around it, such as a full disk or a server that died."""
+    try:
+        yield
+    except but:
+        raise
+    except Exception as error:
+        send_alerts(project, outcome := failure(name, error))
+        if not trial:
+            end_in_failure(project, outcome, specs)
+        raise Unsuccessful([outcome]) from error
+
+
 def run_flow(name: str, options: RunOptions) -> Outcome:
     """Run one flow, and return its outcome whether or not it succeeded."""
-    try:
-        return cast(Outcome, prefect_flow(name)(**asdict(options)))
-    except Unsuccessful as error:
-        return error.outcomes[0]
+    delays = list(retries.RETRY_DELAYS) if FlowRunContext.get() else []
+    while True:
+        try:
+            return cast(Outcome, prefect_flow(name)(**asdict(options)))
+        except Unsuccessful as error:
+            return error.outcomes[0]
+        except Exception as error:  # Prefect does not try again to create a subflow, although its server may restart.
+            if not (delays and retries.is_transient(error)):
+                raise
+        time.sleep(delays.pop(0))
 
 
 def with_alerts(project: Project, outcome: Outcome) -> Outcome:
@@ -160,7 +185,10 @@ def alert_on_crash(flow: Flow[..., Any], flow_run: FlowRun, state: State[Any]) -
     """Prefect's runner calls this when a run's process was killed, as it is when memory runs out."""
     if SCHEDULED in flow_run.tags:
         project = load_project(flow_run.parameters.get("config"))
-        send_alerts(project, Outcome(flow=flow.name, status="failed", headline=f"It never finished: {state.message}"))
+        outcome = Outcome(flow=flow.name, status="failed", headline=f"It never finished: {state.message}")
+        send_alerts(project, outcome)
+        if str(flow_run.id) not in (attempt.flow_run_id for attempt in read_attempts(project.workspace.root)):
+            end_in_failure(project, outcome, project.chosen(flow_run.parameters.get("flows") or [flow.name]))
         write_report(project, keep_sections=True)
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
@@ -10,6 +10,7 @@ from uuid import UUID
 from zoneinfo import ZoneInfo
 
 import coolname.data
+import httpx
 from prefect import get_client, get_run_logger
 from prefect.client.schemas.actions import ArtifactCreate
 from prefect.runtime import flow_run
@@ -92,7 +93,7 @@ def name_flow_run(name: str) -> None:
     vocabulary = {word for entry in lists.values() for word in entry.get("words", ())}
     words = (flow_run.name or "").split("-")
     if len(words) == 2 and vocabulary.issuperset(words):
-        with get_client(sync_client=True) as client:
+        with suppress(httpx.TransportError), get_client(sync_client=True) as client:
             client.update_flow_run(UUID(flow_run.id), name=name)
 
 

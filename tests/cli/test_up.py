@@ -153,7 +153,6 @@ def test_a_guarded_up_catches_up_once_and_outlives_its_children(project, small_s
         return sorted(run["state_type"] for run in runs if run["deployment_id"])
 
     def second_run_waits():
-        """Prefect does not try again to create a subflow, so the servers may die only after that."""
         return "Waiting" in "".join(
             (project.workspace.root / "logs/runner.log").read_text().split("Running ingest")[2:]
         )

@@ -12,12 +12,16 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
 
+import httpx
 import pytest
 from prefect import get_client, tags
+from prefect.client.orchestration import SyncPrefectClient
+from prefect.settings import temporary_settings
 
 from nightmill.cli.app import main
 from nightmill.cli.servers import free_port
 from nightmill.flows.engine import prefect_flow, retries
+from nightmill.flows.engine.health import assess
 from nightmill.lib.core.errors import UserError
 from nightmill.lib.store.workspace import Addresses
 from nightmill.tasks import segment
@@ -187,6 +191,32 @@ def test_a_retry_reports_the_rows_that_the_first_attempt_took(project):
     project.configure(sources=[{"table": "items", "path": "items.csv"}, away])
     outcome = project.run()["ingest"]
     assert (outcome.status, outcome.headline, outcome.release) == ("refused", "1 new row from 1 file", 1)
+
+
+def test_a_run_whose_server_died_before_it_began_leaves_its_failure(segmented):
+    with temporary_settings({"api.url": f"http://127.0.0.1:{free_port()}/api", "client.max_retries": 0}):
+        assert segmented.run()["nightly"].status == "failed"
+    assert [alarm.title.rpartition(" ")[2] for _, alarm in assess(segmented.load()).alarms] == ["failed"]
+
+
+def test_a_scheduled_run_that_crashed_before_it_began_leaves_its_failure(segmented):
+    run = SimpleNamespace(id="lost", tags=["auto-scheduled"], parameters={"config": str(segmented.file)})
+    prefect_flow.alert_on_crash(SimpleNamespace(name="nightly"), run, SimpleNamespace(message="Exit code 1"))
+    assert [alarm.details for _, alarm in assess(segmented.load()).alarms] == [["It never finished: Exit code 1"]]
+
+
+def test_a_flow_starts_again_when_the_server_was_away_as_it_began(segmented, monkeypatch):
+    create, refused = SyncPrefectClient.create_flow_run, []
+
+    def away_once(client, flow, **options):
+        if flow.name == "ingest" and not refused:
+            refused.append(flow)
+            raise httpx.ConnectError("refused")
+        return create(client, flow, **options)
+
+    monkeypatch.setattr(SyncPrefectClient, "create_flow_run", away_once)
+    monkeypatch.setattr(segment, "fit_segments", None)
+    assert (segmented.run()["ingest"].status, len(refused)) == ("released", 1)
 
 
 def test_a_scheduled_run_that_crashes_alerts(segmented, monkeypatch):

@@ -69,3 +69,31 @@ def test_two_versions_of_a_users_loader_answer_in_one_process_without_their_sour
     assert [*tmp_path.glob("2/uv.lock"), *tmp_path.rglob("__pycache__"), *tmp_path.glob("nightmill*")] == []
     done = subprocess.run([sys.executable, "-c", WITHOUT_NIGHTMILL, "2", "3"], capture_output=True, text=True)
     assert done.stdout == "[20.0, 30.0] False\n", done.stderr
+
+
+KERNEL = b"""
+import numpy as np
+from mlflow.models import infer_signature
+from nightmill.lib.core import trees
+
+class _load_pyfunc:
+    def __init__(self, path):
+        pass
+
+    def predict(self, model_input, params=None):
+        kernels = [value for value in vars(trees).values() if hasattr(value, "py_func")]
+        assert kernels and trees.__name__.startswith("nightmill_")
+        assert {kernel.py_func.__module__ for kernel in kernels} == {"nightmill.lib.core.trees"}
+        return model_input
+
+def describe(path):
+    return infer_signature(np.ones(1), np.ones(1)), np.ones(1)
+"""
+
+
+def test_saving_a_model_copies_no_file_and_compiles_no_kernel_again(tmp_path):
+    save_arrays(weights := tmp_path / "files" / "weights.npz", {"weights": np.ones(1)})
+    with unpacked({"kernel_loader.py": KERNEL}) as folder:
+        sys.path.append(str(folder))
+        with portable_model(import_module("kernel_loader"), weights.parent, tmp_path) as saved:
+            assert (saved / "data/model/weights.npz").samefile(weights)
