@@ -38,7 +38,7 @@ PARTS = {
 
 def megabytes(folder: Path, pattern: str) -> float:
     files = [file for path in folder.glob(pattern) for file in (path, *path.rglob("*")) if file.is_file()]
-    return sum(file.stat().st_size for file in files) / 1e6
+    return sum({stat.st_ino: stat.st_size for stat in map(Path.stat, files)}.values()) / 1e6  # Hard links count once.
 
 
 def replay(folder: Path, nights: int) -> pd.DataFrame:

@@ -21,8 +21,8 @@ from nightmill.cli.servers import HOST, free_port
 from nightmill.lib.core.threads import usable_cpus
 from nightmill.lib.store.workspace import Workspace
 
-WARM_UP_ROWS = 20_000
-"""A first, unreported night compiles the Numba loops, which an installation does once."""
+WARM_UP_ROWS = 6_000
+"""Two small, unreported nights compile the Numba loops, which an installation does once."""
 NIGHTMILL, DASK = (str(Path(sys.executable).with_name(name)) for name in ("nightmill", "dask"))
 
 
@@ -64,8 +64,16 @@ def night(folder: Path, cluster: Cluster) -> Run:
     ran = run(folder, NIGHTMILL, "run", *cluster.options, beside=cluster.processes)
     print(ran.printed, file=sys.stderr, flush=True)
     workspace = Workspace(folder / "workspace")
-    outcomes = {flow: workspace.releases(flow).last_outcome() for flow in workspace.flows()}
-    return replace(ran, flows={flow: outcome.seconds for flow, outcome in outcomes.items() if outcome})
+    outcomes = filter(None, (workspace.releases(flow).last_outcome() for flow in workspace.flows()))
+    return replace(ran, flows={one.flow: one.seconds for one in sorted(outcomes, key=lambda one: one.ended)})
+
+
+def two_nights(folder: Path, table: str, cluster: Cluster) -> dict[str, Run]:
+    later = folder / "exports" / table / LATER
+    later.unlink(missing_ok=True)
+    first = night(folder, cluster)
+    later.hardlink_to(folder / LATER)
+    return {"First night": first, "The next night": night(folder, cluster)}
 
 
 @contextmanager
@@ -88,15 +96,12 @@ def local_cluster(workers: int, folder: Path) -> Iterator[Cluster]:
 
 
 def show_nights(folder: Path, table: str, workers: int, *, with_script: bool) -> None:
-    later = folder / "exports" / table / LATER
-    later.unlink(missing_ok=True)
     command = [str(Path(__file__).with_name("script.py")), f"exports/{table}/history.csv", "lists.parquet"]
     one_thread = {"OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
     script = run(folder, sys.executable, "-P", *command, beside=(), **one_thread) if with_script else None
     with local_cluster(workers, folder) as cluster:
-        first = night(folder, cluster)
-        later.hardlink_to(folder / LATER)
-        cases = {"First night": first, "The next night": night(folder, cluster)}
+        cases = two_nights(folder, table, cluster)
+    first = cases["First night"]
     print(f"| Case | Wall s | × the script | Peak GB | {' | '.join(first.flows)} | Outside the flows |")
     print("| --- |" + " ---: |" * (4 + len(first.flows)))
     if script:
@@ -172,7 +177,7 @@ def main() -> None:
             measure(partial(write_shop, folder, given.events, given.users, given.items, table))
             if given.events > WARM_UP_ROWS:
                 measure(partial(write_shop, Path(scratch, "warm-up"), WARM_UP_ROWS, table=table))
-                night(Path(scratch, "warm-up"), Cluster())
+                two_nights(Path(scratch, "warm-up"), table, Cluster())
         if not (folder / "workspace").exists():
             show_nights(folder, table, given.dask, with_script=not given.no_script)
         show_models(folder)

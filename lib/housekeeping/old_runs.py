@@ -96,7 +96,7 @@ def remove_old_runs(workspace: Workspace, flows: list[str], latest: int) -> None
         (workspace.prefect / "prefect.db", PREFECT_RUNS, FROM_PREFECT),
     ):
         if file.exists():
-            with closing(sqlite3.connect(file, timeout=2, isolation_level="immediate")) as db, db:
+            with closing(sqlite3.connect(file, timeout=2, isolation_level="IMMEDIATE")) as db, db:
                 db.execute("pragma foreign_keys = on")
                 db.execute(EXPIRED.format(runs=runs, flows=sql.one_of(flows)), limits)
                 if db.execute("select * from expired").fetchall():

@@ -9,13 +9,16 @@ from nightmill.lib.core.errors import ConfigError
 from nightmill.lib.store.workspace import Workspace
 
 
-def connect_read_only(workspace: Workspace) -> duckdb.DuckDBPyConnection:
+def connect_read_only(workspace: Workspace, *, bounded: bool = True) -> duckdb.DuckDBPyConnection:
+    """A user's own query is not `bounded` in memory, since it may need more and cannot change the setting."""
     workspace.prune()
     db = workspace.lake.connect(workspace.lake.versions())
     for flow in workspace.flows():
         release = workspace.releases(flow).in_service()
         for name, file in release.tables().items() if release else ():
             db.execute(f"create or replace view {sql.name(name)} as from {sql.parquet_files([str(file)])}")
+    if not bounded:
+        db.execute("reset memory_limit")
     folders = [str(workspace.lake.root), str(workspace.store.local / "releases")]
     db.execute("set allowed_directories = ?", [folders])
     db.execute("set enable_external_access = false; set lock_configuration = true")

@@ -82,6 +82,8 @@ def test_no_trace_stays_although_the_first_attempt_is_cut_short(shop, monkeypatc
         file = shop.workspace.mlflow / "artifacts" / unfinished
         file.parent.mkdir(parents=True)
         file.write_text(f"PK\x03\x04{PERSON}")
+    (spilled := shop.workspace.root / ".spill-killed").mkdir()
+    (spilled / "block.tmp").write_text(PERSON)
     before, lists, rows = answers(shop), shop.output("recommendations"), shop.query("from events")
 
     def die(*_):

@@ -20,7 +20,9 @@ def test_nights_leave_the_last_releases_with_their_models_and_rows(project, smal
         for rows_short in (8, 7):
             deliver(rows_short)
         assert count(0) == len(events) - 9, "a running flow may have pinned it"
+    (spilled := project.workspace.root / ".spill-killed").mkdir()
     first = project.run("segment")["segment"]
+    assert not spilled.exists()
     project.run("segment", trial=True)
     for rows_short in (6, 5):
         deliver(rows_short)

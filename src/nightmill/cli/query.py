@@ -22,7 +22,7 @@ TABLE_ROWS = 200
 
 
 def show_query(file: Path | None, sql: str, form: str, *, raw: bool) -> None:
-    with connect_read_only(load_project(file).workspace) as db:
+    with connect_read_only(load_project(file).workspace, bounded=False) as db:
         result = select(db, sql)
         try:
             if form == "csv":
