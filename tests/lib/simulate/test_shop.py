@@ -60,3 +60,10 @@ def test_each_return_undoes_an_earlier_line(shop):
 def test_only_fraud_is_huge_and_at_night(shop):
     for odd in (shop.events.time.dt.hour < 6, shop.events.quantity > 100):
         assert set(shop.events.order_id[odd]) == set(shop.fraud_orders)
+
+
+def test_the_parts_of_a_shop_share_its_items_and_not_its_orders():
+    one, other = (simulate_shop(users=30, items=40, days=30, part=part) for part in (1, 2))
+    assert one.items.equals(other.items)
+    assert one.item_tastes.equals(other.item_tastes)
+    assert not one.events.equals(other.events)
