@@ -20,7 +20,7 @@ def segment(context: RunContext[SegmentSettings]) -> Result:
     features = tasks.segment.read_features(context)
     forecast, notes = tasks.segment.read_forecast(context)
     segmentation = tasks.segment.fit_segments(context, features, previous)
-    tables = tasks.segment.write_segments(context, segmentation, previous, features.spend, forecast)
+    tables = tasks.segment.write_segments(context, segmentation, previous, features, forecast)
     tasks.segment.plot_segments(context, segmentation, tables)
     checked = tasks.segment.check_segments(context, segmentation, tables, previous)
     return Result.joined(Result("", notes=(*features.notes, *notes)), checked)

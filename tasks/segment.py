@@ -68,11 +68,11 @@ def write_segments(
     context: Context,
     found: Segmentation,
     previous: PreviousSegments | None,
-    spend: pd.Series | None,
+    features: UserFeatures,
     forecast: pd.DataFrame | None,
 ) -> Tables:
     with context.connect() as db:
-        tables = output_tables(db, context.inputs, found, previous, context.now, spend, forecast)
+        tables = output_tables(db, features.chosen, found, previous, context.now, features.spend, forecast)
     for name, table in tables.items():
         table.to_parquet(context.draft.table(name), index=False)
     save_arrays(context.draft.model / MODEL_FILE, found.model.arrays())

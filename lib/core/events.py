@@ -18,23 +18,31 @@ LINES = "_events._lines"
 """
 OPTIONAL = {"type": "varchar", "order_id": "varchar", "quantity": "double", "price": "double", "amount": "double"}
 IS_GUEST = "(user_id is null)"
-ORDER = "coalesce(order_id, timezone($zone, time)::date::varchar)"
+LOCAL_DAY = "if($zone = 'UTC', make_timestamp(epoch_us(time)), timezone($zone, time))::date"
+"""`timezone` is slow, even for UTC."""
+ORDER = f"if(order_id is null, hash({LOCAL_DAY}), hash(order_id))"
 """What tells a user's orders apart. Without an id, a day's lines are one order."""
 
 # Of the typed events, only the most committed kind in the log counts: purchases, else plays and the like, else looks.
 # Rows after `until` are left out. One that is dated after `now` counts, but its date does not.
+# Each `exists` stops at its first row, and no row is held.
 COUNTED = f"""
-with known as (
-    select user_id, item_id, time, order_id, amount, units, case
+with known as not materialized (
+    select user_id, item_id, time, order_id, amount, units, type, case
         when type is null or kind in {one_of([*GOES_BACK, Kind.ADJUSTMENT])} then null
         when kind = '{Kind.PURCHASE}' then 2
         when kind in {one_of(LOOKS)} then 0
         else 1
-    end as commitment, if(type is null and units > 0, 1, commitment) as bar
+    end as commitment
     from {LINES}
     where not {IS_GUEST} and coalesce(time <= $until::timestamptz, true)
-), lines as (
-    select * replace (if(commitment < (select max(bar) from known), 0, units) as units) from known
+), bar as (
+    select case
+        when exists (from known where type is not null and commitment = 2) then 2
+        when exists (from known where commitment > 0 or (type is null and units > 0)) then 1
+    end as bar
+), lines as not materialized (
+    select * replace (if(commitment < (from bar), 0, units) as units) from known
 )
 """
 

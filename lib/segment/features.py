@@ -9,7 +9,8 @@ import duckdb
 import pandas as pd
 
 from nightmill.lib.core.errors import ConfigError, UserError
-from nightmill.lib.segment.behaviour import Backtest, backtest, behaviour
+from nightmill.lib.segment.behaviour import Backtest, backtest, behaviour, liked_items
+from nightmill.lib.segment.chosen import Chosen
 from nightmill.lib.segment.settings import ALL_BEHAVIOUR, log_table
 
 
@@ -20,6 +21,8 @@ class UserFeatures:
     backtest: Backtest | None
     spend: pd.Series | None
     """By user id, where `events` has money, whether or not it is a feature."""
+    chosen: Chosen | None
+    """With events or ratings."""
     notes: tuple[str, ...] = ()
 
 
@@ -36,18 +39,20 @@ def user_features(
     if not wanted and not log:
         offer = _offer(present, [])
         raise ConfigError(f"With no events or ratings, segment.features must name columns of users; {offer}.")
-    chosen = list(dict.fromkeys(present[name.lower()] for name in wanted if name.lower() in present))
+    listed = list(dict.fromkeys(present[name.lower()] for name in wanted if name.lower() in present))
     others = [name for name in wanted if name.lower() not in present] if wanted else ALL_BEHAVIOUR
-    # Revenue shares need the spend in `events` in any case.
-    known = behaviour(db, log, now, zone) if log and (others or log == "events") else pd.DataFrame()
-    users = _user_columns(db, chosen) if chosen else known[[]]
+    # Revenue shares and typical items need `events` in any case.
+    known, chosen = behaviour(db, log, now, zone) if log and (others or log == "events") else (pd.DataFrame(), None)
+    users = _user_columns(db, listed) if listed else known[[]]
+    if log == "ratings":
+        chosen = liked_items(db)
     if not others:
-        return UserFeatures(users, None, known.get("spend"))
+        return UserFeatures(users, None, known.get("spend"), chosen)
     if log and known.empty:
-        return UserFeatures(known, None, None)
+        return UserFeatures(known, None, None, chosen)
     _require_known(others, present, [*ALL_BEHAVIOUR, *known] if log else [])
     assert log
-    named, shadowed = {name.lower() for name in others}, {column.lower() for column in chosen}
+    named, shadowed = {name.lower() for name in others}, {column.lower() for column in listed}
 
     def mixed(rows: pd.DataFrame) -> pd.DataFrame:
         kept = [name for name in rows if name not in shadowed and named & {name, *ALL_BEHAVIOUR}]
@@ -59,7 +64,8 @@ def user_features(
         f"The feature '{present[name]}' is the column of users, not behaviour." for name in known if name in shadowed
     ]
     notes += _unmatched(known.index, users.index, log)
-    return UserFeatures(mixed(known), None if not past or past.features.empty else past, known.get("spend"), (*notes,))
+    past = None if not past or past.features.empty else past
+    return UserFeatures(mixed(known), past, known.get("spend"), chosen, (*notes,))
 
 
 def _user_columns(db: duckdb.DuckDBPyConnection, columns: Sequence[str]) -> pd.DataFrame:

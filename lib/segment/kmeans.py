@@ -1,19 +1,17 @@
-"""K-means on scikit-learn's Lloyd iteration, and how stable its clusters are."""
-
-import warnings
-from typing import Any
+"""Ways to find good centroids, and how stable their clusters are."""
 
 import numpy as np
 from scipy.spatial.distance import cdist
-from sklearn.cluster import KMeans
-from sklearn.exceptions import ConvergenceWarning
 
+from nightmill.lib.segment.lloyd import best_descent, spread_seeds
 from nightmill.lib.segment.model import assign
 from nightmill.lib.segment.scaling import Labels, Points
 
 SAMPLE = 20_000
 """The search for good centroids runs on this many points. Only the last descent sees them all."""
 DEEPEST_BREATH = 5
+NEARLY_STILL = 1e-4
+"""A tolerance. Many points creep on for hundreds of steps that gain nothing."""
 
 
 def distortion(points: Points, centroids: Points) -> float:
@@ -27,18 +25,17 @@ def sample(points: Points, size: int, rng: np.random.Generator) -> Points:
 
 def descend(points: Points, start: Points, steps: int = 1000, tolerance: float = 0) -> Points:
     """Assign the points and move the centroids to their means, until nothing moves by more than the tolerance."""
-    return _fit(points, n_clusters=len(start), init=start, n_init=1, max_iter=steps, tol=tolerance)
+    return best_descent(points, [start], tolerance, steps)
 
 
-def textbook(points: Points, k: int, restarts: int, rng: np.random.Generator) -> Points:
+def textbook(points: Points, k: int, restarts: int, rng: np.random.Generator, tolerance: float = 0) -> Points:
     """Start from k of the points, descend until nothing moves, and keep the best of the restarts."""
-    seed = rng.integers(2**31)
-    return _fit(points, n_clusters=k, init="random", n_init=restarts, max_iter=1000, tol=0, random_state=seed)
+    return best_descent(points, (rng.choice(points, k, replace=False) for _ in range(restarts)), tolerance)
 
 
 def quick(points: Points, k: int, restarts: int, rng: np.random.Generator) -> Points:
     """The best of a few restarts from k-means++ seeds."""
-    return _fit(points, n_clusters=k, n_init=restarts, random_state=rng.integers(2**31))
+    return best_descent(points, (spread_seeds(points, k, rng) for _ in range(restarts)), NEARLY_STILL)
 
 
 def breathing(points: Points, k: int, rng: np.random.Generator) -> Points:
@@ -54,8 +51,8 @@ def breathing(points: Points, k: int, rng: np.random.Generator) -> Points:
         labels, distances = assign(some, best)
         worst = np.argsort(-np.bincount(labels, distances**2, k))[:depth]
         twins = best[worst] + rng.normal(0, 0.01 * np.sqrt(lowest), best[worst].shape)
-        grown = descend(some, np.vstack([best, twins]), tolerance=1e-4)
-        tried = descend(some, _without_least_useful(some, grown, depth), tolerance=1e-5)
+        grown = descend(some, np.vstack([best, twins]), tolerance=NEARLY_STILL)
+        tried = descend(some, _without_least_useful(some, grown, depth), tolerance=NEARLY_STILL / 10)
         if (reached := distortion(some, tried)) < lowest * (1 - 1e-4):
             best, lowest = tried, reached
         else:
@@ -64,8 +61,12 @@ def breathing(points: Points, k: int, rng: np.random.Generator) -> Points:
 
 
 def finish(points: Points, start: Points) -> Points:
-    """Descend on all points. Many points creep on for hundreds of steps that gain nothing, so they stop early."""
-    return descend(points, start, tolerance=0 if len(points) <= SAMPLE else 1e-4)
+    """Descend on all points."""
+    return descend(points, start, tolerance=tolerance_for(points))
+
+
+def tolerance_for(points: Points) -> float:
+    return 0 if len(points) <= SAMPLE else NEARLY_STILL
 
 
 def without_empty(points: Points, centroids: Points) -> Points:
@@ -102,12 +103,4 @@ def _without_least_useful(points: Points, centroids: Points, count: int) -> Poin
         nearest_two = np.partition(squared, 1, axis=1)
         dropped = np.bincount(squared.argmin(axis=1), nearest_two[:, 1] - nearest_two[:, 0], len(centroids)).argmin()
         centroids, squared = np.delete(centroids, dropped, axis=0), np.delete(squared, dropped, axis=1)
-    return centroids
-
-
-def _fit(points: Points, **options: Any) -> Points:
-    with warnings.catch_warnings():
-        # A sample may hold fewer distinct points than centroids. The spare ones stay empty, which does no harm here.
-        warnings.simplefilter("ignore", ConvergenceWarning)
-        centroids: Points = KMeans(**options).fit(points).cluster_centers_
     return centroids

@@ -27,9 +27,12 @@ class SegmentModel:
 
     def predict(self, features: pd.DataFrame) -> pd.DataFrame:
         """Each row's `segment_id`, `segment_name`, and `distance` from the centroid in scaled units."""
-        labels, distances = assign(self.scaler.transform(features), self.centroids)
-        columns = {"segment_id": self.ids[labels], "segment_name": self.names[labels], "distance": distances}
-        return pd.DataFrame(columns, index=features.index)
+        return self.members(*assign(self.scaler.transform(features), self.centroids), features.index)
+
+    def members(self, labels: Labels, distances: Points, users: pd.Index) -> pd.DataFrame:
+        """`predict`'s rows, from what `assign` gave."""
+        names = pd.Index(self.names).take(labels)
+        return pd.DataFrame({"segment_id": self.ids[labels], "segment_name": names, "distance": distances}, index=users)
 
     def arrays(self) -> dict[str, NDArray[Any]]:
         return {**vars(self.scaler), **{name: array for name, array in vars(self).items() if name != "scaler"}}

@@ -1,5 +1,6 @@
 """From features in their own units to points between which distance means something."""
 
+from bisect import bisect_left
 from dataclasses import dataclass
 from typing import Any
 
@@ -45,14 +46,16 @@ class Scaler:
     def values(self, features: pd.DataFrame) -> Points:
         """(users, dimensions) in the features' own units, with NaN for what is missing."""
         pairs = zip(self.column, self.level, strict=True)
-        return np.column_stack([_numbers(features[column], level) for column, level in pairs])
+        return np.stack([_numbers(features[column], level) for column, level in pairs]).T
 
     def transform(self, features: pd.DataFrame) -> Points:
         points = self.values(features)
-        points = np.where(np.isnan(points), self.fill, points)
-        bent = self.softness > 0
-        points[:, bent] = np.arcsinh(points[:, bent] / self.softness[bent])
-        return np.clip((points - self.centre) / self.spread, -self.farthest, self.farthest)
+        np.copyto(points, self.fill, where=np.isnan(points))
+        for at in np.flatnonzero(self.softness):
+            points[:, at] = np.arcsinh(points[:, at] / self.softness[at])
+        points -= self.centre
+        points /= self.spread
+        return np.ascontiguousarray(points.clip(-self.farthest, self.farthest, out=points))
 
 
 def fit_scaler(features: pd.DataFrame, standardise: bool) -> Scaler:
@@ -63,7 +66,7 @@ def fit_scaler(features: pd.DataFrame, standardise: bool) -> Scaler:
             if np.isnan(values).all():
                 raise UserError(f"The feature '{name}' is empty for every user; take it out of segment.features.")
             fill = np.nanmedian(values)
-            values = np.nan_to_num(values, nan=fill)
+            values = np.where(np.isnan(values), fill, values)
             # Two users with different text values are √2 apart, as are two typical users in a standardised number.
             scaled = standardise and not level and np.ptp(values) > 0
             softness = _softness(values) if scaled else 0.0
@@ -98,4 +101,5 @@ def _softness(values: Points) -> float:
     if skew(values) <= TOLERABLE_SKEW:
         return 0.0
     steps = np.median(np.abs(values[values != 0])) * np.geomspace(16, 0.25, 25)
-    return float(next((step for step in steps if skew(np.arcsinh(values / step)) <= TOLERABLE_SKEW), steps[-1]))
+    mildest = bisect_left(steps[:-1], True, key=lambda step: skew(np.arcsinh(values / step)) <= TOLERABLE_SKEW)
+    return float(steps[mildest])

@@ -12,11 +12,13 @@ from nightmill.lib.segment.behaviour import Backtest
 from nightmill.lib.segment.identity import PreviousSegments, identify, standings
 from nightmill.lib.segment.model import SegmentModel, assign
 from nightmill.lib.segment.scaling import Labels, Points, fit_scaler
-from nightmill.lib.segment.settings import SegmentSettings
+from nightmill.lib.segment.settings import MOST_SEGMENTS, SegmentSettings
 
 WARM_START_TOLERANCE = 0.02
 """The previous segments are kept while their distortion is within this share of the best that was found."""
 RESAMPLES = 10
+NAMING_SAMPLE, NAMING_MEMBERS = 50_000, 100
+"""Names are worked out from about so many users, with at least so many from each segment that has them."""
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,7 @@ def segment_users(
         earlier = fit_scaler(backtest.features, standardise).transform(backtest.features)
         past = earlier, np.log1p(backtest.later.to_numpy())
 
-    # Hundreds of small fits gain nothing from threads, and on a busy machine they wait for each other.
+    # Small products gain nothing from threads, and on a busy machine they wait for each other.
     with threadpool_limits(1):
         curves = choice.curves_by_k(points, ks, past, rng)
         k = given or choice.choose_k(curves, len(points), len(previous.model.ids) if previous else None)
@@ -59,11 +61,12 @@ def segment_users(
         centroids, plain = (_fit if given else _fit_without_loners)(points, k, before, settings, rng)
         stabilities = kmeans.stability(kmeans.sample(points, choice.SAMPLE, rng), centroids, RESAMPLES, rng)
 
-    labels = assign(points, centroids)[0]
+    labels, distances = assign(points, centroids)
     values = scaler.values(features)
-    standing = standings(values, points, labels, scaler)
+    some = rng.random(len(points)) < np.maximum(NAMING_SAMPLE / len(points), NAMING_MEMBERS / np.bincount(labels))[labels]
+    standing = standings(values[some], points[some], labels[some], scaler)
     model = identify(scaler, centroids, standing, pd.Series(labels, features.index), previous, settings.names)
-    users = model.predict(features)
+    users = model.members(labels, distances, features.index)
     users.insert(2, "previous_segment_id", previous.segment_ids.reindex(features.index) if previous else None)
     return Segmentation(
         features=features,
@@ -71,7 +74,7 @@ def segment_users(
         user_segments=users.astype({"previous_segment_id": "Int64"}).reset_index(names="user_id"),
         segments=_profiles(model, values, labels, stabilities),
         curves=curves,
-        distortion=kmeans.distortion(points, centroids),
+        distortion=float(np.mean(distances**2)),
         textbook_distortion=kmeans.distortion(points, plain),
     )
 
@@ -84,7 +87,7 @@ def _fit(
         centroids = plain = kmeans.textbook(points, k, settings.restarts, rng)
     else:
         some = kmeans.sample(points, kmeans.SAMPLE, rng)
-        plain = kmeans.finish(points, kmeans.textbook(some, k, settings.restarts, rng))
+        plain = kmeans.finish(points, kmeans.textbook(some, k, settings.restarts, rng, kmeans.tolerance_for(points)))
         centroids = min(kmeans.breathing(points, k, rng), plain, key=lambda one: kmeans.distortion(points, one))
         if before is not None:
             centroids = _warm_start(points, before, centroids)
@@ -113,8 +116,13 @@ def _fit_without_loners(
 
 
 def _count_distinct(points: Points) -> int:
+    """Exact where the number is small enough to limit the segments."""
     # Squared distances cannot resolve differences much below a millionth of the widest range.
-    return len(pd.DataFrame(np.round(points / (np.ptp(points, axis=0).max() or 1), 6)).drop_duplicates())
+    unit = max(np.ptp(column) for column in points.T) or 1
+    for some in (points[: kmeans.SAMPLE], points):
+        if (distinct := len(pd.DataFrame(np.round(some / unit, 6)).drop_duplicates())) > 2 * MOST_SEGMENTS:
+            break
+    return distinct
 
 
 def _distinct_points(points: Points, features: pd.DataFrame, k: int | None) -> int:

@@ -6,10 +6,11 @@ from datetime import UTC, datetime
 import duckdb
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from pandas.api.types import is_numeric_dtype
 
-from nightmill.lib.core.events import COUNTED
-from nightmill.lib.segment.behaviour import RATED, item_columns
+from nightmill.lib.segment.behaviour import item_columns
+from nightmill.lib.segment.chosen import Chosen
 from nightmill.lib.segment.identity import PreviousSegments
 from nightmill.lib.segment.scaling import Scaler
 from nightmill.lib.segment.segmentation import Segmentation
@@ -18,17 +19,10 @@ Tables = dict[str, pd.DataFrame]
 CAUSES = ("customer", "model", "both")
 ITEMS_PER_SEGMENT = 10
 
-TAKEN = {
-    "events": f"{COUNTED} select user_id, item_id from lines group by all having sum(units) > 0",
-    "ratings": f"{RATED} select distinct user_id, item_id from rated where rating >= (select avg(rating) from rated)",
-}
-
 # Lift compares shares of all that was taken, not of members, or busy segments would have every item as typical.
 # Takers × log lift is the item's part in the divergence of the segment's purchases from everyone's.
 TYPICAL = """
-with counted as (
-    select segment_id, item_id, count(*) as users from ({taken}) join members using (user_id) group by all
-), lifted as (
+with lifted as (
     select *, users / sum(users) over (partition by segment_id)
         / (sum(users) over (partition by item_id) / sum(users) over ()) as lift
     from counted
@@ -38,7 +32,6 @@ select
     row_number() over (partition by segment_id order by users * ln(lift) desc, item_id) as rank,
     item_id, title, users, users / size as share, lift
 from lifted
-join (select segment_id, count(*) as size from members group by all) using (segment_id)
 left join ({titles}) using (item_id)
 where users > 1 and lift > 1
 qualify rank <= $most
@@ -48,7 +41,7 @@ order by segment_id, rank
 
 def output_tables(
     db: duckdb.DuckDBPyConnection,
-    inputs: Collection[str],
+    chosen: Chosen | None,
     found: Segmentation,
     previous: PreviousSegments | None,
     now: datetime | None,
@@ -72,8 +65,8 @@ def output_tables(
         "segments": segments,
         "segment_moves": count_moves(users, previous),
     }
-    for log in {"events", "ratings"} & set(inputs):
-        tables["segment_items"] = typical_items(db, log, users)
+    if chosen:
+        tables["segment_items"] = typical_items(db, chosen, users)
     return tables
 
 
@@ -91,13 +84,12 @@ def forecast_by_segment(users: pd.DataFrame, forecast: pd.DataFrame) -> pd.DataF
     return pd.DataFrame({"expected_spend": spend, "at_risk_share": members["at_risk"].mean()})
 
 
-def typical_items(db: duckdb.DuckDBPyConnection, log: str, users: pd.DataFrame) -> pd.DataFrame:
+def typical_items(db: duckdb.DuckDBPyConnection, chosen: Chosen, users: pd.DataFrame) -> pd.DataFrame:
     """The items that set each segment apart: bought and kept in `events`, or rated at least average in `ratings`."""
     titled = "title" in item_columns(db)
     titles = "select item_id, title from items" if titled else "select null::varchar as item_id, null::varchar as title"
-    db.register("members", users[["user_id", "segment_id"]])
-    values = {"until": None, "most": ITEMS_PER_SEGMENT}
-    return db.sql(TYPICAL.format(taken=TAKEN[log], titles=titles), params=values).to_arrow_table().to_pandas()
+    db.register("counted", pa.Table.from_pandas(chosen.takers(users.set_index("user_id")["segment_id"])))
+    return db.sql(TYPICAL.format(titles=titles), params={"most": ITEMS_PER_SEGMENT}).to_arrow_table().to_pandas()
 
 
 def change_causes(users: pd.DataFrame, features: pd.DataFrame, previous: PreviousSegments | None) -> pd.Series:

@@ -1,5 +1,6 @@
 """A night's fit: validate each method on the latest window, weigh them by that, and fit them again on all windows."""
 
+from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import cache
 from itertools import product
@@ -33,10 +34,11 @@ class Validation:
     blended: Floats
 
 
-def fit_value(history: History, horizon: int, seed: int) -> tuple[ValueModel, Validation | None]:
+def fit_value(history: History, horizon: int, seed: int, threads: Executor) -> tuple[ValueModel, Validation | None]:
     sample = np.sort(np.random.default_rng(seed).permutation(len(history.purchases.users))[:MOST_CUSTOMERS])
     span, today = history.days, history.customers(horizon, among=sample)
     lifetime, days = LifetimeModels.fit(today), min(horizon, span / 2)
+    starts = _starts(len(today))
     features = lifetime.baseline(today[:1], horizon).features.shape[1]
 
     @cache
@@ -48,15 +50,14 @@ def fit_value(history: History, horizon: int, seed: int) -> tuple[ValueModel, Va
 
     def methods(ago: float) -> tuple[Methods, int]:
         """As they could have been learned then, and from how many windows."""
-        starts = [days * start for start in _starts(len(today)) if days * (start - 1) >= ago]
-        windows = list(filter(None, map(window, starts)))
+        windows = list(filter(None, (window(days * start) for start in starts if days * (start - 1) >= ago)))
         has_a_year = days <= YEAR and span - ago >= 1.5 * YEAR
         return learn(windows, window(ago + YEAR) if has_a_year else None, features, days / horizon, seed), len(windows)
 
     weights, validation = np.outer(np.array(METHODS) == "lifetime", np.ones(3)), None
-    final, windows = methods(0)
-    if latest := window(days):
-        earlier, learned_from = methods(days)
+    latest, *_ = threads.map(window, [days * start for start in starts])
+    (final, windows), (earlier, learned_from) = threads.map(methods, [0, days])
+    if latest:
         forecasts = earlier.predict(latest.customers, latest.base)
         if learned_from:  # The fewer windows the methods had then, the less their errors say about them now.
             weights = _best_weights(forecasts, latest, PULL * (windows / learned_from) ** 2)

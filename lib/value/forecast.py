@@ -6,6 +6,7 @@ from datetime import datetime
 import numpy as np
 import pandas as pd
 
+from nightmill.lib.core.parallel import thread_pool
 from nightmill.lib.value.accuracy import calibration, interval, leaderboard
 from nightmill.lib.value.fitting import fit_value
 from nightmill.lib.value.history import History
@@ -49,9 +50,11 @@ def why_too_little(purchases: Purchases, now: datetime, horizon: int) -> str | N
 
 
 def make_forecast(purchases: Purchases, now: datetime, horizon: int, earlier: Record, seed: int) -> Forecast:
-    model, validation = fit_value(History.of(purchases, as_day(now), purchases.gaps), horizon, seed)
-    model = replace(model, open_share=open_share(purchases.gaps, as_day(now), horizon))
-    customers, measure = customer_value(model, purchases, as_day(now), purchases.gaps), model.measure
+    with thread_pool() as threads:
+        model, validation = fit_value(History.of(purchases, as_day(now), purchases.gaps), horizon, seed, threads)
+        model = replace(model, open_share=open_share(purchases.gaps, as_day(now), horizon))
+        customers = customer_value(model, purchases, as_day(now), purchases.gaps, threads.map)
+    measure = model.measure
     record, board, bins = earlier.scored(purchases, now), None, None
     errors = record.errors(measure, horizon)
     if validation:

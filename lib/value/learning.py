@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+from threadpoolctl import threadpool_limits
 
 from nightmill.lib.core.trees import Trees
 from nightmill.lib.value.baseline import Baseline
@@ -69,12 +70,14 @@ def learn(windows: Sequence[Window], year_ago: Window | None, features: int, sha
         return Methods(USUALLY_AGAIN, nothing, nothing, (), 1.0)
     rows = _joined(windows, seed)
     surprise = year_ago.surprise - np.mean([window.surprise for window in windows]) if year_ago else 0
+    with threadpool_limits(1, "openmp"):  # Such small trees gain more from being fitted side by side.
+        trees = _trees(rows, seed)
     groups = np.eye(len(USUALLY_AGAIN))[last_purchases(windows[0].customers)]
     return Methods(
         again=(windows[0].outcomes[0] @ groups + 2 * USUALLY_AGAIN) / (groups.sum(axis=0) + 2),
         lifetime=_regression(windows[0], used=1, trust=TRUST * share**2),
         regression=_regression(rows, used=features, trust=1),
-        trees=_trees(rows, seed),
+        trees=trees,
         season=float(np.exp(np.sqrt(TRUST) * surprise).clip(0.5, 2)),
     )
 

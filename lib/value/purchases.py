@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from nightmill.lib.core import sql
-from nightmill.lib.core.events import COUNTED, ORDER
+from nightmill.lib.core.events import COUNTED, LOCAL_DAY, ORDER
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
@@ -23,7 +23,7 @@ create or replace temporary table _days as {COUNTED}, orders as (
     select user_id, units > 0 as placed, min(time) as time, sum(amount) as amount, count(*) as lines,
         sum(ln(1 + abs(units))) as units, sum(ln(nullif(abs(amount / nullif(units, 0)), 0))) as prices
     from lines where units > 0 or amount <> 0
-    group by user_id, placed, if(units > 0, {ORDER}, time::varchar)
+    group by user_id, placed, if(units > 0, {ORDER}, hash(time))
 )
 select
     user_id,
@@ -34,7 +34,7 @@ select
     coalesce(sum(lines) filter (placed), 0) as lines,
     round(coalesce(sum(units) filter (placed), 0), 4) as log_units,
     round(coalesce(sum(prices) filter (placed), 0), 4) as log_prices
-from orders group by user_id, timezone($zone, time)::date
+from orders group by user_id, {LOCAL_DAY}
 """
 
 

@@ -1,5 +1,8 @@
 """The table `customer_value`."""
 
+from collections.abc import Callable, Iterable
+from functools import partial
+
 import numpy as np
 import pandas as pd
 
@@ -8,7 +11,7 @@ from nightmill.lib.value.history import History, rhythm
 from nightmill.lib.value.model import ValueModel
 from nightmill.lib.value.purchases import Floats, Ints, Purchases
 
-BLOCK = 100_000
+BLOCK = 32_000
 COLUMNS = {
     "user_id": "str",
     "buy_probability": "float64",
@@ -20,12 +23,12 @@ COLUMNS = {
 }
 
 
-def customer_value(model: ValueModel, purchases: Purchases, now: float, gaps: Floats) -> pd.DataFrame:
-    """A row for each customer who has bought, by id."""
+def customer_value(
+    model: ValueModel, purchases: Purchases, now: float, gaps: Floats, each: Callable[..., Iterable[pd.DataFrame]] = map
+) -> pd.DataFrame:
+    """A row for each customer who has bought, by id. `each` may be a thread pool's `map`."""
     history, everyone = History.of(purchases, now, gaps), np.arange(len(purchases.users))
-    blocks = [
-        _block(model, history, History(purchases, now), among) for among in np.split(everyone, everyone[BLOCK::BLOCK])
-    ]
+    blocks = each(partial(_block, model, history, History(purchases, now)), np.split(everyone, everyone[BLOCK::BLOCK]))
     return pd.concat(blocks, ignore_index=True).astype(COLUMNS)
 
 
