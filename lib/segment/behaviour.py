@@ -1,6 +1,6 @@
 """Each user's behaviour, from a connection that has the lake's tables. Each frame is indexed by sorted user id."""
 
-from collections.abc import Iterable
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
@@ -11,9 +11,10 @@ import pyarrow as pa
 from nightmill.lib.core import sql
 from nightmill.lib.core.events import COUNTED, IS_GUEST, ORDER
 from nightmill.lib.core.now import DAY
-from nightmill.lib.segment.chosen import WIDTH, Chosen, PairSums, batches
+from nightmill.lib.segment.chosen import WIDTH, Chosen, PairSums
 from nightmill.lib.segment.scaling import MOST_LEVELS
 
+BATCH = 2_000_000
 LONGEST_BACKTEST = timedelta(days=90)
 BACKTEST_USERS = 20_000
 """In a larger shop, the backtest takes every second, third or n-th user, and no fewer than about so many."""
@@ -90,14 +91,14 @@ def behaviour(
         if "categories" in item_columns(db):
             rows = rows.join(_rows(db, TASTES, until=until, every=every, most=MOST_LEVELS))
         return rows.dropna(axis="columns", how="all"), None
-    return _buying(batches(db, EVENTS, now=now, until=until, every=every, zone=zone))
+    return _buying(_batches(db, EVENTS, now=now, until=until, every=every, zone=zone))
 
 
 def liked_items(db: sql.Connection) -> Chosen:
     """Those that users rated at least average."""
     liked = Chosen()
-    for lines in batches(db, LIKED, until=None, every=1):
-        liked.add(lines)
+    for _ in liked.read(_batches(db, LIKED, until=None, every=1)):
+        pass
     return liked
 
 
@@ -120,12 +121,11 @@ def item_columns(db: sql.Connection) -> list[str]:
     return db.table("items").columns if ("items",) in db.sql("show tables").fetchall() else []
 
 
-def _buying(events: Iterable[pa.RecordBatch]) -> tuple[pd.DataFrame, Chosen]:
+def _buying(events: Iterator[pa.RecordBatch]) -> tuple[pd.DataFrame, Chosen]:
     """One pass over the rows of `EVENTS`."""
     bought, orders, sums, extremes = Chosen(), PairSums(), np.zeros((2, 0)), np.zeros((4, 0))
-    for lines in events:
-        users = bought.add(lines)
-        count, (units, amount, order, ago) = len(bought.users.ids), map(np.asarray, lines.columns[2:])
+    for lines, users, count in bought.read(events):
+        units, amount, order, ago = map(np.asarray, lines.columns[2:])
         placed, due = units > 0, np.where(ago >= 0, ago, np.nan)
         orders.add(count, users, order, units, where=placed)
         room = (0, 0), (0, count - sums.shape[1])
@@ -150,3 +150,7 @@ def _buying(events: Iterable[pa.RecordBatch]) -> tuple[pd.DataFrame, Chosen]:
 
 def _rows(db: sql.Connection, query: str, **values: object) -> pd.DataFrame:
     return db.sql(query, params=values).to_arrow_table().to_pandas().set_index("user_id")
+
+
+def _batches(db: sql.Connection, query: str, **values: object) -> Iterator[pa.RecordBatch]:
+    return iter(db.sql(query, params=values).to_arrow_reader(BATCH))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -11,10 +11,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from nightmill.lib.core import sql
-
+T = TypeVar("T")
 Numbers = NDArray[np.int32]
-BATCH = 2_000_000
 WIDTH = 2**31 - 1
 
 
@@ -50,13 +48,25 @@ class Chosen:
     def __init__(self) -> None:
         self.users, self.items, self.taken, self.returned = Numbering(), Numbering(), PairSums(), PairSums()
 
-    def add(self, lines: pa.RecordBatch) -> Numbers:
-        """Take in `user_id`, `item_id` and `units`, and give each line's user as a number."""
-        users, items = self.users.add(lines["user_id"]), self.items.add(lines["item_id"].fill_null(""))
-        units = np.where(lines["item_id"].is_valid(), lines["units"], 0)
-        self.taken.add(len(self.users.ids), users, items, units, where=units > 0)
-        self.returned.add(len(self.users.ids), users, items, -units, where=units < 0)
-        return users
+    def read(self, batches: Iterator[pa.RecordBatch]) -> Iterator[tuple[pa.RecordBatch, Numbers, int]]:
+        """Take in lines with `user_id`, `item_id` and `units`.
+
+        Each batch is passed on, with its lines' users as numbers, and the count of users so far.
+        """
+        numbered = (
+            (
+                lines,
+                self.users.add(lines["user_id"]),
+                self.items.add(lines["item_id"].fill_null("")),
+                len(self.users.ids),
+            )
+            for lines in _ahead(batches)
+        )
+        for lines, users, items, count in _ahead(numbered):
+            units = np.where(lines["item_id"].is_valid(), lines["units"], 0)
+            self.taken.add(count, users, items, units, where=units > 0)
+            self.returned.add(count, users, items, -units, where=units < 0)
+            yield lines, users, count
 
     def takers(self, segment_ids: pd.Series) -> pd.DataFrame:
         """By `segment_id` and `item_id`, the `users` who did not give it all back. `segment_ids` is by user id."""
@@ -69,10 +79,10 @@ class Chosen:
         return pd.concat(counts)
 
 
-def batches(db: sql.Connection, query: str, **values: object) -> Iterator[pa.RecordBatch]:
-    """The query's rows. DuckDB reads the next batch while the caller works on this one."""
-    with db.sql(query, params=values).to_arrow_reader(BATCH) as reader, ThreadPoolExecutor(1) as thread:
-        coming = thread.submit(next, reader, None)
-        while (batch := coming.result()) is not None:
-            coming = thread.submit(next, reader, None)
-            yield batch
+def _ahead(values: Iterator[T]) -> Iterator[T]:
+    """A thread makes the next value while the caller works on this one."""
+    with ThreadPoolExecutor(1) as thread:
+        coming = thread.submit(next, values, None)
+        while (value := coming.result()) is not None:
+            coming = thread.submit(next, values, None)
+            yield value

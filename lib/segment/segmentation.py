@@ -63,7 +63,9 @@ def segment_users(
 
     labels, distances = assign(points, centroids)
     values = scaler.values(features)
-    some = rng.random(len(points)) < np.maximum(NAMING_SAMPLE / len(points), NAMING_MEMBERS / np.bincount(labels))[labels]
+    some = (
+        rng.random(len(points)) < np.maximum(NAMING_SAMPLE / len(points), NAMING_MEMBERS / np.bincount(labels))[labels]
+    )
     standing = standings(values[some], points[some], labels[some], scaler)
     model = identify(scaler, centroids, standing, pd.Series(labels, features.index), previous, settings.names)
     users = model.members(labels, distances, features.index)

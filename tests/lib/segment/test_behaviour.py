@@ -1,5 +1,6 @@
 from datetime import UTC, datetime, timedelta
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -27,7 +28,7 @@ def lake(table, columns, *rows):
 
 
 def rows(db, table="events", zone="UTC"):
-    return {user: tuple(row) for user, row in behaviour(db, table, NOW, zone).iterrows()}
+    return {user: tuple(row) for user, row in behaviour(db, table, NOW, zone)[0].iterrows()}
 
 
 def chosen(db, *wanted):
@@ -71,7 +72,13 @@ def test_a_row_after_now_counts_but_its_date_does_not():
 
 def test_a_bare_log_counts_local_days_and_units():
     db = lake("events", "user_id ago item_id", ("a", 0.45, "x"), ("a", 0.55, "x"), ("a", 0.55, "y"))
-    assert list(behaviour(db, "events", NOW, "UTC")) == ["recency_days", "frequency", "units", "tenure_days", "breadth"]
+    assert list(behaviour(db, "events", NOW, "UTC")[0]) == [
+        "recency_days",
+        "frequency",
+        "units",
+        "tenure_days",
+        "breadth",
+    ]
     assert rows(db) == {"a": (0.45, 2, 3, 0.55, 2)}
     assert rows(db, zone="Asia/Tokyo") == {"a": (0.45, 1, 3, 0.55, 2)}
 
@@ -80,7 +87,7 @@ def test_ratings_with_and_without_times():
     timed = lake("ratings", "user_id ago rating", ("a", 9, 5.0), ("a", 3, 2.0))
     assert rows(timed, "ratings") == {"a": (3, 2, 3.5, 1)}
     timeless = lake("ratings", "user_id rating", ("a", 5.0), ("a", 2.0))
-    features = behaviour(timeless, "ratings", None, "UTC")
+    features = behaviour(timeless, "ratings", None, "UTC")[0]
     assert features.to_dict("index") == {"a": {"ratings": 2, "mean_rating": 3.5, "mainstream": 1}}
     assert backtest(timeless, "ratings", features, None, "UTC") is None
 
@@ -89,7 +96,7 @@ def test_taste_is_the_best_liked_category_and_how_popular_the_rated_items_are():
     rated = [("a", "hit", 5.0), ("a", "rare", 1.0), ("b", "hit", 2.0), ("b", "odd", 5.0), ("c", "hit", 1.0)]
     db = lake("ratings", "user_id item_id rating", *rated)
     db.sql("create table items as from (values ('hit', ['Pop']), ('odd', ['Jazz', 'Soul'])) t(item_id, categories)")
-    features = behaviour(db, "ratings", None, "UTC")
+    features = behaviour(db, "ratings", None, "UTC")[0]
     assert features.taste.fillna("none").to_dict() == {"a": "Pop", "b": "Jazz", "c": "none"}
     assert features.mainstream.to_dict() == {"a": 0.7, "b": 0.7, "c": 1}
 
@@ -100,7 +107,7 @@ def test_typical_items_are_kept_ones_that_set_a_segment_apart():
     db = lake("events", "user_id item_id quantity ago", *((*line, 1) for line in bought))
     db.sql("create table items as select 'wine' as item_id, 'Red wine' as title")
     members = pd.DataFrame({"user_id": list("abcde"), "segment_id": [1, 1, 2, 2, 2]})
-    assert typical_items(db, "events", members).fillna("").to_numpy().tolist() == [
+    assert typical_items(db, chosen(db).chosen, members).fillna("").to_numpy().tolist() == [
         [1, 1, "wine", "Red wine", 2, 1, 2],
         [2, 1, "tea", "", 2, 2 / 3, 2],
     ]
@@ -117,7 +124,7 @@ def test_backtest_sees_nothing_after_its_moment():
         ("new", 3, 1.0),
         ("new", -25, 1.0),
     )
-    past = backtest(db, "events", behaviour(db, "events", NOW, "UTC"), NOW, "UTC")
+    past = backtest(db, "events", behaviour(db, "events", NOW, "UTC")[0], NOW, "UTC")
     assert past.features.to_dict("index") == {
         "a": {"recency_days": 80, "frequency": 1, "spend": 1, "tenure_days": 80, "breadth": 1}
     }
@@ -181,6 +188,33 @@ def test_a_mix_that_cannot_be_made_names_the_cause(shop):
 
 def test_spend_follows_the_amount_however_many_units_it_buys():
     lines = ("petrol", 1, 12_000, None, 30.0), ("discount", 1, 2, 50.0, 80.0), ("no money", 1, 5, None, None)
-    features = behaviour(lake("events", "user_id ago quantity price amount", *lines), "events", NOW, "UTC")
+    features = behaviour(lake("events", "user_id ago quantity price amount", *lines), "events", NOW, "UTC")[0]
     assert features["spend"].to_dict() == {"petrol": 30, "discount": 80, "no money": 0}
     assert "units" not in features
+
+
+def test_small_batches_give_the_same_features_and_items(monkeypatch):
+    rng = np.random.default_rng(0)
+    lines = rng.integers([0, 0, 0, -1, 0], [400, 30, 9, 3, 50], (5000, 5))
+    db = lake(
+        "events", "user_id item_id order_id quantity ago", *((*map(str, one[:3]), *one[3:]) for one in lines.tolist())
+    )
+    monkeypatch.setattr("nightmill.lib.segment.behaviour.BATCH", 300)
+    features, bought = behaviour(db, "events", NOW, "UTC")
+    counts = (
+        "count(distinct order_id) filter (quantity > 0), sum(quantity), count(distinct item_id) filter (quantity > 0)"
+    )
+    expected = db.sql(f"select {counts} from stored group by user_id order by user_id").fetchall()
+    assert features[["frequency", "units", "breadth"]].to_numpy().tolist() == [list(row) for row in expected]
+    kept = "select item_id from stored group by user_id, item_id having sum(quantity) > 0"
+    takers = bought.takers(pd.Series(1, features.index)).set_index("item_id")["users"]
+    assert takers.to_dict() == dict(db.sql(f"select item_id, count(*) from ({kept}) group by all").fetchall())
+
+
+@pytest.mark.parametrize("table", ["events", "ratings"])
+def test_a_large_shops_backtest_takes_whole_users(monkeypatch, table):
+    db = lake(table, "user_id ago rating", *((str(user), ago, 3.0) for user in range(400) for ago in (50, 30, 0)))
+    monkeypatch.setattr("nightmill.lib.segment.behaviour.BACKTEST_USERS", 100)
+    past = backtest(db, table, behaviour(db, table, NOW, "UTC")[0], NOW, "UTC")
+    assert 70 < len(past.features) < 130
+    assert set(past.later) == {1}

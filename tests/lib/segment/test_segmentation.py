@@ -169,7 +169,7 @@ def test_customers_who_changed_are_told_apart_from_a_model_that_changed():
     assert counts.to_dict() == {"stayed": 4, "customer": 1, "both": 1, "model": 2, "new": 1, "gone": 1}
     may, june = datetime(2024, 5, 1, tzinfo=UTC), datetime(2024, 6, 1, tzinfo=UTC)
     previous = replace(previous, changed_at=pd.Series(may, previous.segment_ids.index))
-    dates = tables.output_tables(None, (), second, previous, june)["user_segments"].changed_at
+    dates = tables.output_tables(None, None, second, previous, june)["user_segments"].changed_at
     assert dates.dt.month.tolist() == [5, 6, 6, 5, 5, 5, 6, 6, 6]
     assert set(tables.change_causes(rows, features.astype(str), previous).dropna()) == {"model", "new"}
 

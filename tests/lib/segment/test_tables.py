@@ -13,7 +13,7 @@ def tables(forecast=None, **columns):
     """Users a to d are in segment 1, and e to g in segment 2."""
     features = pd.DataFrame({"x": [1, 2, 3, 4, 900, 901, 902], **columns}, index=list("abcdefg"))
     found = segment_users(features, SegmentSettings(k=2, scale="none", restarts=1), 0)
-    return output_tables(None, (), found, None, None, forecast=forecast)
+    return output_tables(None, None, found, None, None, forecast=forecast)
 
 
 def test_users_carry_their_features_and_none_replaces_a_column_of_the_table():
