@@ -29,6 +29,7 @@ def write_users(file: Path, users: int) -> None:
     centres, spreads = rng.normal(0, 1.5, (GROUPS, FEATURES)), rng.uniform(0.6, 1.4, (GROUPS, FEATURES))
     points = rng.normal(centres[group], spreads[group])
     np.save(file, (points - points.mean(axis=0)) / points.std(axis=0))
+    kmeans.descend(points[:100], points[:2])  # numba compiles once after an installation, which no case should pay.
 
 
 def with_sklearn(points: Points, k: int) -> Points:

@@ -23,6 +23,7 @@ CURVES = {
 MOST_SEGMENTS = 16
 MOST_FEATURES = 6
 MOST_DOTS = 3000
+SPREAD_SAMPLE = 50_000
 MOST_MOVES = 5
 ITEMS_SHOWN = 5
 CAUSES = {
@@ -68,7 +69,7 @@ def profiles(segments: pd.DataFrame, model: SegmentModel, features: pd.DataFrame
     Where there are too many, it shows those in which the segments differ most, compared with how users differ.
     """
     (shown, labels), scaler = _largest(segments), model.scaler
-    spread = scaler.transform(features).std(axis=0)
+    spread = scaler.transform(features[:: 1 + len(features) // SPREAD_SAMPLE]).std(axis=0)
     telling = model.centroids.std(axis=0) / np.where(spread > 1e-12, spread, np.inf)
     values = pd.DataFrame()
     for at in sorted(np.argsort(-telling, kind="stable")[:MOST_FEATURES]):

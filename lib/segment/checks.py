@@ -47,7 +47,7 @@ def problems(found: Segmentation, previous: PreviousSegments | None) -> list[str
     if previous is None:
         return []
     features, causes = found.features, []
-    if (still := previous.segment_ids.index.isin(features.index).mean()) < LEAST_USERS_KEPT:
+    if (still := 1 - len(previous.gone(features.index)) / len(previous.segment_ids)) < LEAST_USERS_KEPT:
         causes.append(f"Only {still:.0%} of the {len(previous.segment_ids):,} users in service are still in the data.")
     old = previous.model
     for column in old.scaler.columns:

@@ -57,6 +57,10 @@ class PreviousSegments:
         """Each user's position among the model's segments, or -1 for a new user."""
         return np.asarray(pd.Index(self.model.ids).get_indexer(self.segment_ids.reindex(users)))
 
+    def gone(self, users: pd.Index) -> pd.Series:
+        """`segment_ids` of those who are no longer among `users`. pandas' `isin` and `drop` are slow on text."""
+        return self.segment_ids[users.get_indexer(self.segment_ids.index) < 0]
+
 
 def match(before: Labels, now: Labels, shape: tuple[int, int]) -> dict[int, int]:
     """From a segment's position now to its position before: the pairing with the largest total overlap of members."""

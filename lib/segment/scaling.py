@@ -49,8 +49,10 @@ class Scaler:
         return np.stack([_numbers(features[column], level) for column, level in pairs]).T
 
     def transform(self, features: pd.DataFrame) -> Points:
-        points = self.values(features)
-        np.copyto(points, self.fill, where=np.isnan(points))
+        return self.scaled(self.values(features))
+
+    def scaled(self, values: Points) -> Points:
+        points = np.where(np.isnan(values), self.fill, values)
         for at in np.flatnonzero(self.softness):
             points[:, at] = np.arcsinh(points[:, at] / self.softness[at])
         points -= self.centre

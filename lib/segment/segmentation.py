@@ -45,7 +45,8 @@ def segment_users(
         raise UserError(f"Segments need at least 3 users, but there are {len(features)}. Guests do not count.")
     rng, standardise = np.random.default_rng(seed), settings.scale == "standard"
     scaler = fit_scaler(features, standardise)
-    points = scaler.transform(features)
+    values = scaler.values(features)
+    points = scaler.scaled(values)
     given = None if settings.k == "auto" else settings.k
     ks = choice.candidates(len(points), _distinct_points(points, features, given), given)
     past = None
@@ -62,7 +63,6 @@ def segment_users(
         stabilities = kmeans.stability(kmeans.sample(points, choice.SAMPLE, rng), centroids, RESAMPLES, rng)
 
     labels, distances = assign(points, centroids)
-    values = scaler.values(features)
     some = (
         rng.random(len(points)) < np.maximum(NAMING_SAMPLE / len(points), NAMING_MEMBERS / np.bincount(labels))[labels]
     )

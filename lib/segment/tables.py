@@ -61,7 +61,7 @@ def output_tables(
         totals = forecast_by_segment(users, forecast)
         segments = _without_clashes(segments, totals.columns, "mean_").join(totals, on="segment_id")
     tables = {
-        "user_segments": users.join(_without_clashes(found.features, users.columns, "feature_"), on="user_id"),
+        "user_segments": users.join(_without_clashes(found.features, users.columns, "feature_").set_axis(users.index)),
         "segments": segments,
         "segment_moves": count_moves(users, previous),
     }
@@ -110,7 +110,7 @@ def count_moves(users: pd.DataFrame, previous: PreviousSegments | None) -> pd.Da
     """Users by previous segment, segment and cause. It also counts those who `stayed`, are `new` or are `gone`."""
     rows = users[["previous_segment_id", "segment_id"]].astype("Int64")
     rows["cause"] = users["change_cause"].fillna("stayed")
-    if previous and len(gone := previous.segment_ids.drop(users["user_id"], errors="ignore")):
+    if previous and len(gone := previous.gone(pd.Index(users["user_id"]))):
         rows = pd.concat([rows, pd.DataFrame({"previous_segment_id": gone.astype("Int64"), "cause": "gone"})])
     return rows.groupby(list(rows), dropna=False).size().reset_index(name="users")
 

@@ -53,7 +53,7 @@ def problems(found: Forecast, purchases: Purchases, before: pd.Series | None) ->
                 f"On the latest {found.validated_days:.0f} days the forecast told buyers apart worse than 'the same "
                 f"as last period' did: ROC-AUC {own.roc_auc:.2f} against {plain.roc_auc:.2f}."
             )
-    days = np.unique(np.floor(purchases.day[purchases.orders > 0]))
+    days = purchases.open_days
     if (silence := as_day(found.total.start) - days[-1]) > max(7, LONGEST_SILENCE * np.sort(np.diff(days))[-3:].min()):
         causes.append(
             f"No known customer has bought in the last {silence:.0f} days, so all would look lapsed. "

@@ -55,9 +55,14 @@ class Purchases:
     """Summed over the lines, like `log_units`."""
 
     @cached_property
+    def open_days(self) -> NDArray[np.int32]:
+        """The days with an order, sorted."""
+        return np.sort(pd.unique(np.floor(self.day[self.orders > 0]).astype(np.int32)))
+
+    @cached_property
     def gaps(self) -> Floats:
         """(gaps, 2): the first and last day of each stretch without orders that is far longer than the shop's usual."""
-        days = np.unique(np.floor(self.day[self.orders > 0]).astype(np.int32))
+        days = self.open_days
         pauses = np.diff(days)
         if not len(pauses):
             return np.empty((0, 2))
@@ -84,10 +89,16 @@ def open_share(gaps: Floats, now: float, horizon: int) -> float:
 def read_purchases(db: sql.Connection, now: datetime, zone: str) -> Purchases:
     db.execute(DAYS, {"until": now, "zone": zone})
     users = db.sql("select user_id, count(*) as days from _days group by all order by 1").to_arrow_table()
-    columns = "day, spend, columns('^(orders|lines|log_.*)$')::float"
-    arrays = db.sql(f"select {columns} from _days order by user_id, day").fetchnumpy()
-    db.execute("drop table _days")
     starts = np.concatenate([[0], np.cumsum(users["days"].to_numpy())]).astype(np.int64)
+    columns = "day, spend, columns('^(orders|lines|log_.*)$')::float"
+    # Fetching all at once would hold the rows twice.
+    with db.sql(f"select {columns} from _days order by user_id, day").to_arrow_reader() as batches:
+        arrays, end = {field.name: np.empty(starts[-1], field.type.to_pandas_dtype()) for field in batches.schema}, 0
+        for batch in batches:
+            start, end = end, end + len(batch)
+            for name, array in arrays.items():
+                array[start:end] = batch[name]
+    db.execute("drop table _days")
     return Purchases(pd.Index(users["user_id"].to_pandas(), name="user_id"), starts, **arrays)
 
 

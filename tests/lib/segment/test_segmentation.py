@@ -224,7 +224,7 @@ def test_few_users_in_clear_groups_get_a_segment_for_each():
 
 @pytest.mark.parametrize(
     ("x", "sizes"),
-    [([*range(10), *range(100, 110), 900, 901], [12, 10]), ([1] * 20 + [9], [21]), ([1, 2, 50, 51], [4])],
+    [([0] * 10 + [100] * 10 + [900, 901], [12, 10]), ([1] * 20 + [9], [21]), ([1, 2, 50, 51], [4])],
 )
 def test_one_or_two_users_are_no_segment_unless_k_is_given(x, sizes):
     features = users(x=np.array(x, float))
