@@ -153,4 +153,4 @@ def _rows(db: sql.Connection, query: str, **values: object) -> pd.DataFrame:
 
 
 def _batches(db: sql.Connection, query: str, **values: object) -> Iterator[pa.RecordBatch]:
-    return iter(db.sql(query, params=values).to_arrow_reader(BATCH))
+    yield from db.sql(query, params=values).to_arrow_reader(BATCH)

@@ -41,7 +41,7 @@ class PairSums:
 
     def counts(self) -> Numbers:
         """Each user's number of pairs."""
-        return np.diff(self.matrix.indptr)
+        return np.asarray(np.diff(self.matrix.indptr))
 
 
 class Chosen:
@@ -53,20 +53,15 @@ class Chosen:
 
         Each batch is passed on, with its lines' users as numbers, and the count of users so far.
         """
-        numbered = (
-            (
-                lines,
-                self.users.add(lines["user_id"]),
-                self.items.add(lines["item_id"].fill_null("")),
-                len(self.users.ids),
-            )
-            for lines in _ahead(batches)
-        )
-        for lines, users, items, count in _ahead(numbered):
+        for lines, users, items, count in _ahead(map(self._numbered, _ahead(batches))):
             units = np.where(lines["item_id"].is_valid(), lines["units"], 0)
             self.taken.add(count, users, items, units, where=units > 0)
             self.returned.add(count, users, items, -units, where=units < 0)
             yield lines, users, count
+
+    def _numbered(self, lines: pa.RecordBatch) -> tuple[pa.RecordBatch, Numbers, Numbers, int]:
+        users, items = self.users.add(lines["user_id"]), self.items.add(lines["item_id"].fill_null(""))
+        return lines, users, items, len(self.users.ids)
 
     def takers(self, segment_ids: pd.Series) -> pd.DataFrame:
         """By `segment_id` and `item_id`, the `users` who did not give it all back. `segment_ids` is by user id."""

@@ -19,7 +19,7 @@ def best_descent(points: Points, starts: Iterable[Points], tolerance: float = 0,
     A descent ends when the centroids' squared moves add up to no more than `tolerance` times the points' variance.
     """
     columns = np.ascontiguousarray(points.T, float)
-    settled, ends = max(tolerance, ROUNDING) * np.mean([column.var() for column in columns]), []
+    settled, ends = max(tolerance, ROUNDING) * columns[:, :: 1 + len(points) // 50_000].var(axis=1).mean(), []
     for start in starts:
         centroids, labels = np.array(start, float, order="C"), np.full(len(points), -1, np.int64)
         sums, sizes = np.zeros_like(centroids), np.zeros(len(centroids), np.int64)

@@ -45,5 +45,5 @@ class SegmentModel:
 
 def assign(points: Points, centroids: Points) -> tuple[Labels, Points]:
     """Each point's nearest centroid, and its distance from it."""
-    labels, distances = vq(points, centroids)
+    labels, distances = vq(points, centroids, check_finite=False)
     return labels.astype(np.int64), distances

@@ -46,7 +46,10 @@ class Scaler:
     def values(self, features: pd.DataFrame) -> Points:
         """(users, dimensions) in the features' own units, with NaN for what is missing."""
         pairs = zip(self.column, self.level, strict=True)
-        return np.stack([_numbers(features[column], level) for column, level in pairs]).T
+        values = np.empty((len(self.column), len(features)))
+        for at, (column, level) in enumerate(pairs):
+            values[at] = _numbers(features[column], level)
+        return values.T
 
     def transform(self, features: pd.DataFrame) -> Points:
         return self.scaled(self.values(features))
@@ -80,7 +83,7 @@ def fit_scaler(features: pd.DataFrame, standardise: bool) -> Scaler:
 
 def _numbers(column: pd.Series, level: str) -> Points:
     values: Points = (column.isin([level]) if level else column).to_numpy(dtype=float, na_value=np.nan)
-    return np.where(np.isfinite(values), values, np.nan)
+    return np.where(infinite, np.nan, values) if (infinite := np.isinf(values)).any() else values
 
 
 def _levels(column: pd.Series) -> list[str]:

@@ -154,7 +154,7 @@ def _profiles(model: SegmentModel, values: Points, labels: Labels, stabilities: 
     """A row per segment, with each feature's mean under the feature's name, and each number's median."""
     sizes = np.bincount(labels)
     head = pd.DataFrame({"segment_id": model.ids, "name": model.names, "size": sizes, "stability": stabilities})
-    members = pd.DataFrame(values, columns=model.scaler.dimensions).groupby(labels)
+    members = pd.DataFrame(values, columns=model.scaler.dimensions, copy=False).groupby(labels)
     medians = members.median().loc[:, model.scaler.level == ""].add_prefix("median_")
     taken = {*head.columns, "revenue_share", *(name.lower() for name in medians.columns)}
     means = members.mean().rename(columns=lambda name: f"mean_{name}" if name.lower() in taken else name)
