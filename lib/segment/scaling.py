@@ -1,5 +1,6 @@
 """From features in their own units to points between which distance means something."""
 
+from bisect import bisect_left
 from dataclasses import dataclass
 from typing import Any
 
@@ -45,14 +46,21 @@ class Scaler:
     def values(self, features: pd.DataFrame) -> Points:
         """(users, dimensions) in the features' own units, with NaN for what is missing."""
         pairs = zip(self.column, self.level, strict=True)
-        return np.column_stack([_numbers(features[column], level) for column, level in pairs])
+        values = np.empty((len(self.column), len(features)))
+        for at, (column, level) in enumerate(pairs):
+            values[at] = _numbers(features[column], level)
+        return values.T
 
     def transform(self, features: pd.DataFrame) -> Points:
-        points = self.values(features)
-        points = np.where(np.isnan(points), self.fill, points)
-        bent = self.softness > 0
-        points[:, bent] = np.arcsinh(points[:, bent] / self.softness[bent])
-        return np.clip((points - self.centre) / self.spread, -self.farthest, self.farthest)
+        return self.scaled(self.values(features))
+
+    def scaled(self, values: Points) -> Points:
+        points = np.where(np.isnan(values), self.fill, values)
+        for at in np.flatnonzero(self.softness):
+            points[:, at] = np.arcsinh(points[:, at] / self.softness[at])
+        points -= self.centre
+        points /= self.spread
+        return np.ascontiguousarray(points.clip(-self.farthest, self.farthest, out=points))
 
 
 def fit_scaler(features: pd.DataFrame, standardise: bool) -> Scaler:
@@ -63,7 +71,7 @@ def fit_scaler(features: pd.DataFrame, standardise: bool) -> Scaler:
             if np.isnan(values).all():
                 raise UserError(f"The feature '{name}' is empty for every user; take it out of segment.features.")
             fill = np.nanmedian(values)
-            values = np.nan_to_num(values, nan=fill)
+            values = np.where(np.isnan(values), fill, values)
             # Two users with different text values are √2 apart, as are two typical users in a standardised number.
             scaled = standardise and not level and np.ptp(values) > 0
             softness = _softness(values) if scaled else 0.0
@@ -75,7 +83,7 @@ def fit_scaler(features: pd.DataFrame, standardise: bool) -> Scaler:
 
 def _numbers(column: pd.Series, level: str) -> Points:
     values: Points = (column.isin([level]) if level else column).to_numpy(dtype=float, na_value=np.nan)
-    return np.where(np.isfinite(values), values, np.nan)
+    return np.where(infinite, np.nan, values) if (infinite := np.isinf(values)).any() else values
 
 
 def _levels(column: pd.Series) -> list[str]:
@@ -98,4 +106,5 @@ def _softness(values: Points) -> float:
     if skew(values) <= TOLERABLE_SKEW:
         return 0.0
     steps = np.median(np.abs(values[values != 0])) * np.geomspace(16, 0.25, 25)
-    return float(next((step for step in steps if skew(np.arcsinh(values / step)) <= TOLERABLE_SKEW), steps[-1]))
+    mildest = bisect_left(steps[:-1], True, key=lambda step: skew(np.arcsinh(values / step)) <= TOLERABLE_SKEW)
+    return float(steps[mildest])

@@ -12,11 +12,13 @@ from nightmill.lib.segment.behaviour import Backtest
 from nightmill.lib.segment.identity import PreviousSegments, identify, standings
 from nightmill.lib.segment.model import SegmentModel, assign
 from nightmill.lib.segment.scaling import Labels, Points, fit_scaler
-from nightmill.lib.segment.settings import SegmentSettings
+from nightmill.lib.segment.settings import MOST_SEGMENTS, SegmentSettings
 
 WARM_START_TOLERANCE = 0.02
 """The previous segments are kept while their distortion is within this share of the best that was found."""
 RESAMPLES = 10
+NAMING_SAMPLE, NAMING_MEMBERS = 50_000, 100
+"""Names are worked out from about so many users, with at least so many from each segment that has them."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,8 @@ def segment_users(
         raise UserError(f"Segments need at least 3 users, but there are {len(features)}. Guests do not count.")
     rng, standardise = np.random.default_rng(seed), settings.scale == "standard"
     scaler = fit_scaler(features, standardise)
-    points = scaler.transform(features)
+    values = scaler.values(features)
+    points = scaler.scaled(values)
     given = None if settings.k == "auto" else settings.k
     ks = choice.candidates(len(points), _distinct_points(points, features, given), given)
     past = None
@@ -51,7 +54,7 @@ def segment_users(
         earlier = fit_scaler(backtest.features, standardise).transform(backtest.features)
         past = earlier, np.log1p(backtest.later.to_numpy())
 
-    # Hundreds of small fits gain nothing from threads, and on a busy machine they wait for each other.
+    # Small products gain nothing from threads, and on a busy machine they wait for each other.
     with threadpool_limits(1):
         curves = choice.curves_by_k(points, ks, past, rng)
         k = given or choice.choose_k(curves, len(points), len(previous.model.ids) if previous else None)
@@ -59,11 +62,13 @@ def segment_users(
         centroids, plain = (_fit if given else _fit_without_loners)(points, k, before, settings, rng)
         stabilities = kmeans.stability(kmeans.sample(points, choice.SAMPLE, rng), centroids, RESAMPLES, rng)
 
-    labels = assign(points, centroids)[0]
-    values = scaler.values(features)
-    standing = standings(values, points, labels, scaler)
+    labels, distances = assign(points, centroids)
+    some = (
+        rng.random(len(points)) < np.maximum(NAMING_SAMPLE / len(points), NAMING_MEMBERS / np.bincount(labels))[labels]
+    )
+    standing = standings(values[some], points[some], labels[some], scaler)
     model = identify(scaler, centroids, standing, pd.Series(labels, features.index), previous, settings.names)
-    users = model.predict(features)
+    users = model.members(labels, distances, features.index)
     users.insert(2, "previous_segment_id", previous.segment_ids.reindex(features.index) if previous else None)
     return Segmentation(
         features=features,
@@ -71,7 +76,7 @@ def segment_users(
         user_segments=users.astype({"previous_segment_id": "Int64"}).reset_index(names="user_id"),
         segments=_profiles(model, values, labels, stabilities),
         curves=curves,
-        distortion=kmeans.distortion(points, centroids),
+        distortion=float(np.mean(distances**2)),
         textbook_distortion=kmeans.distortion(points, plain),
     )
 
@@ -84,7 +89,7 @@ def _fit(
         centroids = plain = kmeans.textbook(points, k, settings.restarts, rng)
     else:
         some = kmeans.sample(points, kmeans.SAMPLE, rng)
-        plain = kmeans.finish(points, kmeans.textbook(some, k, settings.restarts, rng))
+        plain = kmeans.finish(points, kmeans.textbook(some, k, settings.restarts, rng, kmeans.tolerance_for(points)))
         centroids = min(kmeans.breathing(points, k, rng), plain, key=lambda one: kmeans.distortion(points, one))
         if before is not None:
             centroids = _warm_start(points, before, centroids)
@@ -113,8 +118,13 @@ def _fit_without_loners(
 
 
 def _count_distinct(points: Points) -> int:
+    """Exact where the number is small enough to limit the segments."""
     # Squared distances cannot resolve differences much below a millionth of the widest range.
-    return len(pd.DataFrame(np.round(points / (np.ptp(points, axis=0).max() or 1), 6)).drop_duplicates())
+    unit = max(np.ptp(column) for column in points.T) or 1
+    for some in (points[: kmeans.SAMPLE], points):
+        if (distinct := len(pd.DataFrame(np.round(some / unit, 6)).drop_duplicates())) > 2 * MOST_SEGMENTS:
+            break
+    return distinct
 
 
 def _distinct_points(points: Points, features: pd.DataFrame, k: int | None) -> int:
@@ -144,7 +154,7 @@ def _profiles(model: SegmentModel, values: Points, labels: Labels, stabilities: 
     """A row per segment, with each feature's mean under the feature's name, and each number's median."""
     sizes = np.bincount(labels)
     head = pd.DataFrame({"segment_id": model.ids, "name": model.names, "size": sizes, "stability": stabilities})
-    members = pd.DataFrame(values, columns=model.scaler.dimensions).groupby(labels)
+    members = pd.DataFrame(values, columns=model.scaler.dimensions, copy=False).groupby(labels)
     medians = members.median().loc[:, model.scaler.level == ""].add_prefix("median_")
     taken = {*head.columns, "revenue_share", *(name.lower() for name in medians.columns)}
     means = members.mean().rename(columns=lambda name: f"mean_{name}" if name.lower() in taken else name)
