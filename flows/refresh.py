@@ -4,6 +4,7 @@ from nightmill import tasks
 from nightmill.flows.engine.context import Result, RunContext
 from nightmill.flows.engine.spec import FlowSpec
 from nightmill.lib.recommend import views
+from nightmill.lib.recommend.data.handle import Handle
 from nightmill.lib.recommend.settings import RecommendSettings
 from nightmill.lib.report import queries
 from nightmill.lib.report.section import ReportSection, Trend
@@ -12,7 +13,7 @@ from nightmill.lib.store.outputs import Output, View
 
 def refresh(context: RunContext[RecommendSettings]) -> Result:
     """Refresh candidates, rankings, similar items and popular lists from the model in service."""
-    with tasks.train.read_dataset(context) as dataset, tasks.refresh.build_sources(context, dataset) as model:
+    with tasks.refresh.build_sources(context) as model, Handle(model.value[1].data) as dataset:
         lists = tasks.refresh.write_lists(context, model)
         related = tasks.related.write_related(context, model)
         published = tasks.refresh.evaluate_published(context, model)

@@ -11,7 +11,7 @@ def train(context: RunContext[RecommendSettings]) -> Result:
     """Train and evaluate the recommenders."""
     with tasks.train.read_dataset(context) as dataset, tasks.train.split_by_time(context, dataset) as training:
         if standing := tasks.train.standing_validation(context, dataset):
-            chosen, validation = tasks.train.carry_over(context, standing)
+            chosen, validation = tasks.train.carry_over(context, training, standing)
         else:
             chosen, validation = tasks.train.select(context, training, *tasks.train.tune_sources(context, training))
         ratings = tasks.train.train_ratings(context, training, standing)

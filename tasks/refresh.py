@@ -12,8 +12,10 @@ from prefect.cache_policies import NO_CACHE
 
 from nightmill.flows.engine.context import Result, RunContext
 from nightmill.flows.engine.parallel import parallel_map
+from nightmill.lib.core.memory import release_memory
 from nightmill.lib.core.progress import progress
-from nightmill.lib.recommend.data.dataset import Dataset, day_of
+from nightmill.lib.recommend import handover
+from nightmill.lib.recommend.data.dataset import day_of
 from nightmill.lib.recommend.data.handle import Handle
 from nightmill.lib.recommend.data.windows import FEWEST_USERS
 from nightmill.lib.recommend.evaluation.checks import ListStats
@@ -31,6 +33,7 @@ from nightmill.lib.report.recommend_plots import published_quality
 from nightmill.lib.serving.train_files import load_recommender, save_answers
 from nightmill.lib.store.arrays import load_arrays
 from nightmill.lib.store.recommender_files import RATINGS
+from nightmill.tasks.train import read_dataset
 
 Context = RunContext[RecommendSettings]
 Model = Handle[tuple[Recommender, Sources]]
@@ -39,14 +42,18 @@ RECORD = "list_quality"
 
 
 @task(name="Build the candidate sources", cache_policy=NO_CACHE)
-def build_sources(context: Context, dataset: Handle[Dataset]) -> Model:
+def build_sources(context: Context) -> Model:
     """The model in service, with today's users, items and rows folded in."""
     assert context.upstream
     recommender = load_recommender(context.upstream.model)
     context.mlflow.log_params(
         {"train_release": context.upstream.manifest().number, "ranked_by": recommender.params.rank_by}
     )
-    return Handle((recommender, recommender.sources(dataset.value, context.settings, items_only=True)))
+    sources = handover.take((context.upstream.manifest().run_id, context.inputs, context.now, context.settings))
+    if sources is None:
+        with read_dataset(context) as dataset:
+            sources = recommender.sources(dataset.value, context.settings, items_only=True)
+    return Handle((recommender, sources))
 
 
 @task(name="Retrieve and rank", cache_policy=NO_CACHE)
@@ -73,6 +80,8 @@ def write_lists(context: Context, model: Model) -> Result:
             lists[shard.pairs.users] = shard.lists.items
             advance(len(shard.lists.items))
     pq.write_table(tables.popular_items(settings.n), context.draft.table("popular_items"))
+    del shard, made
+    release_memory()
     save_answers(context.draft.model, recommender, sources, settings, context.config.seed, lists)
     metrics = stats.metrics()
     metrics["coverage"] = metrics["listed_items"] / max(metrics["eligible_items"], 1)

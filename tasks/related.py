@@ -6,8 +6,10 @@ import pandas as pd
 import pyarrow.parquet as pq
 from prefect import task
 from prefect.cache_policies import NO_CACHE
+from pydantic import TypeAdapter
 
 from nightmill.flows.engine.context import Result
+from nightmill.lib.core.parallel import thread_pool
 from nightmill.lib.recommend.data.dataset import day_of
 from nightmill.lib.recommend.evaluation.verdict import against_bestsellers
 from nightmill.lib.recommend.holdout import held_out
@@ -16,11 +18,19 @@ from nightmill.lib.recommend.related.audience import audience_arrays
 from nightmill.lib.recommend.related.baskets import MEASURED_AT, Baskets, baskets_of, read_orders
 from nightmill.lib.recommend.related.item_lists import as_table, from_table
 from nightmill.lib.recommend.related.similar import same_category, similar_items
-from nightmill.lib.recommend.related.together import FEWEST_BASKETS, Catalogue, Hyperparameters, companions, validate
+from nightmill.lib.recommend.related.together import (
+    FEWEST_BASKETS,
+    Catalogue,
+    Hyperparameters,
+    Validation,
+    companions,
+    validate,
+)
 from nightmill.lib.store.arrays import save_arrays
 from nightmill.lib.store.recommender_files import AUDIENCE
 from nightmill.tasks.refresh import Context, Model
 
+VALIDATION = "together.json"
 TOGETHER, SIMILAR = "bought_together", "similar_items"
 COLUMNS = {TOGETHER: ("other_item_id", "score"), SIMILAR: ("similar_item_id", "distance")}
 
@@ -29,19 +39,22 @@ COLUMNS = {TOGETHER: ("other_item_id", "score"), SIMILAR: ("similar_item_id", "d
 def write_related(context: Context, model: Model) -> Result:
     sources, settings = model.value[1], context.settings
     history, data, allowed = sources.history, sources.data, sources.eligible.allowed
-    with context.connect() as db:
+    with thread_pool() as threads, context.connect() as db:
+        similar = threads.submit(similar_items, history, sources.neighbours.vectors, allowed, settings.n).result
         origin, baskets = baskets_of(
             data, history.target, read_orders(db, data) if "events" in context.inputs else None
         )
-    catalogue = Catalogue(allowed, data.categories.matrix, history.target.horizon)
-    tested = validate(baskets, catalogue)
-    params = tested.params if tested else Hyperparameters()
-    context.mlflow.log_params({"together": {"baskets": origin, **asdict(params)}})
+        catalogue = Catalogue(allowed, data.categories.matrix, history.target.horizon)
+        tested = _standing(context) or validate(baskets, catalogue)
+        if tested:
+            (context.draft.path / VALIDATION).write_bytes(TypeAdapter(Validation).dump_json(tested))
+        params = tested.params if tested else Hyperparameters()
+        context.mlflow.log_params({"together": {"baskets": origin, **asdict(params)}})
 
-    lists = {
-        TOGETHER: companions(baskets, catalogue, params, sources.popular.overall, settings.n),
-        SIMILAR: similar_items(history, sources.neighbours.vectors, allowed, settings.n),
-    }
+        lists = {
+            TOGETHER: companions(baskets, catalogue, params, sources.popular.overall, settings.n),
+            SIMILAR: similar(),
+        }
     for name, (items, values) in lists.items():
         pq.write_table(as_table(data.item_ids, items, values, COLUMNS[name]), context.draft.table(name))
     shards = (history.of_users(data.of_users(users)) for users in split(len(data.user_ids)))
@@ -56,6 +69,13 @@ def write_related(context: Context, model: Model) -> Result:
         return Result("", metrics)
     metrics |= {"together_precision": tested.precision, "together_bestsellers_precision": tested.bestsellers_precision}
     return Result(f"bought together is {against_bestsellers(tested.precision, tested.bestsellers_precision)}", metrics)
+
+
+def _standing(context: Context) -> Validation | None:
+    """The last validation stands on the nights on which that of `train` does."""
+    saved = context.previous and context.previous.store.read(VALIDATION)
+    standing = context.upstream and "days_since_validation" in context.upstream.manifest().metrics
+    return TypeAdapter(Validation).validate_json(saved) if saved and standing else None
 
 
 def _published_precision(context: Context, model: Model, baskets: Baskets) -> dict[str, float]:

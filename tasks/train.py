@@ -12,6 +12,7 @@ from nightmill.flows.engine.parallel import parallel_map
 from nightmill.lib.core.memory import release_memory
 from nightmill.lib.core.progress import progress
 from nightmill.lib.ingest.ledger import Ledger
+from nightmill.lib.recommend import handover
 from nightmill.lib.recommend.data.dataset import Dataset, day_of
 from nightmill.lib.recommend.data.handle import Handle
 from nightmill.lib.recommend.data.history import History
@@ -43,6 +44,7 @@ UNVALIDATED = "There is too little history to compare recommenders, so the lists
 
 @task(name="Read the dataset", cache_policy=NO_CACHE)
 def read_dataset(context: Context) -> Handle[Dataset]:
+    handover.take(None)
     release_memory()
     with context.connect() as db:
         tables = {table: read_table(db, table) for table in context.inputs}
@@ -78,16 +80,17 @@ def standing_validation(context: Context, dataset: Handle[Dataset]) -> Trained |
 
 
 @task(name="Keep the tuning and the ranker", cache_policy=NO_CACHE)
-def carry_over(context: Context, standing: Trained) -> tuple[Params, Result]:
+def carry_over(context: Context, training: Handle[Training], standing: Trained) -> tuple[Params, Result]:
     """The figures and plots stay those of the last validation."""
     assert context.previous
     assert context.now
     shutil.copytree(context.previous.plots, context.draft.plots, dirs_exist_ok=True)
     if (ranker := context.previous.model / RANKER_WEIGHTS).exists():
         shutil.copyfile(ranker, context.draft.model / RANKER_WEIGHTS)
-    params, metrics = load_recommender(context.previous.model).params, context.previous.manifest().metrics
+    in_service, metrics = load_recommender(context.previous.model), context.previous.manifest().metrics
+    training.value.leave_out(in_service.idle)
     days = day_of(context.now) - standing.validated_day
-    return params, _judged(params.rank_by, metrics | {"days_since_validation": days})
+    return in_service.params, _judged(in_service.params.rank_by, metrics | {"days_since_validation": days})
 
 
 def _judged(rank_by: str, metrics: dict[str, float]) -> Result:
@@ -140,6 +143,8 @@ def select(
         context.mlflow.log_table(name, table)
     titles = {name: spec.title or name for name, spec in settings.source_specs().items()}
     context.save_plot("leaderboard", recommend_plots.leaderboard(tables["leaderboard"], rank_by, titles))
+    if idle := training.value.idle:
+        notes += (f"Left out until the next validation, as they added next to nothing: {', '.join(idle)}.",)
     context.save_plot("sources", recommend_plots.source_recall(tables["sources"], titles))
     if settings.rank_by == RANKER != rank_by:
         notes += (f"There is too little history for a ranker, so `{rank_by}` orders the lists.",)
@@ -175,8 +180,11 @@ def train_ratings(context: Context, training: Handle[Training], standing: Traine
 @task(name="Fit on all rows", cache_policy=NO_CACHE)
 def fit_recommender(context: Context, training: Handle[Training], params: Params, standing: Trained | None) -> None:
     params = params.for_sources(context.settings.source_specs())
-    context.mlflow.log_params({"recipe": {**params.by_source, "rank_by": params.rank_by}})
+    context.mlflow.log_params(
+        {"recipe": {**params.by_source, "rank_by": params.rank_by}, "idle_sources": training.value.idle}
+    )
     in_service = load_recommender(context.previous.model).models if standing and context.previous else None
+    release_memory()
     with progress("Fitting on all rows", None):
         recommender = training.value.fit_all_rows(params, in_service, log_curve=context.mlflow.log_curve)
     save_arrays(context.draft.model / RECOMMENDER, recommender.to_arrays())
@@ -186,12 +194,15 @@ def fit_recommender(context: Context, training: Handle[Training], params: Params
 def make_lists(context: Context, dataset: Handle[Dataset]) -> Result:
     """A sample of lists for the checks, from the saved files. The registered model makes the others when asked."""
     data, settings, recommender = dataset.value, context.settings, load_recommender(context.draft.model)
+    release_memory()
     sources, lists = recommender.sources(data, settings, items_only=True), []
     stats = checks.ListStats(sources, settings, recommender.params.rank_by)
     for shard in recommender.recommend(sources, settings, parallel_map(context.config, "Score a shard"), SAMPLE):
         lists.append(shard.lists.items)
         stats.add(shard)
     save_answers(context.draft.model, recommender, sources, settings, context.config.seed, np.concatenate(lists))
+    if sources.history.data is data:  # A longer log would be in memory twice, while its model is logged.
+        handover.leave((context.mlflow.run_id, context.inputs, context.now, settings), sources)
     return Result("", stats.metrics(), problems=stats.problems())
 
 

@@ -31,7 +31,7 @@ class Budget:
             windows=by_size(3, 7, 4, 3),
             window_users=5_000,
             trials=by_size(2, 10, 5, 2),
-            tower_steps=by_size(60, 300, 600, 1_500),
+            tower_steps=by_size(60, 300, 600, 1_200),
             ranker_steps=by_size(100, 500, 500, 400),
             depth=by_size(50, 50, 50, 25),
             sweeps=by_size(60, 200, 80, 30),

@@ -31,6 +31,8 @@ class Recommender:
     depth: int
     ranker: Ranker | None = None
     """Where it orders the candidates. It is saved in a file of its own."""
+    idle: tuple[str, ...] = ()
+    """The sources that were left out, as they added next to nothing."""
 
     def sources(self, data: Dataset, settings: RecommendSettings, *, items_only: bool = False) -> Sources:
         """Fold in today's users, items and rows. `recommend` needs only the items' side, which takes far less."""
@@ -38,7 +40,9 @@ class Recommender:
         allowed[blocked[blocked >= 0]] = False
         sample = fitting_sample(data, settings) if items_only else data
         history = History(sample, self.target.updated(data, settings.repeats, settings.like_at))
-        return build_sources(history, self.models, self.params, settings, allowed, data if items_only else None)
+        return build_sources(
+            history, self.models, self.params, settings.without(self.idle), allowed, data if items_only else None
+        )
 
     def recommend(
         self, sources: Sources, settings: RecommendSettings, each: Map = map, first: int | None = None
@@ -70,14 +74,17 @@ class Recommender:
 
     def to_arrays(self) -> Arrays:
         params = json.dumps({**self.params.by_source, "rank_by": self.params.rank_by})
-        return flattened({"recipe": params, "depth": self.depth, "goal": asdict(self.target), "models": self.models})
+        own = {"recipe": params, "depth": self.depth, "idle": np.array(self.idle, str), "goal": asdict(self.target)}
+        return flattened(own | {"models": self.models})
 
     @classmethod
     def from_arrays(cls, arrays: Arrays, ranker: Ranker | None = None) -> "Recommender":
         stored, by_source = nested(arrays), json.loads(arrays["recipe"].item())
         target = Target(**{name: value.item() for name, value in stored["goal"].items()})
         params = SourceHyperparameters(by_source, by_source.pop("rank_by"))
-        return cls(target, params, stored["models"], int(stored["depth"]), ranker)
+        return cls(
+            target, params, stored["models"], int(stored["depth"]), ranker, tuple(map(str, stored.get("idle", ())))
+        )
 
 
 def reserved_places(history: History, settings: RecommendSettings) -> tuple[Reserved, ...]:

@@ -70,6 +70,15 @@ class RecommendSettings(ExtensibleSection):
         """Every candidate source, on or off. This loads the model libraries."""
         return {spec.name: spec for spec in (*map(built_in, BUILT_IN), *self.plugin_specs(CandidateSourceSpec))}
 
+    def without(self, idle: Collection[str]) -> Self:
+        """Sources that the config names stay. So does `als` as a model, which finds the similar items."""
+        if not idle or self.sources is not None:
+            return self
+        models = [name for name in self.models if name not in idle or name == "als" or "als" not in self.models]
+        return self.model_copy(
+            update={"sources": [name for name in self.source_specs() if name not in idle], "models": models}
+        )
+
     def retrieves(self, source: str) -> bool:
         return self.sources is None or source in self.sources
 

@@ -36,11 +36,18 @@ class Training:
         self.budget = budget or Budget.for_rows(len(data.rows))
         self.sample = self.data.sample(self.budget.validation_rows)
         self.target = Target.infer(self.sample, settings.horizon_days, settings.repeats, settings.like_at)
-        self.specs = [spec for name, spec in settings.source_specs().items() if settings.trains(name)]
+        self.idle: tuple[str, ...] = ()
         steps = min(self.budget.tower_steps, Budget.for_rows(len(self.sample.rows)).tower_steps)
         self.fit_context = partial(FitContext, seed=seed, steps=steps, normalise=settings.normalise)
         self.validated: Models | None = None
         """The models of the latest window, once there are some."""
+
+    @property
+    def specs(self) -> list[CandidateSourceSpec]:
+        return [spec for name, spec in self.settings.source_specs().items() if self.settings.trains(name)]
+
+    def leave_out(self, idle: Sequence[str]) -> None:
+        self.settings, self.idle = self.settings.without(idle), tuple(idle)
 
     @cached_property
     def windows(self) -> list[Window]:
@@ -68,7 +75,7 @@ class Training:
         share = UPDATED if in_service else CONTINUED if start and self.sample is self.data else 1
         steps = math.ceil(share * self.budget.tower_steps)
         models = self.fit(History(self.data, self.target), params, start, steps=steps, **extra)
-        return Recommender(self.target, params, models, self.budget.depth)
+        return Recommender(self.target, params, models, self.budget.depth, idle=self.idle)
 
     def fit_ranker(self, examples: Sequence[Examples], start: Ranker | None = None) -> Ranker | None:
         return fit_ranker(examples, self.budget.ranker_steps, self.seed, start)

@@ -123,7 +123,7 @@ def test_the_next_night_starts_from_the_hyperparameters_in_service(later, monkey
     deliver(later, 4)
     monkeypatch.setattr("nightmill.tasks.train.build_dataset", builds := Mock(wraps=build_dataset))
     night = later.run()
-    assert builds.call_count == 2  # Once for each flow.
+    assert builds.call_count == 1  # refresh takes over what train has read.
     metrics = metrics_of(later, night["train"])
     assert (night["train"].status, night["refresh"].status) == ("released", "released")
     assert metrics["ndcg"] == metrics["recipe_ndcg_new" if metrics["new_recipe_chosen"] else "recipe_ndcg_in_service"]

@@ -92,7 +92,8 @@ class History:
         self.data, self.target = data, target
         self.users, self.items = data.shape
         order, starts = _by_pair(data, data.rows.user >= 0)
-        rows, pair = data.rows[order], np.cumsum(starts) - 1
+        rows, pair = data.rows[order], np.cumsum(starts, dtype=np.int32) - 1
+        del order
         self.pair_user, self.pair_item = rows.user[starts], rows.item[starts]
         self.pair_keys: Ints = self.pair_user.astype(np.int64) * self.items + self.pair_item
 
@@ -102,17 +103,19 @@ class History:
         """Each user's latest rating of each item."""
         self.pair_rating = np.full(len(self.pair_keys), np.nan, np.float32)
         self.pair_rating[pair[latest]] = rows.rating[latest]
-        self.pair_units = self._summed(pair, rows.units)
+        self.pair_units = self._summed(pair, rows.units).astype(np.float32)
         sent_back = (self._summed(pair, rows.units < 0) > 0) & (self.pair_units <= 0)
         self.pair_disliked: Flags = sent_back | (self.pair_rating < np.float32(target.like_at))
 
         liked = np.flatnonzero(target.liked(rows) & ~self.pair_disliked[pair])
         same_day = (np.diff(pair[liked], prepend=-1) == 0) & (np.diff(np.floor(rows.day[liked]), prepend=-1) == 0)
         first = np.flatnonzero(~same_day)
-        self.likes = rows[liked[first]]
+        weight, liked, columns = np.maximum.reduceat(rows.weight[liked], first), liked[first], dict(vars(rows))
+        del rows, first  # Each column is let go as its likes are taken.
+        self.likes = Rows(**{name: columns.pop(name)[liked] for name in list(columns)})
         """Members' likes, by user, item and day."""
-        self.likes.weight[:] = np.maximum.reduceat(rows.weight[liked], first)
-        self.like_pair: Ints = pair[liked[first]]
+        self.likes.weight[:] = weight
+        self.like_pair: Ints = pair[liked]
         self.guest_likes = data.rows[(data.rows.user < 0) & target.liked(data.rows)]
 
     def of_users(self, data: Dataset) -> "History":
@@ -150,7 +153,7 @@ class History:
     @cached_property
     def time_order(self) -> Ints:
         """Positions in `likes`: by user as there, then in time order."""
-        return order_by(self.likes.user, self.users, self.likes.day)
+        return order_by(self.likes.user, self.users, self.likes.day).astype(np.int32)
 
     @cached_property
     def pair_last_day(self) -> Floats:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from nightmill.lib.recommend.arrays import Flags, Floats, Ints
@@ -33,9 +34,10 @@ def popular_items(history: History, horizons: float, allowed: Flags) -> Popular:
     votes = np.concatenate(history.votes(4 * half_life)) + LONG_RUN * np.concatenate(history.votes(np.inf))
     country, item = np.concatenate([likes.country, guests.country]), np.concatenate([likes.item, guests.item])
     placed = (country >= 0) & allowed[item]
-    by_country = sparse.csr_array(
-        (votes[placed], (country[placed], item[placed])), (len(data.countries), history.items)
-    )
+    # Summing by the cells that occur is several times as fast as sorting all likes into a sparse matrix.
+    cell, cells = pd.factorize(country[placed].astype(np.int64) * history.items + item[placed])
+    sums = np.bincount(cell, votes[placed], len(cells)).astype(float)
+    by_country = sparse.csr_array((sums, divmod(cells, max(history.items, 1))), (len(data.countries), history.items))
     by_country = sparse.csr_array(by_country / np.maximum(by_country.sum(axis=1), 1e-300)[:, None])
     by_category = sparse.csr_array(data.categories.matrix.T * overall)
     return Popular(overall, order[allowed[order]].astype(np.int32), by_country, by_category)

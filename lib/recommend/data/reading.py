@@ -215,4 +215,4 @@ def _numbered(codes: Ints, texts: pd.Index, listed: pd.Index) -> tuple[Ints, Tex
     np.minimum.at(firsts, codes, np.arange(len(codes), dtype=np.int32))
     order, numbers = np.argsort(firsts[:-1]), np.full(len(texts) + 1, -1, np.int32)
     numbers[order], seen = np.arange(len(order)), texts[order]
-    return numbers[codes], seen.append(listed[~listed.isin(seen)]).to_numpy(object), firsts[order]
+    return numbers[codes], seen.append(listed[seen.get_indexer(listed) < 0]).to_numpy(object), firsts[order]

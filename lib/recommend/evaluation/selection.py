@@ -15,12 +15,13 @@ from nightmill.lib.core.errors import ConfigError
 from nightmill.lib.core.memory import release_memory
 from nightmill.lib.recommend.arrays import Columns, Floats, Ints, rank_within
 from nightmill.lib.recommend.data.windows import Window
+from nightmill.lib.recommend.evaluation.idle_sources import idle_sources
 from nightmill.lib.recommend.hyperparameters import SourceHyperparameters
 from nightmill.lib.recommend.kernels.scorers import Pairs
 from nightmill.lib.recommend.ranking.candidates import Candidates, gather, source_scores
 from nightmill.lib.recommend.ranking.features import build_features
 from nightmill.lib.recommend.ranking.lists import assemble
-from nightmill.lib.recommend.ranking.metrics import K, ListMetrics, evaluate, resamples
+from nightmill.lib.recommend.ranking.metrics import K, ListMetrics, evaluate, relevance, resamples
 from nightmill.lib.recommend.ranking.ranker import Ranker, log_totals
 from nightmill.lib.recommend.ranking.ranker_training import Examples
 from nightmill.lib.recommend.ranking.retrieval import Models, Sources, build_sources
@@ -29,6 +30,7 @@ from nightmill.lib.recommend.settings import RANKER, RecommendSettings
 from nightmill.lib.recommend.sources import FALLBACK
 from nightmill.lib.recommend.training import Training, fit_sources
 
+FEWEST_HITS = 1_000
 CONFIDENCE = 0.8
 """The share of bootstrap samples in which new hyperparameters must win to replace those in service."""
 
@@ -46,7 +48,7 @@ class Backtest:
     def candidates(self) -> Candidates:
         return gather(self.sources, self.window.users, self.depth)
 
-    @cached_property
+    @property
     def columns(self) -> Columns:
         return build_features(self.sources).of(self.sources, self.candidates)
 
@@ -67,6 +69,14 @@ class Backtest:
         names, pairs = dict.fromkeys([FALLBACK, *self.sources.by_name]), self.candidates.pairs
         found = {name: self._evaluate(pairs, source_scores(self.sources, name, pairs)) for name in names}
         return found | ({RANKER: self._evaluate(pairs, ranker.score(self.columns, pairs.starts))} if ranker else {})
+
+    def idle_sources(self) -> list[str]:
+        """Those for users and items without a past always stay, since a window has no such users."""
+        pairs = self.candidates.pairs
+        liked = relevance(self.window.relevant, pairs.rows, pairs.items) > 0
+        found = {name: ~np.isnan(ranks[liked]) for name, ranks in self.candidates.ranks.items()}
+        ndcg = {name: float(lists.ndcg.mean()) for name, lists in self.rankings(None).items()}
+        return idle_sources(found, ndcg, (FALLBACK, "country", "new")) if liked.sum() >= FEWEST_HITS else []
 
     def with_untouched(self, ranker: Ranker | None) -> ListMetrics | None:
         """The ranker's lists if untouched items compete for their places. None where it has not learned of those."""
@@ -159,6 +169,12 @@ def decide(
         latest.clear()
         latest += _backtests(training, copy(window), choices, starts)
         examples = [[backtest.examples(), *found] for backtest, found in zip(latest, examples, strict=True)]
+        if (
+            window is windows[-1] is not windows[0]
+            and training.sample is not training.data
+            and settings.sources is None
+        ):
+            training.leave_out(latest[0].idle_sources())
         advance(1)
     rankers = [training.fit_ranker(found[1:]) for found in examples]
     rankings = [one.rankings(ranker) for one, ranker in zip(latest, rankers, strict=True)]

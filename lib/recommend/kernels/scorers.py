@@ -10,6 +10,7 @@ from scipy import sparse
 
 from nightmill.lib.recommend.arrays import Flags, Floats, Ints
 from nightmill.lib.recommend.kernels import top_k
+from nightmill.lib.recommend.kernels.clustered_search import Clusters, best_of_clusters, cluster
 from nightmill.lib.recommend.kernels.vector_search import best_of_vectors
 
 
@@ -53,9 +54,15 @@ class VectorScorer:
         order = np.argsort(-lengths, kind="stable")[: np.count_nonzero(lengths > 0)]
         return order.astype(np.int32), self.item_vectors[order], lengths[order]
 
+    @cached_property
+    def _clusters(self) -> Clusters | None:
+        return cluster(*self._longest_first)
+
     def retrieve(self, users: Ints, eligible: Eligible, k: int) -> Ints:
         """Users × k: each user's best eligible items in order, padded with -1."""
         excluded = top_k.csr_rows(eligible.excluded, users)
+        if self._clusters:
+            return best_of_clusters(self.user_vectors[users], (*self._clusters,), eligible.allowed, excluded, k)
         return best_of_vectors(self.user_vectors[users], self._longest_first, eligible.allowed, excluded, k)
 
     @property
@@ -65,7 +72,7 @@ class VectorScorer:
     def with_keys(self, keys: Floats) -> Self:
         """For other users, with the same items, which are sorted only once."""
         other = type(self)(keys, self.item_vectors)
-        other._longest_first = self._longest_first
+        other._longest_first, other._clusters = self._longest_first, self._clusters
         return other
 
     def score(self, pairs: Pairs) -> Floats:

@@ -76,14 +76,14 @@ def _take_better(
                 column = 8 * word + ((bits & -bits) * BYTE_PLACES >> 56)
                 bits &= bits - 1
                 item = items[column]
-                if own[column] > own_kept[0] - margin and allowed[item] and not _holds(barred, item):
+                if own[column] > own_kept[0] - margin and allowed[item] and not holds(barred, item):
                     score = dot(vector, item_vectors[column])
                     if score > own_kept[0]:
                         insert(own_best, own_kept, item, score)
 
 
 @compiled()
-def _holds(ascending: Array, item: int) -> bool:
+def holds(ascending: Array, item: int) -> bool:
     low, size = 0, len(ascending)
     while size > 1:
         low += size // 2 * (ascending[low + size // 2] <= item)

@@ -3,7 +3,9 @@
 import numpy as np
 from scipy import sparse
 
-from nightmill.lib.recommend.kernels.scorers import largest_per_row
+from nightmill.lib.core.jit import compiled
+from nightmill.lib.recommend.arrays import Floats, Ints
+from nightmill.lib.recommend.kernels.top_k import empty_lists, grouped, insert
 from nightmill.lib.recommend.sources.spec import CandidateSourceSpec, Factors, SourceContext
 from nightmill.lib.recommend.sources.user_sides import fading_items
 
@@ -17,13 +19,33 @@ def build(context: SourceContext) -> Factors | None:
     likes, order, shape = history.likes, history.time_order, (history.items, history.items)
     users, items, days = likes.user, likes.item[order], likes.day[order]
     weight = (history.influence[users] * history.decay(days, 4 * history.target.horizon)).astype(np.float32)
-    follows = sparse.csr_array(shape, dtype=np.float32)
-    for step in range(1, STEPS_AHEAD + 1):
-        chain = (users[:-step] == users[step:]) & (items[:-step] != items[step:])
-        follows += sparse.csr_array((weight[step:][chain] / step, (items[:-step][chain], items[step:][chain])), shape)
-    # The added 3 keeps a single sighting from counting as a certainty.
-    follows.data *= (1 / (follows.sum(axis=1) + 3)).repeat(np.diff(follows.indptr))
-    return fading_items(context.own, context.params), largest_per_row(follows, FOLLOWERS)
+    followers, shares = _followers(users, items, weight, *grouped(items, history.items))
+    rows, ranks = np.nonzero(followers >= 0)
+    table = sparse.csr_array((shares[rows, ranks], (rows, followers[rows, ranks])), shape)
+    return fading_items(context.own, context.params), table
+
+
+@compiled()
+def _followers(users: Ints, items: Ints, weight: Floats, by_item: Ints, starts: Ints) -> tuple[Ints, Floats]:
+    """Items × `FOLLOWERS`, padded with -1, and their shares. The likes are by user and in time order."""
+    count = len(starts) - 1
+    followers, shares = empty_lists(count, FOLLOWERS, 0)
+    totals, met = np.zeros(count, np.float32), np.empty(count, np.int32)
+    for item in range(count):
+        distinct, total = 0, 3.0  # The 3 keeps a single sighting from counting as a certainty.
+        for like in by_item[starts[item] : starts[item + 1]]:
+            for later in range(like + 1, min(like + 1 + STEPS_AHEAD, len(users))):
+                other, added = items[later], weight[later] / np.float32(later - like)
+                if users[later] == users[like] and other != item and added > 1e-30:
+                    if not totals[other]:
+                        met[distinct], distinct = other, distinct + 1
+                    totals[other] += added
+                    total += added
+        for other in met[:distinct]:
+            if (share := np.float32(totals[other] / total)) > shares[item, 0]:
+                insert(followers[item], shares[item], other, share)
+            totals[other] = 0
+    return followers, shares
 
 
 SPEC = CandidateSourceSpec("next", build, "chosen with or after {key}, which you {verb}", title="Bought next")

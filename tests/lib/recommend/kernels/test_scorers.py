@@ -32,3 +32,17 @@ def test_similar_items_are_those_at_the_smallest_squared_distance():
     found = nearest(vectors, np.ones(50, bool), 5)
     assert (found.items == np.argsort(distances)[:, :5]).all()
     assert found.distances == pytest.approx(np.sort(distances)[:, :5], abs=1e-4)
+
+
+@pytest.mark.parametrize(("noise", "least_recall"), [(0.3, 0.9), (100, 1)])
+def test_a_large_catalogue_is_searched_by_cluster_only_where_that_finds_the_best(noise, least_recall):
+    random = np.random.default_rng(0)
+    groups = random.normal(size=(100, 32))
+    users, items = (groups[np.arange(count) % 100] + noise * random.normal(size=(count, 32)) for count in (50, 21_000))
+    items /= np.linalg.norm(items, axis=1, keepdims=True)
+    scorer, nothing = VectorScorer(users, items), sparse.csr_array((50, len(items)))
+    for allowed in (np.ones(len(items), bool), np.arange(len(items)) < 10):
+        found = scorer.retrieve(np.arange(50), Eligible(allowed, nothing), 10)
+        best = np.argsort(-np.where(allowed, users @ items.T, -np.inf), axis=1)[:, :10]
+        assert np.mean([np.isin(*lists).mean() for lists in zip(best, found, strict=True)]) >= least_recall
+    assert (scorer._clusters is None) == (least_recall == 1)
