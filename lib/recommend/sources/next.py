@@ -34,15 +34,16 @@ def _followers(users: Ints, items: Ints, weight: Floats, by_item: Ints, starts: 
     for item in range(count):
         distinct, total = 0, 3.0  # The 3 keeps a single sighting from counting as a certainty.
         for like in by_item[starts[item] : starts[item + 1]]:
-            for later in range(like + 1, min(like + 1 + STEPS_AHEAD, len(users))):
+            for later in range(like + 1, min(like + STEPS_AHEAD, len(users) - 1) + 1):
                 other, added = items[later], weight[later] / np.float32(later - like)
                 if users[later] == users[like] and other != item and added > 1e-30:
-                    if not totals[other]:
+                    if totals[other] == 0:
                         met[distinct], distinct = other, distinct + 1
                     totals[other] += added
                     total += added
         for other in met[:distinct]:
-            if (share := np.float32(totals[other] / total)) > shares[item, 0]:
+            share = np.float32(totals[other] / total)
+            if share > shares[item, 0]:
                 insert(followers[item], shares[item], other, share)
             totals[other] = 0
     return followers, shares
