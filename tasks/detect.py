@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from functools import partial
+from hashlib import sha256
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
-import duckdb
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -133,6 +133,10 @@ def write_incidents(context: Context, previous: PreviousRelease, runs: dict[str,
     fresh = pa.concat_tables(detection.series for detection in found.values())
     series = with_carried(fresh, previous.series, recent_releases(previous.state.lineage))
     pq.write_table(series, context.draft.table("incident_series"))
+    if not context.trial:
+        kept = [_checkpoint(context, name) for name in found]
+        for file in set(kept[0].parent.glob("*")).difference(kept):
+            file.unlink()
     save_detectors(context.draft.model, {name: detection.model for name, detection in found.items()})
     DetectState(
         lineage=previous.state.lineage | {context.number: datetime.now(UTC)},
@@ -151,23 +155,31 @@ def write_incidents(context: Context, previous: PreviousRelease, runs: dict[str,
 
 @contextmanager
 def _open_run(context: Context, name: str, state: DetectState, served: DetectorModel | None) -> Iterator[DetectorRun]:
-    config, settings, lake, draft = context.config, context.settings[name], context.workspace.lake, context.draft.path
+    config, settings, lake = context.config, context.settings[name], context.workspace.lake
     history = {} if (version := lake.version(HISTORY)) is None else {HISTORY: version}
-    with lake.connect({**context.inputs, **history}, context.as_of) as db:
-        db.execute(f"set memory_limit = '{MEMORY}'; set temp_directory = {sql.literal(str(draft / 'spill'))}")
+    with (
+        TemporaryDirectory(dir=context.draft.path) as scratch,
+        lake.connect({**context.inputs, **history}, context.as_of) as db,
+    ):
+        db.execute(f"set memory_limit = '{MEMORY}'; set temp_directory = {sql.literal(f'{scratch}/spill')}")
         define_history(db, state.lineage, context.extra)
         settings, shape = prepare(db, name, settings, served.spec.shape if served else Shape())
-        now, spool = find_now(db, [settings.table], settings.machine), partial(_spooled, db, draft / "rows.parquet")
-        each = parallel_map(config, "Fit detectors")
         yield DetectorRun(
-            db, name, settings, config.timezone, config.seed, context.number, context.as_of, now, each, spool, shape
+            db,
+            name,
+            settings,
+            config.timezone,
+            config.seed,
+            context.number,
+            context.as_of,
+            find_now(db, [settings.table], settings.machine),
+            parallel_map(config, "Fit detectors"),
+            Path(scratch),
+            shape,
+            None if context.trial else _checkpoint(context, name),
         )
 
 
-@contextmanager
-def _spooled(db: duckdb.DuckDBPyConnection, file: Path, query: str) -> Iterator[pq.ParquetFile]:
-    db.sql(query).write_parquet(str(file), compression="uncompressed")
-    db.execute(f"create or replace view _spooled as from {sql.parquet_files([str(file)])}")
-    with pq.ParquetFile(file) as stored:
-        yield stored
-    file.unlink()
+def _checkpoint(context: Context, name: str) -> Path:
+    """It is no part of a release, since it checks itself against the lake. `forget` deletes the folder."""
+    return context.workspace.releases(context.flow).root / "cache" / f"{sha256(name.encode()).hexdigest()[:16]}.npz"

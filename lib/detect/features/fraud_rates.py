@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from nightmill.lib.core.jit import compiled
 from nightmill.lib.detect.features import Floats
 from nightmill.lib.detect.features.matrix import FeatureSpec
-from nightmill.lib.detect.features.transactions import MISSING, OPTIONAL, Codes, codes_of
+from nightmill.lib.detect.features.past import MISSING, Codes, Past, keys_of
+from nightmill.lib.detect.features.transactions import OPTIONAL
 
 DAY = 86_400.0
 FRAUDS = "frauds"
@@ -25,6 +26,11 @@ class LabelPeriod(NamedTuple):
     """The second after which a row that is not labelled real may yet be."""
     newest: float
     """That, or the second of a later row that is labelled real."""
+
+
+def context_columns(spec: FeatureSpec) -> list[str]:
+    """Those that `label_context` reads."""
+    return ["label", "user_id", "item_id", *spec.categories, *(name for name in spec.numeric if name not in OPTIONAL)]
 
 
 def label_context(
@@ -44,7 +50,8 @@ def label_context(
     newest = np.minimum(newest, np.nextafter(now, -np.inf))
     found = {"age of the labels": ((now - settled) / DAY).astype(np.float32)}
     for column in dict.fromkeys(["user_id", "item_id", *spec.categories]):
-        figures = _figures(codes_of(lines, column), order, np.array(seconds), frauds, wanted, settled, newest)
+        owner = Past({}).codes(column, keys_of(lines, column))
+        figures = _figures(owner, order, np.array(seconds), frauds, wanted, settled, newest)
         name = "customer" if column == "user_id" else column.removesuffix("_id")
         found |= {f"{figure} of this {name}": values for figure, values in zip(FIGURES, figures, strict=True)}
     for column in (name for name in spec.numeric if name not in OPTIONAL):

@@ -1,18 +1,21 @@
 """Which features a detector has, and their values for some rows."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
+from pandas.api.extensions import ExtensionArray
 from pydantic import BaseModel
 
 from nightmill.lib.detect.features import Floats
 from nightmill.lib.detect.features.expressions import evaluate
+from nightmill.lib.detect.features.past import Past
 from nightmill.lib.detect.features.shape import Shape
-from nightmill.lib.detect.features.transactions import NEEDED, OPTIONAL, Rows, compare_with_past, feature_names
+from nightmill.lib.detect.features.transactions import NEEDED, OPTIONAL, compare_with_past, feature_names
 from nightmill.lib.detect.settings import ALL_COLUMNS, DetectorSettings
 
 NO_ENTITY = ""
@@ -49,7 +52,7 @@ class Features:
     names: tuple[str, ...]
     entities: NDArray[np.object_]
     """Whose baseline scores each row."""
-    owners: NDArray[np.object_]
+    owners: NDArray[np.object_] | ExtensionArray
     """Whom a harmless label concerns: the entity, or an order line's customer."""
     values: Floats
     """(rows, features)"""
@@ -64,6 +67,13 @@ class Features:
     def timed(self) -> bool:
         return not np.isnan(self.seconds).any()
 
+    @property
+    def has_value(self) -> NDArray[np.bool_]:
+        return np.asarray(np.isfinite(self.values).any(axis=1))
+
+    def __len__(self) -> int:
+        return len(self.values)
+
     def __getitem__(self, rows: NDArray[np.bool_] | NDArray[np.intp]) -> "Features":
         if rows.dtype == bool and rows.all():
             return self
@@ -73,10 +83,18 @@ class Features:
     def by_entity(self, chosen: NDArray[np.bool_] | None = None) -> dict[str, NDArray[np.intp]]:
         """Each entity's rows among the `chosen` ones, in time order."""
         order = np.argsort(self.seconds, kind="stable")
-        order = order if chosen is None else order[chosen[order]]
-        if len(order) and (self.entities == self.entities[0]).all():
-            return {self.entities[0]: order}
-        return {name: order[mine] for name, mine in pd.Series(order).groupby(self.entities[order]).indices.items()}
+        return group_by_entity(self.entities, order if chosen is None else order[chosen[order]])
+
+    def batches(self, chosen: NDArray[np.bool_]) -> Iterator[NDArray[np.intp]]:
+        """The places of the `chosen` rows. All are in memory, so they make one batch."""
+        yield np.flatnonzero(chosen)
+
+
+def group_by_entity(entities: NDArray[np.object_], places: NDArray[np.intp]) -> dict[str, NDArray[np.intp]]:
+    # A table without entities has one name, broadcast.
+    if len(places) and (entities.strides == (0,) or (entities == entities[0]).all()):
+        return {entities[0]: places}
+    return {name: places[mine] for name, mine in pd.Series(places).groupby(entities[places]).indices.items()}
 
 
 def build_features(
@@ -84,34 +102,33 @@ def build_features(
     numeric: Sequence[str],
     settings: DetectorSettings,
     timezone: str,
-    wanted: Rows = slice(None),
     categories: Sequence[str] = (),
+    past: Past | None = None,
 ) -> Features:
-    """Of the `wanted` rows. `numeric` names the columns that features may use: one that `rows` lacks is missing."""
-    times = pd.to_datetime(rows["time"] if "time" in rows else pd.Series(pd.NaT, rows.index), utc=True, cache=False)
-    seconds = seconds_of(times, "UTC")
-    clock = seconds if timezone == "UTC" else seconds_of(times, timezone)
-    compared = compare_with_past(rows, seconds, clock, wanted, categories) if settings.scores_transactions else None
-    rows = rows.iloc[wanted]
+    """`numeric` names the columns that features may use: one that `rows` lacks is missing.
+
+    Order lines are compared with the earlier ones among `rows`, and with the `past`, to which they are added.
+    """
+    seconds, clock = times_of(rows, timezone)
+    compared = compare_with_past(rows, seconds, clock, categories, past) if settings.scores_transactions else None
     present = rows.reindex(columns=list(numeric))
     columns = {name: present[name].to_numpy(float, na_value=np.nan) for name in numeric}
     plain = dict(columns) if ALL_COLUMNS in settings.features and not compared else {}
     plain |= {formula: evaluate(formula, columns) for formula in settings.features if formula != ALL_COLUMNS}
-    entities = _names(rows, settings.entity)
+    entities = entities_of(rows, settings.entity)
     if compared is None:
-        values = np.column_stack(list(plain.values()))
-        return Features(tuple(plain), entities, entities, values, seconds[wanted], clock[wanted])
+        return Features(tuple(plain), entities, entities, np.column_stack(list(plain.values())), seconds, clock)
     observed, difference = compared
     values = np.column_stack([difference, *plain.values()]) if plain else difference
-    return Features(
-        (*feature_names(categories), *plain),
-        entities,
-        _names(rows, "user_id"),
-        values,
-        seconds[wanted],
-        clock[wanted],
-        observed,
-    )
+    names = (*feature_names(categories), *plain)
+    return Features(names, entities, customers_of(rows), values, seconds, clock, observed)
+
+
+def times_of(rows: pd.DataFrame, timezone: str) -> tuple[Floats, Floats]:
+    """Seconds since 1970, in UTC and on the local clock."""
+    times = pd.to_datetime(rows["time"] if "time" in rows else pd.Series(pd.NaT, rows.index), utc=True, cache=False)
+    seconds = seconds_of(times, "UTC")
+    return seconds, seconds if timezone == "UTC" else seconds_of(times, timezone)
 
 
 def seconds_of(times: pd.Series, zone: str = "UTC") -> Floats:
@@ -119,7 +136,7 @@ def seconds_of(times: pd.Series, zone: str = "UTC") -> Floats:
     return np.asarray((times.dt.tz_convert(zone).dt.tz_localize(None) - pd.Timestamp(0)).dt.total_seconds())
 
 
-def _names(rows: pd.DataFrame, column: str | None) -> NDArray[np.object_]:
+def entities_of(rows: pd.DataFrame, column: str | None) -> NDArray[np.object_]:
     """Equal names share one object, which keeps millions of rows small."""
     if column is None:
         return np.broadcast_to(np.array(NO_ENTITY, object), len(rows))
@@ -127,14 +144,12 @@ def _names(rows: pd.DataFrame, column: str | None) -> NDArray[np.object_]:
     return np.asarray(np.append(entity_names(pd.Series(names)).to_numpy(object), NO_ENTITY)[codes])
 
 
-def as_text(column: pd.Series) -> pd.Series:
-    if isinstance(column.dtype, pd.ArrowDtype) and pa.types.is_dictionary(column.dtype.pyarrow_dtype):
-        # `astype` would make a Python object of every value.
-        return pd.Series(pa.array(column).cast(pa.large_string()), column.index, "str")
-    return column.astype("str")
+def customers_of(lines: pd.DataFrame) -> ExtensionArray:
+    """They stay in Arrow, since a Python object for each would cost more than its features."""
+    return pd.array(pc.fill_null(pa.array(entity_names(lines["user_id"])), NO_ENTITY), "str")
 
 
 def entity_names(column: pd.Series) -> pd.Series:
     """Machines may be numbered, and machine 7 is not called 7.0."""
-    names = as_text(column)
+    names = column.astype("str")
     return names.str.removesuffix(".0") if pd.api.types.is_float_dtype(column) else names

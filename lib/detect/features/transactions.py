@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from nightmill.lib.core.event_types import GOES_BACK, MONEYLESS, Kind, kinds_of
 from nightmill.lib.core.jit import compiled
 from nightmill.lib.detect.features import Floats
+from nightmill.lib.detect.features.past import MISSING, STIR, Codes, Keys, Past, keys_of, pairs
 
 NEEDED = ("user_id", "item_id", "time")
 OPTIONAL = ("quantity", "price", "amount", "order_id", "type")
@@ -30,17 +31,14 @@ STRAY_PRICES, PRICE_PRIOR = 0.25, 20.0
 """An item has no price, as a terminal has none, if this share of its lines differ from the usual one by more than
 RESOLUTION. The shop's share counts as PRICE_PRIOR lines."""
 KINDS = list(Kind)
-MISSING = 0
-"""The code of a missing value. Guests have it. It has no past of its own, only the shop's."""
 HOURS = np.arange(24 * 60) // 60 + np.arange(24 * 60) % 60 / 60
 """By minute of the day."""
 PRIOR_LINES = (2.0, 0.0, 2.0, 2.0, 2.0, 2.0)
 """Per feature, the shop's mean counts as this many lines of a customer's or an item's own, which gives newcomers a
 usual value. The prices of other items say nothing about an item's own."""
 SETTLING_LINES = 10
-
-Codes = NDArray[np.int32]
-Rows = NDArray[np.intp] | NDArray[np.bool_] | slice
+ORDER_PAUSE = 86_400
+"""After a longer pause, in seconds, lines with the same order id make a new order."""
 
 
 def categories_among(columns: Mapping[str, str]) -> list[str]:
@@ -55,50 +53,63 @@ def feature_names(categories: Sequence[str]) -> tuple[str, ...]:
 
 
 def compare_with_past(
-    lines: pd.DataFrame, seconds: Floats, clock: Floats, wanted: Rows, categories: Sequence[str] = ()
+    lines: pd.DataFrame, seconds: Floats, clock: Floats, categories: Sequence[str] = (), past: Past | None = None
 ) -> tuple[Floats, Floats]:
-    """Per `wanted` line and feature, the observed value, and its log ratio to the usual one or the hours between them.
+    """Per line and feature, the observed value, and its log ratio to the usual one or the hours between them.
 
     Less than usual costs nothing and counts as usual, except for the price of an item that has one.
     Each of `categories`, such as the country, gives how often the customer had its value, and how rare that makes it.
-    The other lines only serve as history. A line without a time gets NaN, and one with only a date has no hour.
+    The lines are added to `past`, and must be later than those in it.
+    A line without a time gets NaN, and one with only a date has no hour.
     `lines` have their prices and amounts as the view `events` gives them.
     `seconds` and `clock` are each line's time since 1970, in UTC and on the local clock. A return counts by its size.
     """
     lines = lines.reindex(columns=lines.columns.intersection([*NEEDED, *OPTIONAL, *categories]).difference(["time"]))
     width = len(NAMES) + len(categories)
+    past = past or Past(kinds_of(map(str, lines["type"].dropna().unique() if "type" in lines else ())))
     if not (seconds[1:] >= seconds[:-1]).all() or np.isnan(seconds[:1]).any():
         order = np.argsort(seconds, kind="stable")[: np.isfinite(seconds).sum()]
-        timed = compare_with_past(lines.iloc[order], seconds[order], clock[order], slice(None), categories)
+        timed = compare_with_past(lines.iloc[order], seconds[order], clock[order], categories, past)
         observed, difference = np.full((2, len(lines), width), np.nan)
         observed[order], difference[order] = timed
-        return observed[wanted], difference[wanted]
-    observed, difference = (np.empty((len(seconds[wanted]), width)) for _ in range(2))
+        return observed, difference
+    observed, difference = np.empty((2, width, len(lines)))
     # A fresh array is writable, as a frame's is not, so that the loops are compiled for one kind only.
-    seconds, user = np.array(seconds), codes_of(lines, "user_id")
-    for feature, (values, owner) in enumerate(_sizes(lines, user, seconds)):
+    seconds, user_keys = np.array(seconds), keys_of(lines, "user_id")
+    user = past.codes("customers", user_keys)
+
+    def usual(name: str, values: Floats, owner: Codes, prior: float, reach: float = np.inf) -> Floats:
+        found, reaches = np.empty(len(values)), np.empty(len(values), np.float32)
+        _usual(values, owner, seconds, prior, reach, past.sums(name, owner, 2), found, reaches)
+        return found
+
+    for feature, (values, owner) in enumerate(_sizes(lines, user_keys, user, seconds, past)):
         logs = np.log1p(values)
-        logs -= _usual(logs, owner, seconds, PRIOR_LINES[feature], np.inf if feature == PRICE else RESOLUTION)
+        logs -= usual(NAMES[feature], logs, owner, PRIOR_LINES[feature], np.inf if feature == PRICE else RESOLUTION)
         costless = logs < 0
         if feature == PRICE:
             strays = np.where(np.isnan(logs), np.nan, np.abs(logs) > RESOLUTION)
-            costless &= _usual(strays, owner, seconds, PRICE_PRIOR, np.inf) > STRAY_PRICES
-            del strays
-        logs[costless] = 0
-        observed[:, feature], difference[:, feature] = values[wanted], logs[wanted]
+            costless &= usual("stray prices", strays, owner, PRICE_PRIOR) > STRAY_PRICES
+        observed[feature], difference[feature] = values, np.where(costless, 0, logs)
     minute = ((clock / 60).astype(np.int64) % len(HOURS)).astype(np.int16)
-    minute[_only_dates(seconds, clock)] = -1
+    minute[_only_dates(seconds, clock, past)] = -1
     hours = np.append(HOURS, np.nan)
-    circle = (part(hours * np.pi / 12)[minute] for part in (np.sin, np.cos))
-    sine, cosine = (_usual(values, user, seconds, PRIOR_LINES[HOUR], np.inf)[wanted] for values in circle)
-    observed[:, HOUR] = hours[minute[wanted]]
-    difference[:, HOUR] = (observed[:, HOUR] - np.arctan2(sine, cosine) * 12 / np.pi + 12) % 24 - 12
+    sine, cosine = (
+        usual(f"{part.__name__} of the hour", part(hours * np.pi / 12)[minute], user, PRIOR_LINES[HOUR])
+        for part in (np.sin, np.cos)
+    )
+    observed[HOUR] = hours[minute]
+    difference[HOUR] = (observed[HOUR] - np.arctan2(sine, cosine) * 12 / np.pi + 12) % 24 - 12
     for feature, column in enumerate(categories, len(NAMES)):
-        value = codes_of(lines, column)
-        counts, shares = _familiarity(_pairs(user, value), np.where(value == MISSING, value, user), seconds)
+        value = keys_of(lines, column)
+        who = user * (value != MISSING)
+        pair = past.codes(f"values of {column}", pairs(user_keys, value) * (who != MISSING))
+        uses, habits = past.sums(f"uses of {column}", pair, 2, np.int32), past.sums(f"moments of {column}", who, 2)
+        observed[feature], shares = np.nan, np.full(len(lines), np.nan)
+        _familiarity(pair, who, seconds, uses, habits, observed[feature], shares)
         # A normal variable is as rare at this many standard deviations.
-        observed[:, feature], difference[:, feature] = counts[wanted], RESOLUTION * np.sqrt(-2 * np.log(shares[wanted]))
-    return observed, difference
+        difference[feature] = RESOLUTION * np.sqrt(-2 * np.log(shares))
+    return observed.T, difference.T
 
 
 def in_own_units(seen: Floats, names: NDArray[np.object_], values: Floats, expected: Floats) -> NDArray[np.bool_]:
@@ -125,23 +136,25 @@ def usual_values(observed: Floats, difference: Floats) -> Floats:
     return usual
 
 
-def _only_dates(seconds: Floats, clock: Floats) -> NDArray[np.bool_]:
+def _only_dates(seconds: Floats, clock: Floats, past: Past) -> NDArray[np.bool_]:
     """Lines at midnight, or whole days after the shop's previous moment, as when an export puts every date at noon.
 
     A day may be an hour longer or shorter, since the export's zone may have summer time.
     """
-    pause = np.diff(seconds, prepend=-np.inf)
+    times = np.append(past.arrays.get("latest moment", -np.inf), seconds)
+    pause, past.arrays["latest moment"] = np.diff(times), times[-1:]
     moments = np.flatnonzero(pause)
     daily = np.isin(np.fmod(np.nan_to_num(pause[moments], posinf=1), 86_400), (0, 3600, 82_800))
     daily &= pause[moments] > 3600
     return np.asarray(np.repeat(daily, np.diff(moments, append=len(seconds))) | (clock % 86_400 == 0))
 
 
-def _sizes(lines: pd.DataFrame, user: Codes, seconds: Floats) -> Iterator[tuple[Floats, Codes]]:
-    """Each feature but the hour, and whose history it is compared with. One at a time saves memory."""
-    kind = _kinds(lines)
-    actor = _pairs(user, kind)
-    basket, item = _baskets(codes_of(lines, "order_id"), user, actor, seconds), codes_of(lines, "item_id")
+def _sizes(
+    lines: pd.DataFrame, user_keys: Keys, user: Codes, seconds: Floats, past: Past
+) -> Iterator[tuple[Floats, Codes]]:
+    """Each feature but the hour, and whose history it is compared with."""
+    kind, item = _kinds(lines, past.kinds), past.codes("items", keys_of(lines, "item_id"))
+    actor_keys = pairs(user_keys, kind)
     yield _size(lines, "quantity"), item
     yield _size(lines, "price"), item
     values = _size(lines, "amount")
@@ -149,124 +162,154 @@ def _sizes(lines: pd.DataFrame, user: Codes, seconds: Floats) -> Iterator[tuple[
     values[(values == 0) & np.isin(kind, [KINDS.index(one) for one in MONEYLESS + GOES_BACK])] = np.nan
     # Nobody knows what is usual for a guest. The item's quantity and price, and the order's total, still count.
     yield np.where(user == MISSING, np.nan, values), user
-    unpriced = np.isnan(values)
-    values = _sums_within(np.nan_to_num(values, copy=False), basket, seconds, np.inf)
-    values[unpriced] = np.nan
-    yield values, user
-    # Baskets are numbered as they open.
-    values = (np.diff(np.maximum.accumulate(basket), prepend=np.int32(-1)) > 0).astype(float)
-    values = _sums_within(values, actor, seconds, 3600.0)
-    values[user == MISSING] = np.nan
-    yield values, np.where(user == MISSING, user, actor + np.int32(1))
+    totals, opens = _orders(keys_of(lines, "order_id"), actor_keys, user, seconds, np.nan_to_num(values), past)
+    yield np.where(np.isnan(values), np.nan, totals), user
+    actor = past.codes("actors", actor_keys * (user != MISSING))
+    yield np.where(user == MISSING, np.nan, _within_an_hour(opens, actor, seconds, past)), actor
 
 
-def _baskets(order: Codes, user: Codes, actor: Codes, seconds: Floats) -> Codes:
-    """Without an order number, a customer's lines of one moment are an order, and a guest's line stands alone."""
-    loose = np.flatnonzero(order == MISSING)
-    opens = np.diff(seconds[loose], prepend=-np.inf) > 0
-    order[loose] = _count(order) + np.where(user[loose] == MISSING, np.arange(len(loose)), len(loose) + opens.cumsum())
-    return _pairs(order, actor)
+def _orders(
+    order: Keys, actor: Keys, user: Codes, seconds: Floats, amounts: Floats, past: Past
+) -> tuple[Floats, NDArray[np.bool_]]:
+    """The total of each line's order so far, and whether the line opens the order.
+
+    Without an order number, a customer's lines of one moment are an order, and a guest's line stands alone.
+    """
+    loose = order == MISSING
+    unnumbered = np.where(user == MISSING, np.arange(len(user)), seconds.view(np.int64)) * STIR
+    carried = past.arrays.get("open orders", np.empty(0, np.int64))
+    codes, keys = pd.factorize(np.append(carried, pairs(np.where(loose, unnumbered, order), actor)))
+    basket, sums = codes[len(carried) :], np.tile([0, -np.inf], (len(keys), 1))
+    sums[: len(carried)] = past.sums("open totals", len(carried), 2)
+    totals, opens = np.empty(len(user)), np.zeros(len(user), bool)
+    _order_totals(amounts, basket, seconds, sums, totals, opens)
+    still_open = sums[:, 1] >= seconds.max(initial=-np.inf) - ORDER_PAUSE
+    still_open[basket[loose]] = False
+    past.arrays["open orders"], past.arrays["open totals"] = keys[still_open], sums[still_open]
+    return totals, opens
 
 
-def _kinds(lines: pd.DataFrame) -> Codes:
+def _within_an_hour(opens: NDArray[np.bool_], actor: Codes, seconds: Floats, past: Past) -> Floats:
+    """How many orders each line's actor opened in the hour up to it, those of its own moment included."""
+    times = np.append(past.arrays.get("opening times", []), seconds[opens])
+    openers = np.append(past.arrays.get("openers", actor[:0]), actor[opens])
+    found, counts = np.empty(len(actor)), np.zeros(max(actor.max(initial=0), openers.max(initial=0)) + 1)
+    _count_openings(times, openers, seconds, actor, counts, found)
+    recent = times > seconds.max(initial=-np.inf) - 3600
+    past.arrays["opening times"], past.arrays["openers"] = times[recent], openers[recent]
+    return found
+
+
+def _kinds(lines: pd.DataFrame, kinds: Mapping[str, Kind]) -> Codes:
     """Positions in `KINDS`. Each kind of event has its own orders, and its own count of them."""
     codes, types = pd.factorize(lines["type"]) if "type" in lines else (np.full(len(lines), -1, np.int8), [])
-    kinds = kinds_of(map(str, types))
-    return np.array([KINDS.index(kind) for kind in (*kinds.values(), Kind.OTHER)], np.int32)[codes]
+    return np.array([*(KINDS.index(kinds[str(text)]) for text in types), KINDS.index(Kind.OTHER)], np.int32)[codes]
 
 
 def _size(lines: pd.DataFrame, column: str) -> Floats:
     return np.abs(lines[column].to_numpy(float, na_value=np.nan)) if column in lines else np.full(len(lines), np.nan)
 
 
-def codes_of(lines: pd.DataFrame, column: str) -> Codes:
-    codes = pd.factorize(lines[column])[0] if column in lines else np.full(len(lines), -1, np.int32)
-    return np.asarray(codes, np.int32) + np.int32(1)
-
-
-def _pairs(first: Codes, second: Codes) -> Codes:
-    """A code for each combination, in the order of their first lines."""
-    combined = first.astype(np.int64) * _count(second) + second
-    return np.asarray(pd.factorize(combined, size_hint=1)[0], np.int32)
-
-
-def _count(codes: Codes) -> int:
-    return int(codes.max(initial=MISSING)) + 1
-
-
 @compiled()
-def _usual(values: Floats, owner: Codes, seconds: Floats, prior: float, reach: float) -> Floats:
-    """The mean of the owner's strictly earlier values, drawn toward the shop's by `prior` lines. NaN without any.
+def _usual(
+    values: Floats,
+    owner: Codes,
+    seconds: Floats,
+    prior: float,
+    reach: float,
+    sums: Floats,
+    found: Floats,
+    reaches: NDArray[np.float32],
+) -> None:
+    """`found` gets the mean of the owner's strictly earlier values, drawn toward the shop's by `prior` lines, or NaN.
 
     A value counts as no farther than `reach` from the usual one, or a few frauds would become the usual. The reach is
-    wider while the owner has few lines.
+    wider while the owner has few lines. `sums` has each owner's sum and count, and the shop's under MISSING.
     """
-    owners = owner.max() + 1 if len(owner) else 0
-    found, sums, counts = np.empty(len(values)), np.zeros(owners), np.zeros(owners)
-    reaches = np.empty(len(values), np.float32)
-    shop_sum, shop_count, added = 0.0, 0, 0
+    start = 0
     for line in range(len(values)):
-        while seconds[added] < seconds[line]:
-            if np.isfinite(values[added]):
-                own, value = owner[added], values[added]
+        own = owner[line]
+        total, count = (0.0, 0.0) if own == MISSING else (sums[own, 0], sums[own, 1])
+        shop = sums[MISSING, 0] / sums[MISSING, 1] if sums[MISSING, 1] else np.nan
+        found[line] = (total + prior * shop) / (count + prior) if count + prior else np.nan
+        reaches[line] = reach * (1 + SETTLING_LINES / count) if count else np.inf
+        if line + 1 < len(values) and seconds[line + 1] == seconds[line]:
+            continue
+        for added in range(start, line + 1):
+            own, value = owner[added], values[added]
+            if np.isfinite(value):
+                sums[MISSING, 0] += value
+                sums[MISSING, 1] += 1
                 if own != MISSING:
                     if np.isfinite(reaches[added]):
                         value = min(max(value, found[added] - reaches[added]), found[added] + reaches[added])
-                    sums[own] += value
-                    counts[own] += 1
-                shop_sum += values[added]
-                shop_count += 1
-            added += 1
-        shop = shop_sum / shop_count if shop_count else np.nan
-        weight = counts[owner[line]] + prior
-        found[line] = (sums[owner[line]] + prior * shop) / weight if weight else np.nan
-        reaches[line] = reach * (1 + SETTLING_LINES / counts[owner[line]]) if counts[owner[line]] else np.inf
-    return found
+                    sums[own, 0] += value
+                    sums[own, 1] += 1
+        start = line + 1
 
 
 @compiled()
-def _familiarity(pair: Codes, user: Codes, seconds: Floats) -> tuple[Floats, Floats]:
+def _familiarity(
+    pair: Codes, user: Codes, seconds: Floats, uses: NDArray[np.int32], habits: Floats, counts: Floats, shares: Floats
+) -> None:
     """At how many strictly earlier moments the customer had each line's value, and which share of them that is.
 
     The share is at least that of the moments that brought them a new value, so a new terminal is ordinary for someone
-    who always uses new ones. The shop's share counts as two moments. NaN for a customer without a past.
+    who always uses new ones. The shop's share counts as two moments. A customer without a past gets neither.
+    `uses` has each pair's count of moments and the number of its latest, and `habits` each customer's moments and how
+    many brought a new value. Under MISSING, both have the shop's.
     """
-    pairs = pair.max() + 1 if len(pair) else 0
-    users = user.max() + 1 if len(user) else 0
-    times, latest, moments, novel = np.zeros(pairs), np.full(pairs, -np.inf), np.zeros(users), np.zeros(users)
-    counts, shares = np.full(len(pair), np.nan), np.full(len(pair), np.nan)
-    shop_novel, shop_moments, added = 1.0, 2.0, 0
+    start = 0
     for line in range(len(pair)):
-        while seconds[added] < seconds[line]:
+        who = user[line]
+        if who != MISSING and habits[who, 0] > 0:
+            counts[line] = uses[pair[line], 0]
+            novelty = (habits[who, 1] + 2 * (1 + habits[MISSING, 1]) / (2 + habits[MISSING, 0])) / (habits[who, 0] + 1)
+            shares[line] = max(counts[line] / habits[who, 0], novelty)
+        if line + 1 < len(pair) and seconds[line + 1] == seconds[line]:
+            continue
+        uses[MISSING, 1] += 1
+        for added in range(start, line + 1):
             own, who = pair[added], user[added]
-            if who != MISSING and latest[own] < seconds[added]:
-                if moments[who] > 0:
-                    shop_moments += 1
-                    if times[own] == 0:
-                        novel[who] += 1
-                        shop_novel += 1
-                times[own] += 1
-                moments[who] += 1
-                latest[own] = seconds[added]
-            added += 1
-        past = moments[user[line]]
-        if past > 0:
-            counts[line] = times[pair[line]]
-            novelty = (novel[user[line]] + 2 * shop_novel / shop_moments) / (past + 1)
-            shares[line] = max(counts[line] / past, novelty)
-    return counts, shares
+            if who != MISSING and uses[own, 1] < uses[MISSING, 1]:
+                if habits[who, 0] > 0:
+                    habits[MISSING, 0] += 1
+                    if uses[own, 0] == 0:
+                        habits[who, 1] += 1
+                        habits[MISSING, 1] += 1
+                habits[who, 0] += 1
+                uses[own, 0] += 1
+                uses[own, 1] = uses[MISSING, 1]
+        start = line + 1
 
 
 @compiled()
-def _sums_within(values: Floats, owner: Codes, seconds: Floats, span: float) -> Floats:
-    """The sum of the owner's values in the `span` seconds up to each line, those of its own moment included."""
-    found, sums, added, dropped = np.empty(len(values)), np.zeros(owner.max() + 1 if len(owner) else 0), 0, 0
-    for line in range(len(values)):
-        while added < len(values) and seconds[added] <= seconds[line]:
-            sums[owner[added]] += values[added]
+def _order_totals(
+    amounts: Floats, basket: NDArray[np.intp], seconds: Floats, sums: Floats, totals: Floats, opens: NDArray[np.bool_]
+) -> None:
+    """`sums` has each basket's total, and the time of its latest line. A total includes the line's whole moment."""
+    added = 0
+    for line in range(len(amounts)):
+        while added < len(amounts) and seconds[added] <= seconds[line]:
+            own = basket[added]
+            if seconds[added] - sums[own, 1] > ORDER_PAUSE:
+                opens[added], sums[own, 0] = True, 0
+            sums[own, 0] += amounts[added]
+            sums[own, 1] = seconds[added]
             added += 1
-        while seconds[dropped] <= seconds[line] - span:
-            sums[owner[dropped]] -= values[dropped]
+        totals[line] = sums[basket[line], 0]
+
+
+@compiled()
+def _count_openings(
+    times: Floats, openers: Codes, seconds: Floats, actor: Codes, counts: Floats, found: Floats
+) -> None:
+    added, dropped = 0, 0
+    for line in range(len(seconds)):
+        while added < len(times) and times[added] <= seconds[line]:
+            counts[openers[added]] += 1
+            added += 1
+        while dropped < added and times[dropped] <= seconds[line] - 3600:
+            counts[openers[dropped]] -= 1
             dropped += 1
-        found[line] = sums[owner[line]]
-    return found
+        found[line] = counts[actor[line]]

@@ -57,7 +57,8 @@ class Density:
     def log_density(self, rows: Floats) -> Floats:
         result = np.empty(len(rows))
         for start in range(0, len(rows), BATCH):
-            scores, log_jacobian = self.scaling.apply(rows[start : start + BATCH, self.known])
+            # In columns, since NumPy is slow over a short last axis.
+            scores, log_jacobian = self.scaling.apply(np.asfortranarray(rows[start : start + BATCH, self.known]))
             mean = np.mean([mixture.log_density(scores) for mixture in self.mixtures], axis=0)
             result[start : start + BATCH] = mean + log_jacobian
         return result

@@ -148,7 +148,7 @@ class Detector:
             shifts = series.shifts(values - density.centre, rows.seconds, baseline.step, density.width)
             moved = np.flatnonzero(shifts.any(axis=1) & (best < baseline.typical))
             consider(moved, shifts[moved])
-        for owner in self.suppressions.keys() & set(rows.owners) if self.suppressions else ():
+        for owner in self.suppressions.keys() & set(pd.Series(rows.owners).unique()) if self.suppressions else ():
             extreme = streaks.extreme(values, shifts).any(axis=(1, 2)) if streaks else False
             unusual = (best < baseline.typical - baseline.spread / 2) | extreme
             strange = np.flatnonzero((rows.owners == owner) & unusual)

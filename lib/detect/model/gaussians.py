@@ -17,6 +17,8 @@ POOLED_ROWS = 3
 """Each component's covariance gets this many rows' worth of the covariance that all have on average."""
 CELLS = 131_072
 """Numbers in one product, so that it stays in the processor's cache."""
+ROWS_PER_PATTERN = 8
+"""Fewer rows with the same gaps are completed one by one."""
 MIXTURE_RIDGE = 0.01
 """Added to a component's variances, so that it cannot collapse onto tied values."""
 KERNELS = 256
@@ -36,8 +38,19 @@ class Mixture:
 
     def component_log_densities(self, rows: Floats) -> Floats:
         """(rows, components), weighted. A missing value counts as one of ordinary size, given the row's others."""
-        missing, (count, width) = np.isnan(rows).sum(axis=1), self.means.shape
-        roots = np.linalg.cholesky(self.precisions)
+        roots, gaps = np.linalg.cholesky(self.precisions), np.isnan(rows)
+        distances = self._distances(rows, roots)
+        if gaps.any():
+            gappy = np.flatnonzero(gaps.any(axis=1))
+            distances[:, gappy] = self._completed_distances(rows[gappy], roots) + gaps[gappy].sum(axis=1)
+        log_volume = rows.shape[1] * np.log(2 * np.pi) - 2 * np.log(np.einsum("kii->ki", roots)).sum(axis=1)
+        distances *= -0.5
+        distances += (np.log(self.weights) - log_volume / 2)[:, None]
+        return distances.T
+
+    def _distances(self, rows: Floats, roots: Floats) -> Floats:
+        """(components, rows): the squared length of each offset times its component's root."""
+        count, width = self.means.shape
         centres = np.einsum("ki,kij->kj", self.means, roots)
         joined = np.column_stack([roots.transpose(0, 2, 1).reshape(-1, width), -centres.ravel()])
         padded = np.column_stack([rows, np.ones(len(rows))])
@@ -46,12 +59,24 @@ class Mixture:
         for start in range(0, len(rows), step):
             whitened = (joined @ padded[start : start + step].T).reshape(count, width, -1)
             distances[:, start : start + step] = np.einsum("kjn,kjn->kn", whitened, whitened)
-        gappy = np.flatnonzero(missing)
-        for component in range(count if len(gappy) else 0):
-            offsets = complete(rows[gappy] - self.means[component], self.precisions[component])
-            distances[component, gappy] = np.square(offsets @ roots[component]).sum(axis=1) + missing[gappy]
-        log_volume = width * np.log(2 * np.pi) - 2 * np.log(np.einsum("kii->ki", roots)).sum(axis=1)
-        return np.asarray(np.log(self.weights) - (log_volume + distances.T) / 2)
+        return distances
+
+    def _completed_distances(self, rows: Floats, roots: Floats) -> Floats:
+        """Completing is linear, so for many rows with the same gaps, as guests' lines have, it goes into the roots."""
+        gaps, distances = np.isnan(rows), np.empty((len(roots), len(rows)))
+        packed = np.packbits(np.ascontiguousarray(gaps), axis=1)
+        _, patterns, sizes = np.unique(packed.view(f"V{packed.shape[1]}")[:, 0], return_inverse=True, return_counts=True)
+        for pattern in np.flatnonzero(sizes >= ROWS_PER_PATTERN):
+            mine = np.flatnonzero(patterns == pattern)
+            missing = gaps[mine[0]]
+            slopes = np.linalg.solve(self.precisions[:, missing][:, :, missing], self.precisions[:, missing])
+            completing = (roots - slopes.transpose(0, 2, 1) @ roots[:, missing]) * ~missing[:, None]
+            distances[:, mine] = self._distances(np.where(missing, 0, rows[mine]), completing)
+        rare = np.flatnonzero(sizes[patterns] < ROWS_PER_PATTERN)
+        for component in range(len(roots) if len(rare) else 0):
+            offsets = complete(rows[rare] - self.means[component], self.precisions[component])
+            distances[component, rare] = np.square(offsets @ roots[component]).sum(axis=1)
+        return distances
 
     def log_density(self, rows: Floats) -> Floats:
         if len(self.precisions) < len(self.weights):
@@ -87,6 +112,8 @@ class Mixture:
 
 def _log_sum(logs: Floats) -> Floats:
     """Over the first axis, overwriting `logs`. Several times as fast as SciPy's."""
+    if len(logs) == 1:
+        return np.asarray(logs[0])
     highest = logs.max(axis=0)
     logs -= highest
     return np.asarray(highest + np.log(np.exp(np.maximum(logs, -50, out=logs), out=logs).sum(axis=0)))

@@ -1,13 +1,15 @@
 """Fitting a detector on order lines and payments."""
 
+from collections.abc import Iterator
 from dataclasses import replace
+from typing import Protocol
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
-from nightmill.lib.core.partitions import Map
+from nightmill.lib.core.progress import progress
 from nightmill.lib.detect.features import Floats
 from nightmill.lib.detect.features.matrix import NO_ENTITY, Features
 from nightmill.lib.detect.features.transactions import HOUR, MONEY, RESOLUTION
@@ -17,23 +19,39 @@ from nightmill.lib.detect.model.density import OFF, find_normal, fit_density, sa
 from nightmill.lib.detect.model.detector import Detector
 from nightmill.lib.detect.model.threshold import PEAK_SECONDS, WEEK, by_quantile
 from nightmill.lib.detect.settings import DetectorSettings
+from nightmill.lib.detect.threads import map_ahead
 
 MOST_FITTED_LINES = 50_000
 REGULAR_HOURS = 2.5
 """Where customers keep to their hour within this standard deviation, the hour's blur is as large again."""
 
 
+class Lines(Protocol):
+    """`Features`, or lines whose features are on disk. The methods are those of `Features`."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, rows: NDArray[np.intp], /) -> Features: ...
+
+    def by_entity(self, chosen: NDArray[np.bool_], /) -> dict[str, NDArray[np.intp]]: ...
+
+    def batches(self, chosen: NDArray[np.bool_], /) -> Iterator[NDArray[np.intp]]: ...
+
+
 def fit_line_detector(
-    lines: Features, settings: DetectorSettings, seed: int, each: Map = map, chosen: NDArray[np.bool_] | None = None
+    lines: Lines, settings: DetectorSettings, seed: int, chosen: NDArray[np.bool_] | None = None
 ) -> Detector:
     """As `fit_detector`. The threshold is the strictest of the quantile, the budget and three standard deviations."""
-    chosen = np.ones(len(lines.values), bool) if chosen is None else chosen
+    chosen = np.ones(len(lines), bool) if chosen is None else chosen
     groups = {name: mine for name, mine in lines.by_entity(chosen).items() if len(mine) >= FEWEST_ROWS}
-    groups.setdefault(NO_ENTITY, np.flatnonzero(chosen))
+    if NO_ENTITY not in groups:
+        groups[NO_ENTITY] = np.flatnonzero(chosen)
+    groups = {name: mine[sample(len(mine), MOST_FITTED_LINES, seed)] for name, mine in groups.items()}
+    places = np.unique(np.concatenate(list(groups.values())))
+    sampled = lines[places]
     with threadpool_limits(1):
         fits = {
-            name: _fit_baseline(lines[mine[sample(len(mine), MOST_FITTED_LINES, seed)]], settings, seed)
-            for name, mine in groups.items()
+            name: _fit_baseline(sampled[places.searchsorted(mine)], settings, seed) for name, mine in groups.items()
         }
         scores = np.concatenate([fit.scores for fit in fits.values()])
         normal = np.concatenate([fit.normal for fit in fits.values()])
@@ -41,20 +59,29 @@ def fit_line_detector(
         lowest = max(float(np.arcsinh(OFF**2 / 2 / fit.baseline.spread)) for fit in fits.values())
         threshold = max(lowest, by_quantile(scores, normal, settings.quantile, settings.quantile))
         detector = Detector({name: fit.baseline for name, fit in fits.items()}, threshold)
-        if np.isnan(lines.seconds[chosen]).any():
-            return detector
         return replace(detector, threshold=_within_budget(detector, lines, chosen, settings))
 
 
-def _within_budget(detector: Detector, lines: Features, chosen: NDArray[np.bool_], settings: DetectorSettings) -> float:
-    """The detector's threshold, raised until only the allowed number of a customer's hours exceed it."""
-    above = []
-    for _, baseline, mine in detector.groups(lines, chosen):
-        scores = pd.Series(baseline.score(baseline.density.log_density(lines.values[mine])), mine)
-        above.append(scores[scores > detector.threshold])
-    scores = pd.concat(above)
-    peaks = scores.groupby([lines.owners[scores.index], lines.seconds[scores.index] // PEAK_SECONDS]).max()
-    allowed = int(settings.alerts_per_week * max(np.ptp(lines.seconds[chosen]) / WEEK, 1))
+def _within_budget(detector: Detector, lines: Lines, chosen: NDArray[np.bool_], settings: DetectorSettings) -> float:
+    """The detector's threshold, raised until only the allowed number of a customer's hours exceed it.
+
+    Lines without a time have no budget.
+    """
+
+    def highest(places: NDArray[np.intp]) -> tuple[pd.DataFrame, list[float]]:
+        own, scores = lines[places], np.empty(len(places))
+        for _, baseline, mine in detector.groups(own, np.ones(len(own), bool)):
+            scores[mine] = baseline.score(baseline.density.log_density(own.values[mine]))
+        above = scores > detector.threshold
+        found = {"owner": own.owners[above], "hour": own.seconds[above] // PEAK_SECONDS, "score": scores[above]}
+        return pd.DataFrame(found), [own.seconds.min(), own.seconds.max()]
+
+    with progress("Alert budget", None):
+        above, spans = zip(*map_ahead(highest, lines.batches(chosen)), strict=True)
+    if np.isnan(weeks := np.ptp(spans) / WEEK):
+        return detector.threshold
+    peaks = pd.concat(above).groupby(["owner", "hour"])["score"].max()
+    allowed = int(settings.alerts_per_week * max(weeks, 1))
     return float(peaks.nlargest(allowed + 1).iloc[-1]) + 1e-9 if len(peaks) > allowed else detector.threshold
 
 

@@ -35,7 +35,8 @@ class Scaling:
 
     def apply(self, rows: Floats) -> tuple[Floats, Floats]:
         """Standard scores, and per row the log of the Jacobian that turns their density into that of `rows`."""
-        rows = np.where(np.isinf(rows) & self.saturates, rows.clip(self.low, self.high), rows)
+        if self.saturates.any():
+            rows = np.where(np.isinf(rows) & self.saturates, rows.clip(self.low, self.high), rows)
         plain = (rows.clip(-LARGEST, LARGEST) - self.centre) / self.width
         stretch = np.nansum(np.log(np.hypot(1, plain[:, self.reshaped])), axis=1)
         plain[:, self.reshaped] = np.arcsinh(plain[:, self.reshaped])

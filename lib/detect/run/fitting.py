@@ -10,19 +10,23 @@ from numpy.typing import NDArray
 from nightmill.lib.core.errors import UserError
 from nightmill.lib.core.memory import release_memory
 from nightmill.lib.core.now import find_now
-from nightmill.lib.detect.features.fraud_rates import label_context
+from nightmill.lib.detect.features.fraud_rates import context_columns, label_context
 from nightmill.lib.detect.features.matrix import Features, FeatureSpec, build_features, seconds_of
-from nightmill.lib.detect.features.transactions import Rows, categories_among
+from nightmill.lib.detect.features.transactions import categories_among
 from nightmill.lib.detect.freshness import Days
 from nightmill.lib.detect.model.baseline import FEWEST_ROWS
+from nightmill.lib.detect.model.classifier import Classifier
 from nightmill.lib.detect.model.detector import Detector, DetectorModel, fit_detector
 from nightmill.lib.detect.model.lines import fit_line_detector
 from nightmill.lib.detect.model.threshold import by_f1, cross_validated, label_metrics
 from nightmill.lib.detect.run.examples import Examples, choose_examples
 from nightmill.lib.detect.run.inputs import DetectorRun
 from nightmill.lib.detect.run.keys import keyed_rows, table_columns
-from nightmill.lib.detect.run.rows import numeric_columns, read_lines, read_rows
+from nightmill.lib.detect.run.order_lines import read_lines
+from nightmill.lib.detect.run.rows import numeric_columns, read_rows
+from nightmill.lib.detect.run.spool import StoredLines
 from nightmill.lib.detect.run.supervised import learn_from_labels
+from nightmill.lib.detect.settings import DetectorSettings
 
 MOST_COMPARED = 100
 """With more entities, the textbook method is not fitted beside the chosen one."""
@@ -38,7 +42,7 @@ class FitResult:
     label_metrics: dict[str, float]
     rows: pd.DataFrame
     """The new rows, and the earlier ones that were read with them."""
-    features: Features
+    features: Features | StoredLines
     days: Days
     context: pd.DataFrame
     """From `label_context`, for the new rows that a classifier scores."""
@@ -48,7 +52,7 @@ class FitResult:
 class _Table:
     rows: pd.DataFrame
     """Those that are needed tonight, without their numeric columns."""
-    features: Features
+    features: Features | StoredLines
     days: Days
     examples: Examples | None
     context: pd.DataFrame
@@ -90,16 +94,15 @@ def read_and_fit(run: DetectorRun, served: DetectorModel | None, days: Days) -> 
     elif not chosen.any():
         return None
     else:
-        fit = fit_line_detector if settings.scores_transactions else fit_detector
-        detector = fit(reference, settings, run.seed, run.map, chosen)
+        detector = _fit(run, reference, settings, chosen)
         plain = settings.model_copy(update={"model": "diagonal", "transform": "none"})
         if plain != settings and len(detector.baselines) <= MOST_COMPARED:
-            textbook = fit(reference, plain, run.seed, run.map, chosen)
+            textbook = _fit(run, reference, plain, chosen)
     detector = detector.suppressing(features[rows["_harmless"].to_numpy(bool)])
     classifier = None
     if table.examples:
-        detector, classifier, metrics = learn_from_labels(detector, features, table.examples, table.context, run.seed)
-    if ((rows["label"] == 1).any() or labelled) and not settings.scores_transactions:
+        detector, classifier, metrics = _learn(detector, features, table.examples, table.context, run.seed)
+    if ((rows["label"] == 1).any() or labelled) and isinstance(features, Features):
         labelled = [(features, _labels(rows)), *labelled]
         if not (table.examples or np.isfinite(detector.alerts_per_week)):
             detector, metrics = _tuned(detector, labelled)
@@ -111,27 +114,39 @@ def read_and_fit(run: DetectorRun, served: DetectorModel | None, days: Days) -> 
 
 def _read(run: DetectorRun, spec: FeatureSpec, table: str, days: Days, now: datetime | None) -> _Table:
     keyed, days = keyed_rows(run.db, run.name, table, days)
-    lines = run.settings.scores_transactions
-    rows = (read_lines if lines else read_rows)(run, table, keyed, now)
-    examples, context = _examples(run, spec, rows, now) if table == run.settings.table else (None, pd.DataFrame())
-    wanted: Rows = slice(None)
-    if lines and table != run.settings.fit_on:
-        needed = (rows["_new"] | rows["_recent"] | rows["_verdict"].notna()).to_numpy(bool, copy=True)
-        if examples:
-            needed[examples.places] = True
-            places = np.cumsum(needed) - 1
-            examples = replace(examples, places=places[examples.places])
-            context = context.set_axis(places[context.index])
-        wanted = wanted if needed.all() else needed
-    features = build_features(rows, spec.numeric, spec.settings, spec.timezone, wanted, spec.categories)
-    further = [name for name in spec.categories if name not in ("item_id", run.settings.entity)]
-    rows = rows.drop(columns=[*spec.numeric, *further], errors="ignore").iloc[wanted]
+    features: Features | StoredLines
+    if run.settings.scores_transactions:
+        rows, features = read_lines(run, spec, table, keyed, now)
+    else:
+        rows = read_rows(run, table, keyed, now)
+        features = build_features(rows, spec.numeric, spec.settings, spec.timezone)
+        rows = rows.drop(columns=spec.numeric, errors="ignore")
+    own = table == run.settings.table
+    examples, context = _examples(run, spec, rows, features, now) if own else (None, pd.DataFrame())
     release_memory()
-    return _Table(rows.reset_index(drop=True), features, days, examples, context)
+    return _Table(rows, features, days, examples, context)
+
+
+def _fit(
+    run: DetectorRun, rows: Features | StoredLines, settings: DetectorSettings, chosen: NDArray[np.bool_]
+) -> Detector:
+    if isinstance(rows, StoredLines):
+        return fit_line_detector(rows, settings, run.seed, chosen)
+    return fit_detector(rows, settings, run.seed, run.map, chosen)
+
+
+def _learn(
+    detector: Detector, rows: Features | StoredLines, examples: Examples, context: pd.DataFrame, seed: int
+) -> tuple[Detector, Classifier | None, dict[str, float]]:
+    """Of order lines, only the examples are fetched."""
+    if isinstance(rows, StoredLines):
+        rows, context = rows[examples.places], context.loc[examples.places].reset_index(drop=True)
+        examples = replace(examples, places=np.arange(len(rows)))
+    return learn_from_labels(detector, rows, examples, context, seed)
 
 
 def _examples(
-    run: DetectorRun, spec: FeatureSpec, rows: pd.DataFrame, now: datetime | None
+    run: DetectorRun, spec: FeatureSpec, rows: pd.DataFrame, features: Features | StoredLines, now: datetime | None
 ) -> tuple[Examples | None, pd.DataFrame]:
     """The examples, and the context of these and of later rows. New rows are examples only if no others will do."""
     lines = run.settings.scores_transactions
@@ -142,16 +157,17 @@ def _examples(
     for chosen in (usable & ~new, usable):
         if examples := choose_examples(labels, np.where(chosen, seconds, np.nan), lines, run.seed):
             wanted = np.append(examples.places, np.flatnonzero(new & (seconds > examples.period.newest)))
-            return examples, label_context(rows, spec, seconds, wanted, examples.ages, examples.period)
+            given = features.spool.read(context_columns(spec)) if isinstance(features, StoredLines) else rows
+            return examples, label_context(given, spec, seconds, wanted, examples.ages, examples.period)
     return None, pd.DataFrame()
 
 
-def _usable(rows: pd.DataFrame, features: Features, now: datetime | None) -> NDArray[np.bool_]:
+def _usable(rows: pd.DataFrame, features: Features | StoredLines, now: datetime | None) -> NDArray[np.bool_]:
     """Rows after `now` would stretch the span of the alert budget, so an entity uses them only if it has no others."""
     faulty = (rows["label"] == 1) | (rows["_verdict"] == "real")
-    usable = np.asarray(~faulty.to_numpy(bool) & np.isfinite(features.values).any(axis=1))
+    usable = np.asarray(~faulty.to_numpy(bool) & features.has_value)
     if now and (ahead := (rows["time"] > now).to_numpy(bool)).any():
-        usable[ahead] &= ~pd.Series(features.entities[ahead]).isin(set(features.entities[usable & ~ahead])).to_numpy()
+        usable[ahead] &= ~pd.Series(features.entities[ahead]).isin(features.by_entity(usable & ~ahead)).to_numpy()
     return usable
 
 

@@ -1,13 +1,12 @@
 """What one detector's run is given, and the views through which it reads earlier scores and the user's verdicts."""
 
-from collections.abc import Callable, Collection, Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
+from pathlib import Path
 
 import duckdb
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from nightmill.lib.core.partitions import Map
 from nightmill.lib.detect.features.shape import Shape
@@ -29,10 +28,12 @@ class DetectorRun:
     """The time of the table's newest rows, strays aside."""
     map: Map
     """Fits the entities' baselines."""
-    spool: Callable[[str], AbstractContextManager[pq.ParquetFile]]
-    """Stores a query's rows outside memory, where DuckDB finds them as `_spooled`."""
+    scratch: Path
+    """A folder for rows that stay out of memory. It lasts as long as the run."""
     shape: Shape = field(default_factory=Shape)
     """How the tables in `db` were prepared."""
+    checkpoint: Path | None = None
+    """The file in which a detector on order lines keeps their past for its next run."""
 
 
 def define_history(db: duckdb.DuckDBPyConnection, releases: Collection[int], verdicts: Mapping[str, str]) -> None:

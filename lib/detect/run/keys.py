@@ -1,13 +1,13 @@
 """Recognising the rows that already have a score. Only the days that changed are compared row by row."""
 
 import duckdb
-import pyarrow as pa
 
 from nightmill.lib.core import sql
 from nightmill.lib.detect.features.shape import IDENTITY
 from nightmill.lib.detect.freshness import Days
 
-DAY = f"coalesce(epoch_us(time) // {86_400 * 10**6}, -1)"
+DAY_SECONDS = 86_400
+DAY = f"coalesce(epoch_us(time) // {DAY_SECONDS * 10**6}, -1)"
 """Rows without a time count as one day."""
 PEAKS_PER_INCIDENT = 3
 """So many rows of a harmless incident stand for it."""
@@ -19,7 +19,8 @@ scored as (
     select row_key as _key, count(*) as _scored from _published
     where detector = $name and {DAY} not in (from _unchanged) group by row_key
 ), labelled as (
-    select row_key as _key, any_value(verdict) as _verdict, bool_or(peak and verdict = 'harmless') as _harmless
+    select row_key as _key, any_value(verdict) as _verdict, bool_or(peak and verdict = 'harmless') as _harmless,
+        any_value({DAY}) as _day
     from (
         select *, row_number() over (partition by incident_id order by own_score desc) <= {PEAKS_PER_INCIDENT} as peak
         from _published join _verdicts using (incident_id) where detector = $name
@@ -44,7 +45,9 @@ def keyed_rows(db: duckdb.DuckDBPyConnection, name: str, table: str, before: Day
         hashed = {column: sql.name(column) for column in sorted(columns.keys() - unhashed)}
     extra = "".join(f", null::{kind} as {column}" for column, kind in OPTIONAL.items() if column not in columns)
     rows = f"select *{extra} from {sql.name(table)}"
-    days = _find_unchanged_days(db, name, rows, hashed, before)
+    days = _find_unchanged_days(
+        db, name, rows, hashed, "amount" if "amount" in columns.keys() - hashed else "0", before
+    )
     # The same text as that of the time with its zone, at a fraction of the cost.
     texts = hashed | {"time": "make_timestamp(epoch_us(time)) || '+00'"}
     cells = ", ".join(f"{sql.literal(column)} || ({texts[column]})" for column in hashed)
@@ -64,21 +67,35 @@ def _quick_hash(columns: dict[str, str]) -> str:
 
 
 def _find_unchanged_days(
-    db: duckdb.DuckDBPyConnection, name: str, rows: str, columns: dict[str, str], before: Days
+    db: duckdb.DuckDBPyConnection, name: str, rows: str, columns: dict[str, str], amount: str, before: Days
 ) -> Days:
-    """The days of the query `rows`. The table `_unchanged` gets those that are as `before`, and without a verdict."""
-    counted = db.sql(f"select {DAY}, count(*), sum({_quick_hash(columns)}) from ({rows}) group by all order by all")
-    days = {day: (count, total) for day, count, total in counted.fetchall()}
-    published = db.sql(
+    """The days of the query `rows`, which also go into the table `_days`, with a checksum of each day's `amount`.
+
+    There, `scored` marks the days that are as `before` and have all their scores. `_unchanged` gets those of them
+    that have no verdict.
+    """
+    known = {"day": list(before), "rows": [count for count, _ in before.values()]}
+    known |= {"hashes": [total for _, total in before.values()]}
+    db.execute(
         f"""
-        select {DAY}, count(*) from _published left join _verdicts using (incident_id)
-        where detector = ? group by all having count(verdict) = 0
+        create or replace table _days as
+        with counted as (
+            select day, count(*) as rows, sum(_hash) as hashes, sum(hash(_hash, _amount)) as amounts,
+                bool_or(label = 1) as frauds
+            from (select {DAY} as day, {_quick_hash(columns)} as _hash, {amount} as _amount, label from ({rows}))
+            group by day
+        ), published as (
+            select {DAY} as day, count(*) as scores, count(verdict) as verdicts
+            from _published left join _verdicts using (incident_id) where detector = $name group by all
+        ), known as (
+            select unnest($day::bigint[]) as day, unnest($rows::bigint[]) as rows, unnest($hashes::hugeint[]) as hashes,
+                true as same
+        )
+        select counted.*, coalesce(same and scores >= counted.rows, false) as scored, verdicts
+        from counted left join published using (day) left join known using (day, rows, hashes)
         """,
-        params=[name],
-    ).fetchall()
-    unchanged = [
-        day for day, scores in published if day in days and days[day] == before.get(day) and scores >= days[day][0]
-    ]
-    db.execute("drop table if exists _unchanged")
-    db.from_arrow(pa.table({"day": pa.array(unchanged, pa.int64())})).create("_unchanged")
-    return days
+        {"name": name, **known},
+    )
+    db.execute("create or replace table _unchanged as select day from _days where scored and verdicts = 0")
+    counted = db.sql("select day, rows, hashes from _days order by day").fetchall()
+    return {day: (count, total) for day, count, total in counted}

@@ -4,15 +4,12 @@ from datetime import datetime
 from difflib import get_close_matches
 
 import duckdb
-import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
-from numpy.typing import NDArray
+import pyarrow.parquet as pq
 
 from nightmill.lib.core import sql
 from nightmill.lib.core.errors import ConfigError, UserError
-from nightmill.lib.core.memory import release_memory
 from nightmill.lib.detect.features import transactions
 from nightmill.lib.detect.model import series
 from nightmill.lib.detect.run.inputs import DetectorRun
@@ -23,7 +20,6 @@ SHORTEST_WINDOW = 1000
 """A baseline reaches back beyond its window until it has this many rows."""
 DENSE_ROWS = 3000
 """A machine's baseline takes this many of its latest rows, and before those one row per quarter of an hour."""
-UNIQUE_IDS = ("row_id", "event_id")
 
 
 def numeric_columns(db: duckdb.DuckDBPyConnection, settings: DetectorSettings) -> list[str]:
@@ -89,71 +85,10 @@ def read_rows(run: DetectorRun, table: str, keyed: str, now: datetime | None) ->
         "trailing": settings.fit_on is None,
     }
     # The windows need a few narrow columns. The wide rows stay out of memory, and are fetched a column at a time.
-    with run.spool(keyed) as stored:
+    file = run.scratch / "rows.parquet"
+    run.db.sql(keyed).write_parquet(str(file), compression="uncompressed")
+    run.db.execute(f"create or replace view _spooled as from {sql.parquet_files([str(file)])}")
+    with pq.ParquetFile(file) as stored:
         chosen = run.db.sql(query, params=values).to_arrow_table()
         wide = {column: stored.read([column])[0].take(chosen["_place"]) for column in stored.schema_arrow.names}
     return pa.table(wide | dict(zip(chosen.column_names, chosen.columns, strict=True))).to_pandas(split_blocks=True)
-
-
-def read_lines(run: DetectorRun, table: str, keyed: str, now: datetime | None) -> pd.DataFrame:
-    """As `read_rows`, for order lines. Each is scored against earlier lines, so all are read, in compact types."""
-    columns = [sql.name(name) for name, kind in table_columns(run.db, table).items() if kind in ("VARCHAR", "DOUBLE")]
-    fetched = run.db.sql(
-        f"""
-        with {EARLIER}
-        select {", ".join(columns)}, time, label::float as label, _key, _known,
-            coalesce(_scored, 0)::int as _scored, _verdict::enum('real', 'harmless') as _verdict,
-            coalesce(_harmless, false) as _harmless
-        from ({keyed}) left join scored using (_key) left join labelled using (_key)
-        """,
-        params={"name": run.name},
-    ).to_arrow_table()
-    parts = dict(zip(fetched.column_names, fetched.columns, strict=True))
-    del fetched
-    order = pc.sort_indices(
-        pa.table({column: parts[column].combine_chunks() for column in ("time", "_key", "label")}),
-        [(column, "ascending") for column in ("time", "_key", "label")],
-    ).to_numpy()
-    lines = pd.DataFrame({column: _compact(column, parts.pop(column), order) for column in list(parts)}, copy=False)
-    lines["_copy"] = _copies(lines["_key"].to_numpy())
-    lines["_new"] = ~lines.pop("_known") & (lines["_copy"] > lines.pop("_scored"))
-    lines["_recent"] = _recent(lines, run.settings, now)
-    release_memory()
-    return lines
-
-
-def _compact(name: str, column: pa.ChunkedArray, order: NDArray[np.uint64]) -> pd.Series:
-    release_memory()
-    if not pa.types.is_string(column.type):
-        return column.combine_chunks().take(order).to_pandas()
-    text = column.cast(pa.large_string())
-    if name in UNIQUE_IDS:
-        return text.take(order).to_pandas()
-    # A categorical would make a Python object of each order's id.
-    coded = text.dictionary_encode()
-    codes = pa.chunked_array([chunk.indices for chunk in coded.chunks], pa.int32()).combine_chunks().take(order)
-    names = coded.chunks[-1].dictionary if coded.chunks else pa.array([], pa.large_string())
-    return pd.Series(pd.arrays.ArrowExtensionArray(pa.DictionaryArray.from_arrays(codes, names)))
-
-
-def _copies(keys: NDArray[np.int64]) -> NDArray[np.int32]:
-    """Identical lines are neighbours, and are counted from 1."""
-    places = np.arange(len(keys), dtype=np.int32)
-    firsts = places.copy()
-    firsts[1:][keys[1:] == keys[:-1]] = 0
-    return places - np.maximum.accumulate(firsts) + np.int32(1)
-
-
-def _recent(lines: pd.DataFrame, settings: DetectorSettings, now: datetime | None) -> NDArray[np.bool_]:
-    """The lines that have a score and lie in their entity's window, which ends no later than `now`."""
-    recent = np.zeros(len(lines), bool)
-    scored = np.flatnonzero(~lines["_new"] & (lines["time"] <= pd.to_datetime(now or pd.NaT, utc=True)))
-    groups = [scored]
-    if settings.entity:
-        codes = pd.factorize(lines[settings.entity])[0][scored]
-        groups = [scored[mine] for mine in pd.Series(codes).groupby(codes).indices.values()]
-    micros = lines["time"].astype("int64").to_numpy()
-    for mine in filter(len, groups):
-        start = np.searchsorted(micros[mine], micros[mine[-1]] - int(settings.window_days * 86_400e6), "right")
-        recent[mine[max(min(int(start), len(mine) - SHORTEST_WINDOW), 0) :]] = True
-    return recent
