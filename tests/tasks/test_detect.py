@@ -8,6 +8,7 @@ from prefect import get_client, tags
 from scipy import stats
 
 from nightmill.cli.app import main
+from nightmill.flows.engine.forget import forget
 from nightmill.lib.simulate.fleet import simulate_fleet
 from nightmill.lib.simulate.shop import simulate_shop
 from nightmill.lib.store.releases import Pointer
@@ -255,3 +256,7 @@ def test_only_days_that_changed_are_compared_and_no_line_is_missed_or_scored_twi
     assert fresh.row_id.str.endswith("-2").sum() >= 1
     predicted = project.model("detect").predict(lines).score[expected.index]
     assert np.sort(fresh.score) == pytest.approx(np.sort(predicted))
+
+    (checkpoint,) = (project.workspace.releases("detect").root / "cache").iterdir()
+    forget(project.load(), lines.user_id.mode()[0])
+    assert not checkpoint.exists()

@@ -77,8 +77,11 @@ class Features:
     def __getitem__(self, rows: NDArray[np.bool_] | NDArray[np.intp]) -> "Features":
         if rows.dtype == bool and rows.all():
             return self
-        own = (array[rows] for array in (self.entities, self.owners, self.values, self.seconds, self.clock))
-        return Features(self.names, *own, observed=None if self.observed is None else self.observed[rows])  # type: ignore[arg-type,misc]
+        # A stretch of rows needs no copy.
+        is_stretch = rows.dtype != bool and len(rows) > 1 and (np.diff(rows) == 1).all()
+        taken = slice(rows[0], rows[-1] + 1) if is_stretch else rows
+        own = (array[taken] for array in (self.entities, self.owners, self.values, self.seconds, self.clock))
+        return Features(self.names, *own, observed=None if self.observed is None else self.observed[taken])  # type: ignore[arg-type,misc]
 
     def by_entity(self, chosen: NDArray[np.bool_] | None = None) -> dict[str, NDArray[np.intp]]:
         """Each entity's rows among the `chosen` ones, in time order."""
@@ -133,7 +136,8 @@ def times_of(rows: pd.DataFrame, timezone: str) -> tuple[Floats, Floats]:
 
 def seconds_of(times: pd.Series, zone: str = "UTC") -> Floats:
     """Since 1970, on the zone's clock."""
-    return np.asarray((times.dt.tz_convert(zone).dt.tz_localize(None) - pd.Timestamp(0)).dt.total_seconds())
+    local = times.dt.tz_convert(zone).dt.tz_localize(None).to_numpy()
+    return np.asarray((local - np.datetime64(0, "s")) / np.timedelta64(1, "s"))
 
 
 def entities_of(rows: pd.DataFrame, column: str | None) -> NDArray[np.object_]:

@@ -135,6 +135,8 @@ def fit_density(
 
 def sample(count: int, most: int, seed: int) -> NDArray[np.intp]:
     """At most `most` positions out of `count`, in order."""
+    if count > 100 * most:  # A permutation would take time and memory for every position.
+        return np.sort(np.random.default_rng(seed).choice(count, most, replace=False))
     return np.arange(count) if count <= most else np.sort(np.random.default_rng(seed).permutation(count)[:most])
 
 

@@ -51,10 +51,12 @@ class Detector:
         new: NDArray[np.bool_] | None = None,
         published: Mapping[str, Peaks] | None = None,
         explain: bool = False,
+        log_densities: Floats | None = None,
     ) -> pd.DataFrame:
         """Per `new` row, in order: `log_density`, `log_epsilon`, `own_score`, `score`, `flagged` and `reason`.
 
         The other rows are the history of a series. For the alert budget, the `published` peaks stand for them.
+        `log_densities` has those that fitting already took, and NaN for other rows.
         """
         new = np.ones(len(rows.values), bool) if new is None else new
         places, count = np.cumsum(new, dtype=np.min_scalar_type(len(new))), int(new.sum())
@@ -64,7 +66,8 @@ class Detector:
             for entity, baseline, mine in self.groups(rows, new):
                 own, fresh = rows[mine], np.flatnonzero(new[mine])
                 is_series, at = bool(np.isfinite(baseline.step)) and own.timed, places[mine[fresh]] - 1
-                adjustments, found, streaks = self._best_fit(baseline, own, is_series)
+                known = None if log_densities is None else log_densities[mine]
+                adjustments, found, streaks = self._best_fit(baseline, own, is_series, known)
                 raw, values = baseline.score(found), own.values - adjustments
                 score[at] = (series.smooth(raw, baseline.step) if is_series and baseline.persistent else raw)[fresh]
                 limits = np.full(len(fresh), self.threshold)
@@ -128,7 +131,7 @@ class Detector:
         return np.asarray(limits)
 
     def _best_fit(
-        self, baseline: Baseline, rows: Features, is_series: bool
+        self, baseline: Baseline, rows: Features, is_series: bool, known: Floats | None = None
     ) -> tuple[Floats, Floats, NDArray[np.bool_]]:
         """Each row gets the highest of three densities: as it is, less its recent level, or less a harmless deviation.
 
@@ -136,7 +139,8 @@ class Detector:
         """
         density, seasonal = baseline.density, baseline.seasonal(rows)
         values = rows.values - seasonal
-        adjustments, best = np.zeros_like(values), density.log_density(values)
+        adjustments, best = np.zeros_like(values), np.full(len(values), np.nan) if known is None else known
+        best[np.isnan(best)] = density.log_density(values[np.isnan(best)])
 
         def consider(which: NDArray[np.intp], adjustment: Floats) -> None:
             found = density.log_density(values[which] - adjustment)

@@ -65,7 +65,9 @@ class Mixture:
         """Completing is linear, so for many rows with the same gaps, as guests' lines have, it goes into the roots."""
         gaps, distances = np.isnan(rows), np.empty((len(roots), len(rows)))
         packed = np.packbits(np.ascontiguousarray(gaps), axis=1)
-        _, patterns, sizes = np.unique(packed.view(f"V{packed.shape[1]}")[:, 0], return_inverse=True, return_counts=True)
+        _, patterns, sizes = np.unique(
+            packed.view(f"V{packed.shape[1]}")[:, 0], return_inverse=True, return_counts=True
+        )
         for pattern in np.flatnonzero(sizes >= ROWS_PER_PATTERN):
             mine = np.flatnonzero(patterns == pattern)
             missing = gaps[mine[0]]

@@ -39,9 +39,16 @@ class Lines(Protocol):
 
 
 def fit_line_detector(
-    lines: Lines, settings: DetectorSettings, seed: int, chosen: NDArray[np.bool_] | None = None
+    lines: Lines,
+    settings: DetectorSettings,
+    seed: int,
+    chosen: NDArray[np.bool_] | None = None,
+    log_densities: Floats | None = None,
 ) -> Detector:
-    """As `fit_detector`. The threshold is the strictest of the quantile, the budget and three standard deviations."""
+    """As `fit_detector`. The threshold is the strictest of the quantile, the budget and three standard deviations.
+
+    The budget takes the log density of each `chosen` line. `log_densities` gets them, to spare `predict` that work.
+    """
     chosen = np.ones(len(lines), bool) if chosen is None else chosen
     groups = {name: mine for name, mine in lines.by_entity(chosen).items() if len(mine) >= FEWEST_ROWS}
     if NO_ENTITY not in groups:
@@ -59,10 +66,16 @@ def fit_line_detector(
         lowest = max(float(np.arcsinh(OFF**2 / 2 / fit.baseline.spread)) for fit in fits.values())
         threshold = max(lowest, by_quantile(scores, normal, settings.quantile, settings.quantile))
         detector = Detector({name: fit.baseline for name, fit in fits.items()}, threshold)
-        return replace(detector, threshold=_within_budget(detector, lines, chosen, settings))
+        return replace(detector, threshold=_within_budget(detector, lines, chosen, settings, log_densities))
 
 
-def _within_budget(detector: Detector, lines: Lines, chosen: NDArray[np.bool_], settings: DetectorSettings) -> float:
+def _within_budget(
+    detector: Detector,
+    lines: Lines,
+    chosen: NDArray[np.bool_],
+    settings: DetectorSettings,
+    log_densities: Floats | None,
+) -> float:
     """The detector's threshold, raised until only the allowed number of a customer's hours exceed it.
 
     Lines without a time have no budget.
@@ -71,10 +84,12 @@ def _within_budget(detector: Detector, lines: Lines, chosen: NDArray[np.bool_], 
     def highest(places: NDArray[np.intp]) -> tuple[pd.DataFrame, list[float]]:
         own, scores = lines[places], np.empty(len(places))
         for _, baseline, mine in detector.groups(own, np.ones(len(own), bool)):
-            scores[mine] = baseline.score(baseline.density.log_density(own.values[mine]))
+            scores[mine] = baseline.score(found := baseline.density.log_density(own[mine].values))
+            if log_densities is not None:
+                log_densities[places[mine]] = found
         above = scores > detector.threshold
-        found = {"owner": own.owners[above], "hour": own.seconds[above] // PEAK_SECONDS, "score": scores[above]}
-        return pd.DataFrame(found), [own.seconds.min(), own.seconds.max()]
+        high = {"owner": own.owners[above], "hour": own.seconds[above] // PEAK_SECONDS, "score": scores[above]}
+        return pd.DataFrame(high), [own.seconds.min(), own.seconds.max()]
 
     with progress("Alert budget", None):
         above, spans = zip(*map_ahead(highest, lines.batches(chosen)), strict=True)

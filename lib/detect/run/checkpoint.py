@@ -19,7 +19,7 @@ from nightmill.lib.detect.features.matrix import FeatureSpec
 from nightmill.lib.detect.features.past import Past
 from nightmill.lib.detect.run import spool
 from nightmill.lib.detect.run.inputs import DetectorRun
-from nightmill.lib.detect.run.keys import DAY_SECONDS, EARLIER
+from nightmill.lib.detect.run.keys import DAY_SECONDS, earlier_scores
 from nightmill.lib.detect.run.rows import SHORTEST_WINDOW
 
 
@@ -86,9 +86,8 @@ def save_checkpoint(run: DetectorRun, spec: FeatureSpec, checkpoint: Checkpoint)
 
 def _digest(run: DetectorRun, spec: FeatureSpec, known: Past, day: int) -> str:
     """Of all that a checkpoint at `day` follows from."""
-    with run.db.cursor() as db:  # The run's own connection is streaming the lines.
-        days = db.sql(f"select day, rows, hashes, amounts from _days where day < {day} order by day").fetchall()
-        query = f"with {EARLIER} select _key from labelled where _harmless and _day < {day} order by _key"
-        harmless = db.sql(query, params={"name": run.name}).fetchall()
+    days = run.db.sql(f"select day, rows, hashes, amounts from _days where day < {day} order by day").fetchall()
+    query = f"with {earlier_scores(run.name)} select _key from labelled where _harmless and _day < {day} order by _key"
+    harmless = sql.column(run.db, query)
     code = [getsource(module) for module in (expressions, matrix, past, transactions, spool)]
     return sha256(repr((days, harmless, spec, known.kinds, code)).encode()).hexdigest()

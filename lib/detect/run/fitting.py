@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from nightmill.lib.core.errors import UserError
 from nightmill.lib.core.memory import release_memory
 from nightmill.lib.core.now import find_now
+from nightmill.lib.detect.features import Floats
 from nightmill.lib.detect.features.fraud_rates import context_columns, label_context
 from nightmill.lib.detect.features.matrix import Features, FeatureSpec, build_features, seconds_of
 from nightmill.lib.detect.features.transactions import categories_among
@@ -28,8 +29,8 @@ from nightmill.lib.detect.run.spool import StoredLines
 from nightmill.lib.detect.run.supervised import learn_from_labels
 from nightmill.lib.detect.settings import DetectorSettings
 
-MOST_COMPARED = 100
-"""With more entities, the textbook method is not fitted beside the chosen one."""
+MOST_COMPARED, MOST_COMPARED_LINES = 100, 500_000
+"""With more entities, or more order lines to fit on, the textbook method is not fitted beside the chosen one."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,8 @@ class FitResult:
     days: Days
     context: pd.DataFrame
     """From `label_context`, for the new rows that a classifier scores."""
+    log_densities: Floats | None
+    """Of the order lines that were fitted on, where these are to be scored too. NaN for the others."""
 
 
 @dataclass(frozen=True)
@@ -87,16 +90,19 @@ def read_and_fit(run: DetectorRun, served: DetectorModel | None, days: Days) -> 
     if settings.fit_on and not chosen.any():
         raise UserError(f"The table '{settings.fit_on}' has no normal row with any of {', '.join(features.names)}.")
 
-    textbook, metrics = None, dict[str, float]()
+    textbook, log_densities, metrics = None, None, dict[str, float]()
     if in_sample and not settings.fit_on and served and served.spec.matches(spec) and _has_scored_enough(run):
         # The scored rows have left the lake, as they do when each export replaces the last. Their model remains.
         detector, in_sample = served.detector, False
     elif not chosen.any():
         return None
     else:
-        detector = _fit(run, reference, settings, chosen)
+        if in_sample and settings.scores_transactions:
+            log_densities = np.full(len(rows), np.nan)
+        detector = _fit(run, reference, settings, chosen, log_densities)
         plain = settings.model_copy(update={"model": "diagonal", "transform": "none"})
-        if plain != settings and len(detector.baselines) <= MOST_COMPARED:
+        too_many = settings.scores_transactions and chosen.sum() > MOST_COMPARED_LINES
+        if plain != settings and len(detector.baselines) <= MOST_COMPARED and not too_many:
             textbook = _fit(run, reference, plain, chosen)
     detector = detector.suppressing(features[rows["_harmless"].to_numpy(bool)])
     classifier = None
@@ -109,7 +115,7 @@ def read_and_fit(run: DetectorRun, served: DetectorModel | None, days: Days) -> 
         textbook, textbook_metrics = _tuned(textbook, labelled) if textbook else (None, {})
         metrics |= {f"textbook_{name}": value for name, value in textbook_metrics.items()}
     model = DetectorModel(spec, detector, classifier)
-    return FitResult(model, textbook, in_sample, metrics, rows, features, table.days, table.context)
+    return FitResult(model, textbook, in_sample, metrics, rows, features, table.days, table.context, log_densities)
 
 
 def _read(run: DetectorRun, spec: FeatureSpec, table: str, days: Days, now: datetime | None) -> _Table:
@@ -128,10 +134,14 @@ def _read(run: DetectorRun, spec: FeatureSpec, table: str, days: Days, now: date
 
 
 def _fit(
-    run: DetectorRun, rows: Features | StoredLines, settings: DetectorSettings, chosen: NDArray[np.bool_]
+    run: DetectorRun,
+    rows: Features | StoredLines,
+    settings: DetectorSettings,
+    chosen: NDArray[np.bool_],
+    log_densities: Floats | None = None,
 ) -> Detector:
     if isinstance(rows, StoredLines):
-        return fit_line_detector(rows, settings, run.seed, chosen)
+        return fit_line_detector(rows, settings, run.seed, chosen, log_densities)
     return fit_detector(rows, settings, run.seed, run.map, chosen)
 
 

@@ -13,21 +13,27 @@ PEAKS_PER_INCIDENT = 3
 """So many rows of a harmless incident stand for it."""
 OPTIONAL = {"time": "timestamptz", "row_id": "varchar", "label": "integer"}
 
-# By `_key`, how many copies of a row have a score, and the verdict on its incident. Unchanged days need no count.
-EARLIER = f"""
-scored as (
-    select row_key as _key, count(*) as _scored from _published
-    where detector = $name and {DAY} not in (from _unchanged) group by row_key
-), labelled as (
-    select row_key as _key, any_value(verdict) as _verdict, bool_or(peak and verdict = 'harmless') as _harmless,
-        any_value({DAY}) as _day
-    from (
-        select *, row_number() over (partition by incident_id order by own_score desc) <= {PEAKS_PER_INCIDENT} as peak
-        from _published join _verdicts using (incident_id) where detector = $name
-    )
-    group by row_key
-)
-"""
+
+def earlier_scores(name: str) -> str:
+    """Two common table expressions. By `_key`, how many copies of a row have a score, and the verdict on its incident.
+
+    Unchanged days need no count. The name is not bound, since DuckDB would then hold the query's whole result.
+    """
+    return f"""
+        scored as (
+            select row_key as _key, count(*) as _scored from _published
+            where detector = {sql.literal(name)} and {DAY} not in (from _unchanged)
+            group by row_key
+        ), labelled as (
+            select row_key as _key, any_value(verdict) as _verdict, any_value({DAY}) as _day,
+                bool_or(peak <= {PEAKS_PER_INCIDENT} and verdict = 'harmless') as _harmless
+            from (
+                select *, row_number() over (partition by incident_id order by own_score desc) as peak
+                from _published join _verdicts using (incident_id) where detector = {sql.literal(name)}
+            )
+            group by row_key
+        )
+    """
 
 
 def keyed_rows(db: duckdb.DuckDBPyConnection, name: str, table: str, before: Days) -> tuple[str, Days]:

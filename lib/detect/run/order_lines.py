@@ -1,7 +1,7 @@
 """Streaming order lines in time order, and giving each its features from the past of the earlier ones."""
 
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Callable
 from datetime import datetime
 
 import numpy as np
@@ -17,15 +17,14 @@ from nightmill.lib.detect.features.matrix import FeatureSpec, build_features, en
 from nightmill.lib.detect.features.past import Past
 from nightmill.lib.detect.run.checkpoint import Checkpoint, checkpoint_day, load_checkpoint, save_checkpoint
 from nightmill.lib.detect.run.inputs import DetectorRun
-from nightmill.lib.detect.run.keys import DAY_SECONDS, EARLIER, table_columns
+from nightmill.lib.detect.run.keys import DAY_SECONDS, earlier_scores, table_columns
 from nightmill.lib.detect.run.rows import SHORTEST_WINDOW
 from nightmill.lib.detect.run.spool import Spool, StoredLines, with_features
+from nightmill.lib.detect.run.time_order import DAY_MICROS, READ_LINES, block_edges, in_blocks, micros_of
 from nightmill.lib.detect.settings import DetectorSettings
 from nightmill.lib.detect.threads import map_ahead
 
-BLOCK_LINES = 200_000
 IN_MEMORY = ("time", "label", "_new", "_verdict", "_harmless", "_finite")
-NO_TIME = np.iinfo(np.int64).max
 
 
 def read_lines(
@@ -60,14 +59,17 @@ def _replay(
     """From a checkpoint, or else from an empty past. A new checkpoint is saved on reaching `day`."""
     past, since = (start.past, start.day) if isinstance(start, Checkpoint) else (start, None)
     harmless = [start.harmless] if isinstance(start, Checkpoint) else []
-    spool, cut = Spool(run.scratch), day * DAY_SECONDS * 10**6 if day and day != since else None
+    spool, cut = Spool(run.scratch), None if day == since else day
     for block in harmless:
         spool.append(block)
-    unread = f"where day >= {since}" if since else ""
-    with progress("Order lines", sql.column(run.db, f"select sum(rows) from _days {unread}")[0]) as advance:
-        for lines, rows in map_ahead(_marked, _blocks(_in_time_order(run, table, keyed, since), cut)):
-            if day and cut and _micros(lines)[0] >= cut:
-                save_checkpoint(run, spec, Checkpoint(day, past, pa.concat_tables(harmless)))
+    edges = block_edges(run.db, since, cut)
+    count = sql.column(run.db, f"select sum(rows) from _days {f'where day >= {since}' if since else ''}")[0]
+    with progress("Reading order lines", count) as advance:
+        blocks = in_blocks(_select(run, table, keyed, since), edges, run.scratch, advance)
+    with progress("Comparing with the past", count) as advance:
+        for lines, rows in map_ahead(_marked, blocks):
+            if cut and micros_of(lines[:1])[0] >= cut * DAY_MICROS:
+                save_checkpoint(run, spec, Checkpoint(cut, past, pa.concat_tables(harmless)))
                 cut = None
             features = build_features(rows, spec.numeric, spec.settings, spec.timezone, spec.categories, past)
             sizes = [name for name in ("quantity", "price", "amount") if name in rows and name != run.settings.entity]
@@ -80,47 +82,30 @@ def _replay(
     return rows, StoredLines(spool, features.names, entities, rows.pop("_finite").to_numpy(bool))
 
 
-def _in_time_order(run: DetectorRun, table: str, keyed: str, since: int | None) -> pa.RecordBatchReader:
-    """The lines from the day `since`, and then those without a time."""
+def _select(run: DetectorRun, table: str, keyed: str, since: int | None) -> pa.RecordBatchReader:
+    """The lines from the day `since`, and those without a time."""
     columns = [sql.name(name) for name, kind in table_columns(run.db, table).items() if kind in ("VARCHAR", "DOUBLE")]
     unread = f"where time >= to_timestamp({since * DAY_SECONDS}) or time is null" if since else ""
     query = f"""
-        with {EARLIER}
+        with {earlier_scores(run.name)}
         select {", ".join(columns)}, time, label::float as label, _key,
             if(_known, null, coalesce(_scored, 0))::int as _scored,
             _verdict::enum('real', 'harmless') as _verdict, coalesce(_harmless, false) as _harmless
         from ({keyed}) left join scored using (_key) left join labelled using (_key) {unread}
-        order by time, _key, label
     """
-    return run.db.sql(query, params={"name": run.name}).to_arrow_reader(BLOCK_LINES)
+    run.db.execute("set streaming_buffer_size = '64MB'")  # With the usual size, DuckDB's threads mostly wait.
+    return run.db.sql(query).to_arrow_reader(READ_LINES)
 
 
-def _blocks(reader: pa.RecordBatchReader, cut: int | None) -> Iterator[pa.Table]:
-    """One block at least. None parts the lines of a moment, or has lines on both sides of the microsecond `cut`."""
-    held = reader.schema.empty_table()
-    for batch in reader:
-        held = pa.concat_tables([held, pa.Table.from_batches([batch])])
-        for edge in [*filter(None, [cut]), None] if len(held) else ():
-            micros = _micros(held)
-            end = int(micros.searchsorted(micros[-1] if edge is None else edge))
-            if 0 < end < len(held) and (edge or len(held) >= BLOCK_LINES):
-                yield held[:end]
-                held = held[end:]
-    yield held
-
-
-def _micros(lines: pa.Table) -> NDArray[np.int64]:
-    return np.asarray(pc.fill_null(lines["time"].cast(pa.int64()), NO_TIME))
-
-
-def _marked(lines: pa.Table) -> tuple[pa.Table, pd.DataFrame]:
+def _marked(fetch: Callable[[], pa.Table]) -> tuple[pa.Table, pd.DataFrame]:
     """With `_copy` and `_new`, in Arrow and in pandas. Identical lines are neighbours, and are counted from 1."""
+    lines = fetch()
     keys, places = lines["_key"].to_numpy(), np.arange(len(lines), dtype=np.int32)
     firsts = places.copy()
     firsts[1:][keys[1:] == keys[:-1]] = 0
     copies = pa.array(places - np.maximum.accumulate(firsts) + np.int32(1))
     new = pc.fill_null(pc.greater(copies, lines["_scored"]), False)
-    lines = lines.drop_columns("_scored").append_column("_copy", copies).append_column("_new", new).combine_chunks()
+    lines = lines.drop_columns("_scored").append_column("_copy", copies).append_column("_new", new)
     return lines, lines.to_pandas(split_blocks=True)
 
 

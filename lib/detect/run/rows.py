@@ -13,7 +13,7 @@ from nightmill.lib.core.errors import ConfigError, UserError
 from nightmill.lib.detect.features import transactions
 from nightmill.lib.detect.model import series
 from nightmill.lib.detect.run.inputs import DetectorRun
-from nightmill.lib.detect.run.keys import EARLIER, OPTIONAL, table_columns
+from nightmill.lib.detect.run.keys import OPTIONAL, earlier_scores, table_columns
 from nightmill.lib.detect.settings import ALL_COLUMNS, DetectorSettings
 
 SHORTEST_WINDOW = 1000
@@ -51,7 +51,7 @@ def read_rows(run: DetectorRun, table: str, keyed: str, now: datetime | None) ->
     settings = run.settings
     entity = sql.name(settings.entity) if settings.entity else "null::int"
     query = f"""
-        with {EARLIER}, counted as (
+        with {earlier_scores(run.name)}, counted as (
             select _place, _key, {entity} as _entity, epoch(time) as _second, label is not null as _labelled,
                 coalesce(time > $now::timestamptz, false) as _ahead,
                 row_number() over (partition by _key order by label) as _copy,
@@ -77,7 +77,6 @@ def read_rows(run: DetectorRun, table: str, keyed: str, now: datetime | None) ->
         order by _second, _key, _copy
     """
     values = {
-        "name": run.name,
         "now": now,
         "seconds": settings.window_days * 86_400,
         "thin": settings.follows_time and "time" in table_columns(run.db, table),

@@ -137,11 +137,16 @@ def score_new_rows(run: DetectorRun, fit: FitResult) -> Scores:
 
 
 def _score(
-    fit: FitResult, features: Features, new: NDArray[np.bool_], context: pd.DataFrame, peaks: Mapping[str, Peaks]
+    fit: FitResult,
+    features: Features,
+    new: NDArray[np.bool_],
+    context: pd.DataFrame,
+    peaks: Mapping[str, Peaks],
+    log_densities: Floats | None = None,
 ) -> _Block:
     detector = fit.model.detector
     textbook = fit.textbook.predict(features, new)[["flagged", "log_density"]] if fit.textbook else None
-    scores = detector.predict(features, new, peaks, explain=True)
+    scores = detector.predict(features, new, peaks, explain=True, log_densities=log_densities)
     if fit.model.classifier:
         classify(fit.model.classifier, scores, detector, features, new, context)
     return _Block(scores, textbook, not detector.knows_no_value(features, new))
@@ -160,7 +165,8 @@ def _score_lines(
 
     def score(places: NDArray[np.intp]) -> tuple[NDArray[np.intp], _Block, pd.DataFrame]:
         features, context = lines[places], fit.context.reindex(places).reset_index(drop=True)
-        block = _score(fit, features, np.ones(len(places), bool), context, {})
+        known = None if fit.log_densities is None else fit.log_densities[places]
+        block = _score(fit, features, np.ones(len(places), bool), context, {}, known)
         kept = _notable(block.scores, features.seconds)
         return places, block, with_ids(places[kept], block.scores[kept])
 

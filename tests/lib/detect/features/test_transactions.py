@@ -6,13 +6,14 @@ import pytest
 
 from nightmill.lib.core.events import lines_of
 from nightmill.lib.detect.features.matrix import build_features
+from nightmill.lib.detect.features.past import Past
 from nightmill.lib.detect.features.transactions import NAMES, usual_values
 from nightmill.lib.detect.settings import DetectorSettings
 from nightmill.lib.simulate.shop import simulate_shop
 
 
-def compare(lines, timezone="UTC", wanted=slice(None)):
-    features = build_features(lines_of(lines), [], DetectorSettings(table="events"), timezone, wanted)
+def compare(lines, timezone="UTC", past=None):
+    features = build_features(lines_of(lines), [], DetectorSettings(table="events"), timezone, past=past)
     observed, difference = features.observed, features.values
     return SimpleNamespace(observed=observed, difference=difference, usual=usual_values(observed, difference))
 
@@ -39,10 +40,12 @@ def test_neither_later_lines_nor_row_order_change_a_lines_features():
     np.testing.assert_allclose(compare(early).difference, compare(lines).difference[early.index], atol=1e-9)
 
 
-def test_lines_that_are_not_wanted_are_still_the_past_of_the_others():
-    lines = simulate_shop(users=60, items=40, days=30).events.sort_values("time")
-    wanted = np.arange(len(lines)) % 7 == 3
-    np.testing.assert_array_equal(compare(lines, wanted=wanted).difference, compare(lines).difference[wanted])
+def test_an_order_and_an_hour_go_on_from_the_past_and_an_order_ends_after_a_days_pause():
+    times = pd.Timestamp("2024-01-01 10:00") + pd.to_timedelta([0, 10, 20, 30, 1500], "min")
+    lines, past = pd.DataFrame({"user_id": "a", "order_id": list("12121"), "time": times, "amount": 5}), Past({})
+    observed = np.concatenate([compare(lines[line : line + 1], past=past).observed for line in range(5)])
+    assert observed[:, NAMES.index("order total for this customer")].tolist() == [5, 5, 10, 10, 5]
+    assert observed[:, NAMES.index("orders within an hour")].tolist() == [1, 2, 2, 2, 1]
 
 
 def test_a_line_without_a_time_has_no_features_and_is_nobodys_past():
