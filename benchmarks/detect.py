@@ -1,4 +1,4 @@
-"""Scoring beside PyOD's nearest neighbours, and a whole `nightmill run detect` on a large fleet."""
+"""Scoring beside PyOD's nearest neighbours, and a whole `nightmill run detect` on large fleets."""
 
 import json
 import subprocess
@@ -15,12 +15,14 @@ import yaml
 from benchmarks.measure import hardware, measure
 from nightmill.lib.simulate.fleet import USUAL, simulate_fleet
 
-REFERENCE_ROWS, MACHINES = 100_000, 1_000
+REFERENCE_ROWS = 100_000
+FLEETS = ((1_000, 1), (10_000, 24))
+"""Machines, and the minutes between their rows."""
 
 
-def telemetry(machines: int, days: int) -> pd.DataFrame:
-    """Simulated minutes of 20 metrics."""
-    fleets = [simulate_fleet(machines=machines, days=days, step_minutes=1, seed=seed).telemetry for seed in range(4)]
+def telemetry(machines: int, step: int) -> pd.DataFrame:
+    """A simulated day of 20 metrics, with a row every `step` minutes."""
+    fleets = [simulate_fleet(machines=machines, days=1, step_minutes=step, seed=seed).telemetry for seed in range(4)]
     metrics = [fleet[list(USUAL)].add_suffix(f"_{number}") for number, fleet in enumerate(fleets)]
     return pd.concat([fleets[0][["time", "host"]], *metrics], axis=1)
 
@@ -46,8 +48,8 @@ def rows_a_second(peer: bool) -> float:
     return len(live) / (time.perf_counter() - start)
 
 
-def prepare_fleet(folder: Path) -> None:
-    telemetry(MACHINES, 1).to_parquet(folder / "telemetry.parquet")
+def prepare_fleet(folder: Path, machines: int, step: int) -> None:
+    telemetry(machines, step).to_parquet(folder / "telemetry.parquet")
     sources = [{"table": "telemetry", "path": "telemetry.parquet"}]
     config = {"sources": sources, "detect": {"fleet": {"table": "telemetry", "entity": "host"}}}
     (folder / "nightmill.yaml").write_text(yaml.safe_dump(config))
@@ -70,10 +72,13 @@ if __name__ == "__main__":
     print(
         f"Rows a second, with {REFERENCE_ROWS:,} reference rows: {ours:,.0f}; PyOD {theirs:,.0f}; {ours / theirs:.0f}×"
     )
-    with tempfile.TemporaryDirectory() as scratch:
-        measure(partial(prepare_fleet, Path(scratch)))
-        fleet = measure(partial(detect_fleet, Path(scratch)))
-    print(
-        f"{MACHINES:,} machines × 20 metrics × 1,440 minutes: {fleet.result:.0f} s in the flow, "
-        f"{fleet.wall:.0f} s with start-up, {fleet.peak_gb:.2f} GB"
-    )
+    walls = []
+    for machines, step in FLEETS:
+        with tempfile.TemporaryDirectory() as scratch:
+            measure(partial(prepare_fleet, Path(scratch), machines, step))
+            fleet = measure(partial(detect_fleet, Path(scratch)))
+        walls.append(fleet.result)
+        print(
+            f"{machines:,} machines × 20 metrics × {1440 // step:,} rows: {fleet.result:.0f} s in the flow "
+            f"({fleet.result / walls[0]:.1f}× the first), {fleet.wall:.0f} s with start-up, {fleet.peak_gb:.2f} GB"
+        )

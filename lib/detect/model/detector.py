@@ -1,6 +1,6 @@
 """A detector: a baseline per entity, the fleet's for a new one, and what makes a score an alert."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -52,11 +52,12 @@ class Detector:
         published: Mapping[str, Peaks] | None = None,
         explain: bool = False,
         log_densities: Floats | None = None,
+        advance: Callable[[float], None] = lambda _: None,
     ) -> pd.DataFrame:
         """Per `new` row, in order: `log_density`, `log_epsilon`, `own_score`, `score`, `flagged` and `reason`.
 
         The other rows are the history of a series. For the alert budget, the `published` peaks stand for them.
-        `log_densities` has those that fitting already took, and NaN for other rows.
+        `log_densities` has those that fitting already took, and NaN for other rows. `advance` moves a progress bar.
         """
         new = np.ones(len(rows.values), bool) if new is None else new
         places, count = np.cumsum(new, dtype=np.min_scalar_type(len(new))), int(new.sum())
@@ -85,6 +86,7 @@ class Detector:
                     expected, z_scores[unnoticed] = np.where(unnoticed, baseline.density.centre, expected), SUSPECT
                     written = write_reasons(own[wanted], expected + adjustments[wanted], z_scores)
                     reasons.update(zip(at[flagged[at]].tolist(), written, strict=True))
+                advance(len(fresh))
         columns = {"log_density": log_density, "log_epsilon": log_epsilon, "own_score": own_score, "score": score}
         reason = pd.Series(reasons, dtype="str").reindex(pd.RangeIndex(count))
         return pd.DataFrame({**columns, "flagged": flagged, "reason": reason}, copy=False)

@@ -75,9 +75,9 @@ class Mixture:
             completing = (roots - slopes.transpose(0, 2, 1) @ roots[:, missing]) * ~missing[:, None]
             distances[:, mine] = self._distances(np.where(missing, 0, rows[mine]), completing)
         rare = np.flatnonzero(sizes[patterns] < ROWS_PER_PATTERN)
-        for component in range(len(roots) if len(rare) else 0):
-            offsets = complete(rows[rare] - self.means[component], self.precisions[component])
-            distances[component, rare] = np.square(offsets @ roots[component]).sum(axis=1)
+        for mine in np.array_split(rare, 1 + len(rare) * self.means.size // CELLS):
+            offsets = complete(rows[mine] - self.means[:, None], self.precisions)
+            distances[:, mine] = np.square(offsets @ roots).sum(axis=2)
         return distances
 
     def log_density(self, rows: Floats) -> Floats:
@@ -122,17 +122,19 @@ def _log_sum(logs: Floats) -> Floats:
 
 
 def complete(offsets: Floats, precision: Floats) -> Floats:
-    """Offsets from a Gaussian's mean, with each NaN replaced by its expectation given the rest of its row."""
-    missing = np.isnan(offsets)
+    """Offsets from a Gaussian's mean, with each NaN replaced by its expectation given the rest of its row.
+
+    Both may have a leading axis for several Gaussians, which are given the same rows.
+    """
+    missing = np.isnan(offsets[0] if offsets.ndim == 3 else offsets)
     filled = np.where(missing, 0, offsets)
-    counts = missing.sum(axis=1)
+    counts, pulls = missing.sum(axis=1), filled @ precision
     for count in np.unique(counts[counts > 0]):
         alike = np.flatnonzero(counts == count)
         for rows in np.array_split(alike, 1 + len(alike) * count**2 // 4_000_000):
             gaps = np.nonzero(missing[rows])[1].reshape(len(rows), count)
-            pull = np.take_along_axis(filled[rows] @ precision, gaps, axis=1)
-            blocks = precision[gaps[:, :, None], gaps[:, None, :]]
-            filled[rows[:, None], gaps] = -np.linalg.solve(blocks, pull[..., None])[..., 0]
+            blocks, pull = precision[..., gaps[:, :, None], gaps[:, None, :]], pulls[..., rows[:, None], gaps]
+            filled[..., rows[:, None], gaps] = -np.linalg.solve(blocks, pull[..., None])[..., 0]
     return filled
 
 
@@ -157,10 +159,12 @@ def _clusters(rows: Floats, size: int, seed: int) -> NDArray[np.intp]:
 
     SciPy's spares the registered model scikit-learn, which segments need for their restarts.
     """
+    if size == 1:
+        return np.zeros(len(rows), np.intp)
     start = rows[np.random.default_rng(seed).choice(len(rows), size, replace=False)]
-    distinct = np.sort(np.unique(start, axis=0, return_index=True)[1])
+    distinct = np.array(list(dict.fromkeys(map(tuple, start.tolist()))))
     with warnings.catch_warnings(action="ignore"):  # A cluster may end up empty, and is then left out.
-        return np.asarray(kmeans2(rows, start[distinct], LLOYD_STEPS, minit="matrix", check_finite=False)[1], np.intp)
+        return np.asarray(kmeans2(rows, distinct, LLOYD_STEPS, minit="matrix", check_finite=False)[1], np.intp)
 
 
 def _kernels(rows: Floats, blur: Blur, seed: int) -> Mixture:
@@ -175,8 +179,9 @@ def _kernels(rows: Floats, blur: Blur, seed: int) -> Mixture:
 
 
 def _mixture(rows: Floats, clusters: NDArray[np.intp], ridge: float, blur: Blur) -> Mixture:
-    groups = [rows[clusters == cluster] for cluster in np.unique(clusters)]
-    counts, means = np.array([len(group) for group in groups]), np.array([group.mean(axis=0) for group in groups])
+    counts = np.bincount(clusters)
+    groups, counts = [rows[clusters == cluster] for cluster in np.flatnonzero(counts)], counts[counts > 0]
+    means = np.array([group.sum(axis=0) for group in groups]) / counts[:, None]
     scatter = np.array([(offsets := group - mean).T @ offsets for group, mean in zip(groups, means, strict=True)])
     covariances = (scatter + POOLED_ROWS * scatter.sum(axis=0) / len(rows)) / (counts + POOLED_ROWS)[:, None, None]
     precisions = np.linalg.inv(covariances + (ridge + blur(means) ** 2)[:, None] * np.eye(rows.shape[1]))

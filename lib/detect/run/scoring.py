@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -122,38 +123,37 @@ class _Block:
 def score_new_rows(run: DetectorRun, fit: FitResult) -> Scores:
     new = fit.rows["_new"].to_numpy(bool)
     tally, blocks = _Tally(int(new.sum())), None
-    if isinstance(fit.features, StoredLines):
-        rows, blocks = _score_lines(run, fit, fit.features, new, tally)
-    else:
-        seconds, peaks = fit.features.seconds[new], {}
-        if np.isfinite(fit.model.detector.alerts_per_week) and np.isfinite(seconds).any():
-            peaks = _published_peaks(run, np.nanmin(seconds))
-        tally.add(block := _score(fit, fit.features, new, fit.context, peaks))
-        given = (fit.rows if new.all() else fit.rows[new]).reset_index(drop=True)
-        rows = _with_ids(
-            run, given, block.scores.assign(reason=in_plain_words(block.scores["reason"], given, run.shape))
-        )
+    with progress("Scoring", tally.count) as advance:
+        if isinstance(fit.features, StoredLines):
+            rows, blocks = _score_lines(run, fit, fit.features, new, tally, advance)
+        else:
+            seconds, peaks = fit.features.seconds[new], {}
+            if np.isfinite(fit.model.detector.alerts_per_week) and np.isfinite(seconds).any():
+                peaks = _published_peaks(run, np.nanmin(seconds))
+            tally.add(block := _score(fit, fit.features, new, fit.context, published=peaks, advance=advance))
+            given = (fit.rows if new.all() else fit.rows[new]).reset_index(drop=True)
+            reasons = in_plain_words(block.scores["reason"], given, run.shape)
+            rows = _with_ids(run, given, block.scores.assign(reason=reasons))
     return Scores(run, rows, fit.in_sample, tally.metrics() | fit.label_metrics, list(tally.problems()), blocks)
 
 
-def _score(
-    fit: FitResult,
-    features: Features,
-    new: NDArray[np.bool_],
-    context: pd.DataFrame,
-    peaks: Mapping[str, Peaks],
-    log_densities: Floats | None = None,
-) -> _Block:
+def _score(fit: FitResult, features: Features, new: NDArray[np.bool_], context: pd.DataFrame, **options: Any) -> _Block:
+    """The `options` are those of `Detector.predict`."""
     detector = fit.model.detector
     textbook = fit.textbook.predict(features, new)[["flagged", "log_density"]] if fit.textbook else None
-    scores = detector.predict(features, new, peaks, explain=True, log_densities=log_densities)
+    scores = detector.predict(features, new, explain=True, **options)
     if fit.model.classifier:
         classify(fit.model.classifier, scores, detector, features, new, context)
     return _Block(scores, textbook, not detector.knows_no_value(features, new))
 
 
 def _score_lines(
-    run: DetectorRun, fit: FitResult, lines: StoredLines, new: NDArray[np.bool_], tally: _Tally
+    run: DetectorRun,
+    fit: FitResult,
+    lines: StoredLines,
+    new: NDArray[np.bool_],
+    tally: _Tally,
+    advance: Callable[[float], None],
 ) -> tuple[pd.DataFrame, Callable[[], Iterator[pd.DataFrame]]]:
     """`rows` and `blocks` of `Scores`. All scores wait on disk, since an incident's id may depend on later lines."""
     scored, notable = Spool(run.scratch), []
@@ -166,7 +166,7 @@ def _score_lines(
     def score(places: NDArray[np.intp]) -> tuple[NDArray[np.intp], _Block, pd.DataFrame]:
         features, context = lines[places], fit.context.reindex(places).reset_index(drop=True)
         known = None if fit.log_densities is None else fit.log_densities[places]
-        block = _score(fit, features, np.ones(len(places), bool), context, {}, known)
+        block = _score(fit, features, np.ones(len(places), bool), context, log_densities=known, advance=advance)
         kept = _notable(block.scores, features.seconds)
         return places, block, with_ids(places[kept], block.scores[kept])
 
@@ -175,12 +175,10 @@ def _score_lines(
             scores = scored.block(number).to_pandas(split_blocks=True)
             yield with_ids(scores.pop("_place").to_numpy(), scores)
 
-    with progress("Scoring", tally.count) as advance:
-        for places, block, kept in map_ahead(score, lines.batches(new) if tally.count else [np.empty(0, np.intp)]):
-            scored.append(pa.Table.from_pandas(block.scores.assign(_place=places), preserve_index=False, nthreads=1))
-            notable.append(kept)
-            tally.add(block)
-            advance(len(places))
+    for places, block, kept in map_ahead(score, lines.batches(new) if tally.count else [np.empty(0, np.intp)]):
+        scored.append(pa.Table.from_pandas(block.scores.assign(_place=places), preserve_index=False, nthreads=1))
+        notable.append(kept)
+        tally.add(block)
     return pd.concat(notable), blocks
 
 

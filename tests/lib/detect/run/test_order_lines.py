@@ -16,7 +16,9 @@ from nightmill.lib.detect.settings import DetectorSettings
 from nightmill.lib.simulate.shop import simulate_shop
 
 LINES = simulate_shop(users=400, items=60, days=90).events.sort_values("time", ignore_index=True)[:3000]
-LINES = LINES.assign(amount=LINES.quantity * LINES.price, label=0, event_id=LINES.index.astype(str)).astype({"quantity": float})
+LINES = LINES.assign(amount=LINES.quantity * LINES.price, label=0, event_id=LINES.index.astype(str)).astype(
+    {"quantity": float}
+)
 SETTINGS = DetectorSettings(table="events", window_days=3, model="full")
 
 
