@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController, threadpool_limits
 
 from nightmill.lib.core.partitions import Map
 from nightmill.lib.core.progress import progress
@@ -21,6 +21,8 @@ from nightmill.lib.detect.model.reasons import write_reasons
 from nightmill.lib.detect.model.threshold import NO_PEAKS, Peaks, by_budget, by_quantile
 from nightmill.lib.detect.settings import ALERTS_PER_WEEK, DetectorSettings
 
+POOLS = ThreadpoolController()
+"""Found once, since the search is slow, and blocks of lines are scored on several threads."""
 MOST_FLEET_ROWS = 20_000
 BATCH_ROWS = 4 * BATCH
 """Rows that form no series are scored so many at a time."""
@@ -63,7 +65,7 @@ class Detector:
         places, count = np.cumsum(new, dtype=np.min_scalar_type(len(new))), int(new.sum())
         log_density, log_epsilon, own_score, score = np.empty((4, count))
         flagged, reasons = np.empty(count, bool), dict[int, str]()
-        with threadpool_limits(1):  # the matrices are too small to gain from threads
+        with POOLS.limit(limits=1):  # the matrices are too small to gain from threads
             for entity, baseline, mine in self.groups(rows, new):
                 own, fresh = rows[mine], np.flatnonzero(new[mine])
                 is_series, at = bool(np.isfinite(baseline.step)) and own.timed, places[mine[fresh]] - 1

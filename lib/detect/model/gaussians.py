@@ -38,7 +38,7 @@ class Mixture:
 
     def component_log_densities(self, rows: Floats) -> Floats:
         """(rows, components), weighted. A missing value counts as one of ordinary size, given the row's others."""
-        roots, gaps = np.linalg.cholesky(self.precisions), np.isnan(rows)
+        roots, gaps = np.asarray(np.linalg.cholesky(self.precisions), float), np.isnan(rows)
         distances = self._distances(rows, roots)
         if gaps.any():
             gappy = np.flatnonzero(gaps.any(axis=1))

@@ -87,7 +87,7 @@ def _find_unchanged_days(
         create or replace table _days as
         with counted as (
             select day, count(*) as rows, sum(_hash) as hashes, sum(hash(_hash, _amount)) as amounts,
-                bool_or(label = 1) as frauds
+                bool_or(try_cast(label as double) = 1) as frauds
             from (select {DAY} as day, {_quick_hash(columns)} as _hash, {amount} as _amount, label from ({rows}))
             group by day
         ), published as (

@@ -69,7 +69,8 @@ def _replay(
     with progress("Comparing with the past", count) as advance:
         for lines, rows in map_ahead(_marked, blocks):
             if cut and micros_of(lines[:1])[0] >= cut * DAY_MICROS:
-                save_checkpoint(run, spec, Checkpoint(cut, past, pa.concat_tables(harmless)))
+                if harmless:  # It has an entry for each earlier block.
+                    save_checkpoint(run, spec, Checkpoint(cut, past, _as_scored(pa.concat_tables(harmless))))
                 cut = None
             features = build_features(rows, spec.numeric, spec.settings, spec.timezone, spec.categories, past)
             sizes = [name for name in ("quantity", "price", "amount") if name in rows and name != run.settings.entity]
@@ -80,6 +81,10 @@ def _replay(
     entities = entities_of(rows, run.settings.entity)
     rows["_recent"] = _recent(rows, run.settings, now)
     return rows, StoredLines(spool, features.names, entities, rows.pop("_finite").to_numpy(bool))
+
+
+def _as_scored(lines: pa.Table) -> pa.Table:
+    return lines.set_column(lines.column_names.index("_new"), "_new", pa.repeat(False, len(lines)))
 
 
 def _select(run: DetectorRun, table: str, keyed: str, since: int | None) -> pa.RecordBatchReader:

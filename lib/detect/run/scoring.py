@@ -163,8 +163,9 @@ def _score_lines(
         ids = lines.spool.take(places, columns).to_pandas(split_blocks=True)
         return _with_ids(run, ids.set_axis(places), scores.set_axis(places))
 
-    def score(places: NDArray[np.intp]) -> tuple[NDArray[np.intp], _Block, pd.DataFrame]:
-        features, context = lines[places], fit.context.reindex(places).reset_index(drop=True)
+    def score(batch: tuple[NDArray[np.intp], pd.DataFrame]) -> tuple[NDArray[np.intp], _Block, pd.DataFrame]:
+        places, context = batch
+        features = lines[places]
         known = None if fit.log_densities is None else fit.log_densities[places]
         block = _score(fit, features, np.ones(len(places), bool), context, log_densities=known, advance=advance)
         kept = _notable(block.scores, features.seconds)
@@ -175,7 +176,10 @@ def _score_lines(
             scores = scored.block(number).to_pandas(split_blocks=True)
             yield with_ids(scores.pop("_place").to_numpy(), scores)
 
-    for places, block, kept in map_ahead(score, lines.batches(new) if tally.count else [np.empty(0, np.intp)]):
+    batches = lines.batches(new) if tally.count else [np.empty(0, np.intp)]
+    # A frame's index is not safe for several threads.
+    with_context = ((places, fit.context.reindex(places).reset_index(drop=True)) for places in batches)
+    for places, block, kept in map_ahead(score, with_context):
         scored.append(pa.Table.from_pandas(block.scores.assign(_place=places), preserve_index=False, nthreads=1))
         notable.append(kept)
         tally.add(block)

@@ -121,3 +121,12 @@ def test_awkward_columns_give_finite_scores_that_still_see_a_jump(model, count):
     assert np.isfinite([*normal, *odd, *density.log_density(np.full((1, 9), np.nan))]).all()
     assert odd.max() < normal.min()
     assert density.explain(strange)[1].argmax(axis=1).tolist() == [0, 1, 5, 2]
+
+
+def test_a_row_with_gaps_has_the_same_density_alone_as_among_many_like_it():
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(400, 4)) @ rng.normal(size=(4, 4))
+    density = fit_density(rows, "auto", False, False, 0)
+    rows[:20, 1], rows[10:40, 3], rows[40:50], rows[50, 0] = np.nan, np.nan, np.nan, np.nan
+    alone = [density.log_density(row[None]).item() for row in rows[:60]]
+    assert density.log_density(rows[:60]) == pytest.approx(alone)

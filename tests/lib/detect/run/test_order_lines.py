@@ -39,7 +39,8 @@ def night(folder, lines, earlier=None, verdicts=(), **changes):
         define_history(db, [1], dict(verdicts))
         run = DetectorRun(db, "d", SETTINGS, "UTC", 0, 1, None, find_now(db, ["events"]), map, folder)
         run = replace(run, **{"checkpoint": folder / "past.npz", **changes})
-        fit = read_and_fit(run, None, days)
+        if (fit := read_and_fit(run, None, days)) is None:
+            return None
         scores = score_new_rows(run, fit)
         incidents = scores.rows["event_id"][scores.rows["flagged"]]
         return fit, pa.concat_tables([*history, *scores.batches(incidents)])
@@ -85,8 +86,10 @@ def test_an_old_harmless_incident_is_read_once_and_then_carried(tmp_path):
     verdicts = {str(old): "harmless"}
     result = night(tmp_path, lines[:2400])
     for count, resumes in ((2600, False), (2800, True), (3000, True)):
-        result = assert_resumes(tmp_path, lines[:count], result, resumes, verdicts=verdicts)
-        assert len(result[0].model.detector.suppressions[lines.user_id[old]]) == 1
+        late_copy = lines.loc[[old]]
+        result = assert_resumes(tmp_path, pd.concat([lines[:count], late_copy]), result, resumes, verdicts=verdicts)
+        assert len(result[0].model.detector.suppressions[lines.user_id[old]]) == 2
+    assert len(result[1]) == 3001
 
 
 def test_a_checkpoint_that_is_cut_short_or_from_another_time_zone_counts_as_none(tmp_path):
@@ -94,3 +97,11 @@ def test_a_checkpoint_that_is_cut_short_or_from_another_time_zone_counts_as_none
     file.write_bytes(file.read_bytes()[:-1000])
     assert_resumes(tmp_path, LINES, first, False)
     assert_resumes(tmp_path, LINES, first, False, timezone="Asia/Tokyo")
+
+
+def test_a_log_that_is_empty_or_barely_longer_than_the_window_needs_no_checkpoint(tmp_path):
+    days = LINES.time.dt.normalize()
+    fit, _ = night(tmp_path, LINES, settings=SETTINGS.model_copy(update={"window_days": np.ptp(days).days - 1}))
+    assert len(fit.rows) == len(LINES)
+    assert not (tmp_path / "past.npz").exists()
+    assert night(tmp_path, LINES[:0]) is None
