@@ -1,13 +1,13 @@
 """A detector: a baseline per entity, the fleet's for a new one, and what makes a score an alert."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController, threadpool_limits
 
 from nightmill.lib.core.partitions import Map
 from nightmill.lib.core.progress import progress
@@ -21,6 +21,8 @@ from nightmill.lib.detect.model.reasons import write_reasons
 from nightmill.lib.detect.model.threshold import NO_PEAKS, Peaks, by_budget, by_quantile
 from nightmill.lib.detect.settings import ALERTS_PER_WEEK, DetectorSettings
 
+POOLS = ThreadpoolController()
+"""Found once, since the search is slow, and blocks of lines are scored on several threads."""
 MOST_FLEET_ROWS = 20_000
 BATCH_ROWS = 4 * BATCH
 """Rows that form no series are scored so many at a time."""
@@ -51,20 +53,24 @@ class Detector:
         new: NDArray[np.bool_] | None = None,
         published: Mapping[str, Peaks] | None = None,
         explain: bool = False,
+        log_densities: Floats | None = None,
+        advance: Callable[[float], None] = lambda _: None,
     ) -> pd.DataFrame:
         """Per `new` row, in order: `log_density`, `log_epsilon`, `own_score`, `score`, `flagged` and `reason`.
 
         The other rows are the history of a series. For the alert budget, the `published` peaks stand for them.
+        `log_densities` has those that fitting already took, and NaN for other rows. `advance` moves a progress bar.
         """
         new = np.ones(len(rows.values), bool) if new is None else new
         places, count = np.cumsum(new, dtype=np.min_scalar_type(len(new))), int(new.sum())
         log_density, log_epsilon, own_score, score = np.empty((4, count))
         flagged, reasons = np.empty(count, bool), dict[int, str]()
-        with threadpool_limits(1):  # the matrices are too small to gain from threads
+        with POOLS.limit(limits=1):  # the matrices are too small to gain from threads
             for entity, baseline, mine in self.groups(rows, new):
                 own, fresh = rows[mine], np.flatnonzero(new[mine])
                 is_series, at = bool(np.isfinite(baseline.step)) and own.timed, places[mine[fresh]] - 1
-                adjustments, found, streaks = self._best_fit(baseline, own, is_series)
+                known = None if log_densities is None else log_densities[mine]
+                adjustments, found, streaks = self._best_fit(baseline, own, is_series, known)
                 raw, values = baseline.score(found), own.values - adjustments
                 score[at] = (series.smooth(raw, baseline.step) if is_series and baseline.persistent else raw)[fresh]
                 limits = np.full(len(fresh), self.threshold)
@@ -82,6 +88,7 @@ class Detector:
                     expected, z_scores[unnoticed] = np.where(unnoticed, baseline.density.centre, expected), SUSPECT
                     written = write_reasons(own[wanted], expected + adjustments[wanted], z_scores)
                     reasons.update(zip(at[flagged[at]].tolist(), written, strict=True))
+                advance(len(fresh))
         columns = {"log_density": log_density, "log_epsilon": log_epsilon, "own_score": own_score, "score": score}
         reason = pd.Series(reasons, dtype="str").reindex(pd.RangeIndex(count))
         return pd.DataFrame({**columns, "flagged": flagged, "reason": reason}, copy=False)
@@ -128,7 +135,7 @@ class Detector:
         return np.asarray(limits)
 
     def _best_fit(
-        self, baseline: Baseline, rows: Features, is_series: bool
+        self, baseline: Baseline, rows: Features, is_series: bool, known: Floats | None = None
     ) -> tuple[Floats, Floats, NDArray[np.bool_]]:
         """Each row gets the highest of three densities: as it is, less its recent level, or less a harmless deviation.
 
@@ -136,7 +143,8 @@ class Detector:
         """
         density, seasonal = baseline.density, baseline.seasonal(rows)
         values = rows.values - seasonal
-        adjustments, best = np.zeros_like(values), density.log_density(values)
+        adjustments, best = np.zeros_like(values), np.full(len(values), np.nan) if known is None else known
+        best[np.isnan(best)] = density.log_density(values[np.isnan(best)])
 
         def consider(which: NDArray[np.intp], adjustment: Floats) -> None:
             found = density.log_density(values[which] - adjustment)
@@ -148,7 +156,7 @@ class Detector:
             shifts = series.shifts(values - density.centre, rows.seconds, baseline.step, density.width)
             moved = np.flatnonzero(shifts.any(axis=1) & (best < baseline.typical))
             consider(moved, shifts[moved])
-        for owner in self.suppressions.keys() & set(rows.owners) if self.suppressions else ():
+        for owner in self.suppressions.keys() & set(pd.Series(rows.owners).unique()) if self.suppressions else ():
             extreme = streaks.extreme(values, shifts).any(axis=(1, 2)) if streaks else False
             unusual = (best < baseline.typical - baseline.spread / 2) | extreme
             strange = np.flatnonzero((rows.owners == owner) & unusual)
