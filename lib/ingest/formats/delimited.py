@@ -20,7 +20,7 @@ from pyarrow import csv as arrow_csv
 from nightmill.lib.ingest.exports import Export
 from nightmill.lib.ingest.formats.column_names import map_columns
 from nightmill.lib.ingest.formats.layout import FIRST_ROWS, STAND_IN, Layout, find_layout, quotes, split
-from nightmill.lib.ingest.formats.raw_table import RawTable, alike_encodings
+from nightmill.lib.ingest.formats.raw_table import RawTable, alike_encodings, text_bytes
 from nightmill.lib.ingest.settings import Source
 from nightmill.lib.ingest.tables import BadFile
 
@@ -115,6 +115,8 @@ class _Reader:
 
     def _without_filler(self, rows: pa.Table) -> pa.Table:
         """Leave out blank rows and repeated headers."""
+        if rows["_raw"].null_count:
+            return rows
         content = pc.utf8_ltrim(rows["_raw"], self.layout.delimiter + ' \t"')
         filler = pc.or_(pc.equal(content, ""), pc.equal(rows["_raw"], self.header_line))
         return rows.filter(pc.invert(filler)) if pc.any(filler).as_py() else rows
@@ -161,16 +163,26 @@ class _Reader:
             )
         except (pa.ArrowInvalid, UnicodeEncodeError):
             return None
-        raw = pc.split_pattern(pa.array([data], pa.binary()), b"\n").flatten().view(pa.string())[:-1]
-        if len(raw) != len(fields) or pc.max(pc.binary_length(raw)).as_py() > LONGEST_LINE:
+        if has_quotes and chunk.count("\n") != len(fields):
+            return None
+        if any(data.find(b"\n", at, at + LONGEST_LINE // 2) < 0 for at in range(0, len(data), LONGEST_LINE // 2)):
             return None
         space_before_quote = has_quotes and f'{delimiter} "' in chunk
         if space_before_quote and any(pc.any(pc.starts_with(column, ' "')).as_py() for column in fields.columns):
             return None
-        lines = np.arange(self.line, self.line + len(raw))
-        self.line += len(raw)
+        lines = np.arange(self.line, self.line + len(fields))
+        self.line += len(fields)
         columns = {column: fields[names[place]] for column, place in self.places.items()}
-        return pa.table(columns | {"_line": lines, "_raw": raw, "_problem": pa.nulls(len(raw), pa.string())})
+        raw = nothing = pa.nulls(len(fields), pa.string())
+        if not any(self._rules_out_filler(fields[names[place]], place) for place in self.places.values()):
+            raw = pc.split_pattern(pa.array([data], pa.binary()), b"\n").flatten().view(pa.string())[:-1]
+        return pa.table(columns | {"_line": lines, "_raw": raw, "_problem": nothing})
+
+    def _rules_out_filler(self, column: pa.ChunkedArray, place: int) -> bool:
+        """Whole lines are needed only to find blank rows and headers, and those have no field that starts with a digit."""
+        if self.layout.header[place][:1].isdigit() or not column[0].as_py()[:1].isdigit():
+            return False
+        return all(map(_start_with_digits, column.chunks))
 
     def _split_irregular(self, chunk: str) -> pa.Table:
         """Row by row. A quoted value may span lines, and run on beyond the chunk."""
@@ -213,6 +225,11 @@ class _Reader:
             raise BadFile(f"a quote opens in line {self.line} and is not closed, or the file is truncated") from None
         columns = {column: [row[place] for row in rows] for column, place in self.places.items()}
         return pa.table(columns | {"_line": lines, "_raw": raws, "_problem": pa.array(problems, pa.string())})
+
+
+def _start_with_digits(text: pa.Array) -> bool:
+    data, bounds = text_bytes(text)
+    return bool(np.diff(bounds).all() and (data[bounds[:-1]] - ord("0") < 10).all())
 
 
 def _are_rows(lines: Sequence[str], delimiter: str, widths: range) -> bool:

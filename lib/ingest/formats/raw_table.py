@@ -11,7 +11,9 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from nightmill.lib.ingest.settings import Source
 from nightmill.lib.ingest.tables import Kind, list_text, schema_of
@@ -23,7 +25,8 @@ LIKE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
 @dataclass
 class RawTable:
     chunks: Iterator[pa.Table]
-    """The mapped columns and `_line`. Text formats add `_raw`, and `_problem` for a row that could not be split."""
+    """The mapped columns and `_line`. Text formats add `_problem` for a row that could not be split, and `_raw`,
+    which may be null for a line that is surely no header."""
     delimiter: str | None = None
     """None for a format that has types of its own."""
     waiting: list[int] = field(default_factory=list)
@@ -38,6 +41,13 @@ class RawTable:
 
     def first_values(self, column: str) -> Sequence[str]:
         return self.first_rows[self.places[column]] if column in self.places and self.first_rows else ()
+
+
+def text_bytes(text: pa.Array) -> tuple[NDArray[np.uint8], NDArray[np.int32]]:
+    """The values end to end, and where each starts and the last one ends."""
+    _, offsets, data = text.buffers()
+    bounds = np.frombuffer(offsets, np.int32, len(text) + 1, 4 * text.offset)
+    return np.frombuffer(data or b"", np.uint8)[bounds[0] : bounds[-1]], bounds - bounds[0]
 
 
 def keeps_ascii(encoding: str | None) -> bool:

@@ -47,6 +47,8 @@ def define_numbers(db: sql.Connection) -> None:
         create macro read_number(text, comma) as case
             when not comma and not contains(text, '_') and try_cast(text as double) is not null
                 then nullif(try_cast(text as double), 'nan'::double)
+            when comma and not contains(text, '.') and not contains(text, '_') and contains(text, ',')
+                and try_cast(replace(text, ',', '.') as double) is not null then replace(text, ',', '.')::double
             when with_comma(text) and (comma or not with_point(text)) then try_cast(
                 replace(regexp_replace(bare_number(text), {sql.literal(f"[.{GAP}]")}, '', 'g'), ',', '.') as double
             )
@@ -54,6 +56,13 @@ def define_numbers(db: sql.Connection) -> None:
                 then try_cast(regexp_replace(bare_number(text), {sql.literal(f"[,{GAP}]")}, '', 'g') as double)
             when not contains(text, '_') then nullif(try_cast(text as double), 'nan'::double)
         end;
+        -- What the digits of any number of this shape are to be divided by. The last digit is set so that it is not 0.
+        create macro last_one(text) as regexp_replace(text, '\d(\D*)$', '1\1');
+        create macro divisor(text, number) as if(
+            number <> 0 and not regexp_matches(bare_number(text), '[a-zA-Z]'),
+            sign(number) * 10 ** round(log10(try_cast(regexp_replace(text, '\D', '', 'g') as double) / abs(number))),
+            null
+        );
     """)
 
 
@@ -94,20 +103,35 @@ class MarkSigns:
         return "." if self.points > needed else "," if self.commas > needed else None
 
 
-def mark_signs(db: sql.Connection, table: str, columns: Sequence[str]) -> dict[int, MarkSigns]:
-    """The signs in each file that has numbers with a point or comma. `columns` are SQL for their text."""
+def mark_signs(
+    db: sql.Connection, table: str, columns: Sequence[str], weights: Mapping[str, str] | None = None
+) -> dict[int, MarkSigns]:
+    """The signs in each file that has numbers with a point or comma.
+
+    `columns` are SQL for their text, and `weights` has SQL for those whose values stand for several rows or none.
+    """
     if not columns:
         return {}
+    weights = weights or {}
+    cells = [
+        f"select _delivery, _line, {text} as text, {weight} as n from {table} as staged where abs({weight}) > 0"
+        for text, weight in weights.items()
+    ]
+    if others := [text for text in columns if text not in weights]:
+        cells.append(f"select _delivery, _line, text, 1 as n from ({scan(table, others)})")
     found = db.execute(f"""
         with marked as (
-            select _delivery, text, min(_line) as line, count(*) as n
-            from ({scan(table, columns)}) where contains(text, '.') or contains(text, ',') group by all
+            select _delivery, text, min(_line) as line, sum(n) as n
+            from ({" union all ".join(cells)}) where contains(text, '.') or contains(text, ',') group by all
         ),
         judged as (
             -- Patterns are slow, and a plain fraction needs none.
             select
-                *, text not like '%.___' and try_cast(text as double) is not null as is_plain,
-                if(is_plain, true, with_point(text)) as point, if(is_plain, false, with_comma(text)) as comma
+                *, text not like '%.___' and try_cast(text as double) is not null as plain_point,
+                not contains(text, '.') and not regexp_matches(text, '_|,...([eE]|$)')
+                    and try_cast(replace(text, ',', '.') as double) is not null as plain_comma,
+                if(plain_point or plain_comma, plain_point, with_point(text)) as point,
+                if(plain_point or plain_comma, plain_comma, with_comma(text)) as comma
             from marked
         )
         select

@@ -86,20 +86,14 @@ class Reader:
         schema, folder = schema_of(self.table), scratch_folder(self.lake) / str(files[0][1].number)
         self.ids = source.usage.ids if isinstance(source, Input) else self.ids
         with ThreadPoolExecutor(2) as threads:
-            stage = Stage(self.db, schema, self.ids, folder, threads)
+            stage = Stage(self.db, schema, self.ids, self.timezone, folder, threads)
             empty = self._stage(stage, source, files)
         self._refuse(stage, renamed_columns(source, stage.files, earlier))
         dates = {}
         for batch in stage.batches:
             batch.other_times = find_times(batch, self.numeric, self.timed) if isinstance(source, Input) else []
-            if batch.written_times:
-                unusual = {"time": "false" if batch.all_local else "_local is null and _instant is null"}
-                odd = " union all ".join(
-                    f"from {batch.table} select _delivery, _line, {sql.name(name)} as time "
-                    f"where {unusual.get(name, 'true')}"
-                    for name in batch.written_times
-                )
-                self.db.execute(f"create view {batch.table}_odd as {odd}")
+            if written := typed.written_times(batch):
+                self.db.execute(f"create view {batch.table}_odd as {written}")
                 dates.update(parse_written_times(self.db, f"{batch.table}_odd"))
         order, causes = settle_order(source.date_order, stage.files, dates, earlier)
         self._refuse(stage, causes)
@@ -167,8 +161,9 @@ class Reader:
             cause = f"it has no column of numbers, which the measurement table '{self.table}' needs"
             self._refuse(stage, {file.number: f"{cause}; check `table` and `delimiter`" for file in batch.files})
             return
-        written = [column.text for column in columns if column.kind == "number" and column.staged in batch.marked]
-        signs = mark_signs(self.db, batch.table, written)
+        marked = [column for column in columns if column.kind == "number" and column.staged in batch.marked]
+        weights = {one.text: f"_alike_{one.staged}" for one in marked if one.staged in batch.schema.columns}
+        signs = mark_signs(self.db, batch.table, [column.text for column in marked], weights)
         commas, causes = settle_marks(source.decimal, batch.files, signs, others)
         self._refuse(stage, causes)
         type_rows(batch, columns, commas, order)

@@ -6,9 +6,9 @@ Files with the same columns share a view and all later work. A query pays only f
 import re
 from collections.abc import Collection, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -20,12 +20,13 @@ from nightmill.lib.ingest.formats.column_names import names_an_id
 from nightmill.lib.ingest.formats.dialect import NUMBER
 from nightmill.lib.ingest.formats.raw_table import RawTable
 from nightmill.lib.ingest.ledger import IngestedFile, in_files, numbers
+from nightmill.lib.ingest.normalize import shapes
 from nightmill.lib.ingest.tables import NO_ID, NO_TEXT, PADDING, TableSchema
 
 BUFFER_BYTES = 16 << 20
 TOTAL = re.compile(r"(?i)((grand )?totals?|sum|summe|gesamt):?")
-TRIED_FIRST = 8
-"""A failing cast goes on to the last value, and each failure is slow."""
+SMALL_PART = 10_000
+"""Rows. Each part has a cost of its own in every query, so smaller ones are joined."""
 
 
 @dataclass
@@ -35,7 +36,6 @@ class Batch:
     db: sql.Connection
     schema: TableSchema
     table: str
-    """Beside a standard column of text, the view has its plain values: `_plain_price`, or `_local` and `_instant`."""
     arrow_schema: pa.Schema
     delimiter: str | None
     files: list[IngestedFile] = field(default_factory=list)
@@ -45,6 +45,13 @@ class Batch:
     """The features of text in which some value is not a plain number."""
     marked: set[str] = field(default_factory=set)
     """The columns of text that may have a point or a comma."""
+    quick: dict[str, pa.DataType] = field(default_factory=dict)
+    """The view's further columns, from `shapes`. Each is null in the rows that were read another way.
+
+    A standard number such as `price` may have `_plain_price`, `_digits_price`, `_shape_price` and `_alike_price`.
+    `time` may have `_local`, `_instant`, or `_clock` with `_shape_time` and `_alike_time`.
+    """
+    numbering: shapes.Shapes = field(default_factory=shapes.Shapes)
     all_local: bool = True
     """Whether every time is plain and without an offset."""
     other_times: list[str] = field(default_factory=list)
@@ -59,11 +66,9 @@ class Batch:
         """The name of the view of its typed rows."""
         return f"{self.table}_typed"
 
-    @property
-    def written_times(self) -> list[str]:
-        """The columns of text that hold times."""
-        standard = ["time"] if "time" in self.schema.columns and "time" in self.columns else []
-        return [name for name in (*standard, *self.other_times) if self.is_text(name)]
+    def first_of_shapes(self, column: str) -> str:
+        """A query for the rows that stand for the shapes of a column."""
+        return f"from {self.table} where abs(_alike_{column}) > 0"
 
     def is_text(self, column: str) -> bool:
         return bool(self.arrow_schema.field(column).type == pa.string())
@@ -74,6 +79,7 @@ class Stage:
     db: sql.Connection
     schema: TableSchema
     ids: Collection[str]
+    timezone: str
     folder: Path
     threads: ThreadPoolExecutor
     batches: list[Batch] = field(default_factory=list)
@@ -109,7 +115,8 @@ class Stage:
         self._flush()
         self._wait()
         for batch in self.batches:
-            rows = dataset.dataset(batch.paths, format="arrow", filesystem=fs.LocalFileSystem(use_mmap=True))
+            schema = pa.schema([*batch.arrow_schema, *batch.quick.items()])
+            rows = dataset.dataset(batch.paths, schema, "arrow", fs.LocalFileSystem(use_mmap=True))
             self.db.from_arrow(rows).create_view(f"{batch.table}_files")
             self._define_view(batch)
 
@@ -144,7 +151,7 @@ class Stage:
             self._wait()
             batch = self.batches[-1]
             batch.paths.append(self.folder / f"{batch.table}_{len(batch.paths)}.arrow")
-            self._writing = self.threads.submit(_write, pa.concat_tables(self._buffer), batch, batch.paths[-1])
+            self._writing = self.threads.submit(_write, pa.concat_tables(self._buffer), batch, self.timezone)
         self._buffer, self._buffered = [], 0
 
     def _wait(self) -> None:
@@ -160,28 +167,44 @@ class Stage:
         return self.batches[-1]
 
 
-def _write(rows: pa.Table, batch: Batch, file: Path) -> None:
-    """It also notes in `batch` what spares later scans."""
-    kinds, parts = batch.schema.columns, [_with_plain_values(part, batch.schema) for part in rows.to_batches()]
-    batch.all_local &= all("_local" in part.column_names and not part["_local"].null_count for part in parts)
+def _write(rows: pa.Table, batch: Batch, timezone: str) -> None:
+    """Write the batch's last file, and note in `batch` what spares later scans."""
+    rows = rows.combine_chunks() if len(rows) < SMALL_PART * rows[0].num_chunks else rows
+    kinds, files, quick = batch.schema.columns, rows["_delivery"].to_numpy(), dict[str, Any]()
     for name in filter(batch.is_text, batch.columns):
-        if name not in kinds and name not in batch.odd and not all(map(all_plain, rows[name].chunks)):
+        if name not in kinds and name not in batch.odd and not all(map(shapes.all_plain, rows[name].chunks)):
             batch.odd.add(name)
-        if kinds.get(name, "number") == "number" and any(_has(part, b".,") for part in rows[name].chunks):
+        if marked := kinds.get(name, "number") == "number" and any(_has(part, b".,") for part in rows[name].chunks):
             batch.marked.add(name)
-    with pa.ipc.new_file(str(file), parts[0].schema) as writer:
-        writer.write_table(pa.Table.from_batches(parts))
+        if kinds.get(name) in ("number", "time"):
+            text = rows[name].combine_chunks()
+            found, shape = _times(text, timezone) if kinds[name] == "time" else _numbers(name, text, marked=marked)
+            quick |= found if shape is None else found | batch.numbering.columns(name, shape, files)
+    batch.all_local &= "_local" in quick and not quick["_local"].null_count
+    for name, values in quick.items():
+        rows = rows.append_column(name, [values])
+        batch.quick[name] = rows[name].type
+    with pa.ipc.new_file(str(batch.paths[-1]), rows.schema) as writer:
+        writer.write_table(rows)
 
 
-def _with_plain_values(rows: pa.RecordBatch, schema: TableSchema) -> pa.RecordBatch:
-    for name, kind in schema.columns.items():
-        if name in rows.column_names and rows[name].type == pa.string():
-            if kind == "number":
-                rows = rows.append_column(f"_plain_{name}", plain_numbers(rows[name]))
-            elif kind == "time":
-                rows = rows.append_column("_local", plain_times(rows[name], None))
-                rows = rows.append_column("_instant", plain_times(rows[name], "UTC"))
-    return rows
+def _numbers(name: str, text: pa.Array, *, marked: bool) -> tuple[dict[str, Any], pa.Array | None]:
+    """With their shapes, which also show the decimal mark."""
+    if (numbers := shapes.plain_numbers(text)) is not None:
+        return {f"_plain_{name}": numbers}, shapes.number_shapes(text) if marked else None
+    return {f"_digits_{name}": shapes.digits(text)}, shapes.number_shapes(text)
+
+
+def _times(text: pa.Array, timezone: str) -> tuple[dict[str, Any], pa.Array | None]:
+    """With their shapes, unless they are numbers or need no zone's calendar."""
+    if timezone == "UTC" and (local := shapes.plain_times(text, None)) is not None:
+        return {"_local": local}, None
+    if (instants := shapes.plain_times(text, "UTC")) is not None:
+        return {"_instant": instants}, None
+    if shapes.plain_numbers(text) is not None:
+        return {}, None
+    shape, clock = shapes.time_shapes(text)
+    return {"_clock": clock}, shape
 
 
 def _with_total_marked(rows: pa.Table, raw: RawTable) -> pa.Table:
@@ -239,32 +262,3 @@ def _trimmed(text: pa.Array) -> pa.Array:
     if lowest > ord(" "):
         return text
     return pc.ascii_trim(text, " ") if lowest == ord(" ") else pc.utf8_trim(text, PADDING)
-
-
-def plain_numbers(text: pa.Array) -> pa.Array:
-    """A fast path for `read_number`. All null unless each value is a finite number with a decimal point or none."""
-    numbers = _cast(text, pa.float64())
-    return numbers if pc.all(pc.is_finite(numbers)).as_py() else pa.nulls(len(text), numbers.type)
-
-
-def all_plain(text: pa.Array) -> bool:
-    """Whether each value is such a number, and none is padded with a zero as a code may be."""
-    if plain_numbers(text).null_count > text.null_count:
-        return False
-    from_zero = text.filter(pc.starts_with(text, "0"))
-    return not pc.any(pc.greater_equal(from_zero, "00")).as_py()
-
-
-def plain_times(text: pa.Array, zone: str | None) -> pa.Array:
-    """All null unless each value is ISO: with an offset if there is a `zone`, and otherwise without."""
-    kind = pa.timestamp("us", zone)
-    # Arrow would also take an hour without minutes.
-    shortest = len("2024-03-13T15:00:00Z" if zone else "2024-03-13T15:00")
-    return _cast(text, kind) if (pc.min(pc.binary_length(text)).as_py() or 0) >= shortest else pa.nulls(len(text), kind)
-
-
-def _cast(text: pa.Array, kind: pa.DataType) -> pa.Array:
-    with suppress(pa.ArrowInvalid):
-        text[:TRIED_FIRST].cast(kind)
-        return text.cast(kind)
-    return pa.nulls(len(text), kind)

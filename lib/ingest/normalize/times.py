@@ -27,6 +27,7 @@ def define_times(db: sql.Connection, timezone: str) -> None:
     local = "make_timestamptz(epoch_us(moment))" if timezone == "UTC" else "moment::timestamptz"
     db.execute(rf"""
         create macro local_time(moment) as {local};
+        create macro zone_offset(moment) as epoch_us(moment) - epoch_us(local_time(moment));
         create macro is_iso(text) as regexp_full_match(
             text, '\d{{4}}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?(Z|[-+]\d\d:\d\d)?)?)?'
         );
@@ -54,12 +55,16 @@ def define_times(db: sql.Connection, timezone: str) -> None:
             when 4 then text when 2 then if(text < '70', '20', '19') || text
         end;
         create macro joined_time(year, month, day, clock) as
-            try_cast(full_year(year) || '-' || month_number(month) || '-' || day || ' ' || clock as timestamptz);
+            make_timestamp(epoch_us(try_cast(
+                full_year(year) || '-' || month_number(month) || '-' || day || ' ' || clock as timestamptz
+            )));
     """)
 
 
 def parse_written_times(db: sql.Connection, table: str) -> dict[int, list[WrittenDate]]:
     """Make `<table>_times`, with each reading of each time that is neither ISO nor a number.
+
+    A reading that `is_local` is the time on the wall clock, and any other is in UTC.
 
     Returns, by file, the days that depend on the order.
     """
@@ -76,10 +81,10 @@ def parse_written_times(db: sql.Connection, table: str) -> dict[int, list[Writte
         ),
         clocks as (
             select *, case
-                when hour = '' then '00:00:00'
+                when hour = '' then '00:00:00Z'
                 else if(half = '', hour::int, hour::int % 12 + if(lower(half) = 'p', 12, 0))
                     || ':' || minute || ':' || if(second = '', '00', replace(second, ',', '.'))
-                    || if(zone = '', '', coalesce(nullif(regexp_extract(zone, '[-+].*'), ''), 'Z'))
+                    || coalesce(nullif(regexp_extract(zone, '[-+].*'), ''), 'Z')
             end as clock
             from parts
         ),

@@ -19,6 +19,11 @@ from nightmill.lib.store.lake_writer import integers
 
 STREAMED_FROM = 20_000
 """Rows per column. Beyond this, storing the typed rows costs more than planning their conversion for each query."""
+HALF_DAY = 12 * 3600 * 10**6
+_IS_LOCAL = r"""if(
+    is_iso(time), not regexp_matches(time, '(Z|[-+]\d\d:\d\d)$'),
+    counts_local_time(try_cast(replace(time, ',', '.') as double))
+)"""
 EXPECTED: Mapping[Kind, str] = {"number": "a number", "time": "a time", "label": "1 or 0"}
 YES = ("true", "t", "yes", "y", "1", "1.0", "1,0", "wahr", "ja", "vrai", "oui")
 NO = ("false", "f", "no", "n", "0", "0.0", "0,0", "falsch", "nein", "faux", "non")
@@ -35,21 +40,31 @@ OFF_SALE = (
 )
 
 
+def written_times(batch: Batch) -> str:
+    """A query for the `_delivery`, `_line` and `time` of the text that `parse_written_times` must see, if any."""
+    rows = {name: f"from {batch.table}" for name in batch.other_times if batch.is_text(name)}
+    rows |= {"time": batch.first_of_shapes("time")} if "_shape_time" in batch.quick else {}
+    return " union all ".join(f"select _delivery, _line, {sql.name(name)} as time {own}" for name, own in rows.items())
+
+
 def type_rows(batch: Batch, columns: list[Column], commas: Collection[int], order: DateOrder | None) -> None:
     """Make the view `batch.typed`. `commas` are the files that write a decimal comma."""
     comma = f"staged._delivery in {integers(commas)}" if commas else "false"
     values, checks = [], []
+    joins = [_join_written_times(batch, name) for name in batch.other_times if batch.is_text(name)]
     for place, column in enumerate(columns):
         given, value = sql.name(column.staged), f"_{place}"
         values.append(f"({_value(batch, column, comma, order)})::{SQL_TYPES[column.kind]} as {value}")
         checks += _checks(column, given, value, column.name in batch.schema.filled)
-    spelled = " ".join(_join_written_times(batch, name) for name in batch.written_times)
+        if shapes := _read_shapes(batch, column, comma, order):
+            batch.db.execute(f"create or replace table {batch.table}_{column.staged}_shapes as {shapes}")
+            joins.append(_join_shapes(batch, column.staged))
     checks = ["when _problem is not null then _problem", *checks] if batch.delimiter else checks
     raw = _kept_text(batch.columns)
-    converted = f"(select staged.*, {', '.join(values)} from {batch.table} as staged {spelled})"
+    converted = f"(select staged.*, {', '.join(values)} from {batch.table} as staged {' '.join(joins)})"
     checked = f"(select *, case when false then '' {' '.join(checks)} end as _reason from {converted})"
     named = ", ".join(f"_{place} as {sql.name(column.name)}" for place, column in enumerate(columns))
-    if commas or not _worth_streaming(batch, columns):
+    if not _worth_streaming(batch, columns, commas):
         batch.db.execute(f"""
             create or replace table {batch.table}_stored as
             select {named}, _delivery, _line, _reason, if(_reason is null, null, {raw}) as _raw from {checked};
@@ -57,14 +72,51 @@ def type_rows(batch: Batch, columns: list[Column], commas: Collection[int], orde
             create or replace table {batch.table}_faults as
             select _delivery, _line, _reason, _raw from {batch.typed} where _reason is not null;
         """)
-    else:
-        batch.db.execute(f"""
-            create or replace table {batch.table}_faults as
-            select _delivery, _line, _reason, {raw} as _raw from {checked} where _reason is not null;
-            create or replace view {batch.typed} as
+        return
+    batch.db.execute(f"""
+        create or replace table {batch.table}_faults as
+        select _delivery, _line, _reason, {raw} as _raw from {checked} where _reason is not null
+    """)
+    rows = f"select {named}, _delivery, _line, null::varchar as _reason, null::varchar as _raw from {converted}"
+    if sql.has_rows(batch.db, f"from {batch.table}_faults"):
+        rows = f"""
             from (select {named}, _delivery, _line from {converted})
-            left join {batch.table}_faults using (_delivery, _line);
-        """)
+            left join {batch.table}_faults using (_delivery, _line)
+        """
+    batch.db.execute(f"create or replace view {batch.typed} as {rows}")
+
+
+def _read_shapes(batch: Batch, column: Column, comma: str, order: DateOrder | None) -> str | None:
+    """A query for what the first value of each shape says about the others, if the column needs that."""
+    name = column.staged
+    firsts = f"({batch.first_of_shapes(name)}) as staged"
+    if f"_digits_{name}" in batch.quick:
+        return f"""
+            select _shape_{name}, divisor(text, read_number(text, comma)) as _divisor_{name}
+            from (select _shape_{name}, last_one({column.text}) as text, {comma} as comma from {firsts})
+        """
+    if f"_shape_{name}" not in batch.quick or column.kind != "time":
+        return None
+    spelled = '"spelled time"'
+    # `_start` and `_wall` are the shape's times at a clock of 0. It has no `_start` if clocks change in its 12 hours.
+    return f"""
+        select
+            _shape_time, _is_local, epoch_us(wall) - _clock as _wall,
+            if(zone_offset(opening) <> zone_offset(opening + to_microseconds({HALF_DAY - 1})), null, instant - _clock)
+                as _start
+        from (
+            select
+                _shape_time, _clock, epoch_us({_parsed_time("time", order)}) as instant,
+                coalesce({spelled}.is_local, {_IS_LOCAL}) as _is_local,
+                if(_is_local, coalesce({spelled}.{order or "dmy"}, if(is_iso(time), try_cast(time as timestamp), null)), null) as wall,
+                time_bucket(to_microseconds({HALF_DAY}), wall) as opening
+            from {firsts} {_join_written_times(batch, "time")}
+        )
+    """
+
+
+def _join_shapes(batch: Batch, column: str) -> str:
+    return f"left join {batch.table}_{column}_shapes using (_shape_{column})"
 
 
 def has_other_labels(batch: Batch) -> bool:
@@ -101,18 +153,14 @@ def check_bad_rows(batch: Batch) -> dict[int, str]:
 
 def local_times(batch: Batch) -> str:
     """A query for the `_delivery` and `_line` of the rows whose time has no offset."""
-    kind, spelled = batch.arrow_schema.field("time").type, ""
+    kind, joined = batch.arrow_schema.field("time").type, ""
     if batch.is_text("time"):
-        spelled = _join_written_times(batch, "time")
-        local = r"""case
-            when _local is not null or _instant is not null then _local is not null
-            when "spelled time".text is not null then "spelled time".is_local
-            when is_iso(time) then not regexp_matches(time, '(Z|[-+]\d\d:\d\d)$')
-            else counts_local_time(try_cast(replace(time, ',', '.') as double))
-        end"""
+        joined = _join_shapes(batch, "time") if "_shape_time" in batch.quick else ""
+        ways = {"_local": "true", "_instant": "false", "_shape_time": "_is_local"}
+        local = _first_way(batch, ways, "counts_local_time(try_cast(time as double))")
     else:
         local = "counts_local_time(time::double)" if is_number(kind) else str(not getattr(kind, "tz", None))
-    return f"select staged._delivery, _line from {batch.table} as staged {spelled} where {local}"
+    return f"select staged._delivery, _line from {batch.table} as staged {joined} where {local}"
 
 
 def as_text(number: str) -> str:
@@ -137,16 +185,33 @@ def _join_written_times(batch: Batch, column: str) -> str:
         on {spelled}._delivery = staged._delivery and {spelled}.text = staged.{sql.name(column)}"""
 
 
-def _worth_streaming(batch: Batch, columns: list[Column]) -> bool:
-    """A view converts its rows for each query, which beats storing them if they are many and nearly all plain."""
-    if batch.rows < STREAMED_FROM * len(columns):
+def _worth_streaming(batch: Batch, columns: list[Column], commas: Collection[int]) -> bool:
+    """A view converts its rows for each query, which beats storing them if they are many and quick to convert."""
+    if batch.rows < STREAMED_FROM * len(columns) or batch.other_times:
         return False
-    if not any(column.kind == "time" for column in columns):
+    if commas and batch.marked - batch.schema.columns.keys():
+        return False
+    if "time" not in batch.columns or batch.quick.keys() & {"_local", "_instant", "_clock"}:
         return True
-    if batch.other_times or not batch.is_text("time"):
-        return False
-    quick = "_instant is not null or (_local is not null and current_setting('TimeZone') = 'UTC')"
-    return bool(sql.column(batch.db, f"select avg(({quick})::int) > 0.9 from {batch.table}")[0])
+    zoned = getattr(batch.arrow_schema.field("time").type, "tz", None)
+    return bool(zoned) or sql.column(batch.db, "select current_setting('TimeZone')") == ["UTC"]
+
+
+def _first_way(batch: Batch, ways: Mapping[str, str], otherwise: str) -> str:
+    """SQL for the one of `ways` whose quick column a row has."""
+    cases = " ".join(f"when {name} is not null then {value}" for name, value in ways.items() if name in batch.quick)
+    return f"case {cases} else {otherwise} end" if cases else otherwise
+
+
+def _parsed_time(column: str, order: DateOrder | None) -> str:
+    given, spelled = f"staged.{sql.name(column)}", sql.name(f"spelled {column}")
+    reading = f"{spelled}.{order or 'dmy'}"
+    return f"""case
+        when {spelled}.is_local then local_time({reading})
+        when {spelled}.text is not null then make_timestamptz(epoch_us({reading}))
+        when is_iso({given}) then iso_time({given})
+        else counted_time(try_cast(replace({given}, ',', '.') as double))
+    end"""
 
 
 def _value(batch: Batch, column: Column, comma: str, order: DateOrder | None) -> str:
@@ -160,9 +225,15 @@ def _value(batch: Batch, column: Column, comma: str, order: DateOrder | None) ->
         case "number" if is_number(kind):
             return given
         case "number":
-            standard = column.staged in batch.schema.columns and batch.is_text(column.staged)
+            name = column.staged
+            ways = {
+                f"_plain_{name}": f"if({comma} and contains({text}, '.'), null, _plain_{name})"
+                if name in batch.marked
+                else f"_plain_{name}",
+                f"_digits_{name}": f"_digits_{name} / _divisor_{name}",
+            }
             return f"""coalesce(
-                {f"if({comma}, null, _plain_{column.staged})" if standard else "null"},
+                {"".join(f"{value}, " for quick, value in ways.items() if quick in batch.quick)}
                 read_number({column.text}, {comma}),
                 list_position(['false', 'true'], lower({text})) - 1
             )"""
@@ -180,15 +251,12 @@ def _value(batch: Batch, column: Column, comma: str, order: DateOrder | None) ->
             return given if getattr(kind, "tz", None) else f"local_time({given}::timestamp)"
         case "time" if is_number(kind):
             return f"counted_time({given}::double)"
+        case "time" if batch.is_text(column.staged) and column.staged in batch.other_times:
+            return _parsed_time(column.staged, order)
         case "time" if batch.is_text(column.staged):
-            spelled = sql.name(f"spelled {column.staged}")
-            quick = "when _local is not null then local_time(_local) when _instant is not null then _instant"
-            return f"""case
-                {quick if column.staged == "time" else ""}
-                when {spelled}.text is not null then {spelled}.{order or "dmy"}
-                when is_iso({given}) then iso_time({given})
-                else counted_time(try_cast(replace({given}, ',', '.') as double))
-            end"""
+            shaped = "coalesce(make_timestamptz(_start + _clock), local_time(make_timestamp(_wall + _clock)))"
+            ways = {"_local": "local_time(_local)", "_instant": "_instant", "_clock": shaped}
+            return _first_way(batch, ways, f"counted_time(try_cast({given} as double))")
         case "time":
             return "null"
     return f"nfc_normalize({text})"
