@@ -47,7 +47,8 @@ class Export:
             def block(start: int) -> bytes:
                 return hashlib.sha256(os.pread(stream.fileno(), min(BLOCK, self.size - start), start)).digest()
 
-            return hashlib.sha256(b"".join(pool.map(block, range(0, self.size, BLOCK)))).hexdigest()
+            starts = range(0, self.size, BLOCK)
+            return hashlib.sha256(b"".join(pool.map(block, starts) if starts[1:] else map(block, starts))).hexdigest()
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
+from functools import lru_cache
 from typing import Literal
 
 from nightmill.lib.core.errors import UserError
@@ -143,6 +144,7 @@ def why_not_kept(table: str, name: str) -> str | None:
     return None
 
 
+@lru_cache(4096)
 def plain(name: str) -> str:
     """A column's name without the differences that do not count: `User ID` is `user_id`."""
     return "_".join(name.casefold().replace("_", " ").replace("-", " ").split())

@@ -7,6 +7,7 @@ import re
 import time
 from collections import deque
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Any, TextIO, cast
@@ -24,13 +25,14 @@ from nightmill.lib.ingest.formats.raw_table import RawTable, alike_encodings, te
 from nightmill.lib.ingest.settings import Source
 from nightmill.lib.ingest.tables import BadFile
 
-ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+ENCODINGS = ["utf_16", "cp1252"]
 OTHER_SCRIPTS = ["cp1251", "gb2312", "shift_jis"]
 """A file that fits one of these better is in some other script. Which one, only the user can say."""
 MAX_CHAOS = 0.35
 """The library's measure of garbled text, beyond which Windows-1252 is not believed."""
 UNDECODED = re.compile("[\udc80-\udcff]")
 CHUNK = 8 << 20
+BLOCK = 2 << 20
 LONGEST_LINE = 1_000_000
 SETTLED_SECONDS = 2
 ABANDONED_SECONDS = 600
@@ -62,11 +64,11 @@ def _encoding(stream: io.BufferedIOBase, named: str | None) -> str:
     """Valid UTF-8 is never anything else, however plausible it looks as that."""
     sample = stream.read(8 << 20) + stream.readline(LONGEST_LINE)
     stream.seek(0)
+    with suppress(UnicodeDecodeError):
+        return named if sample.decode().isascii() and named else "utf_8"
     # The padding completes the last character of a UTF-16 sample.
     fitting = from_bytes(sample + b" " * (len(sample) % 2), cp_isolation=ENCODINGS + OTHER_SCRIPTS, threshold=10)
     chaos = {encoding: fit.chaos for fit in fitting for encoding in fit.could_be_from_charset}
-    if "utf_8" in chaos and not (named and sample.isascii()):
-        return "utf_8"
     best = min(ENCODINGS + OTHER_SCRIPTS, key=lambda encoding: chaos.get(encoding, math.inf))
     if not named and (best in OTHER_SCRIPTS or chaos.get(best, math.inf) > (MAX_CHAOS if best == "cp1252" else 10)):
         raise BadFile(
@@ -152,7 +154,7 @@ class _Reader:
             data = chunk.encode()
             fields = arrow_csv.read_csv(
                 pa.BufferReader(data if quoted else chunk.replace(delimiter, STAND_IN).encode()),
-                arrow_csv.ReadOptions(column_names=names, block_size=CHUNK // 4 + 1),
+                arrow_csv.ReadOptions(column_names=names, block_size=BLOCK, use_threads=len(data) > BLOCK),
                 arrow_csv.ParseOptions(
                     delimiter=delimiter if quoted else STAND_IN,
                     quote_char=quoted and has_quotes and '"',
@@ -179,7 +181,7 @@ class _Reader:
         return pa.table(columns | {"_line": lines, "_raw": raw, "_problem": nothing})
 
     def _rules_out_filler(self, column: pa.ChunkedArray, place: int) -> bool:
-        """Whole lines are needed only to find blank rows and headers, and those have no field that starts with a digit."""
+        """Whole lines serve only to find blank rows and headers, which have no digit at the start of this field."""
         if self.layout.header[place][:1].isdigit() or not column[0].as_py()[:1].isdigit():
             return False
         return all(map(_start_with_digits, column.chunks))

@@ -45,6 +45,7 @@ class RawTable:
 
 def text_bytes(text: pa.Array) -> tuple[NDArray[np.uint8], NDArray[np.int32]]:
     """The values end to end, and where each starts and the last one ends."""
+    text = text.fill_null("") if text.null_count else text
     _, offsets, data = text.buffers()
     bounds = np.frombuffer(offsets, np.int32, len(text) + 1, 4 * text.offset)
     return np.frombuffer(data or b"", np.uint8)[bounds[0] : bounds[-1]], bounds - bounds[0]

@@ -103,21 +103,16 @@ class MarkSigns:
         return "." if self.points > needed else "," if self.commas > needed else None
 
 
-def mark_signs(
-    db: sql.Connection, table: str, columns: Sequence[str], weights: Mapping[str, str] | None = None
-) -> dict[int, MarkSigns]:
+def mark_signs(db: sql.Connection, table: str, columns: Sequence[str], shapes: Mapping[str, str]) -> dict[int, MarkSigns]:
     """The signs in each file that has numbers with a point or comma.
 
-    `columns` are SQL for their text, and `weights` has SQL for those whose values stand for several rows or none.
+    `columns` are SQL for their text. For some, `shapes` has a query for the `_delivery`, `_line` and `text` of one
+    cell of each shape, and `n`, their number.
     """
     if not columns:
         return {}
-    weights = weights or {}
-    cells = [
-        f"select _delivery, _line, {text} as text, {weight} as n from {table} as staged where abs({weight}) > 0"
-        for text, weight in weights.items()
-    ]
-    if others := [text for text in columns if text not in weights]:
+    cells = [shapes[text] for text in columns if text in shapes]
+    if others := [text for text in columns if text not in shapes]:
         cells.append(f"select _delivery, _line, text, 1 as n from ({scan(table, others)})")
     found = db.execute(f"""
         with marked as (

@@ -162,8 +162,12 @@ class Reader:
             self._refuse(stage, {file.number: f"{cause}; check `table` and `delimiter`" for file in batch.files})
             return
         marked = [column for column in columns if column.kind == "number" and column.staged in batch.marked]
-        weights = {one.text: f"_alike_{one.staged}" for one in marked if one.staged in batch.schema.columns}
-        signs = mark_signs(self.db, batch.table, [column.text for column in marked], weights)
+        shapes = {
+            one.text: f"select _delivery, _line, {one.text} as text, n from {batch.first_rows(one.staged)}"
+            for one in marked
+            if one.staged in batch.schema.columns
+        }
+        signs = mark_signs(self.db, batch.table, [column.text for column in marked], shapes)
         commas, causes = settle_marks(source.decimal, batch.files, signs, others)
         self._refuse(stage, causes)
         type_rows(batch, columns, commas, order)
@@ -199,14 +203,15 @@ class Reader:
         self.typed.append(TypedRows(batch.typed, batch.files, rows_by_file(self.db, rejected)))
 
     def _place_local_times(self, batch: Batch, columns: Sequence[Column]) -> None:
-        local, files = local_times(batch), numbers(batch.files)
-        if not batch.all_local:
-            files = set(sql.column(self.db, f"select distinct _delivery from ({local})"))
+        rows = batch.firsts if batch.everywhere("_clock") else batch.table
+        files = numbers(batch.files)
+        if not batch.everywhere("_local"):
+            files = set(sql.column(self.db, f"select distinct _delivery from ({local_times(batch, rows)})"))
         for file in batch.files:
             if file.number in files:
                 file.dialect.needs["timezone"] = [self.timezone]
         if files and self.timezone != "UTC":
-            split_repeated_hours(batch, columns, self.timezone, local)
+            split_repeated_hours(batch, columns, self.timezone, local_times(batch, batch.table))
 
     def _keep_kinds(self, columns: Sequence[Column]) -> None:
         """Where a feature has turned out to be text, the rows that were typed before get text too."""

@@ -6,7 +6,6 @@ has the shape of `13.03.2024 11:40`, so they are as far apart as their clocks.
 """
 
 from contextlib import suppress
-from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -23,21 +22,14 @@ TRIED_FIRST = 8
 """A failing cast goes on to the last value, and each failure is slow."""
 
 
-@dataclass
-class Shapes:
-    """Numbers the shapes of a batch's values, apart for each file and each call."""
-
-    count: int = 0
-
-    def columns(self, name: str, shapes: pa.Array, files: NDArray[np.int32]) -> dict[str, NDArray[np.int64]]:
-        """`_shape_<name>`, and `_alike_<name>`: in a shape's first row how many rows have it, and elsewhere 0."""
-        codes = _codes(shapes)
-        if files[0] != files[-1]:
-            codes = _codes(pa.array((files.astype(np.int64) << 32) + codes))
-        sizes, alike = np.bincount(codes), np.zeros(len(codes), np.int32)
-        alike[np.searchsorted(np.maximum.accumulate(codes), np.arange(len(sizes)))] = sizes
-        start, self.count = self.count, self.count + len(sizes)
-        return {f"_shape_{name}": codes + np.int64(start), f"_alike_{name}": alike}
+def group(shapes: pa.Array, files: NDArray[np.int32]) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
+    """Each row's number for its file and shape, and in the first row with a number how many have it, elsewhere 0."""
+    codes = _codes(shapes)
+    if files[0] != files[-1]:
+        codes = _codes(pa.array((files.astype(np.int64) << 32) + codes))
+    sizes, alike = np.bincount(codes), np.zeros(len(codes), np.int32)
+    alike[np.searchsorted(np.maximum.accumulate(codes), np.arange(len(sizes), dtype=np.int32))] = sizes
+    return codes, alike
 
 
 def _codes(values: pa.Array) -> NDArray[np.int32]:

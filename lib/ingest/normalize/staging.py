@@ -4,9 +4,10 @@ Files with the same columns share a view and all later work. A query pays only f
 """
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -18,15 +19,16 @@ from pyarrow import dataset, fs
 from nightmill.lib.core import sql
 from nightmill.lib.ingest.formats.column_names import names_an_id
 from nightmill.lib.ingest.formats.dialect import NUMBER
-from nightmill.lib.ingest.formats.raw_table import RawTable
+from nightmill.lib.ingest.formats.raw_table import RawTable, text_bytes
 from nightmill.lib.ingest.ledger import IngestedFile, in_files, numbers
 from nightmill.lib.ingest.normalize import shapes
 from nightmill.lib.ingest.tables import NO_ID, NO_TEXT, PADDING, TableSchema
 
 BUFFER_BYTES = 16 << 20
 TOTAL = re.compile(r"(?i)((grand )?totals?|sum|summe|gesamt):?")
+NO_VALUE = pa.scalar(None, pa.string())
 SMALL_PART = 10_000
-"""Rows. Each part has a cost of its own in every query, so smaller ones are joined."""
+"""Rows. Fewer are not worth a thread, or a part of their own in every query."""
 
 
 @dataclass
@@ -39,7 +41,7 @@ class Batch:
     arrow_schema: pa.Schema
     delimiter: str | None
     files: list[IngestedFile] = field(default_factory=list)
-    paths: list[Path] = field(default_factory=list)
+    parts: int = 0
     rows: int = 0
     odd: set[str] = field(default_factory=set)
     """The features of text in which some value is not a plain number."""
@@ -48,12 +50,13 @@ class Batch:
     quick: dict[str, pa.DataType] = field(default_factory=dict)
     """The view's further columns, from `shapes`. Each is null in the rows that were read another way.
 
-    A standard number such as `price` may have `_plain_price`, `_digits_price`, `_shape_price` and `_alike_price`.
-    `time` may have `_local`, `_instant`, or `_clock` with `_shape_time` and `_alike_time`.
+    A standard number such as `price` may have `_plain_price`, or `_digits_price` with `_shape_price`.
+    `time` may have `_local`, `_instant`, or `_clock` with `_shape_time`.
     """
-    numbering: shapes.Shapes = field(default_factory=shapes.Shapes)
-    all_local: bool = True
-    """Whether every time is plain and without an offset."""
+    lacking: set[str] = field(default_factory=set)
+    """Those of them that some rows lack."""
+    shapes: int = 0
+    """How many have been numbered."""
     other_times: list[str] = field(default_factory=list)
     """The columns of a query's input, other than `time`, that hold times."""
 
@@ -66,9 +69,17 @@ class Batch:
         """The name of the view of its typed rows."""
         return f"{self.table}_typed"
 
-    def first_of_shapes(self, column: str) -> str:
-        """A query for the rows that stand for the shapes of a column."""
-        return f"from {self.table} where abs(_alike_{column}) > 0"
+    @property
+    def firsts(self) -> str:
+        """The name of the view of the rows that are the first of a shape, in any column."""
+        return f"{self.table}_firsts"
+
+    def first_rows(self, column: str) -> str:
+        """A table expression, `staged`, for the first row of each of a column's shapes, and `n`, the shape's rows."""
+        return f"(select *, _alike_{column} as n from {self.firsts} where n > 0) as staged"
+
+    def everywhere(self, quick: str) -> bool:
+        return quick in self.quick and quick not in self.lacking
 
     def is_text(self, column: str) -> bool:
         return bool(self.arrow_schema.field(column).type == pa.string())
@@ -115,9 +126,12 @@ class Stage:
         self._flush()
         self._wait()
         for batch in self.batches:
-            schema = pa.schema([*batch.arrow_schema, *batch.quick.items()])
-            rows = dataset.dataset(batch.paths, schema, "arrow", fs.LocalFileSystem(use_mmap=True))
-            self.db.from_arrow(rows).create_view(f"{batch.table}_files")
+            counts = [(f"_alike_{name}", pa.int32()) for name in batch.columns if name in batch.schema.columns]
+            for view in _views(batch):
+                schema = pa.schema([*batch.arrow_schema, *batch.quick.items(), *(counts if view == batch.firsts else ())])
+                paths = [str(self.folder / f"{view}_{part}.arrow") for part in range(batch.parts)]
+                rows = dataset.dataset(paths, schema, "arrow", fs.LocalFileSystem(use_mmap=True))
+                self.db.from_arrow(rows).create_view(f"{view}_files")
             self._define_view(batch)
 
     def remove(self, refused: Collection[int]) -> None:
@@ -127,32 +141,43 @@ class Stage:
                 self._define_view(batch)
 
     def _cleaned(self, raw: RawTable, file: IngestedFile) -> Iterator[pa.Table]:
-        """One chunk is cleaned while the next is read."""
-        last = None
+        """A big chunk is cleaned while the next is read."""
+        last: Callable[[], pa.Table] | None = None
         ids = {"country", *(name for name, kind in self.schema.columns.items() if kind == "id")}
         ids |= {name for name in raw.places if names_an_id(name, self.ids)}
         for chunk in filter(len, raw.chunks):
-            before, last = last, self.threads.submit(_clean_rows, chunk, file.number, ids)
+            before, last = last, partial(_clean_rows, chunk, file.number, ids)
+            last = last if len(chunk) < SMALL_PART else self.threads.submit(last).result
             if before:
-                yield before.result()
+                yield before()
         if last:
-            yield _with_total_marked(last.result(), raw)
+            yield _with_total_marked(last(), raw)
 
     def _define_view(self, batch: Batch) -> None:
         # abs() keeps filters on the file in DuckDB. Arrow would apply them by copying every column.
-        self.db.execute(f"""
-            create or replace view {batch.table} as
-            from (select * replace (abs(_delivery) as _delivery) from {batch.table}_files) where {in_files(batch.files)}
-        """)
+        for view in _views(batch):
+            self.db.execute(f"""
+                create or replace view {view} as
+                from (select * replace (abs(_delivery) as _delivery) from {view}_files) where {in_files(batch.files)}
+            """)
 
     def _flush(self) -> None:
         """One buffer is written while the next is read."""
         if self._buffer:
             self._wait()
-            batch = self.batches[-1]
-            batch.paths.append(self.folder / f"{batch.table}_{len(batch.paths)}.arrow")
-            self._writing = self.threads.submit(_write, pa.concat_tables(self._buffer), batch, self.timezone)
+            self._writing = self.threads.submit(self._write, pa.concat_tables(self._buffer), self.batches[-1])
         self._buffer, self._buffered = [], 0
+
+    def _write(self, rows: pa.Table, batch: Batch) -> None:
+        rows = rows.combine_chunks() if len(rows) < SMALL_PART * rows[0].num_chunks else rows
+        _note_numbers(rows, batch)
+        tables = _with_quick_values(rows, batch, self.timezone)
+        for view, table in zip((batch.table, batch.firsts), tables, strict=True):
+            # The views have null for a column that a file lacks.
+            table = table.select([name for name in table.column_names if table[name].null_count < len(table)])
+            with pa.ipc.new_file(str(self.folder / f"{view}_{batch.parts}.arrow"), table.schema) as writer:
+                writer.write_table(table)
+        batch.parts += 1
 
     def _wait(self) -> None:
         if self._writing:
@@ -167,28 +192,44 @@ class Stage:
         return self.batches[-1]
 
 
-def _write(rows: pa.Table, batch: Batch, timezone: str) -> None:
-    """Write the batch's last file, and note in `batch` what spares later scans."""
-    rows = rows.combine_chunks() if len(rows) < SMALL_PART * rows[0].num_chunks else rows
-    kinds, files, quick = batch.schema.columns, rows["_delivery"].to_numpy(), dict[str, Any]()
+def _views(batch: Batch) -> list[str]:
+    return [batch.table, batch.firsts] if batch.shapes else [batch.table]
+
+
+def _note_numbers(rows: pa.Table, batch: Batch) -> None:
+    """What spares later scans."""
+    kinds = batch.schema.columns
     for name in filter(batch.is_text, batch.columns):
         if name not in kinds and name not in batch.odd and not all(map(shapes.all_plain, rows[name].chunks)):
             batch.odd.add(name)
-        if marked := kinds.get(name, "number") == "number" and any(_has(part, b".,") for part in rows[name].chunks):
+        if kinds.get(name, "number") == "number" and any(_has(part, b".,") for part in rows[name].chunks):
             batch.marked.add(name)
-        if kinds.get(name) in ("number", "time"):
+
+
+def _with_quick_values(rows: pa.Table, batch: Batch, timezone: str) -> tuple[pa.Table, pa.Table]:
+    """All rows, and the first of each shape."""
+    quick, alike, is_first = dict[str, Any](), {}, np.zeros(len(rows), bool)
+    for name in filter(batch.is_text, batch.columns):
+        if (kind := batch.schema.columns.get(name)) in ("number", "time"):
             text = rows[name].combine_chunks()
-            found, shape = _times(text, timezone) if kinds[name] == "time" else _numbers(name, text, marked=marked)
-            quick |= found if shape is None else found | batch.numbering.columns(name, shape, files)
-    batch.all_local &= "_local" in quick and not quick["_local"].null_count
+            found, shape = _times(text, timezone) if kind == "time" else _numbers(name, text, name in batch.marked)
+            quick |= found
+            if shape is not None:
+                codes, alike[name] = shapes.group(shape, rows["_delivery"].to_numpy())
+                quick |= {} if f"_plain_{name}" in found else {f"_shape_{name}": codes + np.int64(batch.shapes)}
+                batch.shapes += int(codes.max()) + 1
+                is_first |= alike[name] > 0
+    batch.lacking |= batch.quick.keys() ^ quick.keys() if batch.parts else set()
     for name, values in quick.items():
         rows = rows.append_column(name, [values])
         batch.quick[name] = rows[name].type
-    with pa.ipc.new_file(str(batch.paths[-1]), rows.schema) as writer:
-        writer.write_table(rows)
+    firsts = rows.filter(is_first)
+    for name, counts in alike.items():
+        firsts = firsts.append_column(f"_alike_{name}", [counts[is_first]])
+    return rows, firsts
 
 
-def _numbers(name: str, text: pa.Array, *, marked: bool) -> tuple[dict[str, Any], pa.Array | None]:
+def _numbers(name: str, text: pa.Array, marked: bool) -> tuple[dict[str, Any], pa.Array | None]:
     """With their shapes, which also show the decimal mark."""
     if (numbers := shapes.plain_numbers(text)) is not None:
         return {f"_plain_{name}": numbers}, shapes.number_shapes(text) if marked else None
@@ -224,7 +265,7 @@ def _clean_rows(chunk: pa.Table, number: int, ids: Collection[str]) -> pa.Table:
         name: values if name[0] == "_" else _clean(values, NO_ID if name in ids else NO_TEXT)
         for name, values in zip(chunk.column_names, chunk.columns, strict=True)
     }
-    return pa.table(columns | {"_delivery": pa.repeat(pa.scalar(number, pa.int32()), len(chunk))})
+    return pa.table(columns | {"_delivery": np.full(len(chunk), number, np.int32)})
 
 
 def _clean(column: pa.ChunkedArray, missing: tuple[str, ...]) -> pa.ChunkedArray:
@@ -236,7 +277,7 @@ def _clean(column: pa.ChunkedArray, missing: tuple[str, ...]) -> pa.ChunkedArray
         column = column.cast(pa.float64())
         return pc.if_else(pc.is_nan(column), None, column)
     if kind in (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary(), pa.null()):
-        parts = column.cast(pa.string()).chunks
+        parts = (column if kind == pa.string() else column.cast(pa.string())).chunks
         return pa.chunked_array([_emptied(_trimmed(part), missing) for part in parts], pa.string())
     return column
 
@@ -244,10 +285,15 @@ def _clean(column: pa.ChunkedArray, missing: tuple[str, ...]) -> pa.ChunkedArray
 def _emptied(text: pa.Array, missing: tuple[str, ...]) -> pa.Array:
     """Looking words up is slow, and each has an n or is a single sign, which most columns have nowhere."""
     if _has(text, b"nN" + "".join(word for word in missing if len(word) == 1).encode()):
-        empty = pc.is_in(text, pa.array(["", *missing]))
-    else:
-        empty = pc.equal(pc.binary_length(text), pa.scalar(0, pa.int32()))
-    return pc.if_else(empty, None, text) if pc.any(empty).as_py() else text
+        empty = pc.is_in(text, _words(missing))
+        return pc.if_else(empty, NO_VALUE, text) if empty.true_count else text
+    bounds = text_bytes(text)[1]
+    return pc.if_else(empty, NO_VALUE, text) if (empty := bounds[1:] == bounds[:-1]).any() else text
+
+
+@cache
+def _words(missing: tuple[str, ...]) -> pa.Array:
+    return pa.array(["", *missing])
 
 
 def _has(text: pa.Array, signs: bytes) -> bool:

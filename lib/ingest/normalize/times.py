@@ -68,13 +68,19 @@ def parse_written_times(db: sql.Connection, table: str) -> dict[int, list[Writte
 
     Returns, by file, the days that depend on the order.
     """
+    db.execute(f"""
+        create or replace table {table}_times as
+        select
+            _delivery, time as text, min(_line) as line,
+            true as is_local, null::timestamp as dmy, null::timestamp as mdy, null::timestamp as ymd
+        from {table} where not is_iso(time) and try_cast(replace(time, ',', '.') as double) is null group by all
+    """)
+    if not sql.has_rows(db, f"from {table}_times"):
+        return {}
     db.execute(
         rf"""
         create or replace table {table}_times as
-        with written as (
-            select _delivery, time as text, min(_line) as line from {table}
-            where not is_iso(time) and try_cast(replace(time, ',', '.') as double) is null group by all
-        ),
+        with written as (select _delivery, text, line from {table}_times),
         parts as (
             select *, unnest(regexp_extract(text, ?, ['a', 'b', 'c', 'hour', 'minute', 'second', 'half', 'zone']))
             from written

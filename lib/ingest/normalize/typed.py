@@ -43,7 +43,7 @@ OFF_SALE = (
 def written_times(batch: Batch) -> str:
     """A query for the `_delivery`, `_line` and `time` of the text that `parse_written_times` must see, if any."""
     rows = {name: f"from {batch.table}" for name in batch.other_times if batch.is_text(name)}
-    rows |= {"time": batch.first_of_shapes("time")} if "_shape_time" in batch.quick else {}
+    rows |= {"time": f"from {batch.first_rows('time')}"} if "_shape_time" in batch.quick else {}
     return " union all ".join(f"select _delivery, _line, {sql.name(name)} as time {own}" for name, own in rows.items())
 
 
@@ -53,16 +53,17 @@ def type_rows(batch: Batch, columns: list[Column], commas: Collection[int], orde
     values, checks = [], []
     joins = [_join_written_times(batch, name) for name in batch.other_times if batch.is_text(name)]
     for place, column in enumerate(columns):
-        given, value = sql.name(column.staged), f"_{place}"
+        value = f"_{place}"
         values.append(f"({_value(batch, column, comma, order)})::{SQL_TYPES[column.kind]} as {value}")
-        checks += _checks(column, given, value, column.name in batch.schema.filled)
+        checks += _checks(batch, column, value, comma)
         if shapes := _read_shapes(batch, column, comma, order):
             batch.db.execute(f"create or replace table {batch.table}_{column.staged}_shapes as {shapes}")
             joins.append(_join_shapes(batch, column.staged))
-    checks = ["when _problem is not null then _problem", *checks] if batch.delimiter else checks
+    checks = [("_problem is not null", "_problem"), *checks] if batch.delimiter else checks
     raw = _kept_text(batch.columns)
     converted = f"(select staged.*, {', '.join(values)} from {batch.table} as staged {' '.join(joins)})"
-    checked = f"(select *, case when false then '' {' '.join(checks)} end as _reason from {converted})"
+    reasons = " ".join(f"when {fault} then {reason}" for fault, reason in checks)
+    checked = f"(select *, case when false then '' {reasons} end as _reason from {converted})"
     named = ", ".join(f"_{place} as {sql.name(column.name)}" for place, column in enumerate(columns))
     if not _worth_streaming(batch, columns, commas):
         batch.db.execute(f"""
@@ -73,12 +74,14 @@ def type_rows(batch: Batch, columns: list[Column], commas: Collection[int], orde
             select _delivery, _line, _reason, _raw from {batch.typed} where _reason is not null;
         """)
         return
+    # Finding that there is no fault takes few of the columns, and naming one takes them all.
+    faulty = sql.has_rows(batch.db, f"from {converted} where {' or '.join(['false', *dict(checks)])}")
     batch.db.execute(f"""
         create or replace table {batch.table}_faults as
-        select _delivery, _line, _reason, {raw} as _raw from {checked} where _reason is not null
+        select _delivery, _line, _reason, {raw} as _raw from {checked} where {faulty} and _reason is not null
     """)
     rows = f"select {named}, _delivery, _line, null::varchar as _reason, null::varchar as _raw from {converted}"
-    if sql.has_rows(batch.db, f"from {batch.table}_faults"):
+    if faulty:
         rows = f"""
             from (select {named}, _delivery, _line from {converted})
             left join {batch.table}_faults using (_delivery, _line)
@@ -89,7 +92,7 @@ def type_rows(batch: Batch, columns: list[Column], commas: Collection[int], orde
 def _read_shapes(batch: Batch, column: Column, comma: str, order: DateOrder | None) -> str | None:
     """A query for what the first value of each shape says about the others, if the column needs that."""
     name = column.staged
-    firsts = f"({batch.first_of_shapes(name)}) as staged"
+    firsts = batch.first_rows(name)
     if f"_digits_{name}" in batch.quick:
         return f"""
             select _shape_{name}, divisor(text, read_number(text, comma)) as _divisor_{name}
@@ -151,8 +154,8 @@ def check_bad_rows(batch: Batch) -> dict[int, str]:
     return causes
 
 
-def local_times(batch: Batch) -> str:
-    """A query for the `_delivery` and `_line` of the rows whose time has no offset."""
+def local_times(batch: Batch, rows: str) -> str:
+    """A query for the `_delivery` and `_line` of the staged `rows` whose time has no offset."""
     kind, joined = batch.arrow_schema.field("time").type, ""
     if batch.is_text("time"):
         joined = _join_shapes(batch, "time") if "_shape_time" in batch.quick else ""
@@ -160,7 +163,7 @@ def local_times(batch: Batch) -> str:
         local = _first_way(batch, ways, "counts_local_time(try_cast(time as double))")
     else:
         local = "counts_local_time(time::double)" if is_number(kind) else str(not getattr(kind, "tz", None))
-    return f"select staged._delivery, _line from {batch.table} as staged {joined} where {local}"
+    return f"select staged._delivery, _line from {rows} as staged {joined} where {local}"
 
 
 def as_text(number: str) -> str:
@@ -199,6 +202,8 @@ def _worth_streaming(batch: Batch, columns: list[Column], commas: Collection[int
 
 def _first_way(batch: Batch, ways: Mapping[str, str], otherwise: str) -> str:
     """SQL for the one of `ways` whose quick column a row has."""
+    if only := next(filter(batch.everywhere, ways), None):
+        return ways[only]
     cases = " ".join(f"when {name} is not null then {value}" for name, value in ways.items() if name in batch.quick)
     return f"case {cases} else {otherwise} end" if cases else otherwise
 
@@ -224,12 +229,12 @@ def _value(batch: Batch, column: Column, comma: str, order: DateOrder | None) ->
             return as_id(text)
         case "number" if is_number(kind):
             return given
+        case "number" if _is_plain(batch, column, comma):
+            return f"_plain_{column.staged}"
         case "number":
             name = column.staged
             ways = {
-                f"_plain_{name}": f"if({comma} and contains({text}, '.'), null, _plain_{name})"
-                if name in batch.marked
-                else f"_plain_{name}",
+                f"_plain_{name}": f"if({comma} and contains({text}, '.'), null, _plain_{name})",
                 f"_digits_{name}": f"_digits_{name} / _divisor_{name}",
             }
             return f"""coalesce(
@@ -262,24 +267,34 @@ def _value(batch: Batch, column: Column, comma: str, order: DateOrder | None) ->
     return f"nfc_normalize({text})"
 
 
-def _checks(column: Column, given: str, value: str, filled: bool) -> list[str]:
+def _is_plain(batch: Batch, column: Column, comma: str) -> bool:
+    """Whether Arrow has read all of the column, so that its text is not needed."""
+    if column.kind == "time":
+        return column.name == "time" and any(map(batch.everywhere, ("_local", "_instant")))
+    return batch.everywhere(f"_plain_{column.staged}") and (comma == "false" or column.staged not in batch.marked)
+
+
+def _checks(batch: Batch, column: Column, value: str, comma: str) -> list[tuple[str, str]]:
+    """SQL for each fault that the value may have, and for the reason to give."""
+    given = f"{sql.name(column.staged)}::varchar"
+
     def quoting(fault: str) -> str:
-        return f"{sql.literal(column.name)} || ' ''' || left({given}::varchar, 60) || ''' {fault}'"
+        return f"{sql.literal(column.name)} || ' ''' || left({given}, 60) || ''' {fault}'"
 
     checks = []
-    if column.kind in EXPECTED:
-        unread = f"{value} is null and not is_blank({given}::varchar)"
+    if column.kind in EXPECTED and not _is_plain(batch, column, comma):
+        unread = f"{value} is null and not is_blank({given})"
         if column.kind == "time" and column.name != "time":
-            unread += f" and {given}::varchar not like '0000-00-00%'"  # MySQL's word for no date.
+            unread += f" and {given} not like '0000-00-00%'"  # MySQL's word for no date.
         expected = EXPECTED[column.kind] + (f" in {column.unit}" if column.unit and column.name != "rating" else "")
-        checks.append(f"when {unread} then {quoting(f'is not {expected}')}")
-    if filled:
-        checks.append(f"when {value} is null then {sql.literal(f'{column.name} is empty')}")
+        checks.append((unread, quoting(f"is not {expected}")))
+    if column.name in batch.schema.filled:
+        checks.append((f"{value} is null", sql.literal(f"{column.name} is empty")))
     if column.kind == "number":
-        checks.append(f"when isinf({value}) then {quoting('is infinite')}")
+        checks.append((f"isinf({value})", quoting("is infinite")))
     if column.kind == "time" and column.name == "time":
-        checks.append(f"when {value} > now() + interval {FUTURE_DAYS} days then {quoting('is far in the future')}")
-        checks.append(f"when {value} < '1900-01-01'::timestamptz then {quoting('is before 1900')}")
+        checks.append((f"{value} > now() + interval {FUTURE_DAYS} days", quoting("is far in the future")))
+        checks.append((f"{value} < '1900-01-01'::timestamptz", quoting("is before 1900")))
     return checks
 
 

@@ -14,7 +14,7 @@ Node = dict[str, Any]
 
 
 def parse(query: str) -> Node:
-    with sql.connect() as db:
+    with _parser().cursor() as db:
         try:
             statements = db.extract_statements(query)
         except duckdb.Error as error:
@@ -30,7 +30,7 @@ def parse(query: str) -> Node:
 
 
 def as_sql(expression: Node) -> str:
-    with sql.connect() as db:
+    with _parser().cursor() as db:
         tree = _serialized(db, "select 1")
         tree["statements"][0]["node"]["select_list"] = [expression | {"alias": ""}]
         [(text,)] = db.execute("select json_deserialize_sql(?)", [json.dumps(tree)]).fetchall()
@@ -55,8 +55,16 @@ def is_aggregate(node: Node) -> bool:
 
 
 @cache
+def _parser() -> sql.Connection:
+    """DuckDB takes far longer to start than to parse. Without threads of its own, it is safe in a forked process."""
+    db = sql.connect()
+    db.execute("set threads = 1")
+    return db
+
+
+@cache
 def _aggregates() -> set[str]:
-    with sql.connect() as db:
+    with _parser().cursor() as db:
         return set(sql.column(db, "select function_name from duckdb_functions() where function_type = 'aggregate'"))
 
 
