@@ -10,7 +10,7 @@ from nightmill.lib.ingest.formats.column_names import map_columns
 from nightmill.lib.ingest.formats.raw_table import RawTable, keeps_ascii
 from nightmill.lib.ingest.ledger import Dialect
 from nightmill.lib.ingest.settings import Input, Source
-from nightmill.lib.ingest.tables import BadFile, plain, read_id
+from nightmill.lib.ingest.tables import NO_ID, PADDING, BadFile, plain, read_id
 from nightmill.lib.ingest.usage import Usage
 
 VIEWS = re.compile(r"(?i)(?<![a-z])(page)?(view|click|visit|impression)")
@@ -24,6 +24,7 @@ CALENDAR = re.compile(
 )
 NAMES_A_TIME = re.compile(r"(^|_)(date|time|timestamp|ts|datum)(_|$)|_(at|on)$|(date|time|datum|edat)$")
 NAMES_A_PLACE = re.compile(r"(id|no|nr|number|code|store|shop|branch|location)$")
+NO_VALUE = {"", "NA", *NO_ID}
 YEAR_2000 = 946_684_800
 COMMA_SIGNS = (
     re.compile(r"\d\d?\. ?\d\d?\. ?(\d\d){1,2}([ T,]+\d\d?:\d\d.*)?"),
@@ -97,11 +98,11 @@ def clock_parts(raw: RawTable) -> int:
         is_number = len(text) > 8 and NUMBER.fullmatch(text) and text.count(".") < 2
         return 3 if is_number else min(text.count(":") + (":" in text), 3)
 
-    return max(map(parts, raw.first_values("time")), default=3)
+    return max(map(parts, set(raw.first_values("time"))), default=3)
 
 
 def _kind(filled: Sequence[str]) -> str:
-    if not (filled := [cell for cell in filled if read_id(cell) not in ("", "NA")]):
+    if not (filled := [cell for cell in filled if cell.strip(PADDING) not in NO_VALUE]):
         return "-"
     if CALENDAR.search(filled[0]) or _counts_seconds(filled[0]):
         return "t"
@@ -113,8 +114,8 @@ def constants(raw: RawTable) -> dict[str, str]:
     found, kept = {}, set(raw.places.values())
     for place, cells in enumerate(raw.first_rows):
         if place not in kept and (name := plain(raw.header[place])):
-            value, *others = {read_id(cell).casefold() if read_id(cell) else "" for cell in set(cells)}
-            if value and not others and not _is_time(name, value):
+            values = (read_id(cell).casefold() for cell in set(cells))
+            if (value := next(values)) and all(other == value for other in values) and not _is_time(name, value):
                 found[name] = hashlib.sha256(value.encode(errors="replace")).hexdigest()[:8]
     return found
 

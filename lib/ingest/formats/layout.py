@@ -28,9 +28,17 @@ class Layout:
 
     def columns_of(self, rows: Iterable[Sequence[str]]) -> list[tuple[str, ...]]:
         """The trimmed values of each column, without blank rows, repeated headers and rows that are too short."""
-        width = max((place + 1 for place, name in enumerate(self.header) if name.strip()), default=0)
+        width = _width(self.header)
         whole = (row for row in rows if len(row) >= width and row != self.header and "".join(row).strip())
         return list(zip(*(map(str.strip, row[:width]) for row in whole), strict=True))
+
+
+def _width(row: Sequence[str]) -> int:
+    """Without the blank cells at its end."""
+    width = len(row)
+    while width and not row[width - 1].strip():
+        width -= 1
+    return width
 
 
 def quotes(delimiter: str) -> bool:
@@ -84,9 +92,11 @@ def _given_header(splits: dict[str, list[list[str]]], header: Sequence[str]) -> 
 
 def _likely_header(rows: list[list[str]], delimiter: str, known: set[str]) -> tuple[tuple[int, int], Layout]:
     """The line with the most known names, or else the first that is as wide as the rows, and how well it fits."""
-    widths = [max((place + 1 for place, cell in enumerate(row) if cell.strip()), default=0) for row in rows]
+    widths = list(map(_width, rows))
     usual = Counter(sorted(filter(None, widths), reverse=True) or [0]).most_common(1)[0][0]
-    names = [len(known.intersection(map(plain, row))) for row in rows]
+    # Most rows have not even the first word of a known name, which is quicker to see.
+    hint = re.compile("|".join(re.escape(name.partition("_")[0]) for name in sorted(known)))
+    names = [len(known.intersection(map(plain, row))) if hint.search("".join(row).casefold()) else 0 for row in rows]
     best = max(range(len(rows)), key=lambda line: (names[line], min(widths[line], usual)))
     alike = sum(len(row) == len(rows[best]) > 1 for row in rows[best:])
     return (names[best], alike), Layout(delimiter, rows[best], best + 1)

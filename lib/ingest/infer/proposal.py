@@ -137,7 +137,9 @@ def _check_numbers(db: sql.Connection, guess: Guess) -> None:
     if not (delimiter and names):
         return
     _stage(db, columns := {f"number_{place}": guess.columns[name].filled for place, name in enumerate(names)})
-    signs = mark_signs(db, "cells", [f"regexp_replace({name}, {sql.literal(UNIT)}, '\\1')" for name in columns], {}).get(0)
+    signs = mark_signs(
+        db, "cells", [f"regexp_replace({name}, {sql.literal(UNIT)}, '\\1')" for name in columns], {}
+    ).get(0)
     if signs and signs.doubtful:
         try:
             decimal_mark(signs, comma_signs([values.filled for values in guess.columns.values()], delimiter), {})

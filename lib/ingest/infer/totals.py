@@ -2,7 +2,7 @@
 
 import re
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from nightmill.lib.core import sql
@@ -19,6 +19,10 @@ MOST_BYTES = 40_000_000
 PACKED = (".gz", ".bz2", ".xz", ".zst", ".zip", ".parquet", ".xlsx", ".xlsm", ".ods")
 UNPACKS_TO = 5
 """About how many bytes of text one byte of a packed file stands for."""
+_UNIT = "if(max(time) - min(time) > interval 90 days, '%B %Y', '%-d %B %Y')"
+_FIRST, _LAST = (f"strftime({end}(time), {_UNIT})" for end in ("min", "max"))
+PERIOD = f"concat_ws(' to ', {_FIRST}, nullif({_LAST}, {_FIRST}))"
+"""An aggregate for the time that rows span: in months, or in days if it is short."""
 SQLITE_URL = re.compile(r"sqlite[\w+]*:///(?!file:|\$)([^?]+)")
 
 
@@ -65,56 +69,51 @@ def _totals(db: sql.Connection, table: str) -> str:
         return _event_totals(db)
     rows, columns = sql.name(table), db.table(sql.name(table)).columns
     counts = {
-        "ratings": {"rating": "count(*)", "user": "count(distinct user_id)", "item": "count(distinct item_id)"},
+        "ratings": {"rating": "count(*)", "user": _distinct("user_id"), "item": _distinct("item_id")},
         "users": {"user": "count(*)"},
         "items": {"item": "count(*)"},
     }.get(table, {"row": "count(*)"})
-    parts = _counted(db, rows, counts)
+    [found] = db.sql(f"select {', '.join(counts.values())} from {rows}").fetchall()
+    parts = _counted(dict(zip(counts, found, strict=True)))
     if parts and table == "ratings":
         parts += sql.column(db, "select format('rated {:g} to {:g}', min(rating), max(rating)) from ratings")
     if parts and table == "items" and sql.has_rows(db, "from duckdb_views() where view_name = 'events'"):
         unknown = sql.count(db, "select distinct item_id from events anti join items using (item_id)")
         parts += [f"without {unknown:,} of those in events"] if unknown else []
     timed = "time" in columns and table not in ("users", "items")
-    return ", ".join([*parts, *(_period(db, rows) if timed else [])]) or "no rows"
+    parts += sql.column(db, f"select {PERIOD} from {rows} having count(time) > 0") if timed else []
+    return ", ".join(parts) or "no rows"
 
 
 def _event_totals(db: sql.Connection) -> str:
     """Order lines are told from views, carts and other events that move neither money nor goods."""
-    is_line = f"kind not in {sql.one_of((*MONEYLESS, Kind.OTHER))}"
-    lines, others = (f"(from {LINES} where {which})" for which in (is_line, f"not ({is_line})"))
-    users, items = "count(distinct user_id)", "count(distinct item_id)"
-    orders = f"count(distinct order_id) filter (kind = '{Kind.PURCHASE}')"
-    sales = _counted(db, lines, {"order": orders, "line": "count(*)", "customer": users, "item": items})
-    [revenue] = sql.column(db, f"select sum(amount) from {lines}")
-    if sales:
-        sales += [] if revenue is None else [f"{revenue:,.{0 if abs(revenue) >= 1000 else 2}f} in revenue"]
-        sales += _period(db, lines)
-    rest = _counted(db, others, {"other event" if sales else "event": "count(*)", "user": users, "item": items})
-    guests = _counted(db, LINES, {"guest row": f"count(*) filter {IS_GUEST}"})
-    return "; ".join(", ".join(part) for part in (sales, rest + _period(db, others), guests) if part) or "no rows"
+    groups = db.sql(f"""
+        select
+            kind not in {sql.one_of((*MONEYLESS, Kind.OTHER))} as is_line, count(*),
+            {_distinct(f"if(kind = '{Kind.PURCHASE}', order_id, null)")}, {_distinct("user_id")}, {_distinct("item_id")},
+            sum(amount), {PERIOD}, count(*) filter {IS_GUEST}
+        from {LINES} group by is_line order by is_line desc
+    """).fetchall()
+    parts: list[list[str]] = []
+    for is_line, rows, orders, users, items, revenue, period, _ in groups:
+        if is_line:
+            part = _counted({"order": orders, "line": rows, "customer": users, "item": items})
+            part += [] if revenue is None else [f"{revenue:,.{0 if abs(revenue) >= 1000 else 2}f} in revenue"]
+        else:
+            part = _counted({"other event" if parts else "event": rows, "user": users, "item": items})
+        parts.append([*part, period])
+    parts.append(_counted({"guest row": sum(guests for *_, guests in groups)}))
+    return "; ".join(", ".join(part) for part in parts if part) or "no rows"
 
 
-def _counted(db: sql.Connection, rows: str, counts: dict[str, str]) -> list[str]:
-    """`counts` has an aggregate for each thing to count. Those that give 0 are left out."""
-    [found] = db.sql(f"select {', '.join(counts.values())} from {rows}").fetchall()
-    return [f"{count:,} {thing}{'s' * (count > 1)}" for thing, count in zip(counts, found, strict=True) if count]
+def _distinct(text: str) -> str:
+    """Hashes are counted in less time and memory than text."""
+    return f"count(distinct if({text} is null, null, hash({text})))"
 
 
-def _period(db: sql.Connection, rows: str) -> list[str]:
-    """In months, or in days if it is short."""
-    return sql.column(
-        db,
-        f"""
-        select concat_ws(' to ', strftime(first, unit), nullif(strftime(last, unit), strftime(first, unit)))
-        from (
-            select min(time) as first, max(time) as last,
-                if(last - first > interval 90 days, '%B %Y', '%-d %B %Y') as unit
-            from {rows}
-        )
-        where first is not null
-        """,
-    )
+def _counted(counts: Mapping[str, int]) -> list[str]:
+    """Those that are 0 are left out."""
+    return [f"{count:,} {thing}{'s' * (count > 1)}" for thing, count in counts.items() if count]
 
 
 def _rejected(lake: Lake) -> Iterator[str]:

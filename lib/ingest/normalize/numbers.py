@@ -103,7 +103,9 @@ class MarkSigns:
         return "." if self.points > needed else "," if self.commas > needed else None
 
 
-def mark_signs(db: sql.Connection, table: str, columns: Sequence[str], shapes: Mapping[str, str]) -> dict[int, MarkSigns]:
+def mark_signs(
+    db: sql.Connection, table: str, columns: Sequence[str], shapes: Mapping[str, str]
+) -> dict[int, MarkSigns]:
     """The signs in each file that has numbers with a point or comma.
 
     `columns` are SQL for their text. For some, `shapes` has a query for the `_delivery`, `_line` and `text` of one

@@ -163,7 +163,8 @@ class Reader:
             return
         marked = [column for column in columns if column.kind == "number" and column.staged in batch.marked]
         shapes = {
-            one.text: f"select _delivery, _line, {one.text} as text, n from {batch.first_rows(one.staged)}"
+            one.text: f"select _delivery, _line, {one.text} as text, _alike_{one.staged} as n "
+            f"from {batch.first_rows(one.staged)}"
             for one in marked
             if one.staged in batch.schema.columns
         }

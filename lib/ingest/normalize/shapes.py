@@ -16,6 +16,8 @@ from nightmill.lib.ingest.formats.raw_table import text_bytes
 
 Bytes = NDArray[np.uint8]
 ZERO = ord("0")
+HALF_DAY = 12 * 3600 * 10**6
+"""In microseconds."""
 EXACT_DIGITS = 15
 """A double holds every whole number of so many digits."""
 TRIED_FIRST = 8
@@ -58,6 +60,14 @@ def plain_times(text: pa.Array, zone: str | None) -> pa.Array | None:
     return _cast(text, pa.timestamp("us", zone)) if (pc.min(pc.binary_length(text)).as_py() or 0) >= shortest else None
 
 
+def wall_times(times: pa.Array) -> pa.Array | None:
+    """Dates, and timestamps without a zone, in microseconds. None for any other type."""
+    if not (pa.types.is_date(times.type) or (pa.types.is_timestamp(times.type) and not times.type.tz)):
+        return None
+    rounded = pc.round_temporal(times, unit="microsecond") if times.type == pa.timestamp("ns") else times
+    return rounded.cast(pa.timestamp("us"), safe=False)
+
+
 def _cast(text: pa.Array, kind: pa.DataType) -> pa.Array | None:
     with suppress(pa.ArrowInvalid):
         text[:TRIED_FIRST].cast(kind)
@@ -85,6 +95,12 @@ def digits(text: pa.Array) -> pa.Array:
     found, lengths = _text(data.compress(is_digit), bounds), np.diff(bounds)
     fit = (lengths > 0) & (lengths <= EXACT_DIGITS)
     return (found if fit.all() else pc.if_else(fit, found, None)).cast(pa.int64())
+
+
+def half_days(moments: pa.Array) -> tuple[pa.Array, NDArray[np.int64]]:
+    """As `time_shapes`, for times that are already read."""
+    days, clocks = np.divmod(moments.view(pa.int64()).fill_null(0).to_numpy(), HALF_DAY)
+    return pa.array(days, mask=np.asarray(moments.is_null()) if moments.null_count else None), clocks
 
 
 def time_shapes(text: pa.Array) -> tuple[pa.Array, NDArray[np.int64]]:

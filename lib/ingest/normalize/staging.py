@@ -51,7 +51,7 @@ class Batch:
     """The view's further columns, from `shapes`. Each is null in the rows that were read another way.
 
     A standard number such as `price` may have `_plain_price`, or `_digits_price` with `_shape_price`.
-    `time` may have `_local`, `_instant`, or `_clock` with `_shape_time`.
+    `time` may have `_local` or `_instant`, and `_clock` with `_shape_time`.
     """
     lacking: set[str] = field(default_factory=set)
     """Those of them that some rows lack."""
@@ -71,12 +71,12 @@ class Batch:
 
     @property
     def firsts(self) -> str:
-        """The name of the view of the rows that are the first of a shape, in any column."""
+        """The name of the view of the rows that are the first of a shape. `_alike_price` counts the rows of theirs."""
         return f"{self.table}_firsts"
 
     def first_rows(self, column: str) -> str:
-        """A table expression, `staged`, for the first row of each of a column's shapes, and `n`, the shape's rows."""
-        return f"(select *, _alike_{column} as n from {self.firsts} where n > 0) as staged"
+        """A table expression, `staged`, for the first row of each of a column's shapes."""
+        return f"(from {self.firsts} where _alike_{column} > 0) as staged"
 
     def everywhere(self, quick: str) -> bool:
         return quick in self.quick and quick not in self.lacking
@@ -128,7 +128,9 @@ class Stage:
         for batch in self.batches:
             counts = [(f"_alike_{name}", pa.int32()) for name in batch.columns if name in batch.schema.columns]
             for view in _views(batch):
-                schema = pa.schema([*batch.arrow_schema, *batch.quick.items(), *(counts if view == batch.firsts else ())])
+                schema = pa.schema(
+                    [*batch.arrow_schema, *batch.quick.items(), *(counts if view == batch.firsts else ())]
+                )
                 paths = [str(self.folder / f"{view}_{part}.arrow") for part in range(batch.parts)]
                 rows = dataset.dataset(paths, schema, "arrow", fs.LocalFileSystem(use_mmap=True))
                 self.db.from_arrow(rows).create_view(f"{view}_files")
@@ -209,10 +211,10 @@ def _note_numbers(rows: pa.Table, batch: Batch) -> None:
 def _with_quick_values(rows: pa.Table, batch: Batch, timezone: str) -> tuple[pa.Table, pa.Table]:
     """All rows, and the first of each shape."""
     quick, alike, is_first = dict[str, Any](), {}, np.zeros(len(rows), bool)
-    for name in filter(batch.is_text, batch.columns):
-        if (kind := batch.schema.columns.get(name)) in ("number", "time"):
-            text = rows[name].combine_chunks()
-            found, shape = _times(text, timezone) if kind == "time" else _numbers(name, text, name in batch.marked)
+    for name in batch.columns:
+        if (kind := batch.schema.columns.get(name)) == "time" or (kind == "number" and batch.is_text(name)):
+            given = rows[name].combine_chunks()
+            found, shape = _times(given, timezone) if kind == "time" else _numbers(name, given, name in batch.marked)
             quick |= found
             if shape is not None:
                 codes, alike[name] = shapes.group(shape, rows["_delivery"].to_numpy())
@@ -236,15 +238,19 @@ def _numbers(name: str, text: pa.Array, marked: bool) -> tuple[dict[str, Any], p
     return {f"_digits_{name}": shapes.digits(text)}, shapes.number_shapes(text)
 
 
-def _times(text: pa.Array, timezone: str) -> tuple[dict[str, Any], pa.Array | None]:
+def _times(given: pa.Array, timezone: str) -> tuple[dict[str, Any], pa.Array | None]:
     """With their shapes, unless they are numbers or need no zone's calendar."""
-    if timezone == "UTC" and (local := shapes.plain_times(text, None)) is not None:
-        return {"_local": local}, None
-    if (instants := shapes.plain_times(text, "UTC")) is not None:
-        return {"_instant": instants}, None
-    if shapes.plain_numbers(text) is not None:
+    is_text = given.type == pa.string()
+    if (local := shapes.plain_times(given, None) if is_text else shapes.wall_times(given)) is not None:
+        if timezone == "UTC":
+            return {"_local": local}, None
+        shape, clock = shapes.half_days(local)
+        return {"_local": local, "_clock": clock}, shape
+    if not is_text or shapes.plain_numbers(given) is not None:
         return {}, None
-    shape, clock = shapes.time_shapes(text)
+    if (instants := shapes.plain_times(given, "UTC")) is not None:
+        return {"_instant": instants}, None
+    shape, clock = shapes.time_shapes(given)
     return {"_clock": clock}, shape
 
 

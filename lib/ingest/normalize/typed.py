@@ -11,6 +11,7 @@ from nightmill.lib.ingest.ledger import rows_by_file
 from nightmill.lib.ingest.normalize.date_order import FUTURE_DAYS
 from nightmill.lib.ingest.normalize.features import Column
 from nightmill.lib.ingest.normalize.numbers import is_number
+from nightmill.lib.ingest.normalize.shapes import HALF_DAY
 from nightmill.lib.ingest.normalize.staging import Batch
 from nightmill.lib.ingest.rejects import TOLERATED_ROWS, too_many
 from nightmill.lib.ingest.settings import DateOrder
@@ -19,11 +20,6 @@ from nightmill.lib.store.lake_writer import integers
 
 STREAMED_FROM = 20_000
 """Rows per column. Beyond this, storing the typed rows costs more than planning their conversion for each query."""
-HALF_DAY = 12 * 3600 * 10**6
-_IS_LOCAL = r"""if(
-    is_iso(time), not regexp_matches(time, '(Z|[-+]\d\d:\d\d)$'),
-    counts_local_time(try_cast(replace(time, ',', '.') as double))
-)"""
 EXPECTED: Mapping[Kind, str] = {"number": "a number", "time": "a time", "label": "1 or 0"}
 YES = ("true", "t", "yes", "y", "1", "1.0", "1,0", "wahr", "ja", "vrai", "oui")
 NO = ("false", "f", "no", "n", "0", "0.0", "0,0", "falsch", "nein", "faux", "non")
@@ -43,7 +39,8 @@ OFF_SALE = (
 def written_times(batch: Batch) -> str:
     """A query for the `_delivery`, `_line` and `time` of the text that `parse_written_times` must see, if any."""
     rows = {name: f"from {batch.table}" for name in batch.other_times if batch.is_text(name)}
-    rows |= {"time": f"from {batch.first_rows('time')}"} if "_shape_time" in batch.quick else {}
+    if "_clock" in batch.quick and not batch.everywhere("_local"):
+        rows["time"] = f"from {batch.first_rows('time')}"
     return " union all ".join(f"select _delivery, _line, {sql.name(name)} as time {own}" for name, own in rows.items())
 
 
@@ -100,20 +97,31 @@ def _read_shapes(batch: Batch, column: Column, comma: str, order: DateOrder | No
         """
     if f"_shape_{name}" not in batch.quick or column.kind != "time":
         return None
-    spelled = '"spelled time"'
+    readings = (
+        f"select _shape_time, _clock, true as _is_local, _local as wall, local_time(_local) as instant from {firsts}"
+    )
+    if not batch.everywhere("_local"):
+        readings = rf"""
+            select
+                _shape_time, _clock,
+                coalesce("spelled time".is_local, if(
+                    is_iso(time), not regexp_matches(time, '(Z|[-+]\d\d:\d\d)$'),
+                    counts_local_time(try_cast(replace(time, ',', '.') as double))
+                )) as _is_local,
+                case when _is_local then
+                    if(is_iso(time), try_cast(time as timestamp), "spelled time".{order or "dmy"})
+                end as wall,
+                {_parsed_time("time", order)} as instant
+            from {firsts} {_join_written_times(batch, "time")}
+        """
     # `_start` and `_wall` are the shape's times at a clock of 0. It has no `_start` if clocks change in its 12 hours.
     return f"""
         select
             _shape_time, _is_local, epoch_us(wall) - _clock as _wall,
-            if(zone_offset(opening) <> zone_offset(opening + to_microseconds({HALF_DAY - 1})), null, instant - _clock)
-                as _start
+            if(zone_offset(opening) <> zone_offset(closing), null, epoch_us(instant) - _clock) as _start
         from (
-            select
-                _shape_time, _clock, epoch_us({_parsed_time("time", order)}) as instant,
-                coalesce({spelled}.is_local, {_IS_LOCAL}) as _is_local,
-                if(_is_local, coalesce({spelled}.{order or "dmy"}, if(is_iso(time), try_cast(time as timestamp), null)), null) as wall,
-                time_bucket(to_microseconds({HALF_DAY}), wall) as opening
-            from {firsts} {_join_written_times(batch, "time")}
+            select *, time_bucket(interval 12 hours, wall) as opening, opening + to_microseconds({HALF_DAY - 1}) as closing
+            from ({readings})
         )
     """
 
@@ -252,16 +260,16 @@ def _value(batch: Batch, column: Column, comma: str, order: DateOrder | None) ->
             parts = f"{given}::varchar[]" if listed else f"coalesce({written}, split({text}, '|'))"
             trimmed = f"list_transform({parts}, lambda part: nfc_normalize(trim(part)))"
             return f"list_filter({trimmed}, lambda part: part <> '')"
+        case "time" if column.staged in batch.other_times and batch.is_text(column.staged):
+            return _parsed_time(column.staged, order)
+        case "time" if column.staged == "time" and (batch.is_text("time") or "_local" in batch.quick):
+            shaped = "coalesce(make_timestamptz(_start + _clock), local_time(make_timestamp(_wall + _clock)))"
+            ways = {"_clock": shaped, "_local": "local_time(_local)", "_instant": "_instant"}
+            return _first_way(batch, ways, f"counted_time(try_cast({given} as double))")
         case "time" if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
             return given if getattr(kind, "tz", None) else f"local_time({given}::timestamp)"
         case "time" if is_number(kind):
             return f"counted_time({given}::double)"
-        case "time" if batch.is_text(column.staged) and column.staged in batch.other_times:
-            return _parsed_time(column.staged, order)
-        case "time" if batch.is_text(column.staged):
-            shaped = "coalesce(make_timestamptz(_start + _clock), local_time(make_timestamp(_wall + _clock)))"
-            ways = {"_local": "local_time(_local)", "_instant": "_instant", "_clock": shaped}
-            return _first_way(batch, ways, f"counted_time(try_cast({given} as double))")
         case "time":
             return "null"
     return f"nfc_normalize({text})"

@@ -1,11 +1,12 @@
 """Big and plain files take shorter ways through ingest, which must end at the same rows."""
 
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
+from zoneinfo import ZoneInfo
 
-import pyarrow as pa
+import pandas as pd
 import pytest
 
-from nightmill.lib.ingest.normalize import staging, typed
+from nightmill.lib.ingest.normalize import shapes, staging, typed
 
 HEADER = "user_id,item_id,time,price\n"
 TIMES = [
@@ -33,10 +34,53 @@ def test_plain_values_are_read_as_sql_reads_them(inbox, monkeypatch, zone):
     query = "select item_id, epoch_us(time), price from events order by all"
     quick = inbox.take(files, timezone=zone).refused, inbox.rows(query)
 
-    monkeypatch.setattr(staging, "plain_numbers", lambda text: pa.nulls(len(text), pa.float64()))
-    monkeypatch.setattr(staging, "plain_times", lambda text, zone: pa.nulls(len(text), pa.timestamp("us", zone)))
+    monkeypatch.setattr(shapes, "plain_numbers", lambda text: None)
+    monkeypatch.setattr(shapes, "plain_times", lambda text, zone: None)
     other = type(inbox)(inbox.folder / "other")
     assert (other.take(files, timezone=zone).refused, other.rows(query)) == quick
+
+
+@pytest.mark.parametrize(
+    ("zone", "day", "layout"),
+    [
+        ("Europe/Berlin", "2024-03-31", "%d.%m.%Y %H:%M:%S"),
+        ("America/St_Johns", "2010-03-14", "%m/%d/%Y %-I:%M:%S.%f %p"),  # Its clocks went forward at 0:01,
+        ("Australia/Lord_Howe", "2024-10-06", "%Y-%m-%d %H:%M:%S"),  # and these by half an hour.
+        ("America/Sao_Paulo", "2017-10-15", None),
+    ],
+)
+def test_times_of_one_shape_follow_the_clocks_of_their_zone(inbox, monkeypatch, zone, day, layout):
+    monkeypatch.setattr(typed, "STREAMED_FROM", 1)
+    start = datetime.fromisoformat(day) - timedelta(days=1)
+    walls = [start + timedelta(seconds=n * 7919 % 400 * 647) for n in range(400)]
+    rows = pd.DataFrame({"user_id": "u", "item_id": range(400), "time": pd.Series(walls, dtype="datetime64[ns]")})
+    files = {"a.csv": rows.to_csv(index=False, date_format=layout)} if layout else {"a.parquet": rows}
+    assert inbox.take(files, timezone=zone).refused == []
+    expected = [(wall.replace(tzinfo=ZoneInfo(zone)).timestamp(),) for wall in walls]
+    assert inbox.rows("select epoch(time) from events order by item_id::int") == expected
+
+
+def test_a_bad_clock_does_not_pass_for_one_of_its_shape(inbox):
+    good = ["10:15:00", "10:59:59.5", "10:00:00.1234567", "24:00:00", "10.15 +05:30", "10.15 +05:45"]
+    bad = ["10:60:00", "10:15:61", "24:30:00", "25:00:00", "10:15:1"]
+    lines = [f"u,{n},13.03.2024 {clock},1\n" for n, clock in enumerate(good + bad)]
+    inbox.take({"a.csv": HEADER + "".join(lines)})
+    clocks = ["10:15:00", "10:59:59.5", "10:00:00.123456", "00:00:00", "04:45:00", "04:30:00"]
+    assert inbox.rows("select time::timestamp::time::varchar from events order by item_id") == [
+        (one,) for one in clocks
+    ]
+    assert inbox.rows("select count(*) from rejects") == [(len(bad),)]
+
+
+def test_numbers_of_one_shape_are_read_exactly(inbox):
+    prices = {
+        "0,00": 0, "0,07": 0.07, "1.234,56 €": 1234.56, "9.000,01 €": 9000.01, "(3,10)": -3.1, "(7,30)": -7.3,
+        "12,-": 12, "70,-": 70, "1.200": 1200, "0.125": 0.125, "1,5e2": 150, "2,5e3": 2500,
+        "0,1234567890123456789": 0.12345678901234568,
+    }  # fmt: skip
+    lines = "".join(f"u;{n};2024-03-13;{price}\n" for n, price in enumerate(prices))
+    inbox.take({"a.csv": HEADER.replace(",", ";") + lines}, decimal=",")
+    assert inbox.rows("select price from events order by item_id::int") == [(price,) for price in prices.values()]
 
 
 def test_streamed_rows_keep_their_zone_rejects_and_refusals(inbox, monkeypatch):
