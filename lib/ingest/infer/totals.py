@@ -90,7 +90,8 @@ def _event_totals(db: sql.Connection) -> str:
     groups = db.sql(f"""
         select
             kind not in {sql.one_of((*MONEYLESS, Kind.OTHER))} as is_line, count(*),
-            {_distinct(f"if(kind = '{Kind.PURCHASE}', order_id, null)")}, {_distinct("user_id")}, {_distinct("item_id")},
+            {_distinct(f"if(kind = '{Kind.PURCHASE}', order_id, null)")},
+            {_distinct("user_id")}, {_distinct("item_id")},
             sum(amount), {PERIOD}, count(*) filter {IS_GUEST}
         from {LINES} group by is_line order by is_line desc
     """).fetchall()

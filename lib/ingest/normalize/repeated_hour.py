@@ -4,12 +4,15 @@ Local times in that hour are first read as its second pass. They stay there unle
 """
 
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
-from datetime import datetime
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from functools import cache
+from itertools import pairwise
 from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from nightmill.lib.core import sql
@@ -17,9 +20,13 @@ from nightmill.lib.ingest.normalize.features import Column
 from nightmill.lib.ingest.normalize.staging import Batch
 from nightmill.lib.ingest.tables import MEASUREMENTS
 
-WEEK = 7 * 86400
+DAY = 86400
+WEEK = 7 * DAY
+FIRST_SECOND = int(datetime(1900, 1, 1, tzinfo=UTC).timestamp())
+"""Earlier times are rejected."""
 AROUND_SECONDS = 3 * 3600
 AROUND_LINES = 16
+NEIGHBOURS = f"_line // {AROUND_LINES} + unnest([-1, 0, 1])"
 MAX_MACHINE_COLUMNS = 8
 JITTER = 0.25
 """Of the steps in a sorted file, the share that may go back; and how far, as a share of the step where clocks did."""
@@ -32,24 +39,16 @@ def split_repeated_hours(batch: Batch, columns: Sequence[Column], timezone: str,
     """
     readings = batch.schema is MEASUREMENTS
     machines = [one.name for one in columns if readings and one.kind in ("id", "text")][:MAX_MACHINE_COLUMNS]
-    timed = f"from {batch.typed} where _reason is null and time is not null"
-    [(first, last)] = batch.db.execute(f"select epoch(min(time)), epoch(max(time)) {timed}").fetchall()
     saved = {one.number: one.modified_ns / 1e9 for one in batch.files}
     moved = []
-    for change, shift in _changes(ZoneInfo(timezone), int(first), int(last)) if first is not None else ():
-        inside = f"time >= to_timestamp({change}) and time < to_timestamp({change + shift})"
-        if not sql.has_rows(batch.db, f"{timed} and {inside}"):
-            continue
+    for change, shift in _gather_rows(batch, machines, timezone, local):
         rows = batch.db.execute(f"""
-            with repeated as (
-                from (select _delivery, _line {timed} and {inside}) semi join ({local}) using (_delivery, _line)
-            )
+            with repeated as (select _delivery, _line from repeated_rows where _change = {change})
             select
-                _delivery, _line, epoch(time) - {change} as clock, (_delivery, _line) in (from repeated) as repeated
-                {"".join(f", hash({sql.name(name)}) as machine_{n}" for n, name in enumerate(machines))}
-            {timed} and _delivery in (select _delivery from repeated) and (
+                * exclude (time), epoch(time) - {change} as clock, (_delivery, _line) in (from repeated) as repeated
+            from rows_around where _delivery in (select _delivery from repeated) and (
                 abs(epoch(time) - {change}) < {AROUND_SECONDS + shift}
-                or _line // {AROUND_LINES} in (select _line // {AROUND_LINES} + unnest([-1, 0, 1]) from repeated)
+                or _line // {AROUND_LINES} in (select {NEIGHBOURS} from repeated)
             )
             order by _delivery, _line
         """).df()
@@ -71,17 +70,52 @@ def split_repeated_hours(batch: Batch, columns: Sequence[Column], timezone: str,
         """)
 
 
-def _changes(zone: ZoneInfo, first: int, last: int) -> Iterator[tuple[int, int]]:
-    """Each second since 1970 at which clocks went back, and by how many seconds."""
+def _gather_rows(batch: Batch, machines: Sequence[str], timezone: str, local: str) -> list[tuple[int, int]]:
+    """Make `repeated_rows` and `rows_around`, for all years at once. Returns the changes that have such rows."""
+    db, timed = batch.db, f"from {batch.typed} where _reason is null and time is not null"
+    if not (changes := _changes(ZoneInfo(timezone), datetime.now(UTC).year + 2)):
+        return []
+    days = [
+        {"_day": day, "_change": change, "_shift": shift}
+        for change, shift in changes
+        for day in range((change - AROUND_SECONDS - shift) // DAY, (change + AROUND_SECONDS + shift) // DAY + 1)
+    ]
+    db.register("changes", pa.Table.from_pylist(days))
+    day = f"floor(epoch(time) / {DAY})::bigint"
+    db.execute(f"""
+        create or replace table repeated_rows as
+        select _delivery, _line, _change, _shift
+        from (select _delivery, _line, time, {day} as _day {timed}) join changes using (_day)
+        where epoch(time) >= _change and epoch(time) < _change + _shift
+    """)
+    if not sql.has_rows(db, "from repeated_rows"):
+        return []
+    hashed = "".join(f", hash({sql.name(name)}) as machine_{n}" for n, name in enumerate(machines))
+    db.execute(f"""
+        create or replace table repeated_rows as
+        select repeated_rows.* from ({local}) join repeated_rows using (_delivery, _line);
+        create or replace table rows_around as
+        select _delivery, _line, time {hashed} {timed} and (
+            {day} in (select _day from changes) or _line // {AROUND_LINES} in (select {NEIGHBOURS} from repeated_rows)
+        );
+    """)
+    return db.execute("select distinct _change, _shift from repeated_rows order by all").fetchall()
+
+
+@cache
+def _changes(zone: ZoneInfo, year: int) -> list[tuple[int, int]]:
+    """Each second since 1970 at which clocks went back before that year, and by how many seconds."""
 
     def offset(second: int) -> int:
         moment = datetime.fromtimestamp(second, zone).utcoffset()
         return int(moment.total_seconds()) if moment else 0
 
-    for start in range(first - WEEK, last + 1, WEEK):
-        before, after = offset(start), offset(start + WEEK)
-        if after < before:
-            yield start + bisect_left(range(start, start + WEEK), -after, key=lambda at: -offset(at)), before - after
+    starts = range(FIRST_SECOND, int(datetime(year, 1, 1, tzinfo=UTC).timestamp()), WEEK)
+    return [
+        (start + bisect_left(range(start, start + WEEK), -after, key=lambda at: -offset(at)), before - after)
+        for start, (before, after) in zip(starts, pairwise(map(offset, starts)), strict=False)
+        if after < before
+    ]
 
 
 def _first_pass(rows: pd.DataFrame, shift: int, *, readings: bool) -> list[int]:

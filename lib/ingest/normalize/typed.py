@@ -120,7 +120,9 @@ def _read_shapes(batch: Batch, column: Column, comma: str, order: DateOrder | No
             _shape_time, _is_local, epoch_us(wall) - _clock as _wall,
             if(zone_offset(opening) <> zone_offset(closing), null, epoch_us(instant) - _clock) as _start
         from (
-            select *, time_bucket(interval 12 hours, wall) as opening, opening + to_microseconds({HALF_DAY - 1}) as closing
+            select
+                *, time_bucket(interval 12 hours, wall) as opening,
+                opening + to_microseconds({HALF_DAY - 1}) as closing
             from ({readings})
         )
     """
@@ -290,14 +292,17 @@ def _checks(batch: Batch, column: Column, value: str, comma: str) -> list[tuple[
         return f"{sql.literal(column.name)} || ' ''' || left({given}, 60) || ''' {fault}'"
 
     checks = []
-    if column.kind in EXPECTED and not _is_plain(batch, column, comma):
+    if column.name in batch.schema.filled:
+        reason = sql.literal(f"{column.name} is empty")
+        if column.kind in EXPECTED:
+            reason = f"if(is_blank({given}), {reason}, {quoting(f'is not {EXPECTED[column.kind]}')})"
+        checks.append((f"{value} is null", reason))
+    elif column.kind in EXPECTED and not _is_plain(batch, column, comma):
         unread = f"{value} is null and not is_blank({given})"
         if column.kind == "time" and column.name != "time":
             unread += f" and {given} not like '0000-00-00%'"  # MySQL's word for no date.
-        expected = EXPECTED[column.kind] + (f" in {column.unit}" if column.unit and column.name != "rating" else "")
+        expected = EXPECTED[column.kind] + (f" in {column.unit}" if column.unit else "")
         checks.append((unread, quoting(f"is not {expected}")))
-    if column.name in batch.schema.filled:
-        checks.append((f"{value} is null", sql.literal(f"{column.name} is empty")))
     if column.kind == "number":
         checks.append((f"isinf({value})", quoting("is infinite")))
     if column.kind == "time" and column.name == "time":
