@@ -81,12 +81,13 @@ def _gather_rows(batch: Batch, machines: Sequence[str], timezone: str, local: st
         for day in range((change - AROUND_SECONDS - shift) // DAY, (change + AROUND_SECONDS + shift) // DAY + 1)
     ]
     db.register("changes", pa.Table.from_pylist(days))
-    day = f"floor(epoch(time) / {DAY})::bigint"
+    second = "(epoch_us(time) / 1e6)"  # `epoch` goes through the zone's calendar, which is slow.
+    day = f"floor({second} / {DAY})::bigint"
     db.execute(f"""
         create or replace table repeated_rows as
         select _delivery, _line, _change, _shift
         from (select _delivery, _line, time, {day} as _day {timed}) join changes using (_day)
-        where epoch(time) >= _change and epoch(time) < _change + _shift
+        where {second} >= _change and {second} < _change + _shift
     """)
     if not sql.has_rows(db, "from repeated_rows"):
         return []

@@ -115,7 +115,7 @@ def time_shapes(text: pa.Array) -> tuple[pa.Array, NDArray[np.int64]]:
 
     def byte(step: int) -> Bytes:
         """So far after each colon, and 0 beyond the value's end."""
-        return data.take(at + step, mode="clip") * (step < left)
+        return np.asarray(data.take(at + step, mode="clip") * (step < left))
 
     def pair(step: int) -> tuple[Bytes, NDArray[np.bool_]]:
         """Minutes or seconds, and where there are any."""
