@@ -11,6 +11,7 @@ from nightmill.lib.ingest.ledger import rows_by_file
 from nightmill.lib.ingest.normalize.date_order import FUTURE_DAYS
 from nightmill.lib.ingest.normalize.features import Column
 from nightmill.lib.ingest.normalize.numbers import is_number
+from nightmill.lib.ingest.normalize.shapes import HALF_DAY
 from nightmill.lib.ingest.normalize.staging import Batch
 from nightmill.lib.ingest.rejects import TOLERATED_ROWS, too_many
 from nightmill.lib.ingest.settings import DateOrder
@@ -35,21 +36,33 @@ OFF_SALE = (
 )
 
 
+def written_times(batch: Batch) -> str:
+    """A query for the `_delivery`, `_line` and `time` of the text that `parse_written_times` must see, if any."""
+    rows = {name: f"from {batch.table}" for name in batch.other_times if batch.is_text(name)}
+    if "_clock" in batch.quick and not batch.everywhere("_local"):
+        rows["time"] = f"from {batch.first_rows('time')}"
+    return " union all ".join(f"select _delivery, _line, {sql.name(name)} as time {own}" for name, own in rows.items())
+
+
 def type_rows(batch: Batch, columns: list[Column], commas: Collection[int], order: DateOrder | None) -> None:
     """Make the view `batch.typed`. `commas` are the files that write a decimal comma."""
     comma = f"staged._delivery in {integers(commas)}" if commas else "false"
     values, checks = [], []
+    joins = [_join_written_times(batch, name) for name in batch.other_times if batch.is_text(name)]
     for place, column in enumerate(columns):
-        given, value = sql.name(column.staged), f"_{place}"
+        value = f"_{place}"
         values.append(f"({_value(batch, column, comma, order)})::{SQL_TYPES[column.kind]} as {value}")
-        checks += _checks(column, given, value, column.name in batch.schema.filled)
-    spelled = " ".join(_join_written_times(batch, name) for name in batch.written_times)
-    checks = ["when _problem is not null then _problem", *checks] if batch.delimiter else checks
+        checks += _checks(batch, column, value, comma)
+        if shapes := _read_shapes(batch, column, comma, order):
+            batch.db.execute(f"create or replace table {batch.table}_{column.staged}_shapes as {shapes}")
+            joins.append(_join_shapes(batch, column.staged))
+    checks = [("_problem is not null", "_problem"), *checks] if batch.delimiter else checks
     raw = _kept_text(batch.columns)
-    converted = f"(select staged.*, {', '.join(values)} from {batch.table} as staged {spelled})"
-    checked = f"(select *, case when false then '' {' '.join(checks)} end as _reason from {converted})"
+    converted = f"(select staged.*, {', '.join(values)} from {batch.table} as staged {' '.join(joins)})"
+    reasons = " ".join(f"when {fault} then {reason}" for fault, reason in checks)
+    checked = f"(select *, case when false then '' {reasons} end as _reason from {converted})"
     named = ", ".join(f"_{place} as {sql.name(column.name)}" for place, column in enumerate(columns))
-    if commas or not _worth_streaming(batch, columns):
+    if not _worth_streaming(batch, columns, commas):
         batch.db.execute(f"""
             create or replace table {batch.table}_stored as
             select {named}, _delivery, _line, _reason, if(_reason is null, null, {raw}) as _raw from {checked};
@@ -57,14 +70,66 @@ def type_rows(batch: Batch, columns: list[Column], commas: Collection[int], orde
             create or replace table {batch.table}_faults as
             select _delivery, _line, _reason, _raw from {batch.typed} where _reason is not null;
         """)
-    else:
-        batch.db.execute(f"""
-            create or replace table {batch.table}_faults as
-            select _delivery, _line, _reason, {raw} as _raw from {checked} where _reason is not null;
-            create or replace view {batch.typed} as
+        return
+    # Finding that there is no fault takes few of the columns, and naming one takes them all.
+    faulty = sql.has_rows(batch.db, f"from {converted} where {' or '.join(['false', *dict(checks)])}")
+    batch.db.execute(f"""
+        create or replace table {batch.table}_faults as
+        select _delivery, _line, _reason, {raw} as _raw from {checked} where {faulty} and _reason is not null
+    """)
+    rows = f"select {named}, _delivery, _line, null::varchar as _reason, null::varchar as _raw from {converted}"
+    if faulty:
+        rows = f"""
             from (select {named}, _delivery, _line from {converted})
-            left join {batch.table}_faults using (_delivery, _line);
-        """)
+            left join {batch.table}_faults using (_delivery, _line)
+        """
+    batch.db.execute(f"create or replace view {batch.typed} as {rows}")
+
+
+def _read_shapes(batch: Batch, column: Column, comma: str, order: DateOrder | None) -> str | None:
+    """A query for what the first value of each shape says about the others, if the column needs that."""
+    name = column.staged
+    firsts = batch.first_rows(name)
+    if f"_digits_{name}" in batch.quick:
+        return f"""
+            select _shape_{name}, divisor(text, read_number(text, comma)) as _divisor_{name}
+            from (select _shape_{name}, last_one({column.text}) as text, {comma} as comma from {firsts})
+        """
+    if f"_shape_{name}" not in batch.quick or column.kind != "time":
+        return None
+    readings = (
+        f"select _shape_time, _clock, true as _is_local, _local as wall, local_time(_local) as instant from {firsts}"
+    )
+    if not batch.everywhere("_local"):
+        readings = rf"""
+            select
+                _shape_time, _clock,
+                coalesce("spelled time".is_local, if(
+                    is_iso(time), not regexp_matches(time, '(Z|[-+]\d\d:\d\d)$'),
+                    counts_local_time(try_cast(replace(time, ',', '.') as double))
+                )) as _is_local,
+                case when _is_local then
+                    if(is_iso(time), try_cast(time as timestamp), "spelled time".{order or "dmy"})
+                end as wall,
+                {_parsed_time("time", order)} as instant
+            from {firsts} {_join_written_times(batch, "time")}
+        """
+    # `_start` and `_wall` are the shape's times at a clock of 0. It has no `_start` if clocks change in its 12 hours.
+    return f"""
+        select
+            _shape_time, _is_local, epoch_us(wall) - _clock as _wall,
+            if(zone_offset(opening) <> zone_offset(closing), null, epoch_us(instant) - _clock) as _start
+        from (
+            select
+                *, time_bucket(interval 12 hours, wall) as opening,
+                opening + to_microseconds({HALF_DAY - 1}) as closing
+            from ({readings})
+        )
+    """
+
+
+def _join_shapes(batch: Batch, column: str) -> str:
+    return f"left join {batch.table}_{column}_shapes using (_shape_{column})"
 
 
 def has_other_labels(batch: Batch) -> bool:
@@ -99,20 +164,16 @@ def check_bad_rows(batch: Batch) -> dict[int, str]:
     return causes
 
 
-def local_times(batch: Batch) -> str:
-    """A query for the `_delivery` and `_line` of the rows whose time has no offset."""
-    kind, spelled = batch.arrow_schema.field("time").type, ""
+def local_times(batch: Batch, rows: str) -> str:
+    """A query for the `_delivery` and `_line` of the staged `rows` whose time has no offset."""
+    kind, joined = batch.arrow_schema.field("time").type, ""
     if batch.is_text("time"):
-        spelled = _join_written_times(batch, "time")
-        local = r"""case
-            when _local is not null or _instant is not null then _local is not null
-            when "spelled time".text is not null then "spelled time".is_local
-            when is_iso(time) then not regexp_matches(time, '(Z|[-+]\d\d:\d\d)$')
-            else counts_local_time(try_cast(replace(time, ',', '.') as double))
-        end"""
+        joined = _join_shapes(batch, "time") if "_shape_time" in batch.quick else ""
+        ways = {"_local": "true", "_instant": "false", "_shape_time": "_is_local"}
+        local = _first_way(batch, ways, "counts_local_time(try_cast(time as double))")
     else:
         local = "counts_local_time(time::double)" if is_number(kind) else str(not getattr(kind, "tz", None))
-    return f"select staged._delivery, _line from {batch.table} as staged {spelled} where {local}"
+    return f"select staged._delivery, _line from {rows} as staged {joined} where {local}"
 
 
 def as_text(number: str) -> str:
@@ -137,16 +198,35 @@ def _join_written_times(batch: Batch, column: str) -> str:
         on {spelled}._delivery = staged._delivery and {spelled}.text = staged.{sql.name(column)}"""
 
 
-def _worth_streaming(batch: Batch, columns: list[Column]) -> bool:
-    """A view converts its rows for each query, which beats storing them if they are many and nearly all plain."""
-    if batch.rows < STREAMED_FROM * len(columns):
+def _worth_streaming(batch: Batch, columns: list[Column], commas: Collection[int]) -> bool:
+    """A view converts its rows for each query, which beats storing them if they are many and quick to convert."""
+    if batch.rows < STREAMED_FROM * len(columns) or batch.other_times:
         return False
-    if not any(column.kind == "time" for column in columns):
+    if commas and batch.marked - batch.schema.columns.keys():
+        return False
+    if "time" not in batch.columns or batch.quick.keys() & {"_local", "_instant", "_clock"}:
         return True
-    if batch.other_times or not batch.is_text("time"):
-        return False
-    quick = "_instant is not null or (_local is not null and current_setting('TimeZone') = 'UTC')"
-    return bool(sql.column(batch.db, f"select avg(({quick})::int) > 0.9 from {batch.table}")[0])
+    zoned = getattr(batch.arrow_schema.field("time").type, "tz", None)
+    return bool(zoned) or sql.column(batch.db, "select current_setting('TimeZone')") == ["UTC"]
+
+
+def _first_way(batch: Batch, ways: Mapping[str, str], otherwise: str) -> str:
+    """SQL for the one of `ways` whose quick column a row has."""
+    if only := next(filter(batch.everywhere, ways), None):
+        return ways[only]
+    cases = " ".join(f"when {name} is not null then {value}" for name, value in ways.items() if name in batch.quick)
+    return f"case {cases} else {otherwise} end" if cases else otherwise
+
+
+def _parsed_time(column: str, order: DateOrder | None) -> str:
+    given, spelled = f"staged.{sql.name(column)}", sql.name(f"spelled {column}")
+    reading = f"{spelled}.{order or 'dmy'}"
+    return f"""case
+        when {spelled}.is_local then local_time({reading})
+        when {spelled}.text is not null then make_timestamptz(epoch_us({reading}))
+        when is_iso({given}) then iso_time({given})
+        else counted_time(try_cast(replace({given}, ',', '.') as double))
+    end"""
 
 
 def _value(batch: Batch, column: Column, comma: str, order: DateOrder | None) -> str:
@@ -159,10 +239,16 @@ def _value(batch: Batch, column: Column, comma: str, order: DateOrder | None) ->
             return as_id(text)
         case "number" if is_number(kind):
             return given
+        case "number" if _is_plain(batch, column, comma):
+            return f"_plain_{column.staged}"
         case "number":
-            standard = column.staged in batch.schema.columns and batch.is_text(column.staged)
+            name = column.staged
+            ways = {
+                f"_plain_{name}": f"if({comma} and contains({text}, '.'), null, _plain_{name})",
+                f"_digits_{name}": f"_digits_{name} / _divisor_{name}",
+            }
             return f"""coalesce(
-                {f"if({comma}, null, _plain_{column.staged})" if standard else "null"},
+                {"".join(f"{value}, " for quick, value in ways.items() if quick in batch.quick)}
                 read_number({column.text}, {comma}),
                 list_position(['false', 'true'], lower({text})) - 1
             )"""
@@ -176,42 +262,52 @@ def _value(batch: Batch, column: Column, comma: str, order: DateOrder | None) ->
             parts = f"{given}::varchar[]" if listed else f"coalesce({written}, split({text}, '|'))"
             trimmed = f"list_transform({parts}, lambda part: nfc_normalize(trim(part)))"
             return f"list_filter({trimmed}, lambda part: part <> '')"
+        case "time" if column.staged in batch.other_times and batch.is_text(column.staged):
+            return _parsed_time(column.staged, order)
+        case "time" if column.staged == "time" and (batch.is_text("time") or "_local" in batch.quick):
+            shaped = "coalesce(make_timestamptz(_start + _clock), local_time(make_timestamp(_wall + _clock)))"
+            ways = {"_clock": shaped, "_local": "local_time(_local)", "_instant": "_instant"}
+            return _first_way(batch, ways, f"counted_time(try_cast({given} as double))")
         case "time" if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
             return given if getattr(kind, "tz", None) else f"local_time({given}::timestamp)"
         case "time" if is_number(kind):
             return f"counted_time({given}::double)"
-        case "time" if batch.is_text(column.staged):
-            spelled = sql.name(f"spelled {column.staged}")
-            quick = "when _local is not null then local_time(_local) when _instant is not null then _instant"
-            return f"""case
-                {quick if column.staged == "time" else ""}
-                when {spelled}.text is not null then {spelled}.{order or "dmy"}
-                when is_iso({given}) then iso_time({given})
-                else counted_time(try_cast(replace({given}, ',', '.') as double))
-            end"""
         case "time":
             return "null"
     return f"nfc_normalize({text})"
 
 
-def _checks(column: Column, given: str, value: str, filled: bool) -> list[str]:
+def _is_plain(batch: Batch, column: Column, comma: str) -> bool:
+    """Whether Arrow has read all of the column, so that its text is not needed."""
+    if column.kind == "time":
+        return column.name == "time" and any(map(batch.everywhere, ("_local", "_instant")))
+    return batch.everywhere(f"_plain_{column.staged}") and (comma == "false" or column.staged not in batch.marked)
+
+
+def _checks(batch: Batch, column: Column, value: str, comma: str) -> list[tuple[str, str]]:
+    """SQL for each fault that the value may have, and for the reason to give."""
+    given = f"{sql.name(column.staged)}::varchar"
+
     def quoting(fault: str) -> str:
-        return f"{sql.literal(column.name)} || ' ''' || left({given}::varchar, 60) || ''' {fault}'"
+        return f"{sql.literal(column.name)} || ' ''' || left({given}, 60) || ''' {fault}'"
 
     checks = []
-    if column.kind in EXPECTED:
-        unread = f"{value} is null and not is_blank({given}::varchar)"
+    if column.name in batch.schema.filled:
+        reason = sql.literal(f"{column.name} is empty")
+        if column.kind in EXPECTED:
+            reason = f"if(is_blank({given}), {reason}, {quoting(f'is not {EXPECTED[column.kind]}')})"
+        checks.append((f"{value} is null", reason))
+    elif column.kind in EXPECTED and not _is_plain(batch, column, comma):
+        unread = f"{value} is null and not is_blank({given})"
         if column.kind == "time" and column.name != "time":
-            unread += f" and {given}::varchar not like '0000-00-00%'"  # MySQL's word for no date.
-        expected = EXPECTED[column.kind] + (f" in {column.unit}" if column.unit and column.name != "rating" else "")
-        checks.append(f"when {unread} then {quoting(f'is not {expected}')}")
-    if filled:
-        checks.append(f"when {value} is null then {sql.literal(f'{column.name} is empty')}")
+            unread += f" and {given} not like '0000-00-00%'"  # MySQL's word for no date.
+        expected = EXPECTED[column.kind] + (f" in {column.unit}" if column.unit else "")
+        checks.append((unread, quoting(f"is not {expected}")))
     if column.kind == "number":
-        checks.append(f"when isinf({value}) then {quoting('is infinite')}")
+        checks.append((f"isinf({value})", quoting("is infinite")))
     if column.kind == "time" and column.name == "time":
-        checks.append(f"when {value} > now() + interval {FUTURE_DAYS} days then {quoting('is far in the future')}")
-        checks.append(f"when {value} < '1900-01-01'::timestamptz then {quoting('is before 1900')}")
+        checks.append((f"{value} > now() + interval {FUTURE_DAYS} days", quoting("is far in the future")))
+        checks.append((f"{value} < '1900-01-01'::timestamptz", quoting("is before 1900")))
     return checks
 
 
