@@ -6,8 +6,9 @@ import sys
 from importlib.util import find_spec
 
 STAGES = {
-    "scale": ("psutil",),
-    "top_k": (),
+    "scale": ("psutil", "implicit"),
+    "continued": (),
+    "top_k": ("implicit",),
     "serving": (),
     "idle": (),
     "ingest": (),

@@ -75,7 +75,11 @@ def _standing(context: Context) -> Validation | None:
     """The last validation stands on the nights on which that of `train` does."""
     saved = context.previous and context.previous.store.read(VALIDATION)
     standing = context.upstream and "days_since_validation" in context.upstream.manifest().metrics
-    return TypeAdapter(Validation).validate_json(saved) if saved and standing else None
+    return (
+        TypeAdapter(Validation).validate_json(saved)
+        if saved and standing and not (context.force or context.trial)
+        else None
+    )
 
 
 def _published_precision(context: Context, model: Model, baskets: Baskets) -> dict[str, float]:

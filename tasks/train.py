@@ -11,6 +11,7 @@ from nightmill.flows.engine.context import Result, RunContext
 from nightmill.flows.engine.parallel import parallel_map
 from nightmill.lib.core.memory import release_memory
 from nightmill.lib.core.progress import progress
+from nightmill.lib.ingest.forgotten import forgotten
 from nightmill.lib.ingest.ledger import Ledger
 from nightmill.lib.recommend import handover
 from nightmill.lib.recommend.data.dataset import Dataset, day_of
@@ -30,7 +31,7 @@ from nightmill.lib.recommend.training import Training
 from nightmill.lib.report import recommend_plots
 from nightmill.lib.serving.train_files import load_recommender, save_answers
 from nightmill.lib.store.arrays import save_arrays
-from nightmill.lib.store.fingerprint import code_version
+from nightmill.lib.store.fingerprint import code_version, fingerprint
 from nightmill.lib.store.recommender_files import RANKER_WEIGHTS, RATINGS, RECOMMENDER
 
 Context = RunContext[RecommendSettings]
@@ -64,18 +65,20 @@ def split_by_time(context: Context, dataset: Handle[Dataset]) -> Handle[Training
 @task(name="See whether validation is due", cache_policy=NO_CACHE)
 def standing_validation(context: Context, dataset: Handle[Dataset]) -> Trained | None:
     """What the release in service learned from, if tonight may continue from it. Tonight's goes into the draft."""
-    lake, served, standing = context.workspace.lake, context.previous and context.previous.manifest(), None
+    lake, config, settings, standing = context.workspace.lake, context.config, context.settings, None
     retracted = sum(file.retracted for table in lake.versions(inputs=True) for file in Ledger.load(lake, table).files)
-    why: str | None = "it was asked for, or the settings or the code are new"
+    circumstances = fingerprint(
+        settings=[context.params, config.seed, config.timezone], code=code_version(), gone=[retracted, forgotten(lake)]
+    )
+    why: str | None = "this is a first, forced or trial run, or a plug-in may have changed"
     saved = context.previous and context.previous.store.read(TRAINED)
-    same = served and (served.settings, served.code_version) == (context.params, code_version())
-    if saved and served and same and not (context.force or context.trial):
+    if saved and context.previous and not (context.force or context.trial or settings.has_plugin_sources):
         lists, before = context.workspace.releases("refresh").in_service(), Trained.model_validate_json(saved)
-        published = lists.manifest().metrics if lists else {}
-        why = why_validate(before, dataset.value, retracted, served.metrics, published)
+        metrics = context.previous.manifest().metrics, lists.manifest().metrics if lists else {}
+        why = why_validate(before, dataset.value, circumstances, settings.horizon_days, *metrics)
         standing = None if why else before
     context.mlflow.log_params({"validated_because": why or "not tonight"})
-    (context.draft.path / TRAINED).write_text(Trained.of(dataset.value, retracted, standing).model_dump_json())
+    (context.draft.path / TRAINED).write_text(Trained.of(dataset.value, circumstances, standing).model_dump_json())
     return standing
 
 
@@ -89,6 +92,7 @@ def carry_over(context: Context, training: Handle[Training], standing: Trained) 
         shutil.copyfile(ranker, context.draft.model / RANKER_WEIGHTS)
     in_service, metrics = load_recommender(context.previous.model), context.previous.manifest().metrics
     training.value.leave_out(in_service.idle)
+    training.value.target = in_service.target
     days = day_of(context.now) - standing.validated_day
     return in_service.params, _judged(in_service.params.rank_by, metrics | {"days_since_validation": days})
 

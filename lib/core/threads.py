@@ -6,7 +6,7 @@ from functools import cache
 from loky import cpu_count
 
 POOLS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
-"""torch, pyarrow, implicit and scikit-learn follow the first. DuckDB and Delta read a container's quota themselves."""
+"""torch, pyarrow and scikit-learn follow the first. DuckDB and Delta read a container's quota themselves."""
 
 SHORT_SPINS = {"GOMP_SPINCOUNT": "5000", "KMP_BLOCKTIME": "1", "OPENBLAS_THREAD_TIMEOUT": "16"}
 """By default an idle pool spins for up to 200 ms, on cores that the next library's pool needs."""

@@ -18,7 +18,7 @@ from nightmill.lib.recommend.ranking.reserved import Reserved
 from nightmill.lib.recommend.ranking.retrieval import Models, Sources, build_sources
 from nightmill.lib.recommend.ranking.shards import Shard, ShardLists, rank_shard, split
 from nightmill.lib.recommend.settings import NEW_ITEMS, PROMOTED, RecommendSettings
-from nightmill.lib.recommend.sources import BUILT_IN, FALLBACK
+from nightmill.lib.recommend.sources import FALLBACK
 
 MOST_FITTED_ROWS = 12_000_000
 
@@ -97,6 +97,7 @@ def reserved_places(history: History, settings: RecommendSettings) -> tuple[Rese
 
 
 def fitting_sample(data: Dataset, settings: RecommendSettings) -> Dataset:
-    """The users that the models and the items' figures come from. `cf` and plug-ins' sources need every user."""
-    plugged_in = any(settings.retrieves(name) for name in settings.source_specs() if name not in BUILT_IN)
-    return data if plugged_in or not np.isnan(data.rows.rating).all() else data.sample(MOST_FITTED_ROWS)
+    """The users that the models and the items' figures come from. Whoever has rated needs a vector of their own."""
+    if settings.has_plugin_sources or len(data.rows) <= MOST_FITTED_ROWS:
+        return data
+    return data.sample(MOST_FITTED_ROWS, needed=data.rows.user[~np.isnan(data.rows.rating)])

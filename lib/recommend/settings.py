@@ -70,6 +70,10 @@ class RecommendSettings(ExtensibleSection):
         """Every candidate source, on or off. This loads the model libraries."""
         return {spec.name: spec for spec in (*map(built_in, BUILT_IN), *self.plugin_specs(CandidateSourceSpec))}
 
+    @property
+    def has_plugin_sources(self) -> bool:
+        return any(self.retrieves(spec.name) for spec in self.plugin_specs(CandidateSourceSpec))
+
     def without(self, idle: Collection[str]) -> Self:
         """Sources that the config names stay. So does `als` as a model, which finds the similar items."""
         if not idle or self.sources is not None:

@@ -189,7 +189,7 @@ def padded_tags(tags: Tags, vocabulary: Texts) -> Ints:
     numbers = (positions(vocabulary, tags.names) + 1)[entries.col]
     owners, numbers = entries.row[numbers > 0], numbers[numbers > 0]
     places = rank_within(owners)
-    padded = np.zeros((tags.matrix.shape[0], min(places.max(initial=0) + 1, TAGS_EACH)), np.int64)
+    padded = np.zeros((tags.matrix.shape[0], min(places.max(initial=0) + 1, TAGS_EACH)), np.int32)
     fits = places < TAGS_EACH
     padded[owners[fits], places[fits]] = numbers[fits]
     return padded

@@ -1,6 +1,5 @@
 """What the steps of `train` share, and the fit of the candidate sources."""
 
-import math
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, partial
 from typing import Any
@@ -34,11 +33,11 @@ class Training:
     def __init__(self, data: Dataset, settings: RecommendSettings, seed: int, budget: Budget | None = None) -> None:
         self.data, self.settings, self.seed = fitting_sample(data, settings), settings, seed
         self.budget = budget or Budget.for_rows(len(data.rows))
-        self.sample = self.data.sample(self.budget.validation_rows)
+        self.sample = self.data.sample(self.budget.validation_rows, self.budget.window_users)
         self.target = Target.infer(self.sample, settings.horizon_days, settings.repeats, settings.like_at)
         self.idle: tuple[str, ...] = ()
         steps = min(self.budget.tower_steps, Budget.for_rows(len(self.sample.rows)).tower_steps)
-        self.fit_context = partial(FitContext, seed=seed, steps=steps, normalise=settings.normalise)
+        self.fit_context = partial(FitContext, seed=seed, steps=steps, normalise=settings.normalise, share=CONTINUED)
         self.validated: Models | None = None
         """The models of the latest window, once there are some."""
 
@@ -55,8 +54,7 @@ class Training:
 
     def fit(self, history: History, params: SourceHyperparameters, start: Models | None = None, **extra: Any) -> Models:
         """`start` must not have seen later rows than `history` has. `extra` goes into each `FitContext`."""
-        steps = math.ceil(self.fit_context.keywords["steps"] * (CONTINUED if start else 1))
-        context = partial(self.fit_context, **{"steps": steps} | extra)
+        context = partial(self.fit_context, **extra)
         fit = partial(fit_sources, history=history, params=params, context=context, start=start)
         alone, single, rest = ([spec for spec in self.specs if spec.cpus == cpus] for cpus in ("all", "one", "rest"))
 
@@ -72,9 +70,10 @@ class Training:
     def fit_all_rows(self, params: SourceHyperparameters, in_service: Models | None, **extra: Any) -> Recommender:
         """It continues from the models `in_service` if they are given, and else from the latest window's."""
         start = in_service or self.validated
-        share = UPDATED if in_service else CONTINUED if start and self.sample is self.data else 1
-        steps = math.ceil(share * self.budget.tower_steps)
-        models = self.fit(History(self.data, self.target), params, start, steps=steps, **extra)
+        share = UPDATED if in_service else CONTINUED if self.sample is self.data else 1
+        models = self.fit(
+            History(self.data, self.target), params, start, steps=self.budget.tower_steps, share=share, **extra
+        )
         return Recommender(self.target, params, models, self.budget.depth, idle=self.idle)
 
     def fit_ranker(self, examples: Sequence[Examples], start: Ranker | None = None) -> Ranker | None:

@@ -27,7 +27,7 @@ class ServedRecommender:
         # The last row holds the popular list.
         self._items, self._lists = saved["item_ids"], saved["lists"]
         # A train release of an earlier version has every user's list, and no snapshot.
-        self._responder = Responder(load_arrays(folder / SNAPSHOT)) if (folder / SNAPSHOT).exists() else None
+        self._responder = Responder(np.load(folder / SNAPSHOT)) if (folder / SNAPSHOT).exists() else None
 
     def predict(self, model_input: pd.DataFrame, params: dict[str, Any] | None = None) -> pd.DataFrame:
         # Through arrays, since pandas takes longer over one row than the ranker does.

@@ -141,7 +141,7 @@ def test_a_night_continues_from_the_last_until_someone_is_forgotten(later, monke
     assert metrics["days_since_validation"] == pytest.approx(1, abs=0.2)
     forget(later.load(), SHOP.events.user_id.dropna().iloc[0])
     params = later.mlflow.get_run(later.run("train")["train"].run_id).data.params
-    assert params["validated_because"] == "earlier rows have changed or gone"
+    assert params["validated_because"].endswith("retracted or forgotten")
 
 
 def test_scores_that_are_not_finite_are_held(later, monkeypatch):

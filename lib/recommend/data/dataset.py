@@ -94,15 +94,17 @@ class Dataset:
         rows = self.rows[order[starts[users.start] : starts[users.stop]]]
         return self._with(replace(rows, user=rows.user - np.int32(users.start)), slice(users.start, users.stop))
 
-    def sample(self, most_rows: int) -> "Dataset":
-        """About so many rows: all those of some users, and as large a share of the guests'. Every item stays."""
-        if (share := most_rows / len(self.rows)) >= 1:
+    def sample(self, most_rows: int, fewest_users: int = 0, needed: Ints | None = None) -> "Dataset":
+        """About so many rows: all those of some users, and as large a share of the guests'. Every item stays, and so
+        do the `needed` users."""
+        if (share := max(most_rows / len(self.rows), fewest_users / max(len(self.user_ids), 1))) >= 1:
             return self
 
         def spread_evenly(count: int) -> Flags:
             return np.asarray(np.arange(count) * GOLDEN_RATIO % 1 < share)
 
         chosen, guests = spread_evenly(len(self.user_ids)), self.rows.user < 0
+        chosen[[] if needed is None else needed[needed >= 0]] = True
         kept = np.append(chosen, False)[self.rows.user]
         kept[guests] = spread_evenly(int(guests.sum()))
         rows, numbers = self.rows[np.flatnonzero(kept)], np.append(np.cumsum(chosen) - 1, -1).astype(np.int32)

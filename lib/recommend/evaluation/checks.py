@@ -117,7 +117,8 @@ def unknown_ids(data: Dataset, since: datetime | None) -> Iterator[str]:
         if count < FEWEST_NEW_ROWS or first < 2 * FEWEST_NEW_ROWS:
             continue
         earlier = first - min(count, first // 2)
-        for column, ids in (("user_id", data.rows.user[own]), ("item_id", data.rows.item[own])):
+        for column, every in (("user_id", data.rows.user), ("item_id", data.rows.item)):
+            ids = every if own.all() else every[own]
             usual, now = _known_share(ids[earlier:first], ids[:earlier]), _known_share(ids[first:], ids[:first])
             if usual >= 0.4 and now < usual / 8:
                 yield (

@@ -12,6 +12,8 @@ from nightmill.lib.recommend.data.dataset import Dataset
 FEWEST_ROWS = 200_000
 """With fewer, every night validates, since that takes little time."""
 MOST_DAYS, MOST_GROWTH = 7, 0.1
+MOST_NEW = 1 / 3
+"""Of the latest horizon's rows. If so many were damaged, validation would hold the release back."""
 LATE_DAYS = 3
 """Rows of the latest days may still be added without counting as a change of the past."""
 FEWEST_USERS = 200
@@ -25,36 +27,47 @@ class Trained(BaseModel, frozen=True):
     rows: int
     checksum: int
     """Of the rows before the latest `LATE_DAYS`."""
-    retracted_files: int
+    circumstances: str
+    """A digest of all else that matters: the code, the settings, and what has been retracted or forgotten."""
     validated_day: float
     validated_rows: int
     rating_model: str | None = None
 
     @classmethod
-    def of(cls, data: Dataset, retracted_files: int, validated: "Trained | None") -> Self:
+    def of(cls, data: Dataset, circumstances: str, validated: "Trained | None") -> Self:
         """`validated` is the release whose validation still stands."""
         return cls(
             now=data.now,
             rows=len(data.rows),
             checksum=_checksum(data, data.now - LATE_DAYS),
-            retracted_files=retracted_files,
+            circumstances=circumstances,
             validated_day=validated.validated_day if validated else data.now,
             validated_rows=validated.validated_rows if validated else len(data.rows),
         )
 
 
 def why_validate(
-    before: Trained, data: Dataset, retracted_files: int, validated: Mapping[str, float], published: Mapping[str, float]
+    before: Trained,
+    data: Dataset,
+    circumstances: str,
+    horizon: float,
+    validated: Mapping[str, float],
+    published: Mapping[str, float],
 ) -> str | None:
     """`validated` are the metrics of `train` in service, and `published` those of `refresh`."""
     if len(data.rows) < FEWEST_ROWS or not data.timed or "ndcg" not in validated:
         return "the log is small or has no times"
+    if circumstances != before.circumstances:
+        return "the settings or the code are new, or rows were retracted or forgotten"
     if not 0 <= data.now - before.validated_day < MOST_DAYS:
         return f"the last validation is not within {MOST_DAYS} days"
     if len(data.rows) > (1 + MOST_GROWTH) * before.validated_rows:
         return f"the rows have grown by over {MOST_GROWTH:.0%}"
+    in_window = len(data.rows) - np.searchsorted(data.rows.day, data.now - horizon)
+    if len(data.rows) - before.rows > MOST_NEW * in_window:
+        return "the new rows are a large part of the latest horizon"
     fewer = np.searchsorted(data.rows.day, before.now, "right") < before.rows
-    if fewer or retracted_files != before.retracted_files or _checksum(data, before.now - LATE_DAYS) != before.checksum:
+    if fewer or _checksum(data, before.now - LATE_DAYS) != before.checksum:
         return "earlier rows have changed or gone"
     if published.get("published_users", 0) >= FEWEST_USERS and published["published_popular_ndcg"]:
         lead = published["published_ndcg"] / published["published_popular_ndcg"] - 1

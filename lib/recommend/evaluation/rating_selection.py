@@ -48,7 +48,9 @@ def choose_rating_model(
     scale, budget = Scale.of(history.ratings.rating), Budget.for_rows(len(history.ratings))
     if chosen in names:
         return RatingChoice(chosen, fits[chosen](history), pd.DataFrame())
-    sample = history.data.sample(budget.validation_rows * len(history.data.rows) // len(history.ratings))
+    sample = history.data.sample(
+        budget.validation_rows * len(history.data.rows) // len(history.ratings), budget.window_users
+    )
     rows = (history if sample is history.data else History(sample, history.target)).ratings
     cutoff = float(np.quantile(rows.day, 1 - HELD_OUT, method="higher"))
     past, later = History(sample.before(cutoff), history.target), rows[rows.day >= cutoff]

@@ -30,7 +30,7 @@ from nightmill.lib.recommend.settings import RANKER, RecommendSettings
 from nightmill.lib.recommend.sources import FALLBACK
 from nightmill.lib.recommend.training import Training, fit_sources
 
-FEWEST_HITS = 1_000
+FEWEST_HITS, MANY_NEWCOMERS = 1_000, 0.02
 CONFIDENCE = 0.8
 """The share of bootstrap samples in which new hyperparameters must win to replace those in service."""
 
@@ -76,7 +76,15 @@ class Backtest:
         liked = relevance(self.window.relevant, pairs.rows, pairs.items) > 0
         found = {name: ~np.isnan(ranks[liked]) for name, ranks in self.candidates.ranks.items()}
         ndcg = {name: float(lists.ndcg.mean()) for name, lists in self.rankings(None).items()}
-        return idle_sources(found, ndcg, (FALLBACK, "country", "new")) if liked.sum() >= FEWEST_HITS else []
+        data = self.window.data
+        newcomers = np.diff(data.user_tags.matrix.indptr)[data.rows.user.max() + 1 :] > 1  # One tag is the country.
+        needed = (
+            FALLBACK,
+            "country",
+            "new",
+            *["two_tower"] * bool(newcomers.sum() > MANY_NEWCOMERS * len(data.user_ids)),
+        )
+        return idle_sources(found, ndcg, needed) if liked.sum() >= FEWEST_HITS else []
 
     def with_untouched(self, ranker: Ranker | None) -> ListMetrics | None:
         """The ranker's lists if untouched items compete for their places. None where it has not learned of those."""
@@ -163,17 +171,14 @@ def decide(
     if in_service and in_service.ranked_by(tuned.rank_by) != tuned:
         choices.append(in_service)
     examples, latest = [list[Examples]() for _ in choices], list[Backtest]()
+    may_leave_out = len(windows) > 2 and training.sample is not training.data and settings.sources is None
     # Each window's models continue from those of the window before. Only one history is held at a time.
     for window in reversed(windows if settings.rank_by in ("auto", RANKER) else windows[:1]):
         starts = [backtest.models for backtest in latest] or [None] * len(choices)
         latest.clear()
         latest += _backtests(training, copy(window), choices, starts)
         examples = [[backtest.examples(), *found] for backtest, found in zip(latest, examples, strict=True)]
-        if (
-            window is windows[-1] is not windows[0]
-            and training.sample is not training.data
-            and settings.sources is None
-        ):
+        if window is windows[-1] and may_leave_out:
             training.leave_out(latest[0].idle_sources())
         advance(1)
     rankers = [training.fit_ranker(found[1:]) for found in examples]

@@ -64,7 +64,7 @@ def _filled_in(sources: Sources, name: str, wording: str, pairs: Pairs) -> str |
     for number, verb in enumerate(VERBS):
         before, has_key, after = wording.replace("{verb}", verb).partition("{key}")
         own = verbs == number
-        texts[own] = before + sources.specs[name].key_names(history.data)[keys[own]] + after if has_key else before
+        texts[own] = before + sources.key_names[name][keys[own]] + after if has_key else before
     if "{verb}" in wording:  # A blocked item, such as postage, is no more to be named than to be offered.
         texts[~sources.eligible.allowed[keys]] = UNNAMED
     return texts

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from nightmill.lib.core.errors import UserError
 from nightmill.lib.core.parallel import thread_pool
-from nightmill.lib.recommend.arrays import Columns, Flags, Floats, positions, rows_at, unit_length
+from nightmill.lib.recommend.arrays import Columns, Flags, Floats, Texts, positions, rows_at, unit_length
 from nightmill.lib.recommend.data.dataset import Dataset
 from nightmill.lib.recommend.data.history import History
 from nightmill.lib.recommend.data.popular import Popular, popular_items
@@ -61,6 +61,8 @@ class Sources(Retrievers):
     data: Dataset
     given: dict[str, dict[str, Any]]
     """By source, what its function in `user_sides` needs."""
+    key_names: dict[str, Texts]
+    """By source, the words for `{key}` in its reason."""
 
     @cached_property
     def shared_features(self) -> SharedFeatures:
@@ -157,5 +159,6 @@ def build_sources(
         if arrays := specs[name].request_arrays:
             vectors = {"item_vectors": scorer.item_vectors} if isinstance(scorer, VectorScorer) else {}
             given[name] |= arrays(whole or data, models.get(specs[name].model_key), given[name] | vectors)
+    names = {name: specs[name].key_names(data) for name in by_name if "{key}" in str(specs[name].reason)}
     retrievers = by_name, depths, eligible, popular(), data.categories.matrix
-    return Sources(*retrievers, specs, history, neighbours(), svd, whole or data, given)
+    return Sources(*retrievers, specs, history, neighbours(), svd, whole or data, given, names)

@@ -1,10 +1,12 @@
 """One user's list from a snapshot, by the retrieval, features and ranker that make the nightly lists."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import sparse
 
 from nightmill.lib.recommend.arrays import Arrays, Flags, Ints, Texts, nested
@@ -43,8 +45,10 @@ class Query:
 
 
 class Responder:
-    def __init__(self, arrays: Arrays) -> None:
-        self._saved = saved = nested(arrays)
+    def __init__(self, arrays: Mapping[str, NDArray[Any]]) -> None:
+        """The users' rows are most of `arrays`, and are not read until a list has to be made."""
+        self._arrays = arrays
+        self._saved = saved = nested({name: arrays[name] for name in arrays if not name.startswith("by_user/")})
         self._rules, self._target = _values(saved["rules"]), Target(**_values(saved["target"]))
         self._users, self._items = _numbers(saved["user_ids"]), _numbers(saved["item_ids"])
         self._category_numbers = _numbers(saved["category_names"])
@@ -62,7 +66,7 @@ class Responder:
         nothing, names = sparse.csr_array((1, 0)), np.array([], object)
         self._popular = Popular(**saved["popular"], by_country=nothing, by_category=nothing)
         self._nobody = Dataset(
-            rows=Rows(**saved["by_user"]["rows"])[:0],
+            rows=Rows(*[np.empty(0, np.int32)] * len(fields(Rows))),
             now=float(saved["now"]),
             timed=bool(saved["timed"]),
             user_ids=np.array([""], object),
@@ -75,6 +79,12 @@ class Responder:
             titles=saved["item_ids"],
             available=saved["allowed"],
             first_day=np.fmin(saved["first_day"], saved["now"]),  # An item that a visitor is the first to touch is new.
+        )
+
+    @cached_property
+    def _by_user(self) -> dict[str, Arrays]:
+        return dict(
+            nested({name: self._arrays[name] for name in self._arrays if name.startswith("by_user/")})["by_user"]
         )
 
     def knows(self, user_id: str | None) -> bool:
@@ -134,7 +144,7 @@ class Responder:
         return history
 
     def _entries(self, group: str, user: int) -> Arrays:
-        arrays = self._saved["by_user"][group]
+        arrays = self._by_user[group]
         own = slice(*np.searchsorted(arrays["user"], np.array([user, user + 1], arrays["user"].dtype)))
         return {name: values[own] for name, values in arrays.items()}
 

@@ -3,6 +3,7 @@
 from concurrent.futures import Executor
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from nightmill.lib.core.parallel import thread_pool
 from nightmill.lib.recommend.arrays import Arrays, Floats, rows_at, unit_length
@@ -50,6 +51,15 @@ def _improved(threads: Executor, rows: Floats, likes: Csr, others: Floats, param
 
 def build(context: SourceContext) -> Factors:
     """Fold in the items that were first liked after the fit, whose vectors are zero, and then the users."""
+    with threadpool_limits(1, "blas"):  # With more, the last bits would depend on the number of CPUs.
+        items = _with_new_items(context)
+        vectors, back, _ = whiten(items, context.params["regularisation"])
+    users = np.zeros((context.own.users, items.shape[1]), np.float32)
+    users[context.users] = solved(csr(confidence(context.own, context.params)[context.users]), vectors, back)
+    return users, items.T
+
+
+def _with_new_items(context: SourceContext) -> Floats:
     history, regularisation = context.history, context.params["regularisation"]
     items = rows_at(context.model, context.fitted_items)
     new = np.flatnonzero(~items.any(axis=1) & (np.bincount(history.likes.item, minlength=history.items) > 0))
@@ -62,15 +72,12 @@ def build(context: SourceContext) -> Factors:
         _, basis, _ = whiten(solved(csr(likes[::step]), vectors, back) * np.float32(step**0.5), regularisation)
         theirs = solved(csr(likes[fans]), vectors, back) @ basis
         items[new] = solved(csr(likes[fans][:, new].T.tocsr()), theirs, basis)
-    users = np.zeros((context.own.users, items.shape[1]), np.float32)
-    users[context.users] = solved(
-        csr(confidence(context.own, context.params)[context.users]), *whiten(items, regularisation)[:2]
-    )
-    return users, items.T
+    return items
 
 
 def request_arrays(data: Dataset, model: Floats, given: Given) -> Arrays:
-    vectors, back, _ = whiten(given["item_vectors"], given["regularisation"])
+    with threadpool_limits(1, "blas"):
+        vectors, back, _ = whiten(given["item_vectors"], given["regularisation"])
     return {"whitened": vectors, "back": back}
 
 

@@ -45,7 +45,9 @@ class FitContext:
     normalise: Literal["item", "user"]
     log_curve: Callable[[str, Iterable[tuple[int, float]]], None] = lambda name, points: None
     start: Any = None
-    """The model of an earlier fit, if there is one to continue from. `steps` is then fewer."""
+    """The model of an earlier fit, if there is one to continue from."""
+    share: float = 1
+    """The share of `steps` that is enough for a network that continues from `start`."""
     start_items: Ints | None = None
     """For each of today's items, its position at that fit, or -1."""
 

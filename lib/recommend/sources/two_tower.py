@@ -1,5 +1,6 @@
 """Retrieval by the two-tower network, trained with a sampled softmax."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,7 @@ def fit(context: FitContext) -> dict[str, Any] | None:
     taken, days = history.likes.item[order], history.likes.day[order]
     liked = np.flatnonzero(np.bincount(taken))
     trainer = TowerTrainer(history, liked, data.user_tags, data.item_tags, context.seed)
+    steps = math.ceil(context.steps * (context.share if context.start else 1))
     if context.start:
         trainer.start_from(TwoTower.from_arrays(context.start))
     # Likes of the same moment are one basket, and give each other away.
@@ -52,7 +54,7 @@ def fit(context: FitContext) -> dict[str, Any] | None:
         return functional.cross_entropy(logits, trainer.tensor(targets[:BATCH]))
 
     with one_torch_thread():
-        context.log_curve("two_tower_loss", trainer.train(loss, len(users), context.steps))
+        context.log_curve("two_tower_loss", trainer.train(loss, len(users), steps))
     return trainer.model.to_arrays()
 
 
