@@ -139,9 +139,11 @@ def _trees(window: Window, seed: int) -> tuple[Trees, ...]:
     # is several times as fast as passing them.
     rng, buyers = np.random.default_rng(seed), window.buyers
     base = buyers.base
-    for real, expected, unit in zip(buyers.outcomes[1:], (base.orders, base.spend), buyers.units[1:], strict=True):
+    targets = zip(buyers.outcomes[1:], (base.orders, base.spend), buyers.units[1:], (40, 100), strict=True)
+    for real, expected, unit, trees in targets:
         weights = np.cumsum(expected / unit + 1e-12)
         drawn = np.searchsorted(weights, (np.arange(len(bought)) + rng.random()) / len(bought) * weights[-1])
         ratios = (real[drawn] + 1e-9) / (expected[drawn] + 1e-9)
-        models.append(HistGradientBoostingRegressor(loss="poisson", **settings).fit(base.features[drawn], ratios))
+        model = HistGradientBoostingRegressor(loss="poisson", max_iter=trees, **settings)
+        models.append(model.fit(base.features[drawn], ratios))
     return tuple(Trees.of(model, columns) for model in models)
