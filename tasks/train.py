@@ -162,7 +162,9 @@ def train_ratings(context: Context, training: Handle[Training], standing: Traine
     if "ratings" not in context.inputs:
         return None
     history = History(training.value.data, training.value.target)
-    choice = choose_rating_model(history, context.settings, context.config.seed, standing and standing.rating_model)
+    choice = choose_rating_model(
+        history, context.settings, context.config.seed, standing.rating_model if standing else None
+    )
     if choice is None:
         return None
     trained = Trained.model_validate_json((file := context.draft.path / TRAINED).read_text())

@@ -34,7 +34,7 @@ def _means(embedding: Floats, bags: Ints) -> Floats:
     """Without the zeros."""
     means = np.zeros((len(bags), embedding.shape[1]), np.float32)
     for bag, rows in enumerate(bags):
-        share = np.float32(1 / max(np.count_nonzero(rows), 1))
+        share = np.float32(1 / max(int(np.count_nonzero(rows)), 1))
         for row in rows:
             for place in range(embedding.shape[1] if row else 0):
                 means[bag, place] += share * embedding[row, place]

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
-from typing import Any
+from typing import Any, TypeAlias
 
 import duckdb
 import numpy as np
@@ -26,7 +26,7 @@ WEIGHTS: Mapping[str, float] = {Kind.PURCHASE: 1, Kind.OTHER: 1, Kind.REACTION: 
 
 LOG_COLUMNS = ("time", "user_id", "item_id", "rating", "type", "kind", "units", "price", "country")
 LOGS, TEXTS, BATCH_ROWS = ("events", "ratings"), ("user_id", "item_id", "country"), 1_000_000
-Table = pd.DataFrame | Iterable[pd.DataFrame]
+Table: TypeAlias = pd.DataFrame | Iterable[pd.DataFrame]
 """A log may come in batches."""
 
 
@@ -68,7 +68,7 @@ def build_dataset(
     item, item_ids, items_first = _numbered(log.pop("item_id"), texts["item_id"], items.index)
     # The first row's country, unlike the latest's, is the same at whatever moment the log is cut.
     first = pd.Series(
-        np.append(texts["country"], None)[log["country"][users_first]], user_ids[: len(users_first)], "str"
+        np.array([*texts["country"], None], object)[log["country"][users_first]], user_ids[: len(users_first)], "str"
     )
     home = _column(users, "country", "str").reindex(user_ids).fillna(first)
     countries = np.union1d(home.dropna().unique().to_numpy(object), texts["country"].to_numpy(object))

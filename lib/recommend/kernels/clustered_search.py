@@ -69,9 +69,9 @@ def best_of_clusters(
         for probe in range(len(centres)):
             if probe >= probes and own[0] >= 0:
                 break
-            number = distances.argmin()
-            distances[number] = np.inf
-            for place in range(starts[number], starts[number + 1]):
+            closest = distances.argmin()
+            distances[closest] = np.inf
+            for place in range(starts[closest], starts[closest + 1]):
                 score = dot(vector, vectors[place])
                 if score > scores[0] and allowed[items[place]] and not holds(barred, items[place]):
                     insert(own, scores, items[place], score)

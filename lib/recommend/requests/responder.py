@@ -66,7 +66,7 @@ class Responder:
         nothing, names = sparse.csr_array((1, 0)), np.array([], object)
         self._popular = Popular(**saved["popular"], by_country=nothing, by_category=nothing)
         self._nobody = Dataset(
-            rows=Rows(*[np.empty(0, np.int32)] * len(fields(Rows))),
+            rows=Rows(*np.empty((len(fields(Rows)), 0))),
             now=float(saved["now"]),
             timed=bool(saved["timed"]),
             user_ids=np.array([""], object),

@@ -42,7 +42,7 @@ def _followers(users: Ints, items: Ints, weight: Floats, by_item: Ints, starts: 
                     totals[other] += added
                     total += added
         for other in met[:distinct]:
-            share = np.float32(totals[other] / total)
+            share = totals[other] / np.float32(total)
             if share > shares[item, 0]:
                 insert(followers[item], shares[item], other, share)
             totals[other] = 0

@@ -42,8 +42,8 @@ print([model.predict(numpy.ones(1)).item() for model in models], "GOMP_SPINCOUNT
     ("flow", "libraries"),
     [
         ("policy", "mlflow numpy"),
-        ("train", "duckdb loky mlflow numba numpy pandas pyarrow pydantic scipy threadpoolctl"),
-        ("refresh", "duckdb loky mlflow numba numpy pandas pyarrow pydantic scipy threadpoolctl"),
+        ("train", "loky mlflow numba numpy pandas pyarrow pydantic scipy threadpoolctl"),
+        ("refresh", "loky mlflow numba numpy pandas pyarrow pydantic scipy threadpoolctl"),
         ("value", "duckdb mlflow numba numpy pandas scipy tzdata"),
         ("segment", "mlflow numpy pandas scipy"),
         ("detect", "duckdb mlflow numba numpy pandas pyarrow pydantic rich scipy threadpoolctl tzdata"),
