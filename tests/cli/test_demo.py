@@ -17,7 +17,7 @@ def test_the_demo_runs_every_flow_and_has_something_to_show(project, tmp_path_fa
     quick = [f"workspace={project.workspace.root}", "policy.steps=3000", "policy.episodes=2", "recommend.models=[als]"]
     night = project.run(overrides=quick)
     assert {flow: outcome.status for flow, outcome in night.items()} == dict.fromkeys(project.load().specs, "released")
-    assert [len(project.query(sql)) for sql in VIEWS.values()] == [5, 4, 5]
+    assert [len(project.query(sql)) for sql in VIEWS.values()] == [5, 3, 4, 5]
     assert project.mlflow.get_run(night["train"].run_id).data.tags["nightmill.data"] == "simulated"
 
     project.file.write_text(edited := project.file.read_text() + "seed: 1\n")
@@ -37,6 +37,6 @@ def test_a_folder_of_the_users_own_is_left_alone(tmp_path):
     assert [file.read_text() for file in tmp_path.iterdir()] == ["name: mine\n"]
 
 
-@pytest.mark.parametrize(("example", "flows"), [("movielens", 4), ("online-retail", 5), ("server-fleet", 2)])
+@pytest.mark.parametrize(("example", "flows"), [("movielens", 4), ("online-retail", 6), ("server-fleet", 2)])
 def test_the_worked_examples_are_valid(example, flows):
     assert len(load_project(str(files("nightmill") / "configs" / f"{example}.yaml")).flows) == flows
