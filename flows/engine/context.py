@@ -122,6 +122,7 @@ class Result:
             notes=tuple(note for part in parts for note in part.notes),
             problems=tuple(problem for part in parts for problem in part.problems),
             warnings=tuple(warning for part in parts for warning in part.warnings),
+            no_better=next((part.no_better for part in parts if part.no_better), None),
         )
 
 

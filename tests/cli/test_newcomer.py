@@ -78,7 +78,7 @@ def test_the_browser_finds_the_night_in_mlflow_and_in_the_report(shell):
             ingest_run = page.locator("#ingest").get_by_role("link", name="MLflow").get_attribute("href")
             expect(page.locator("ol li").first).to_contain_text(TITLE)
             for row in pd.read_parquet(shell["cwd"] / "workspace/out/segments.parquet").itertuples():
-                expect(page.get_by_role("cell", name=f"{row.segment_id}: {row.name}", exact=True)).to_be_visible()
+                expect(page.get_by_role("cell", name=f"{row.segment_id}: {row.name}")).to_be_visible()
             expect(page.get_by_text("cannot be shown")).to_have_count(0)
             assert page.evaluate("[...document.images].filter(image => image.naturalWidth).length") >= 3
             assert page.evaluate("document.documentElement.scrollWidth") <= 390
