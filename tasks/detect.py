@@ -182,4 +182,4 @@ def _open_run(context: Context, name: str, state: DetectState, served: DetectorM
 
 def _checkpoint(context: Context, name: str) -> Path:
     """It is no part of a release, since it checks itself against the lake. `forget` deletes the folder."""
-    return context.workspace.releases(context.flow).root / "cache" / f"{sha256(name.encode()).hexdigest()[:16]}.npz"
+    return context.workspace.releases(context.flow).cache / f"{sha256(name.encode()).hexdigest()[:16]}.npz"

@@ -104,7 +104,7 @@ def _erase_from_releases(project: Project, flow: str, person: Person, erasers: E
     releases, spec = project.workspace.releases(flow), project.specs.get(flow)
     releases.discard_draft()
     shutil.rmtree(releases.checkpoints, ignore_errors=True)
-    shutil.rmtree(releases.root / "cache", ignore_errors=True)
+    shutil.rmtree(releases.cache, ignore_errors=True)
     remove_leftovers(releases)
     for release in map(releases.folder, releases.numbers()):
         with release.store.editing() as folder:

@@ -138,6 +138,11 @@ class Releases:
     def checkpoints(self) -> Path:
         return self.root / "checkpoints"
 
+    @property
+    def cache(self) -> Path:
+        """What a run leaves to speed up the next. It stays in the workspace, and `forget` deletes it."""
+        return self.root / "cache"
+
     def numbers(self) -> list[int]:
         return sorted(int(name.partition("/")[0]) for name in self.store.find(f"[0-9]*/{MANIFEST}"))
 

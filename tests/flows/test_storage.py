@@ -63,7 +63,7 @@ def test_every_command_works_from_s3_alone(project, small_shop, bucket, monkeypa
 
     assert set(run().values()) == {"released"}
     assert not (root / "lake").exists()
-    assert not list(root.glob("releases/*/*"))
+    assert list(root.glob("releases/*/*")) == [root / "releases/detect/cache"]
     assert set(run().values()) == {"unchanged"}
     assert len(project.output("user_segments")) > 0
     assert {state["release"] for state in json.loads(say("status", "--json"))["flows"].values()} == {1}

@@ -257,6 +257,6 @@ def test_only_days_that_changed_are_compared_and_no_line_is_missed_or_scored_twi
     predicted = project.model("detect").predict(lines).score[expected.index]
     assert np.sort(fresh.score) == pytest.approx(np.sort(predicted))
 
-    (checkpoint,) = (project.workspace.releases("detect").root / "cache").iterdir()
+    (checkpoint,) = project.workspace.releases("detect").cache.iterdir()
     forget(project.load(), lines.user_id.mode()[0])
     assert not checkpoint.exists()

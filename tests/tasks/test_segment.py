@@ -114,7 +114,7 @@ def test_a_forecast_is_used_only_if_it_is_on_readable_and_not_from_the_future(tm
     workspace, made = Workspace(tmp_path), pd.Timestamp("2025-06-01T00:00Z")
 
     def read(value=True, now=made):
-        params = SEGMENT.params(SegmentSettings(), SimpleNamespace(value=value))
+        params = SEGMENT.params(SegmentSettings(), SimpleNamespace(section=lambda _: value))
         run = SimpleNamespace(params=params, extra=SEGMENT.extra_inputs(workspace), workspace=workspace, now=now)
         forecast, notes = read_forecast.fn(run)
         return " ".join(notes) if forecast is None else forecast.expected_spend.tolist()
