@@ -96,7 +96,9 @@ def test_up_serves_schedules_triggers_and_runs_until_it_is_stopped(project, smal
             (cron,) = schedules.pop("nightly")
             assert cron["active"]
             assert (cron["schedule"]["cron"], cron["schedule"]["timezone"]) == ("0 2 29 2 *", "Europe/London")
-            assert schedules == {flow: [] for flow in ("ingest", "value", "segment", "detect", "train", "refresh", "policy")}
+            assert schedules == {
+                flow: [] for flow in ("ingest", "value", "segment", "detect", "train", "refresh", "policy")
+            }
 
             done = subprocess.run(["nightmill", "run", "ingest"], **shell, timeout=PATIENCE)
             assert (done.returncode, done.stderr) == (0, "Running ingest\n")

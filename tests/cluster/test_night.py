@@ -37,6 +37,7 @@ def make():
 """
 FLOW_SETTINGS = {
     "name": "shop",
+    "value": {"horizon_days": 20},
     "segment": {"k": 3},
     "detect": {"machines": {"table": "telemetry", "entity": "host"}},
     "recommend": {"n": 5, "models": ["als"], "sources": ["als", "history", "similar", "trending"]},
@@ -181,7 +182,9 @@ def test_mlflows_database_has_the_runs_and_a_champion_that_loads(night):
     assert set(runs.values()) == {"FINISHED"}
     assert {flow["run_id"] for flow in night.status["flows"].values()} <= runs.keys()
     champions = rows(night, "mlflow", "select name from registered_model_aliases where alias = 'champion'")
-    assert sorted(champions) == [(f"shop-{flow}",) for flow in ("detect", "policy", "refresh", "segment", "train")]
+    assert sorted(champions) == [
+        (f"shop-{flow}",) for flow in ("detect", "policy", "refresh", "segment", "train", "value")
+    ]
     script = (
         "import os, mlflow, numpy\n"
         "user, password = os.environ['NIGHTMILL_LOGIN'].split(':', 1)\n"
