@@ -23,10 +23,10 @@ from nightmill.cli.servers import free_port
 from nightmill.lib.store.workspace import Workspace
 from nightmill.lib.tracking.location import tracking_uri
 
-FLOWS = ["value", "segment", "detect", "train", "policy"]
+FLOWS = ["segment", "detect", "train", "policy"]
 
 
-def configure(folder, shop):
+def configure(folder, shop, **sections):
     times = pd.date_range("2024-01-01", periods=2000, freq="10min", tz="UTC")
     telemetry = pd.DataFrame({"time": times, "host": "web", "load": np.random.default_rng(0).normal(50, 2, 2000)})
     telemetry.to_parquet(folder / "telemetry.parquet")
@@ -35,14 +35,13 @@ def configure(folder, shop):
         "name": "test",
         "timezone": "Europe/Berlin",
         "sources": [{"table": table, "path": f"{table}.parquet"} for table in ("events", "telemetry")],
-        "value": {"horizon_days": 20},
         "segment": {"k": 3},
         # The first detector gives the example, and that of orders uses the most libraries.
         "detect": {"orders": {"table": "events"}, "servers": {"table": "telemetry", "entity": "host"}},
         "recommend": {"n": 5, "models": ["als"]},
         "policy": {"env": "MarsRover-v0", "steps": 4000, "compare_textbook": False},
     }
-    (folder / "nightmill.yaml").write_text(yaml.safe_dump(config))
+    (folder / "nightmill.yaml").write_text(yaml.safe_dump(config | sections))
 
 
 def champion(folder, flow, copy):
@@ -61,8 +60,8 @@ def champion(folder, flow, copy):
 
 @pytest.fixture(scope="module")
 def night(module_project, small_shop):
-    configure(module_project.folder, small_shop)
-    module_project.run("ingest", *FLOWS, "refresh", force=True)
+    configure(module_project.folder, small_shop, value={"horizon_days": 20})
+    module_project.run("ingest", *FLOWS, "refresh", "value", force=True)
     return module_project.folder
 
 
@@ -84,7 +83,7 @@ def released_night(tmp_path_factory, released_code, small_shop):
     return folder
 
 
-@pytest.mark.parametrize("flow", [*FLOWS, "refresh"])
+@pytest.mark.parametrize("flow", [*FLOWS, "refresh", "value"])
 def test_mlflow_serves_a_model_with_only_its_requirements_installed(night, venv, flow, tmp_path):
     model, port = tmp_path, str(free_port())
     request, answer = champion(night, flow, model)
