@@ -14,7 +14,6 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from nightmill import LIBRARY_DEFAULTS
-from nightmill.cli.prefect_schema import create_database
 from nightmill.lib.core.errors import UserError
 from nightmill.lib.core.servers import Servers, prefect_api
 from nightmill.lib.store.workspace import Workspace
@@ -169,7 +168,6 @@ def prefect_server(
                 for file in workspace.prefect.glob("prefect.db*"):
                     file.unlink()
                 (workspace.prefect / "memo_store.toml").unlink(missing_ok=True)
-                create_database(database)
             server = stack.enter_context(_private("Prefect", workspace, words, env))
             meanwhile()
             server.wait_for(servers.prefect_port, servers.own_host)
