@@ -29,17 +29,19 @@ def fresh(data: Dataset) -> Recommender:
     winner = decide(training, tuned, None).winner
     training.validated = winner.backtest.models
     ranker = training.fit_ranker(winner.examples, winner.ranker) if winner.params.rank_by == RANKER else None
-    return replace(training.fit_all_rows(winner.params, None), ranker=ranker)
+    return replace(training.fit_all_rows(winner.params), ranker=ranker)
 
 
 def continued(data: Dataset, last: Recommender) -> Recommender:
-    return replace(Training(data, SETTINGS, seed=0).fit_all_rows(last.params, last.models), ranker=last.ranker)
+    training = Training(data, SETTINGS, seed=0)
+    training.continue_from(last)
+    return replace(training.fit_all_rows(last.params), ranker=last.ranker)
 
 
 def ndcg(recommender: Recommender, data: Dataset, day: float) -> np.ndarray:
     """For each user who liked something in the horizon after `day`."""
     window = cut(data, recommender.target, day, day + SETTINGS.horizon_days, len(data.user_ids), 0)
-    sources = recommender.sources(data.before(day), SETTINGS, items_only=True)
+    sources = recommender.sources(data.before(day), SETTINGS)
     lists = np.concatenate([shard.lists.items for shard in recommender.recommend(sources, SETTINGS)])
     return evaluate(lists[window.users], window.relevant, np.zeros(data.shape[1])).ndcg
 

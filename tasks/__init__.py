@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from nightmill.tasks import continuing as continuing
     from nightmill.tasks import detect as detect
     from nightmill.tasks import ingest as ingest
     from nightmill.tasks import lift as lift

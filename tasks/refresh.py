@@ -13,9 +13,9 @@ from prefect.cache_policies import NO_CACHE
 from nightmill.flows.engine.context import Result, RunContext
 from nightmill.flows.engine.parallel import parallel_map
 from nightmill.lib.core.memory import release_memory
+from nightmill.lib.core.now import day_of
 from nightmill.lib.core.progress import progress
 from nightmill.lib.recommend import handover
-from nightmill.lib.recommend.data.dataset import day_of
 from nightmill.lib.recommend.data.handle import Handle
 from nightmill.lib.recommend.data.windows import FEWEST_USERS
 from nightmill.lib.recommend.evaluation.checks import ListStats
@@ -27,12 +27,13 @@ from nightmill.lib.recommend.ranking.metrics import K
 from nightmill.lib.recommend.ranking.retrieval import Sources
 from nightmill.lib.recommend.ratings.model import RatingModel
 from nightmill.lib.recommend.recommender import Recommender
+from nightmill.lib.recommend.related.audience import AudienceArrays
 from nightmill.lib.recommend.settings import RecommendSettings
 from nightmill.lib.recommend.tables import Tables, parquet_writer
 from nightmill.lib.report.recommend_plots import published_quality
 from nightmill.lib.serving.train_files import load_recommender, save_answers
-from nightmill.lib.store.arrays import load_arrays
-from nightmill.lib.store.recommender_files import RATINGS
+from nightmill.lib.store.arrays import load_arrays, save_arrays
+from nightmill.lib.store.recommender_files import AUDIENCE, RATINGS
 from nightmill.tasks.train import read_dataset
 
 Context = RunContext[RecommendSettings]
@@ -52,7 +53,7 @@ def build_sources(context: Context) -> Model:
     sources = handover.take((context.upstream.manifest().run_id, context.inputs, context.now, context.settings))
     if sources is None:
         with read_dataset(context) as dataset:
-            sources = recommender.sources(dataset.value, context.settings, items_only=True)
+            sources = recommender.sources(dataset.value, context.settings)
     return Handle((recommender, sources))
 
 
@@ -63,16 +64,17 @@ def write_lists(context: Context, model: Model) -> Result:
     (recommender, sources), settings, file = model.value, context.settings, context.upstream.model / RATINGS
     tables = Tables(sources, RatingModel.from_arrays(load_arrays(file)) if file.exists() else None)
     stats = ListStats(sources, settings, recommender.params.rank_by)
-    lists = np.empty((len(sources.data.user_ids), settings.n), np.int32)
+    lists, audiences = np.empty((len(sources.data.user_ids), settings.n), np.int32), AudienceArrays()
+    held = held_out(sources.data.user_ids, settings.holdout, context.config.seed)
     with progress("Ranking", len(sources.data.user_ids)) as advance, ExitStack() as files:
         writers: dict[str, pq.ParquetWriter] = {}
         for shard in recommender.recommend(sources, settings, parallel_map(context.config, "Score a shard")):
             stats.add(shard)  # Before the hold-out, whose lists are alike on purpose and must fail no check.
-            held = None
-            if settings.holdout:
-                held = held_out(sources.data.user_ids[shard.pairs.users], settings.holdout, context.config.seed)
-                shard = with_popular_list(shard, held, popular_list(sources, settings.n, settings.max_per_category))
-            made = {"candidates": tables.candidates(shard), "recommendations": tables.recommendations(shard, held)}
+            audiences.add(shard.sources.history)
+            own = held[shard.pairs.users] if settings.holdout else None
+            if own is not None:
+                shard = with_popular_list(shard, own, popular_list(sources, settings.n, settings.max_per_category))
+            made = {"candidates": tables.candidates(shard), "recommendations": tables.recommendations(shard, own)}
             for name, rows in made.items():
                 if name not in writers:
                     writers[name] = files.enter_context(parquet_writer(context.draft.table(name), rows.schema))
@@ -81,6 +83,7 @@ def write_lists(context: Context, model: Model) -> Result:
             advance(len(shard.lists.items))
     pq.write_table(tables.popular_items(settings.n), context.draft.table("popular_items"))
     del shard, made
+    save_arrays(context.draft.model / AUDIENCE, audiences.finish(sources.data, held))
     release_memory()
     save_answers(context.draft.model, recommender, sources, settings, context.config.seed, lists)
     metrics = stats.metrics()

@@ -1,4 +1,4 @@
-"""The steps of `refresh` that start from an item: what is bought with it, what is like it, and who would take it."""
+"""The steps of `refresh` that start from an item: what is bought with it, and what is like it."""
 
 from dataclasses import asdict
 
@@ -9,12 +9,9 @@ from prefect.cache_policies import NO_CACHE
 from pydantic import TypeAdapter
 
 from nightmill.flows.engine.context import Result
+from nightmill.lib.core.now import day_of
 from nightmill.lib.core.parallel import thread_pool
-from nightmill.lib.recommend.data.dataset import day_of
 from nightmill.lib.recommend.evaluation.verdict import against_bestsellers
-from nightmill.lib.recommend.holdout import held_out
-from nightmill.lib.recommend.ranking.shards import split
-from nightmill.lib.recommend.related.audience import audience_arrays
 from nightmill.lib.recommend.related.baskets import MEASURED_AT, Baskets, baskets_of, read_orders
 from nightmill.lib.recommend.related.item_lists import as_table, from_table
 from nightmill.lib.recommend.related.similar import same_category, similar_items
@@ -26,8 +23,6 @@ from nightmill.lib.recommend.related.together import (
     companions,
     validate,
 )
-from nightmill.lib.store.arrays import save_arrays
-from nightmill.lib.store.recommender_files import AUDIENCE
 from nightmill.tasks.refresh import Context, Model
 
 VALIDATION = "together.json"
@@ -35,7 +30,7 @@ TOGETHER, SIMILAR = "bought_together", "similar_items"
 COLUMNS = {TOGETHER: ("other_item_id", "score"), SIMILAR: ("similar_item_id", "distance")}
 
 
-@task(name="Find related items and audiences", cache_policy=NO_CACHE)
+@task(name="Find related items", cache_policy=NO_CACHE)
 def write_related(context: Context, model: Model) -> Result:
     sources, settings = model.value[1], context.settings
     history, data, allowed = sources.history, sources.data, sources.eligible.allowed
@@ -57,10 +52,6 @@ def write_related(context: Context, model: Model) -> Result:
         }
     for name, (items, values) in lists.items():
         pq.write_table(as_table(data.item_ids, items, values, COLUMNS[name]), context.draft.table(name))
-    shards = (history.of_users(data.of_users(users)) for users in split(len(data.user_ids)))
-    histories = [history] if history.data is data else shards
-    held = held_out(data.user_ids, settings.holdout, context.config.seed)
-    save_arrays(context.draft.model / AUDIENCE, audience_arrays(histories, data, held))
 
     metrics = {"baskets": len(baskets), **_published_precision(context, model, baskets)}
     if (share := same_category(lists[SIMILAR][0][:, :MEASURED_AT], catalogue.categories)) is not None:

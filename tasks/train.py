@@ -1,6 +1,5 @@
 """The steps of `train`."""
 
-import shutil
 from dataclasses import asdict, replace
 
 import numpy as np
@@ -11,15 +10,11 @@ from nightmill.flows.engine.context import Result, RunContext
 from nightmill.flows.engine.parallel import parallel_map
 from nightmill.lib.core.memory import release_memory
 from nightmill.lib.core.progress import progress
-from nightmill.lib.ingest.forgotten import forgotten
-from nightmill.lib.ingest.ledger import Ledger
 from nightmill.lib.recommend import handover
-from nightmill.lib.recommend.data.dataset import Dataset, day_of
+from nightmill.lib.recommend.data.dataset import Dataset
 from nightmill.lib.recommend.data.handle import Handle
-from nightmill.lib.recommend.data.history import History
 from nightmill.lib.recommend.data.reading import build_dataset, read_table
 from nightmill.lib.recommend.evaluation import checks, verdict
-from nightmill.lib.recommend.evaluation.due import Trained, why_validate
 from nightmill.lib.recommend.evaluation.rating_selection import BASELINE, choose_rating_model
 from nightmill.lib.recommend.evaluation.review import review
 from nightmill.lib.recommend.evaluation.selection import decide
@@ -31,12 +26,10 @@ from nightmill.lib.recommend.training import Training
 from nightmill.lib.report import recommend_plots
 from nightmill.lib.serving.train_files import load_recommender, save_answers
 from nightmill.lib.store.arrays import save_arrays
-from nightmill.lib.store.fingerprint import code_version, fingerprint
 from nightmill.lib.store.recommender_files import RANKER_WEIGHTS, RATINGS, RECOMMENDER
 
 Context = RunContext[RecommendSettings]
 Params = SourceHyperparameters
-TRAINED = "trained.json"
 SAMPLE = 2_000
 """The earliest users, who are the same on every night."""
 UNTESTED = "with too little history to test them"
@@ -62,42 +55,7 @@ def split_by_time(context: Context, dataset: Handle[Dataset]) -> Handle[Training
     return Handle(training)
 
 
-@task(name="See whether validation is due", cache_policy=NO_CACHE)
-def standing_validation(context: Context, dataset: Handle[Dataset]) -> Trained | None:
-    """What the release in service learned from, if tonight may continue from it. Tonight's goes into the draft."""
-    lake, config, settings, standing = context.workspace.lake, context.config, context.settings, None
-    retracted = sum(file.retracted for table in lake.versions(inputs=True) for file in Ledger.load(lake, table).files)
-    circumstances = fingerprint(
-        settings=[context.params, config.seed, config.timezone], code=code_version(), gone=[retracted, forgotten(lake)]
-    )
-    why: str | None = "this is a first, forced or trial run, or a plug-in may have changed"
-    saved = context.previous and context.previous.store.read(TRAINED)
-    if saved and context.previous and not (context.force or context.trial or settings.has_plugin_sources):
-        lists, before = context.workspace.releases("refresh").in_service(), Trained.model_validate_json(saved)
-        metrics = context.previous.manifest().metrics, lists.manifest().metrics if lists else {}
-        why = why_validate(before, dataset.value, circumstances, settings.horizon_days, *metrics)
-        standing = None if why else before
-    context.mlflow.log_params({"validated_because": why or "not tonight"})
-    (context.draft.path / TRAINED).write_text(Trained.of(dataset.value, circumstances, standing).model_dump_json())
-    return standing
-
-
-@task(name="Keep the tuning and the ranker", cache_policy=NO_CACHE)
-def carry_over(context: Context, training: Handle[Training], standing: Trained) -> tuple[Params, Result]:
-    """The figures and plots stay those of the last validation."""
-    assert context.previous
-    assert context.now
-    shutil.copytree(context.previous.plots, context.draft.plots, dirs_exist_ok=True)
-    if (ranker := context.previous.model / RANKER_WEIGHTS).exists():
-        shutil.copyfile(ranker, context.draft.model / RANKER_WEIGHTS)
-    in_service, metrics = load_recommender(context.previous.model), context.previous.manifest().metrics
-    training.value.leave_out(in_service.idle)
-    training.value.target = in_service.target
-    days = day_of(context.now) - standing.validated_day
-    return in_service.params, _judged(in_service.params.rank_by, metrics | {"days_since_validation": days})
-
-
-def _judged(rank_by: str, metrics: dict[str, float]) -> Result:
+def judged(rank_by: str, metrics: dict[str, float]) -> Result:
     accuracies = metrics["ndcg"], metrics[f"ndcg_{FALLBACK}"]
     quality = "the bestsellers" if rank_by == FALLBACK else verdict.against_bestsellers(*accuracies)
     return Result(f"lists are {quality}", metrics, warnings=verdict.list_warnings(*accuracies))
@@ -153,22 +111,19 @@ def select(
     if settings.rank_by == RANKER != rank_by:
         notes += (f"There is too little history for a ranker, so `{rank_by}` orders the lists.",)
     return winner.params, replace(
-        _judged(rank_by, metrics), notes=notes, problems=(*checks.quality_drop(before, metrics),)
+        judged(rank_by, metrics), notes=notes, problems=(*checks.quality_drop(before, metrics),)
     )
 
 
 @task(name="Train the rating models", cache_policy=NO_CACHE)
-def train_ratings(context: Context, training: Handle[Training], standing: Trained | None) -> Result | None:
+def train_ratings(context: Context, training: Handle[Training]) -> Result | None:
     if "ratings" not in context.inputs:
         return None
-    history = History(training.value.data, training.value.target)
-    choice = choose_rating_model(
-        history, context.settings, context.config.seed, standing.rating_model if standing else None
-    )
+    standing = training.value.rating_model
+    choice = choose_rating_model(training.value.history, context.settings, context.config.seed, standing)
     if choice is None:
         return None
-    trained = Trained.model_validate_json((file := context.draft.path / TRAINED).read_text())
-    file.write_text(trained.model_copy(update={"rating_model": choice.name}).model_dump_json())
+    training.value.rating_model = choice.name
     save_arrays(context.draft.model / RATINGS, choice.model.to_arrays())
     context.mlflow.log_params({"rating_model": choice.name})
     finite = np.isfinite(choice.model.user_vectors).all() and np.isfinite(choice.model.item_vectors).all()
@@ -184,31 +139,31 @@ def train_ratings(context: Context, training: Handle[Training], standing: Traine
 
 
 @task(name="Fit on all rows", cache_policy=NO_CACHE)
-def fit_recommender(context: Context, training: Handle[Training], params: Params, standing: Trained | None) -> None:
+def fit_recommender(context: Context, training: Handle[Training], params: Params) -> None:
     params = params.for_sources(context.settings.source_specs())
     context.mlflow.log_params(
         {"recipe": {**params.by_source, "rank_by": params.rank_by}, "idle_sources": training.value.idle}
     )
-    in_service = load_recommender(context.previous.model).models if standing and context.previous else None
     release_memory()
     with progress("Fitting on all rows", None):
-        recommender = training.value.fit_all_rows(params, in_service, log_curve=context.mlflow.log_curve)
+        recommender = training.value.fit_all_rows(params, log_curve=context.mlflow.log_curve)
     save_arrays(context.draft.model / RECOMMENDER, recommender.to_arrays())
 
 
 @task(name="Make a sample of lists", cache_policy=NO_CACHE)
-def make_lists(context: Context, dataset: Handle[Dataset]) -> Result:
+def make_lists(context: Context, dataset: Handle[Dataset], training: Handle[Training]) -> Result:
     """A sample of lists for the checks, from the saved files. The registered model makes the others when asked."""
     data, settings, recommender = dataset.value, context.settings, load_recommender(context.draft.model)
     release_memory()
-    sources, lists = recommender.sources(data, settings, items_only=True), []
+    sources, lists = recommender.sources(data, settings, training.value.history), []
+    del training.value.history
+    release_memory()
     stats = checks.ListStats(sources, settings, recommender.params.rank_by)
     for shard in recommender.recommend(sources, settings, parallel_map(context.config, "Score a shard"), SAMPLE):
         lists.append(shard.lists.items)
         stats.add(shard)
     save_answers(context.draft.model, recommender, sources, settings, context.config.seed, np.concatenate(lists))
-    if sources.history.data is data:  # A longer log would be in memory twice, while its model is logged.
-        handover.leave((context.mlflow.run_id, context.inputs, context.now, settings), sources)
+    handover.leave((context.mlflow.run_id, context.inputs, context.now, settings), sources)
     return Result("", stats.metrics(), problems=stats.problems())
 
 

@@ -17,6 +17,11 @@ RECENT_HOURS = 1000
 SHORTEST_LEAD = 15 * MINUTE
 
 
+def day_of(moment: datetime) -> float:
+    """Days since 1970."""
+    return round(moment.timestamp() * 1e6) / DAY
+
+
 def find_now(
     db: sql.Connection, tables: Iterable[str], entity: str | None = None, clock: datetime | None = None
 ) -> datetime | None:

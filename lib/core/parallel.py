@@ -1,14 +1,19 @@
 """Threads for steps that share large arrays, and each keep one CPU busy."""
 
 import sys
-from collections.abc import Iterator
-from concurrent.futures import Executor, ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from typing import TypeVar
 
 from threadpoolctl import threadpool_limits
 
 from nightmill.lib.core.memory import release_memory
 from nightmill.lib.core.threads import usable_cpus
+
+B = TypeVar("B")
+R = TypeVar("R")
 
 
 @contextmanager
@@ -17,6 +22,18 @@ def thread_pool() -> Iterator[Executor]:
     with threadpool_limits(1, "blas"), ThreadPoolExecutor(usable_cpus()) as threads:
         yield threads
     release_memory()  # glibc keeps what a thread frees for that thread.
+
+
+def map_ahead(work: Callable[[B], R], blocks: Iterable[B]) -> Iterator[R]:
+    """As `map`, on threads. `Executor.map` would draw all blocks at once, and hold all results."""
+    with thread_pool() as threads:
+        running = deque[Future[R]]()
+        for block in blocks:
+            running.append(threads.submit(work, block))
+            if len(running) > min(usable_cpus(), 4):
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
 
 
 @contextmanager

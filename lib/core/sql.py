@@ -51,6 +51,12 @@ def column(db: Connection, query: str) -> list[Any]:
     return [value for (value,) in db.execute(query).fetchall()]
 
 
+def batches(db: Connection, rows: duckdb.DuckDBPyRelation, size: int) -> Any:
+    """An Arrow reader. With the usual buffer, DuckDB's threads would mostly wait for it."""
+    db.execute("set streaming_buffer_size = '64MB'")
+    return rows.to_arrow_reader(size)
+
+
 def count(db: Connection, query: str) -> int:
     return int(column(db, f"select count(*) from ({query})")[0])
 

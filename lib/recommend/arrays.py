@@ -32,6 +32,20 @@ def find(ascending: Ints, keys: Ints) -> Ints:
     return np.where(ascending[found] == keys, found, -1)
 
 
+def constant(value: NDArray[Any], count: int) -> NDArray[Any]:
+    """A column that has one value throughout, and takes no memory."""
+    return np.broadcast_to(value, count)
+
+
+def taken(values: NDArray[Any], which: Any) -> NDArray[Any]:
+    """`values[which]`, for a slice, flags or positions. A `constant` column stays one."""
+    if isinstance(which, slice):
+        return values[which]
+    if values.strides == (0,) and len(values):
+        return constant(values[:1], int(np.count_nonzero(which)) if which.dtype == bool else len(which))
+    return np.asarray(values[which])
+
+
 def shares(totals: Floats) -> Floats:
     return np.asarray(totals / max(totals.sum(), 1e-300))
 

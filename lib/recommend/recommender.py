@@ -34,15 +34,13 @@ class Recommender:
     idle: tuple[str, ...] = ()
     """The sources that were left out, as they added next to nothing."""
 
-    def sources(self, data: Dataset, settings: RecommendSettings, *, items_only: bool = False) -> Sources:
-        """Fold in today's users, items and rows. `recommend` needs only the items' side, which takes far less."""
+    def sources(self, data: Dataset, settings: RecommendSettings, fitted: History | None = None) -> Sources:
+        """The items' side, with today's items and rows folded in. `fitted` is the history of tonight's fit."""
         allowed, blocked = data.available.copy(), positions(data.item_ids, list(settings.blocked))
         allowed[blocked[blocked >= 0]] = False
-        sample = fitting_sample(data, settings) if items_only else data
-        history = History(sample, self.target.updated(data, settings.repeats, settings.like_at))
-        return build_sources(
-            history, self.models, self.params, settings.without(self.idle), allowed, data if items_only else None
-        )
+        target = self.target.updated(data, settings.repeats, settings.like_at)
+        history = fitted if fitted and fitted.target == target else History(fitting_sample(data, settings), target)
+        return build_sources(history, self.models, self.params, settings.without(self.idle), allowed, data)
 
     def recommend(
         self, sources: Sources, settings: RecommendSettings, each: Map = map, first: int | None = None

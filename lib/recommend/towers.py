@@ -9,6 +9,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
+from nightmill.lib.recommend.adam import Adam
 from nightmill.lib.recommend.arrays import Floats, Ints, Texts, positions, rank_within
 from nightmill.lib.recommend.data.history import History
 from nightmill.lib.recommend.data.tags import Tags
@@ -36,8 +37,6 @@ class Network(nn.Module):
         self.items, self.user_tags, self.item_tags = (
             nn.EmbeddingBag(count + 1, EMBEDDING, mode="sum") for count in (items, user_tags, item_tags)
         )
-        # A batch touches few items, and a dense gradient for each use would take longer than the layers do.
-        self.items.sparse = True
         for embedding in (self.items, self.user_tags, self.item_tags):
             nn.init.normal_(embedding.weight, std=0.1)
         self.user_tower, self.item_tower = tower(3 * EMBEDDING), tower(2 * EMBEDDING)
@@ -52,12 +51,29 @@ class Network(nn.Module):
         return functional.normalize(self.item_tower(_joined(parts)))
 
 
+class _BagMeans(torch.autograd.Function):
+    """Its gradient goes straight into the rows that were used. torch's own, dense or sparse, takes longer than the
+    layers do."""
+
+    @staticmethod
+    def forward(context: Any, table: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
+        bags, places = rows.nonzero(as_tuple=True)
+        used, counts = rows[bags, places], bags.bincount(minlength=len(rows))
+        shares = 1 / counts.clamp(min=1)[:, None]
+        context.saved = table, used, bags, shares
+        return functional.embedding_bag(used, table.detach(), counts.cumsum(0) - counts, mode="sum") * shares
+
+    @staticmethod
+    def backward(context: Any, gradient: torch.Tensor) -> tuple[None, None]:
+        table, used, bags, shares = context.saved
+        table.grad.index_add_(0, used, (gradient * shares).index_select(0, bags))
+        return None, None
+
+
 def _mean(embedding: nn.EmbeddingBag, rows: torch.Tensor) -> torch.Tensor:
-    """Without the zeros. torch's own padding and mean take a much slower way."""
-    present = rows > 0
-    counts = present.sum(dim=1)
-    sums: torch.Tensor = embedding(rows[present], counts.cumsum(0) - counts)
-    return sums / counts.clamp(min=1)[:, None]
+    """Without the zeros."""
+    means: torch.Tensor = _BagMeans.apply(embedding.weight, rows)  # type: ignore[no-untyped-call]
+    return means
 
 
 def _joined(parts: list[torch.Tensor]) -> torch.Tensor:
@@ -168,15 +184,9 @@ class TowerTrainer:
         """Returns the loss at every tenth step."""
         network, curve = self.model.network.to(self.device), []
         steps = min(most_steps, max(FEWEST_STEPS, EPOCHS * examples // BATCH))
-        optimiser = torch.optim.AdamW(network.parameters(), weight_decay=0.05, fused=True)
-        # The sparse gradients add up in this dense one, which the optimiser needs.
-        network.items.weight.grad = torch.zeros_like(network.items.weight)
+        optimiser = Adam(network.parameters(), weight_decay=0.05)
         for step in range(steps):
-            optimiser.param_groups[0]["lr"] = self.rate * min((step + 1) / 10, 1 - step / steps)
-            optimiser.zero_grad(set_to_none=False)
-            value = loss()
-            value.backward()
-            optimiser.step()
+            optimiser.step(value := loss(), self.rate * min((step + 1) / 10, 1 - step / steps))
             if step % 10 == 0:
                 curve.append((step, value.item()))
         network.cpu().zero_grad()

@@ -40,6 +40,9 @@ class Training:
         self.fit_context = partial(FitContext, seed=seed, steps=steps, normalise=settings.normalise, share=CONTINUED)
         self.validated: Models | None = None
         """The models of the latest window, once there are some."""
+        self.in_service: Models | None = None
+        """Last night's models, on a night that does not validate."""
+        self.rating_model: str | None = None
 
     @property
     def specs(self) -> list[CandidateSourceSpec]:
@@ -48,9 +51,18 @@ class Training:
     def leave_out(self, idle: Sequence[str]) -> None:
         self.settings, self.idle = self.settings.without(idle), tuple(idle)
 
+    def continue_from(self, recommender: Recommender, rating_model: str | None = None) -> None:
+        self.leave_out(recommender.idle)
+        self.target, self.in_service, self.rating_model = recommender.target, recommender.models, rating_model
+
     @cached_property
     def windows(self) -> list[Window]:
         return latest_windows(self.sample, self.target, self.budget.windows, self.budget.window_users, self.seed)
+
+    @cached_property
+    def history(self) -> History:
+        """Of all rows. It is large, so nothing asks for it before validation has ended."""
+        return History(self.data, self.target)
 
     def fit(self, history: History, params: SourceHyperparameters, start: Models | None = None, **extra: Any) -> Models:
         """`start` must not have seen later rows than `history` has. `extra` goes into each `FitContext`."""
@@ -60,20 +72,20 @@ class Training:
 
         def fit_rest() -> Models:
             with threadpool_limits(max(usable_cpus() - bool(single), 1), "openmp"):
-                return ({SVD: fit_svd(history, SVD_RANK, self.seed)[1]} if history.learnable else {}) | fit(rest)
+                return fit(rest)
 
         models = fit(alone)
         with thread_pool() as threads:
-            beside = threads.submit(fit_rest), threads.submit(fit, single)
-        return models | beside[0].result() | beside[1].result()
+            first = threads.submit(fit, single)
+            svd = threads.submit(fit_svd, history, SVD_RANK, self.seed) if history.learnable else None
+            models |= threads.submit(fit_rest).result() | first.result()
+        return models | ({SVD: svd.result()[1]} if svd else {})
 
-    def fit_all_rows(self, params: SourceHyperparameters, in_service: Models | None, **extra: Any) -> Recommender:
-        """It continues from the models `in_service` if they are given, and else from the latest window's."""
-        start = in_service or self.validated
-        share = UPDATED if in_service else CONTINUED if self.sample is self.data else 1
-        models = self.fit(
-            History(self.data, self.target), params, start, steps=self.budget.tower_steps, share=share, **extra
-        )
+    def fit_all_rows(self, params: SourceHyperparameters, **extra: Any) -> Recommender:
+        """It continues from the models `in_service` if there are some, and else from the latest window's."""
+        start = self.in_service or self.validated
+        share = UPDATED if self.in_service else CONTINUED if self.sample is self.data else 1
+        models = self.fit(self.history, params, start, steps=self.budget.tower_steps, share=share, **extra)
         return Recommender(self.target, params, models, self.budget.depth, idle=self.idle)
 
     def fit_ranker(self, examples: Sequence[Examples], start: Ranker | None = None) -> Ranker | None:

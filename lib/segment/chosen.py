@@ -11,21 +11,10 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
+from nightmill.lib.core.numbering import Numbering, Numbers
+
 T = TypeVar("T")
-Numbers = NDArray[np.int32]
 WIDTH = 2**31 - 1
-
-
-class Numbering:
-    """Numbers ids from 0, in the order in which they first come."""
-
-    def __init__(self) -> None:
-        self.ids = pa.array([], pa.string())
-
-    def add(self, ids: pa.Array) -> Numbers:
-        encoded = pa.chunked_array([self.ids, ids.cast(pa.string())]).dictionary_encode().combine_chunks()
-        known, self.ids = len(self.ids), encoded.dictionary
-        return np.asarray(encoded.indices[known:])
 
 
 class PairSums:
@@ -66,7 +55,7 @@ class Chosen:
     def takers(self, segment_ids: pd.Series) -> pd.DataFrame:
         """By `segment_id` and `item_id`, the `users` who did not give it all back. `segment_ids` is by user id."""
         kept, items, counts = self.taken.matrix > self.returned.matrix, self.items.ids.to_pandas(), []
-        places = pc.index_in(pa.array(segment_ids.index, pa.string()), self.users.ids).fill_null(-1).to_numpy()
+        places = pc.index_in(pa.array(segment_ids.index, pa.large_string()), self.users.ids).fill_null(-1).to_numpy()
         for segment_id, rows in pd.Series(places).groupby(segment_ids.to_numpy()):
             users = np.bincount(kept[rows[rows >= 0].to_numpy()].indices, minlength=len(items))
             figures = {"segment_id": segment_id, "size": len(rows), "item_id": items, "users": users}

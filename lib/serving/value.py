@@ -16,9 +16,10 @@ from nightmill.lib.core import sql
 from nightmill.lib.core.errors import UserError
 from nightmill.lib.core.events import OPTIONAL, define_given_events
 from nightmill.lib.core.ids import plain_id
+from nightmill.lib.core.now import day_of
 from nightmill.lib.store.arrays import load_arrays, save_arrays
 from nightmill.lib.value.model import ValueModel
-from nightmill.lib.value.purchases import Floats, as_day, read_purchases
+from nightmill.lib.value.purchases import Floats, read_purchases
 from nightmill.lib.value.tables import COLUMNS, customer_value
 
 MODEL_FILE = "value.npz"
@@ -47,7 +48,7 @@ class ServedValue:
             purchases = read_purchases(db, now, self.timezone)
         if self.model.has_prices and not purchases.spend.any():
             raise UserError("The model forecasts spend, and no line is a purchase with a `price` or an `amount`.")
-        return customer_value(self.model, purchases, as_day(now), self.gaps)
+        return customer_value(self.model, purchases, day_of(now), self.gaps)
 
     def _moments(self, times: pd.Series) -> pd.Series:
         """As in the exports, a time without an offset is in the config's zone."""

@@ -5,9 +5,10 @@ from datetime import UTC, datetime
 import numpy as np
 import pandas as pd
 
+from nightmill.lib.core.now import day_of
 from nightmill.lib.value.forecast import Forecast
 from nightmill.lib.value.model import TARGETS
-from nightmill.lib.value.purchases import YEAR, Purchases, as_day
+from nightmill.lib.value.purchases import YEAR, Purchases
 
 LEAST_CUSTOMERS_KEPT = 0.5
 BIGGEST_JUMP = 1.5
@@ -54,7 +55,7 @@ def problems(found: Forecast, purchases: Purchases, before: pd.Series | None) ->
                 f"as last period' did: ROC-AUC {own.roc_auc:.2f} against {plain.roc_auc:.2f}."
             )
     days = purchases.open_days
-    if (silence := as_day(found.total.start) - days[-1]) > max(7, LONGEST_SILENCE * np.sort(np.diff(days))[-3:].min()):
+    if (silence := day_of(found.total.start) - days[-1]) > max(7, LONGEST_SILENCE * np.sort(np.diff(days))[-3:].min()):
         causes.append(
             f"No known customer has bought in the last {silence:.0f} days, so all would look lapsed. "
             "The newest rows may lack their user ids, an export of orders may be missing, or --as-of may be too late."
@@ -83,9 +84,9 @@ def notes(found: Forecast, purchases: Purchases) -> list[str]:
 
 def _odd_prices(purchases: Purchases, before: pd.Series) -> list[str]:
     """The first day since the forecast in service whose prices are in another unit than those before it."""
-    paid = (purchases.orders > 0) & (purchases.spend > 0) & (purchases.day > as_day(before.start) - YEAR)
+    paid = (purchases.orders > 0) & (purchases.spend > 0) & (purchases.day > day_of(before.start) - YEAR)
     days = pd.Series(np.log(purchases.spend[paid] / purchases.orders[paid])).groupby(np.floor(purchases.day[paid]))
-    levels, cut = days.median()[days.size() >= 3], np.floor(as_day(before.start))
+    levels, cut = days.median()[days.size() >= 3], np.floor(day_of(before.start))
     known, new = levels[levels.index < cut], levels[levels.index > cut]
     odd = new[(new > known.max() + np.log(ODD_FACTOR)) | (new < known.min() - np.log(ODD_FACTOR))]
     return [

@@ -6,13 +6,14 @@ from datetime import datetime
 import numpy as np
 import pandas as pd
 
+from nightmill.lib.core.now import day_of
 from nightmill.lib.core.parallel import thread_pool
 from nightmill.lib.value.accuracy import calibration, interval, leaderboard
 from nightmill.lib.value.fitting import fit_value
 from nightmill.lib.value.history import History
 from nightmill.lib.value.model import ValueModel
 from nightmill.lib.value.published import Record
-from nightmill.lib.value.purchases import Purchases, as_day, open_share
+from nightmill.lib.value.purchases import Purchases, open_share
 from nightmill.lib.value.tables import customer_value
 
 FEWEST_REPEATS = 10
@@ -41,7 +42,7 @@ def why_too_little(purchases: Purchases, now: datetime, horizon: int) -> str | N
     placed = purchases.orders > 0
     if not placed.any():
         return "no known customer has bought"
-    if (days := History.of(purchases, as_day(now), purchases.gaps).days) < SHORTEST_HISTORY * horizon:
+    if (days := History.of(purchases, day_of(now), purchases.gaps).days) < SHORTEST_HISTORY * horizon:
         return f"{horizon} days ahead take {SHORTEST_HISTORY * horizon:.0f} days of orders, and there are {days:.0f}"
     repeats = (np.add.reduceat(placed, purchases.starts[:-1], dtype=np.int64) - 1).clip(min=0).sum()
     if repeats < FEWEST_REPEATS:
@@ -51,9 +52,9 @@ def why_too_little(purchases: Purchases, now: datetime, horizon: int) -> str | N
 
 def make_forecast(purchases: Purchases, now: datetime, horizon: int, earlier: Record, seed: int) -> Forecast:
     with thread_pool() as threads:
-        model, validation = fit_value(History.of(purchases, as_day(now), purchases.gaps), horizon, seed, threads)
-        model = replace(model, open_share=open_share(purchases.gaps, as_day(now), horizon))
-        customers = customer_value(model, purchases, as_day(now), purchases.gaps, threads.map)
+        model, validation = fit_value(History.of(purchases, day_of(now), purchases.gaps), horizon, seed, threads)
+        model = replace(model, open_share=open_share(purchases.gaps, day_of(now), horizon))
+        customers = customer_value(model, purchases, day_of(now), purchases.gaps, threads.map)
     measure = model.measure
     record, board, bins = earlier.scored(purchases, now), None, None
     errors = record.errors(measure, horizon)

@@ -7,9 +7,10 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from nightmill.lib.core.now import day_of
 from nightmill.lib.value.accuracy import scores
 from nightmill.lib.value.history import History
-from nightmill.lib.value.purchases import Purchases, as_day
+from nightmill.lib.value.purchases import Purchases
 
 MOMENT = "datetime64[us, UTC]"
 FORECASTS = {
@@ -40,7 +41,7 @@ class Record:
         # Rows come late, so the latest of the scored forecasts are scored again.
         due = (forecasts["end"] <= now) & (forecasts["real"].isna() | (forecasts["end"] > now - timedelta(days=3)))
         for row in forecasts[due].itertuples():
-            customers = History(purchases, as_day(row.start)).customers((row.end - row.start).days)
+            customers = History(purchases, day_of(row.start)).customers((row.end - row.start).days)
             bought = (customers["next_purchases"] > 0).set_axis(purchases.users[customers.index])
             figures = {"real": customers[f"next_{row.measure}"].sum(), "buyers": bought.sum()}
             if len(sample := self.samples[self.samples["start"] == row.start]):

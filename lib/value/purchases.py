@@ -102,10 +102,6 @@ def read_purchases(db: sql.Connection, now: datetime, zone: str) -> Purchases:
     return Purchases(pd.Index(users["user_id"].to_pandas(), name="user_id"), starts, **arrays)
 
 
-def as_day(moment: datetime) -> float:
-    return moment.timestamp() / 86400
-
-
 def without_gaps(days: Floats, gaps: Floats) -> Floats:
     """The same moments by a clock that stands still during `gaps`, so that a missing month makes nobody look lapsed."""
     if not len(gaps):

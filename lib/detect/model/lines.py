@@ -9,6 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
+from nightmill.lib.core.parallel import map_ahead
 from nightmill.lib.core.progress import progress
 from nightmill.lib.detect.features import Floats
 from nightmill.lib.detect.features.matrix import NO_ENTITY, Features
@@ -19,7 +20,6 @@ from nightmill.lib.detect.model.density import OFF, find_normal, fit_density, sa
 from nightmill.lib.detect.model.detector import Detector
 from nightmill.lib.detect.model.threshold import PEAK_SECONDS, WEEK, by_quantile
 from nightmill.lib.detect.settings import DetectorSettings
-from nightmill.lib.detect.threads import map_ahead
 
 MOST_FITTED_LINES = 50_000
 REGULAR_HOURS = 2.5

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from nightmill.lib.core import sql
 from nightmill.lib.core.event_types import kinds_in
+from nightmill.lib.core.parallel import map_ahead
 from nightmill.lib.core.progress import progress
 from nightmill.lib.detect.features.matrix import FeatureSpec, build_features, entities_of
 from nightmill.lib.detect.features.past import Past
@@ -22,7 +23,6 @@ from nightmill.lib.detect.run.rows import SHORTEST_WINDOW
 from nightmill.lib.detect.run.spool import Spool, StoredLines, with_features
 from nightmill.lib.detect.run.time_order import DAY_MICROS, READ_LINES, block_edges, in_blocks, micros_of
 from nightmill.lib.detect.settings import DetectorSettings
-from nightmill.lib.detect.threads import map_ahead
 
 IN_MEMORY = ("time", "label", "_new", "_verdict", "_harmless", "_finite")
 
@@ -98,8 +98,7 @@ def _select(run: DetectorRun, table: str, keyed: str, since: int | None) -> pa.R
             _verdict::enum('real', 'harmless') as _verdict, coalesce(_harmless, false) as _harmless
         from ({keyed}) left join scored using (_key) left join labelled using (_key) {unread}
     """
-    run.db.execute("set streaming_buffer_size = '64MB'")  # With the usual size, DuckDB's threads mostly wait.
-    return run.db.sql(query).to_arrow_reader(READ_LINES)
+    return sql.batches(run.db, run.db.sql(query), READ_LINES)
 
 
 def _marked(fetch: Callable[[], pa.Table]) -> tuple[pa.Table, pd.DataFrame]:

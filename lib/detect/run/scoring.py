@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from nightmill.lib.core import sql
+from nightmill.lib.core.parallel import map_ahead
 from nightmill.lib.core.progress import progress
 from nightmill.lib.detect.features import Floats
 from nightmill.lib.detect.features.matrix import Features, entity_names
@@ -26,7 +27,6 @@ from nightmill.lib.detect.run.fitting import FitResult
 from nightmill.lib.detect.run.inputs import DetectorRun
 from nightmill.lib.detect.run.spool import Spool, StoredLines
 from nightmill.lib.detect.tables import SCORES, as_table
-from nightmill.lib.detect.threads import map_ahead
 
 CARRIED = timedelta(days=7)
 BATCH_ROWS = 250_000

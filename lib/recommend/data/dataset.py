@@ -1,13 +1,12 @@
 """Events and ratings as one log of arrays in time order, with what is known about its users and items."""
 
 from dataclasses import dataclass, fields, replace
-from datetime import datetime
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from nightmill.lib.recommend.arrays import Flags, Floats, Ints, Texts
+from nightmill.lib.recommend.arrays import Flags, Floats, Ints, Texts, taken
 from nightmill.lib.recommend.data.tags import Tags
 from nightmill.lib.recommend.kernels.top_k import grouped
 
@@ -18,6 +17,8 @@ UNTIMED_DAYS = 100.0
 
 @dataclass(frozen=True)
 class Rows:
+    """A column may be `constant`, as `rating` is in a log of events."""
+
     user: Ints
     """-1 for a guest."""
     item: Ints
@@ -37,7 +38,7 @@ class Rows:
         return len(self.day)
 
     def __getitem__(self, which: Any) -> "Rows":
-        return Rows(*(getattr(self, field.name)[which] for field in fields(self)))
+        return Rows(*(taken(getattr(self, field.name), which) for field in fields(self)))
 
 
 @dataclass(frozen=True)
@@ -117,7 +118,3 @@ class Dataset:
             self.user_country,
         )
         return replace(self, rows=rows, user_ids=ids[users], user_country=countries[users], user_tags=tags)
-
-
-def day_of(moment: datetime) -> float:
-    return round(moment.timestamp() * 1e6) / 86_400e6

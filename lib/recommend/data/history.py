@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 from scipy import sparse
 
-from nightmill.lib.recommend.arrays import Flags, Floats, Ints, find, rank_within, reduced, shares, unit_rows
+from nightmill.lib.recommend.arrays import Flags, Floats, Ints, find, rank_within, reduced, shares, taken, unit_rows
 from nightmill.lib.recommend.data.dataset import UNTIMED_DAYS, Dataset, Rows
 from nightmill.lib.recommend.data.tags import Tags
 from nightmill.lib.recommend.kernels.top_k import order_by
@@ -95,13 +95,13 @@ class History:
         rows, pair = data.rows[order], np.cumsum(starts, dtype=np.int32) - 1
         del order
         self.pair_user, self.pair_item = rows.user[starts], rows.item[starts]
-        self.pair_keys: Ints = self.pair_user.astype(np.int64) * self.items + self.pair_item
+        self.pair_count = len(self.pair_user)
 
         rated = np.flatnonzero(~np.isnan(rows.rating))
         latest = rated[np.diff(pair[rated], append=-1) != 0]
         self.ratings = rows[latest]
         """Each user's latest rating of each item."""
-        self.pair_rating = np.full(len(self.pair_keys), np.nan, np.float32)
+        self.pair_rating = np.full(self.pair_count, np.nan, np.float32)
         self.pair_rating[pair[latest]] = rows.rating[latest]
         self.pair_units = self._summed(pair, rows.units).astype(np.float32)
         sent_back = (self._summed(pair, rows.units < 0) > 0) & (self.pair_units <= 0)
@@ -112,9 +112,8 @@ class History:
         first = np.flatnonzero(~same_day)
         weight, liked, columns = np.maximum.reduceat(rows.weight[liked], first), liked[first], dict(vars(rows))
         del rows, first  # Each column is let go as its likes are taken.
-        self.likes = Rows(**{name: columns.pop(name)[liked] for name in list(columns)})
+        self.likes = Rows(**{name: taken(columns.pop(name), liked) for name in list(columns)} | {"weight": weight})
         """Members' likes, by user, item and day."""
-        self.likes.weight[:] = weight
         self.like_pair: Ints = pair[liked]
         self.guest_likes = data.rows[(data.rows.user < 0) & target.liked(data.rows)]
 
@@ -122,12 +121,26 @@ class History:
         """The history of `data`, which is some of the users. What is known of the items stays this one's."""
         own = History(data, self.target)
         own.item_profiles, own.liked_lately = self.item_profiles, self.liked_lately
+        own.fans, own.season_popularity = self.fans, self.season_popularity
         return own
+
+    @cached_property
+    def pair_keys(self) -> Ints:
+        return self.pair_user.astype(np.int64) * self.items + self.pair_item
+
+    @cached_property
+    def fans(self) -> Floats:
+        """Per item, how many users liked it."""
+        return np.bincount(self.pair_item, ~np.isnan(self.pair_last_day), self.items).astype(float)
+
+    @cached_property
+    def season_popularity(self) -> Floats:
+        return self.popularity(4 * self.target.horizon)
 
     @cached_property
     def excluded(self) -> sparse.csr_array:
         """Users × items: what must not be recommended to the user."""
-        return self.matrix(self.pair_disliked if self.target.repeats else np.ones(len(self.pair_keys)))
+        return self.matrix(self.pair_disliked if self.target.repeats else np.ones(self.pair_count))
 
     @cached_property
     def activity(self) -> Ints:
@@ -158,7 +171,7 @@ class History:
     @cached_property
     def pair_last_day(self) -> Floats:
         """The day of the pair's latest like, or NaN."""
-        return reduced(np.fmax, self.like_pair, self.likes.day, len(self.pair_keys))
+        return reduced(np.fmax, self.like_pair, self.likes.day, self.pair_count)
 
     @cached_property
     def pair_recency(self) -> Ints:
@@ -241,4 +254,4 @@ class History:
         return shares(np.add(*self.item_votes(half_life)))
 
     def _summed(self, pair: Ints, values: Floats | Flags) -> Floats:
-        return np.bincount(pair, values, len(self.pair_keys)).astype(float)
+        return np.bincount(pair, values, self.pair_count).astype(float)

@@ -3,13 +3,13 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
+from functools import partial
 from typing import Any, TypeAlias
 
 import duckdb
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from nightmill.lib.core import sql
 from nightmill.lib.core.errors import UserError
@@ -17,29 +17,30 @@ from nightmill.lib.core.event_types import GOES_BACK, Kind, spelling
 from nightmill.lib.core.events import LINES, lines_of
 from nightmill.lib.core.masking import masked
 from nightmill.lib.core.memory import release_memory
-from nightmill.lib.recommend.arrays import Arrays, Flags, Ints, Texts, positions
-from nightmill.lib.recommend.data.dataset import UNTIMED_DAYS, Dataset, Rows, day_of
+from nightmill.lib.core.now import day_of
+from nightmill.lib.core.numbering import Numbering
+from nightmill.lib.core.parallel import map_ahead
+from nightmill.lib.recommend.arrays import Arrays, Flags, Floats, Ints, Texts, constant, positions
+from nightmill.lib.recommend.data.dataset import UNTIMED_DAYS, Dataset, Rows
 from nightmill.lib.recommend.data.tags import Tags, categories_of, describe
+from nightmill.lib.recommend.data.time_order import reorder, sort_log
 
 WEIGHTS: Mapping[str, float] = {Kind.PURCHASE: 1, Kind.OTHER: 1, Kind.REACTION: 1, Kind.CART: 0.5, Kind.VIEW: 0.2}
 """An event of any other kind is no like."""
 
 LOG_COLUMNS = ("time", "user_id", "item_id", "rating", "type", "kind", "units", "price", "country")
-LOGS, TEXTS, BATCH_ROWS = ("events", "ratings"), ("user_id", "item_id", "country"), 1_000_000
-Table: TypeAlias = pd.DataFrame | Iterable[pd.DataFrame]
+LOGS, TEXTS, BATCH_ROWS = ("events", "ratings"), ("user_id", "item_id", "country"), 500_000
+Table: TypeAlias = pd.DataFrame | Iterable[pa.RecordBatch]
 """A log may come in batches."""
 
 
 def read_table(db: duckdb.DuckDBPyConnection, table: str) -> Table:
-    """Logs are sorted by all their columns, so that the order in which files arrived changes no result."""
     rows = db.sql(f"from {LINES if table == 'events' else sql.name(table)}")
     if table not in LOGS:
         return rows.to_arrow_table().to_pandas()
-    columns = ", ".join(sql.name(column) for column in LOG_COLUMNS if column in rows.columns)
 
-    def batches() -> Iterator[pd.DataFrame]:
-        for batch in rows.project(columns).order(columns).to_arrow_reader(BATCH_ROWS):
-            yield batch.to_pandas()
+    def batches() -> Iterator[pa.RecordBatch]:
+        yield from sql.batches(db, rows.select(*(name for name in LOG_COLUMNS if name in rows.columns)), BATCH_ROWS)
 
     return batches()
 
@@ -47,21 +48,18 @@ def read_table(db: duckdb.DuckDBPyConnection, table: str) -> Table:
 def build_dataset(
     tables: Mapping[str, Table], weights: Mapping[str, float], now: datetime | None, *, whole_catalogue: bool = False
 ) -> Dataset:
-    """`tables` holds any of events, ratings, users and items. Rows of the same time keep the order that they have.
+    """`tables` holds any of events, ratings, users and items.
 
     A row that is dated after `now` counts as one without a time. With `whole_catalogue`, only `items` are on sale.
     """
-    log, texts = _coded(_batches(tables, weights))
+    log, texts = _coded(map_ahead(partial(_columns, weights), _batches(tables)))
     if not log:
         raise UserError("There are no events or ratings to recommend from. Check the sources, and --as-of.")
     if now:
         log["day"][log["day"] > day_of(now)] = np.nan
     timed = not np.isnan(log["day"]).all()
+    sort_log(log, texts)
     _spread_untimed(log, texts)
-    if (log["day"][1:] < log["day"][:-1]).any():
-        order = np.argsort(log["day"], kind="stable")
-        for name in log:
-            log[name] = log[name][order]
 
     users, items = _by_id(tables.get("users"), "user_id"), _by_id(tables.get("items"), "item_id")
     user, user_ids, users_first = _numbered(log.pop("user_id"), texts["user_id"], users.index)
@@ -73,8 +71,9 @@ def build_dataset(
     home = _column(users, "country", "str").reindex(user_ids).fillna(first)
     countries = np.union1d(home.dropna().unique().to_numpy(object), texts["country"].to_numpy(object))
     user_country = positions(countries, home)
-    row_country = np.append(positions(countries, texts["country"]), -1).astype(np.int32)[log.pop("country")]
-    np.copyto(row_country, np.append(user_country, -1).astype(np.int32)[user], where=row_country < 0)
+    small = np.min_scalar_type(-len(countries) - 1)
+    row_country = np.append(positions(countries, texts["country"]), -1).astype(small)[log.pop("country")]
+    np.copyto(row_country, np.append(user_country, -1).astype(small)[user], where=row_country < 0)
 
     rows = Rows(user=user, item=item, country=row_country, **log)
     listed = items.reindex(item_ids)
@@ -165,34 +164,44 @@ def _ratings(ratings: pd.DataFrame) -> pd.DataFrame:
     )
 
 
-def _batches(tables: Mapping[str, Table], weights: Mapping[str, float]) -> Iterator[pd.DataFrame]:
+def _batches(tables: Mapping[str, Table]) -> Iterator[tuple[str, pd.DataFrame | pa.RecordBatch]]:
     for name in LOGS:
         table = tables.get(name, ())
-        for batch in filter(len, [table] if isinstance(table, pd.DataFrame) else table):
-            yield _events(batch, weights) if name == "events" else _ratings(batch)
+        yield from ((name, batch) for batch in ([table] if isinstance(table, pd.DataFrame) else table) if len(batch))
 
 
-def _coded(batches: Iterable[pd.DataFrame]) -> tuple[Arrays, dict[str, pd.Index]]:
+def _columns(weights: Mapping[str, float], named: tuple[str, pd.DataFrame | pa.RecordBatch]) -> dict[str, Any]:
+    """A batch as arrays, with its texts dictionary-encoded."""
+    table, batch = named
+    frame = batch if isinstance(batch, pd.DataFrame) else batch.to_pandas(use_threads=False)
+    frame, columns = _events(frame, weights) if table == "events" else _ratings(frame), {}
+    for name in frame:
+        if name in TEXTS:
+            texts = pa.chunked_array([pa.array(frame[name], pa.large_string())])
+            columns[name] = texts.combine_chunks().dictionary_encode()
+        else:
+            columns[name] = _joined([frame[name].to_numpy(float if name == "day" else np.float32)])
+    return columns
+
+
+def _coded(batches: Iterable[dict[str, Any]]) -> tuple[Arrays, dict[str, pd.Index]]:
     """The log's columns, in which a text is its position in that column's vocabulary, or -1."""
-    parts, known = defaultdict[str, list[Any]](list), dict.fromkeys(TEXTS, pa.array([], pa.large_string()))
+    parts, numberings = defaultdict[str, list[Any]](list), {name: Numbering() for name in TEXTS}
     for batch in batches:
-        for name in TEXTS:
-            own = pa.chunked_array([pa.array(batch[name], pa.large_string())]).combine_chunks().dictionary_encode()
-            # Only the batch's own texts are hashed into a table, however long the vocabulary has grown.
-            places = pc.index_in(known[name], own.dictionary).fill_null(-1).to_numpy()
-            codes = np.full(len(own.dictionary) + 1, -1, np.int32)
-            codes[places[places >= 0]] = np.flatnonzero(places >= 0)
-            new = np.flatnonzero(codes[:-1] < 0)
-            codes[new] = len(known[name]) + np.arange(len(new))
-            known[name] = pa.concat_arrays([known[name], own.dictionary.take(new)])
-            parts[name].append(codes[own.indices.fill_null(-1).to_numpy()])
-        for name in batch.columns.difference(TEXTS):
-            parts[name].append(batch[name].to_numpy(float if name == "day" else np.float32, copy=True))
+        for name, values in batch.items():
+            parts[name].append(numberings[name].add(values) if name in TEXTS else values)
     log = {}
     for name in list(parts):
-        log[name] = np.concatenate(parts.pop(name))
+        log[name] = np.concatenate(parts.pop(name)) if name == "day" or name in TEXTS else _joined(parts.pop(name))
         release_memory()
-    return log, {name: pd.Index(texts.to_pandas(), dtype="str") for name, texts in known.items()}
+    return log, {name: pd.Index(one.ids.to_pandas(), dtype="str") for name, one in numberings.items()}
+
+
+def _joined(parts: list[Floats]) -> Floats:
+    first = parts[0][:1].copy()
+    if all(np.array_equal(part, constant(first, len(part)), equal_nan=True) for part in parts):
+        return constant(first, sum(map(len, parts)))
+    return np.concatenate(parts)
 
 
 def _spread_untimed(log: Arrays, texts: Mapping[str, pd.Index]) -> None:
@@ -203,6 +212,7 @@ def _spread_untimed(log: Arrays, texts: Mapping[str, pd.Index]) -> None:
     shuffled = pd.util.hash_pandas_object(pd.DataFrame(ids), index=False).groupby(log["user_id"][lacking])
     share = (shuffled.rank(method="first") - 1) / shuffled.transform("size")
     log["day"][lacking] = share * UNTIMED_DAYS if lacking.all() else np.nanmin(log["day"]) - 1 + share
+    reorder(log, np.argsort(log["day"], kind="stable"))
 
 
 def _by_id(table: Any, key: str) -> pd.DataFrame:

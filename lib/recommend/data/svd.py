@@ -13,7 +13,7 @@ MANY_PAIRS = 500_000
 
 def fit_svd(history: History, rank: int, seed: int) -> tuple[Floats, Floats]:
     """Users × rank and items × rank, the strongest direction first. Rows have length 1, or 0 for the untouched."""
-    touched = history.matrix(np.ones(len(history.pair_keys)))
+    touched = history.matrix(np.ones(history.pair_count))
     by_user, by_item = touched.sum(axis=1), touched.sum(axis=0)
     damped = sparse.csr_array(touched / np.sqrt(by_user + 1)[:, None] / (by_item + 1) ** 0.25, dtype=np.float32)
     left, values, right = randomized_svd(

@@ -5,8 +5,9 @@ from datetime import datetime
 
 import numpy as np
 
+from nightmill.lib.core.now import day_of
 from nightmill.lib.recommend.arrays import Ints, positions
-from nightmill.lib.recommend.data.dataset import Dataset, day_of
+from nightmill.lib.recommend.data.dataset import Dataset
 from nightmill.lib.recommend.ranking.retrieval import Sources
 from nightmill.lib.recommend.ranking.shards import RankedShard
 from nightmill.lib.recommend.settings import RecommendSettings

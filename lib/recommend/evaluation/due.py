@@ -34,7 +34,9 @@ class Trained(BaseModel, frozen=True):
     rating_model: str | None = None
 
     @classmethod
-    def of(cls, data: Dataset, circumstances: str, validated: "Trained | None") -> Self:
+    def of(
+        cls, data: Dataset, circumstances: str, validated: "Trained | None", rating_model: str | None = None
+    ) -> Self:
         """`validated` is the release whose validation still stands."""
         return cls(
             now=data.now,
@@ -43,6 +45,7 @@ class Trained(BaseModel, frozen=True):
             circumstances=circumstances,
             validated_day=validated.validated_day if validated else data.now,
             validated_rows=validated.validated_rows if validated else len(data.rows),
+            rating_model=rating_model,
         )
 
 

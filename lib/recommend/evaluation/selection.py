@@ -209,7 +209,7 @@ def _backtests(
     for params, start in zip(choices, starts, strict=True):
         changed = [spec for spec in training.specs if params.of(spec) != choices[0].of(spec)]
         models = shared | fit_sources(changed, history, params, training.fit_context, start)
-        sources = build_sources(history, models, params, training.settings, history.data.available)
+        sources = build_sources(history, models, params, training.settings, history.data.available, users=window.users)
         yield Backtest(window, sources, training.budget.depth, models)
 
 

@@ -9,8 +9,8 @@ import numpy as np
 from scipy import sparse
 
 from nightmill.lib.core.jit import compiled
-from nightmill.lib.recommend.kernels.top_k import Array, Csr, dot, empty_lists, insert
-from nightmill.lib.recommend.kernels.vector_search import holds
+from nightmill.lib.recommend.kernels.top_k import Array, Csr, dot, empty_lists
+from nightmill.lib.recommend.kernels.vector_search import TILE_ITEMS, TILE_USERS, reaches, search_tile
 
 FEWEST_ITEMS = 20_000
 EQUAL_LENGTH = 0.7
@@ -25,6 +25,7 @@ class Clusters(NamedTuple):
     items: Array
     vectors: Array
     """By cluster, like `items`."""
+    longest: float
     probes: int
     """How many clusters are searched."""
 
@@ -49,30 +50,37 @@ def cluster(items: Array, vectors: Array, lengths: Array) -> Clusters | None:
         )
     probes, order = max(int(np.quantile(needed, RECALL)) + 1, CLUSTERS // 32), np.argsort(labels, kind="stable")
     starts = np.searchsorted(labels[order], np.arange(CLUSTERS + 1))
-    return Clusters(centres, starts, items[order], vectors[order], probes) if probes <= CLUSTERS // 4 else None
+    found = Clusters(centres, starts, items[order], vectors[order], float(lengths[0]), probes)
+    return found if probes <= CLUSTERS // 4 else None
 
 
 @compiled()
 def best_of_clusters(
-    users: Array, clusters: tuple[Array, Array, Array, Array, int], allowed: Array, excluded: Csr, k: int
+    users: Array, clusters: tuple[Array, Array, Array, Array, float, int], allowed: Array, excluded: Csr, k: int
 ) -> Array:
-    """Users × k, padded with -1. A list that is not full after the `probes` goes on to further clusters."""
-    centres, starts, items, vectors, probes = clusters
-    best, kept = empty_lists(len(users), k, -np.inf)
-    distances = np.empty(len(centres), np.float32)
+    """Users × k, padded with -1. Each cluster is searched for all its users at once, in three rounds.
+
+    A user's closest cluster comes first, as it sets a bar that few other items pass. The rest of the `probes` follow,
+    and all further clusters only where the list is still not full.
+    """
+    centres, starts, items, vectors, longest, probes = clusters
+    lists, reach = empty_lists(len(users), k, -np.inf), reaches(users)
+    rounds, distances = np.empty((len(centres), len(users)), np.int8), np.empty(len(centres), np.float32)
     for user, vector in enumerate(users):
-        if not vector.any():
-            continue
-        own, scores, barred = best[user], kept[user], excluded[1][excluded[0][user] : excluded[0][user + 1]]
         for number in range(len(centres)):
             distances[number] = -dot(vector, centres[number])
-        for probe in range(len(centres)):
-            if probe >= probes and own[0] >= 0:
-                break
-            closest = distances.argmin()
-            distances[closest] = np.inf
-            for place in range(starts[closest], starts[closest + 1]):
-                score = dot(vector, vectors[place])
-                if score > scores[0] and allowed[items[place]] and not holds(barred, items[place]):
-                    insert(own, scores, items[place], score)
-    return best[:, ::-1]
+        first, last = distances.min(), np.partition(distances, probes - 1)[probes - 1]
+        for number, distance in enumerate(distances):
+            rounds[number, user] = (distance > first) + (distance > last)
+    cells = np.empty(TILE_USERS * TILE_ITEMS, np.float32)
+    for turn in range(3):
+        wanting = (reach > 0) & ((lists[0][:, 0] < 0) | (turn < 2))
+        for number in range(len(centres) if wanting.any() else 0):
+            theirs = np.flatnonzero(wanting & (rounds[number] == turn))
+            for row in range(0, len(theirs), TILE_USERS):
+                some = theirs[row : row + TILE_USERS]
+                for start in range(starts[number], starts[number + 1], TILE_ITEMS):
+                    end = min(start + TILE_ITEMS, starts[number + 1])
+                    tile = items[start:end], vectors[start:end]
+                    search_tile((some, users[some]), tile, longest * reach[some], allowed, excluded, lists, cells)
+    return lists[0][:, ::-1]

@@ -1,12 +1,16 @@
 """Similar items: those at the smallest squared distance between their vectors."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
 
+from nightmill.lib.core.threads import usable_cpus
 from nightmill.lib.recommend.arrays import Flags, Floats, Ints
 from nightmill.lib.recommend.kernels.scorers import Eligible, Pairs, Scorer, VectorScorer
+
+BLOCK = 2_000
 
 
 @dataclass(frozen=True)
@@ -26,12 +30,19 @@ class Neighbours:
 
 def best_others(scorer: Scorer, allowed: Flags, k: int) -> tuple[Ints, Floats]:
     """Where the scorer's users are the items: each item's k best allowed others, padded with -1, and their scores."""
-    every = np.arange(len(allowed))
-    items = scorer.retrieve(every, Eligible(allowed, sparse.eye_array(len(allowed), format="csr")), k)
-    rows, ranks = np.nonzero(items >= 0)
-    scores = np.zeros(items.shape, np.float32)
-    scores[rows, ranks] = scorer.score(Pairs.of(every, rows, items[rows, ranks]))
-    return items, scores
+    eligible = Eligible(allowed, sparse.eye_array(len(allowed), format="csr"))
+
+    def best(some: Ints) -> tuple[Ints, Floats]:
+        items = scorer.retrieve(some, eligible, k)
+        rows, ranks = np.nonzero(items >= 0)
+        scores = np.zeros(items.shape, np.float32)
+        scores[rows, ranks] = scorer.score(Pairs.of(some, rows, items[rows, ranks]))
+        return items, scores
+
+    blocks = np.array_split(np.arange(len(allowed)), len(allowed) // BLOCK + 1)
+    with ThreadPoolExecutor(usable_cpus()) as threads:
+        items, scores = zip(*threads.map(best, blocks), strict=True)
+    return np.vstack(items), np.vstack(scores)
 
 
 def nearest(vectors: Floats, allowed: Flags, k: int, of: Flags | None = None) -> Neighbours:
@@ -49,11 +60,11 @@ def nearest(vectors: Floats, allowed: Flags, k: int, of: Flags | None = None) ->
     return Neighbours(items, np.maximum.accumulate(np.maximum(distances, 0), axis=1))
 
 
-def nearest_in_any(spaces: list[Floats], allowed: Flags, k: int) -> Neighbours:
-    """Each item's neighbours in the first of the spaces in which it has any."""
+def nearest_in_any(spaces: list[Floats], allowed: Flags, k: int, of: Flags | bool = True) -> Neighbours:
+    """For each item that is marked in `of`, its neighbours in the first of the spaces in which it has any."""
     found = Neighbours(np.full((len(allowed), k), -1), np.zeros((len(allowed), k), np.float32), *spaces[:1])
     for vectors in spaces:
-        lacking = found.items[:, 0] < 0
+        lacking = (found.items[:, 0] < 0) & of
         more = nearest(vectors, allowed, k, of=lacking)
         found.items[lacking], found.distances[lacking] = more.items[lacking], more.distances[lacking]
     return found

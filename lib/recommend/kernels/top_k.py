@@ -151,18 +151,19 @@ def entries_of_product(weights: Csr, table: Csr, width: int, starts: Array, item
 @compiled()
 def largest_terms(weights: Csr, table: Csr, width: int, starts: Array, items: Array) -> Array:
     """For the same pairs, the key that adds the most to the product, or -1."""
-    slot, keys, most = np.full(width, -1, np.int64), np.full(len(items), -1, np.int32), np.zeros(len(items), np.float32)
+    slot, keys, most = np.full(width, -1, np.int32), np.full(len(items), -1, np.int32), np.zeros(len(items), np.float32)
     for user in range(len(starts) - 1):
         if starts[user] == starts[user + 1]:
             continue
         for pair in range(starts[user], starts[user + 1]):
             slot[items[pair]] = pair
         for entry in range(weights[0][user], weights[0][user + 1]):
-            key = weights[1][entry]
-            for link in range(table[0][key], table[0][key + 1]):
-                pair, term = slot[table[1][link]], weights[2][entry] * table[2][link]
-                if pair >= starts[user] and term > most[pair]:
-                    keys[pair], most[pair] = key, term
+            key, weight, first = weights[1][entry], weights[2][entry], starts[user]
+            columns, values = _row(table, key)
+            for link in range(len(columns)):
+                pair = slot[np.uint32(columns[link])]
+                if pair >= first and weight * values[link] > most[pair]:
+                    keys[pair], most[pair] = key, weight * values[link]
     return keys
 
 

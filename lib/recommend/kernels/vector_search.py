@@ -27,40 +27,46 @@ def best_of_vectors(
     (Teflioudi, Gemulla and Mykytiuk 2015). A user whose vector is zero gets nothing.
     """
     items, vectors, lengths = catalogue
-    best, kept = empty_lists(len(users), k, -np.inf)
-    reach = SLACK * np.sqrt((users.astype(np.float64) ** 2).sum(axis=1))
+    lists, reach = empty_lists(len(users), k, -np.inf), reaches(users)
     cells = np.empty(TILE_USERS * TILE_ITEMS, np.float32)
     for first in range(0, len(users), TILE_USERS):
         open_users = first + np.flatnonzero(reach[first : first + TILE_USERS] > 0)
         asking = users[open_users]
         for start in range(0, len(items), TILE_ITEMS):
-            hopeful = reach[open_users] * lengths[start] >= kept[open_users, 0]
+            hopeful = reach[open_users] * lengths[start] >= lists[1][open_users, 0]
             if not hopeful.all():
                 open_users, asking = open_users[hopeful], asking[hopeful]
             if not len(open_users):
                 break
-            tile = vectors[start : start + TILE_ITEMS]
-            scores = cells[: len(asking) * len(tile)].reshape(len(asking), len(tile))
-            np.dot(asking, tile.T, scores)
-            margins = ROUNDING * users.shape[1] * lengths[start] * reach[open_users]
-            _take_better(scores, margins, (open_users, asking), (items[start:], tile), allowed, excluded, best, kept)
-    return best[:, ::-1]
+            tile = items[start : start + TILE_ITEMS], vectors[start : start + TILE_ITEMS]
+            search_tile((open_users, asking), tile, lengths[start] * reach[open_users], allowed, excluded, lists, cells)
+    return lists[0][:, ::-1]
 
 
 @compiled()
-def _take_better(
-    scores: Array,
-    margins: Array,
+def reaches(users: Array) -> Array:
+    """The most that each user can score on an item of length 1."""
+    return np.asarray(SLACK * np.sqrt((users.astype(np.float64) ** 2).sum(axis=1)))
+
+
+@compiled()
+def search_tile(
     rows: tuple[Array, Array],
     columns: tuple[Array, Array],
+    bounds: Array,
     allowed: Array,
     excluded: Csr,
-    best: Array,
-    kept: Array,
+    lists: tuple[Array, Array],
+    cells: Array,
 ) -> None:
-    """`rows` are the tile's users with their vectors, and `columns` its items with theirs."""
-    (users, user_vectors), (items, item_vectors) = rows, columns
-    flags = np.zeros(TILE_ITEMS, np.uint8)
+    """Improve `lists`. `rows` are the tile's users with their vectors, and `columns` its items with theirs.
+
+    No score of a user exceeds their entry in `bounds`. `cells` is room for the scores.
+    """
+    (users, user_vectors), (items, item_vectors), (best, kept) = rows, columns, lists
+    scores = cells[: len(users) * len(items)].reshape(len(users), len(items))
+    np.dot(user_vectors, item_vectors.T, scores)
+    margins, flags = ROUNDING * user_vectors.shape[1] * bounds, np.zeros(-(-len(items) // 8) * 8, np.uint8)
     words = flags.view(np.int64)
     for row in range(len(users)):
         user = users[row]

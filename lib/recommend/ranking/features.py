@@ -74,7 +74,7 @@ def features_of(history: History, retrievers: Retrievers, shared: SharedFeatures
 
 def _cosines(history: History, sources: Retrievers, directions: dict[str, Floats]) -> dict[str, VectorScorer]:
     """Cosines between users and items, which say how well they fit and nothing of popularity."""
-    tastes = {"ever": history.matrix(np.ones(len(history.pair_keys))), "lately": history.taste(history.target.horizon)}
+    tastes = {"ever": history.matrix(np.ones(history.pair_count)), "lately": history.taste(history.target.horizon)}
     cosines = {}
     for name, items in directions.items():
         if name in sources.by_name:

@@ -46,8 +46,7 @@ def item_features(history: History) -> Columns:
 
     columns["untouched"] = np.isnan(history.data.first_day).astype(float)
 
-    fans = np.bincount(history.pair_item, ~np.isnan(history.pair_last_day), count)
-    columns["repeats"] = np.log((np.bincount(likes.item, minlength=count) + 3) / (fans + 3))
+    columns["repeats"] = np.log((np.bincount(likes.item, minlength=count) + 3) / (history.fans + 3))
     columns["disliked"] = _means(history.pair_item, history.pair_disliked.astype(float), count, prior=5)
     columns["rating"] = _means(history.ratings.item, history.ratings.rating, count, prior=5)
     columns["fans_activity"] = _means(likes.item, np.log1p(history.activity)[likes.user], count, prior=2)
@@ -96,7 +95,7 @@ def pair_features(history: History, visits: Visits) -> Columns:
     likes, pair = history.likes, history.like_pair
     if not history.target.repeats:
         return {}
-    count, back = len(history.pair_keys) + 1, visits.since_like.astype(float)
+    count, back = history.pair_count + 1, visits.since_like.astype(float)
     times, last = np.bincount(pair, minlength=count), np.append(history.pair_last_day, np.nan)
     first = reduced(np.fmin, pair, likes.day, count)
     since_last, since_first = reduced(np.minimum, pair, back, count, NEVER), reduced(np.maximum, pair, back, count, 0.0)

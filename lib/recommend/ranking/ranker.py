@@ -11,6 +11,8 @@ CLIP = 6
 """In standard deviations. A bot's features go no further than this."""
 LANES = 16
 """A user's candidates are padded to a multiple of this, which fills the processor's vectors."""
+FINALISTS = 32
+"""The first network scores all of a user's candidates, and the others only so many of its best."""
 UNTOUCHED = "item_untouched"
 """The column that flags an item without any row. The networks have seen none, and do not get it."""
 
@@ -36,18 +38,17 @@ class Ranker:
         How BLAS rounds a score depends on its place in the product. So each user's candidates, which begin at `starts`,
         pass the layers by themselves, and their scores do not depend on who else is scored.
         """
-        networks, features, _ = self.first.shape
-        # A last input of ones carries the bias, so that all networks' first layers and shortcuts are one product.
+        features = self.first.shape[1]
+        # A last input of ones carries the bias, so that a network's first layer and shortcut are one product.
         inputs = np.zeros((features + 1, starts[-1]), np.float32)
         inputs[-1] = 1
         for place, name in enumerate(self.names):
             if name in columns:
                 _fill(inputs[place], columns[name], self.mean[place], self.spread[place])
-        layers = np.concatenate([self.first, self.first_bias], axis=1).transpose(0, 2, 1).reshape(-1, features + 1)
-        first = np.vstack([layers, np.append(self.shortcut.sum(axis=0), np.float32(0))])
-        second = np.ascontiguousarray(self.second.transpose(0, 2, 1))
-        totals = _forward(inputs, starts, first, second, self.second_bias[:, 0].copy(), self.last[:, :, 0].copy())
-        scores = np.asarray(totals / networks)
+        layers = np.concatenate([self.first, self.first_bias], axis=1).transpose(0, 2, 1)
+        first = np.concatenate([layers, np.pad(self.shortcut, ((0, 0), (0, 1), (0, 0))).transpose(0, 2, 1)], axis=1)
+        weights = first, self.second.transpose(0, 2, 1), self.second_bias[:, 0], self.last[:, :, 0]
+        scores = _scores(inputs, starts, tuple(np.array(part, order="C") for part in weights))
         if len(self.untouched) and "content_fit" in columns and (own := columns[UNTOUCHED] > 0).any():
             odds = untouched_inputs(columns["content_fit"][own], columns["user_likes"][own]) * self.untouched
             rows = np.repeat(np.arange(len(starts) - 1), np.diff(starts))
@@ -83,10 +84,9 @@ def _fill(row: Floats, values: Floats, mean: float, spread: float) -> None:
 
 
 @compiled()
-def _forward(inputs: Floats, starts: Ints, first: Floats, second: Floats, second_bias: Floats, last: Floats) -> Floats:
-    """`ranker_training.forward` compiled, for features × candidates. A NaN reaches the score by the shortcut."""
-    networks, width, units = second.shape
-    totals, zero = np.empty(inputs.shape[1], np.float32), np.float32(0)
+def _scores(inputs: Floats, starts: Ints, weights: tuple[Floats, ...]) -> Floats:
+    """For features × candidates. Those that are no finalists move by as much as the finalists do on average."""
+    scores, networks = np.empty(inputs.shape[1], np.float32), len(weights[0])
     for user in range(len(starts) - 1):
         start, count = starts[user], starts[user + 1] - starts[user]
         if not count:
@@ -96,18 +96,36 @@ def _forward(inputs: Floats, starts: Ints, first: Floats, second: Floats, second
             given, row = inputs[feature, start : start + count], block[feature]
             for place in range(count):
                 row[place] = given[place]
-        hidden, deeper = np.dot(first, block), np.empty((width, block.shape[1]), np.float32)
-        total = hidden[-1]
-        for network in range(networks):
-            own = hidden[network * units : (network + 1) * units]
-            flat = own.reshape(-1)
-            for place in range(len(flat)):
-                flat[place] = zero if flat[place] < zero else flat[place]
-            np.dot(second[network], own, deeper)
-            for unit in range(width):
-                row, bias, weight = deeper[unit], second_bias[network, unit], last[network, unit]
-                for place in range(len(total)):
-                    value = row[place] + bias
-                    total[place] += weight * (zero if value < zero else value)
-        totals[start : start + count] = total[:count]
-    return totals
+        own = _forward(block, weights, 0)[:count]
+        bar = np.partition(own, count - FINALISTS)[count - FINALISTS] if count > FINALISTS else -np.inf
+        finalists = np.flatnonzero(own >= bar)
+        few = np.zeros((len(inputs), max(-(-len(finalists) // LANES), 1) * LANES), np.float32)
+        for feature in range(len(inputs)):
+            given, row = block[feature], few[feature]
+            for place in range(len(finalists)):
+                row[place] = given[np.uint32(finalists[place])]
+        totals = own[finalists]
+        for network in range(1, networks):
+            totals += _forward(few, weights, network)[: len(finalists)]
+        means = totals / np.float32(networks)
+        own += (means - own[finalists]).sum() / max(len(finalists), 1)
+        own[finalists] = means
+        scores[start : start + count] = own
+    return scores
+
+
+@compiled()
+def _forward(block: Floats, weights: tuple[Floats, ...], network: int) -> Floats:
+    """One network of `ranker_training.forward`. A NaN reaches the score by the shortcut."""
+    first, second, second_bias, last = weights
+    hidden, zero = np.dot(first[network], block), np.float32(0)
+    total, flat = hidden[-1], hidden[:-1].reshape(-1)
+    for place in range(len(flat)):
+        flat[place] = zero if flat[place] < zero else flat[place]
+    deeper = np.dot(second[network], hidden[:-1])
+    for unit in range(len(deeper)):
+        row, bias, weight = deeper[unit], second_bias[network, unit], last[network, unit]
+        for place in range(len(total)):
+            value = row[place] + bias
+            total[place] += weight * (zero if value < zero else value)
+    return total  # type: ignore[no-any-return]

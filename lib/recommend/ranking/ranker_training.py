@@ -8,6 +8,7 @@ import torch
 from scipy import sparse
 from torch.nn import functional
 
+from nightmill.lib.recommend.adam import Adam
 from nightmill.lib.recommend.arrays import Columns, Floats, Ints
 from nightmill.lib.recommend.kernels.scorers import Pairs
 from nightmill.lib.recommend.ranking.metrics import DISCOUNT, K, ideal_gain, relevance
@@ -89,16 +90,13 @@ def fit_ranker(windows: Sequence[Examples], most_steps: int, seed: int, start: R
         part.copy_(torch.from_numpy(standardised(part.float().numpy(), mean, spread)))
 
     weights = weights or _initial_weights(len(names), generator)
-    optimiser = torch.optim.AdamW(weights, weight_decay=0.1, fused=True)
+    optimiser = Adam(weights, weight_decay=0.1)
     for step, batch in enumerate(random.choice(len(hits), (steps, NETWORKS * BATCH), p=chance / chance.sum())):
         negatives = random.integers(starts[batch, None], ends[batch, None], (len(batch), NEGATIVES))
         inputs = functional.embedding(torch.from_numpy(np.column_stack([hits[batch], negatives])), table).float()
         inputs *= (torch.rand(len(batch), 1, len(names), generator=generator) > DROPOUT) / (1 - DROPOUT)
         scores = forward(weights, inputs.view(NETWORKS, -1, len(names))).view(len(batch), -1)
-        optimiser.param_groups[0]["lr"] = 0.004 * min((step + 1) / 20, 1 - step / steps)
-        optimiser.zero_grad()
-        (-scores.log_softmax(dim=1)[:, 0].mean()).backward()
-        optimiser.step()
+        optimiser.step(-scores.log_softmax(dim=1)[:, 0].mean(), 0.004 * min((step + 1) / 20, 1 - step / steps))
     ranker = Ranker(np.array(names), mean, spread, *(weight.detach().numpy() for weight in weights))
     return replace(ranker, untouched=fit_untouched([window.untouched for window in windows if window.untouched]))
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from scipy import sparse
 
 from nightmill.lib.core.errors import UserError
 from nightmill.lib.core.parallel import thread_pool
-from nightmill.lib.recommend.arrays import Columns, Flags, Floats, Texts, positions, rows_at, unit_length
+from nightmill.lib.recommend.arrays import Columns, Flags, Floats, Ints, Texts, positions, rows_at, unit_length
 from nightmill.lib.recommend.data.dataset import Dataset
 from nightmill.lib.recommend.data.history import History
 from nightmill.lib.recommend.data.popular import Popular, popular_items
@@ -20,7 +20,7 @@ from nightmill.lib.recommend.kernels.scorers import Eligible, Scorer, TableScore
 from nightmill.lib.recommend.ranking.history_features import item_features, overall_means
 from nightmill.lib.recommend.settings import RecommendSettings
 from nightmill.lib.recommend.sources.spec import CandidateSourceSpec, SourceContext
-from nightmill.lib.recommend.sources.user_sides import USER_SIDES, keys_of
+from nightmill.lib.recommend.sources.user_sides import USER_SIDES, keys_of, latest_items
 
 SVD = "patterns"
 SVD_RANKS = (12, 32, 96)
@@ -49,25 +49,21 @@ class SharedFeatures:
     items: Columns
     means: dict[str, float]
     directions: dict[str, Floats]
+    """Item vectors of length 1, by the name of their source or by their rank in the SVD."""
 
 
 @dataclass(frozen=True)
 class Sources(Retrievers):
     specs: Mapping[str, CandidateSourceSpec]
     history: History
-    """What the items' side was built from: `data`, or a sample of its users."""
+    """Of the users for whom the scorers have keys."""
     neighbours: Neighbours
-    svd: Floats | None
+    shared_features: SharedFeatures
     data: Dataset
     given: dict[str, dict[str, Any]]
     """By source, what its function in `user_sides` needs."""
     key_names: dict[str, Texts]
     """By source, the words for `{key}` in its reason."""
-
-    @cached_property
-    def shared_features(self) -> SharedFeatures:
-        items = item_features(self.history)
-        return SharedFeatures(items, overall_means(self.history, items), _item_directions(self))
 
     def of_users(self, users: range) -> "Sources":
         """For these users of `data` alone, numbered from 0."""
@@ -85,18 +81,16 @@ class Sources(Retrievers):
         return Retrievers(self.by_name, self.depths, self.eligible, self.popular, self.categories)
 
 
-def _item_directions(sources: Sources) -> dict[str, Floats]:
-    """Item vectors of length 1, by the name of their source or by their rank in the SVD."""
-    history, svd, directions = sources.history, sources.svd, {}
-    for name, scorer in sources.by_name.items():
-        if sources.specs[name].cosine_feature and isinstance(scorer, VectorScorer):
-            directions[name] = unit_length(scorer.item_vectors)
-    if svd is not None and len(history.pair_item):
+def _shared_features(history: History, models: Models, cosines: Mapping[str, Scorer]) -> SharedFeatures:
+    items = item_features(history)
+    directions = {name: unit_length(one.item_vectors) for name, one in cosines.items() if isinstance(one, VectorScorer)}
+    if SVD in models and history.pair_count:
+        svd = rows_at(models[SVD], positions(models["item_ids"], history.data.item_ids))
         # What all users share does not tell them apart, so the vectors are centred on the mean interaction.
         touches = np.bincount(history.pair_item, minlength=history.items)
         centred = (svd - np.average(svd, 0, touches).astype(np.float32)) * svd.any(1, keepdims=True)
         directions |= {str(rank): unit_length(centred[:, :rank]) for rank in SVD_RANKS}
-    return directions
+    return SharedFeatures(items, overall_means(history, items), directions)
 
 
 def build_scorer(
@@ -135,25 +129,33 @@ def build_sources(
     settings: RecommendSettings,
     allowed: Flags,
     whole: Dataset | None = None,
+    users: Ints | None = None,
 ) -> Sources:
-    """For the users of `whole`, of which `history` may be a sample, the sources are only ready through `of_users`."""
+    """For the users of `history`, or only for some `users` of it.
+
+    Or else for those of `whole`, of which `history` may be a sample. The sources then keep no history, and are only
+    ready through `of_users`.
+    """
     specs, data, spaces = settings.source_specs(), history.data, []
     own = history.of_users(data.of_users(range(min(history.users, 1)))) if whole else history
     build = partial(build_scorer, history=history, models=models, params=params, allowed=allowed, own=own)
+    asked: Flags | bool = True
+    if users is not None and not settings.has_plugin_sources:
+        build, asked = partial(build, users=users), latest_items(history, {})[users].sum(axis=0) > 0
     # The sources with item embeddings come first, since the others may ask for similar items.
     scorers = {name: build(spec) for name, spec in specs.items() if spec.item_embedding}
     for name, scorer in scorers.items():
         if (embed := specs[name].item_embedding) and isinstance(scorer, VectorScorer):
             spaces.append(embed(scorer.item_vectors))
     with thread_pool() as threads:
-        neighbours = threads.submit(nearest_in_any, spaces, allowed, NEIGHBOURS).result
+        neighbours = threads.submit(nearest_in_any, spaces, allowed, NEIGHBOURS, asked).result
         popular = threads.submit(popular_items, history, params.popularity_half_life, allowed).result
         build = partial(build, popular=popular, neighbours=lambda: neighbours() if spaces else None)
         others = [name for name in specs if name not in scorers and settings.retrieves(name)]
         scorers |= zip(others, threads.map(build, [specs[name] for name in others]), strict=True)
     by_name = {name: scorer for name in specs if settings.retrieves(name) and (scorer := scorers[name])}
     depths, eligible = {name: specs[name].depth for name in by_name}, Eligible(allowed, own.excluded)
-    svd = rows_at(models[SVD], positions(models["item_ids"], data.item_ids)) if SVD in models else None
+    shared = _shared_features(history, models, {name: by_name[name] for name in by_name if specs[name].cosine_feature})
     given: dict[str, dict[str, Any]] = {name: dict(params.of(specs[name])) for name in by_name if name in USER_SIDES}
     for name, scorer in by_name.items():
         if arrays := specs[name].request_arrays:
@@ -161,4 +163,4 @@ def build_sources(
             given[name] |= arrays(whole or data, models.get(specs[name].model_key), given[name] | vectors)
     names = {name: specs[name].key_names(data) for name in by_name if "{key}" in str(specs[name].reason)}
     retrievers = by_name, depths, eligible, popular(), data.categories.matrix
-    return Sources(*retrievers, specs, history, neighbours(), svd, whole or data, given, names)
+    return Sources(*retrievers, specs, own, neighbours(), shared, whole or data, given, names)

@@ -7,6 +7,7 @@ import torch
 from scipy.special import logit
 from torch.nn import functional
 
+from nightmill.lib.recommend.adam import Adam
 from nightmill.lib.recommend.arrays import Floats
 from nightmill.lib.recommend.data.history import History
 from nightmill.lib.recommend.ratings.model import RatingModel, Scale, observed_means
@@ -49,15 +50,13 @@ def fit_collaborative(history: History, scale: Scale, normalise: Literal["item",
     w = (0.1 * torch.randn(history.users, FACTORS, generator=generator)).requires_grad_()
     x = (0.1 * torch.randn(history.items, FACTORS, generator=generator)).requires_grad_()
     b = torch.zeros(history.users, requires_grad=True)
-    optimiser = torch.optim.Adam([w, b, x], fused=True)
+    optimiser = Adam([w, b, x])
     share = min(1, BATCH / len(rows))
     for step in range(STEPS):
         batch = slice(None) if share == 1 else torch.randint(len(rows), (BATCH,), generator=generator)
-        optimiser.param_groups[0]["lr"] = 0.1 * (1 - step / STEPS)
-        optimiser.zero_grad()
         sample = observed[0][batch], observed[1][batch], observed[2][batch]
-        cost(w, b, x, sample, share * (LABEL_PENALTY if scale.binary else PENALTY), logistic=scale.binary).backward()
-        optimiser.step()
+        penalty = share * (LABEL_PENALTY if scale.binary else PENALTY)
+        optimiser.step(cost(w, b, x, sample, penalty, logistic=scale.binary), 0.1 * (1 - step / STEPS))
     users, items, root = w.detach().numpy(), x.detach().numpy(), spread**0.5
     return _assemble(history, scale, normalise, (users * root, b.detach().numpy() * spread, items * root), scale.binary)
 

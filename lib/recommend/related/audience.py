@@ -1,7 +1,6 @@
 """The users who are most likely to take an item. Finding them loads no compiled loop, so the command starts quickly."""
 
 from collections import defaultdict
-from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -23,29 +22,33 @@ ACTIVITY = 1e-3
 """Of users who are otherwise alike, the more active comes first."""
 
 
-def audience_arrays(histories: Iterable["History"], data: "Dataset", held_out: Flags) -> Arrays:
-    """Named so that `forget` finds a user's entries. It holds the likes and no scores, which would be users × items.
+class AudienceArrays:
+    """They hold the likes and no scores, which would be users × items."""
 
-    `histories` have the users of `data`, one after the other.
-    """
-    parts, users = defaultdict[str, list[Any]](list), 0
-    for history in histories:
-        tags, strength = history.item_profiles, np.log1p(history.strength(HALF_LIFE * history.target.horizon))
-        parts["user"].append(history.pair_user + np.int32(users))
-        parts["item"].append(history.pair_item)
-        parts["strength"].append(strength.astype(np.float32))
-        parts["excluded"].append(history.pair_disliked | (not history.target.repeats))
-        users += history.users
-    pairs = {name: np.concatenate(parts.pop(name)) for name in list(parts)}
-    return flattened(
-        {
-            "user_ids": data.user_ids,
-            "user_held_out": held_out,
-            "item_ids": data.item_ids,
-            "tags": {"data": tags.data, "indices": tags.indices, "indptr": tags.indptr, "shape": tags.shape},
-            "by_user": {"pairs": pairs},
-        }
-    )
+    def __init__(self) -> None:
+        self._parts, self._users = defaultdict[str, list[Any]](list), 0
+
+    def add(self, history: "History") -> None:
+        """The next users."""
+        strength = np.log1p(history.strength(HALF_LIFE * history.target.horizon))
+        self._parts["user"].append(history.pair_user + np.int32(self._users))
+        self._parts["item"].append(history.pair_item)
+        self._parts["strength"].append(strength.astype(np.float32))
+        self._parts["excluded"].append(history.pair_disliked | (not history.target.repeats))
+        self._users, self._tags = self._users + history.users, history.item_profiles
+
+    def finish(self, data: "Dataset", held_out: Flags) -> Arrays:
+        """Named so that `forget` finds a user's entries."""
+        pairs, tags = {name: np.concatenate(self._parts.pop(name)) for name in list(self._parts)}, self._tags
+        return flattened(
+            {
+                "user_ids": data.user_ids,
+                "user_held_out": held_out,
+                "item_ids": data.item_ids,
+                "tags": {"data": tags.data, "indices": tags.indices, "indptr": tags.indptr, "shape": tags.shape},
+                "by_user": {"pairs": pairs},
+            }
+        )
 
 
 def audience(arrays: Arrays, item: int, size: int) -> tuple[Ints, Floats]:

@@ -24,12 +24,10 @@ def similar_items(history: History, vectors: Floats | None, allowed: Flags, n: i
     # The category counts as much as all words together, or a model number would tie a tea to a bread.
     parts = [history.item_profiles, unit_rows(history.data.categories.matrix)]
     count, tags = history.items, unit_rows(sparse.hstack(parts, "csr"))
-    fans = np.bincount(history.pair_item, ~np.isnan(history.pair_last_day), count)
-    trust = (fans / (fans + HALF_TRUSTED)).astype(np.float32)
+    trust = (history.fans / (history.fans + HALF_TRUSTED)).astype(np.float32)
     vectors = np.zeros((count, 1), np.float32) if vectors is None else unit_length(vectors)
     by_vector = VectorScorer(vectors, vectors * trust[:, None])
-    popularity = history.popularity(4 * history.target.horizon)
-    popularity = np.sqrt(popularity / max(popularity.max(), 1e-300))
+    popularity = np.sqrt(history.season_popularity / max(history.season_popularity.max(), 1e-300))
 
     offered = largest_per_row(tags.T * (allowed * (1 + POPULARITY * popularity)), n + PER_TAG)
     found = np.hstack([best_others(one, allowed, 2 * n)[0] for one in (by_vector, TableScorer(tags, offered))])

@@ -37,7 +37,7 @@ def test_ratings_that_are_all_0_are_no_likes(history_of):
 
 def test_first_ratings_that_arrive_after_training_are_judged_by_their_scale(history_of):
     later = history_of(events=EVENTS, ratings={"user_id": list("ab"), "item_id": "z", "rating": [1, 5], "day": 301})
-    history = untrained(history_of(events=EVENTS)).sources(later.data, RecommendSettings()).history
+    history = untrained(history_of(events=EVENTS)).sources(later.data, RecommendSettings()).of_users(range(3)).history
     assert history.target.like_at == 3.5
     assert history.activity.tolist() == [1, 2, 1]
 

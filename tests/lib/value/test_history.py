@@ -3,10 +3,10 @@ import pandas as pd
 import pytest
 from scipy.special import hyp2f1
 
+from nightmill.lib.core.now import day_of
 from nightmill.lib.value.at_risk import is_at_risk
 from nightmill.lib.value.history import History
 from nightmill.lib.value.lifetime import Lifetime, fit_gamma_gamma, fit_lifetime
-from nightmill.lib.value.purchases import as_day
 
 
 def test_a_customer_is_known_as_they_stood_then(read, at):
@@ -24,7 +24,7 @@ def test_a_customer_is_known_as_they_stood_then(read, at):
     ]
     events = pd.DataFrame(lines, columns=["user_id", "time", "order_id", "quantity", "price"])
     purchases = read(events.assign(time=at(events.time)), at(90))
-    customers = History(purchases, as_day(at(90))).customers(30, days_ago=40)
+    customers = History(purchases, day_of(at(90))).customers(30, days_ago=40)
     assert purchases.users[customers.index].tolist() == ["a"]
     expected = {"purchases": 2, "orders": 3, "spend": 33, "returned": 30, "tenure": 50, "recency": 10}
     expected |= {"last_orders": 2, "last_spend": 8, "next_orders": 1, "next_spend": 7}
@@ -32,7 +32,7 @@ def test_a_customer_is_known_as_they_stood_then(read, at):
 
 
 def test_the_lifetime_models_find_the_planted_parameters(planted, read, at):
-    customers = History(read(planted(users=8000), at(450)), as_day(at(450))).customers(90)
+    customers = History(read(planted(users=8000), at(450)), day_of(at(450))).customers(90)
     timing, money = fit_lifetime(customers), fit_gamma_gamma(customers)
     assert (timing.r, timing.alpha, timing.a / (timing.a + timing.b)) == pytest.approx((0.8, 30, 0.1), rel=0.15)
     assert money.p * money.gamma / (money.q - 1) == pytest.approx(50, rel=0.08)
@@ -63,5 +63,5 @@ def test_a_regular_buyer_is_at_risk_when_overdue_by_their_own_rhythm(read, at):
     }
     events = pd.concat(pd.DataFrame({"user_id": name, "time": at(600 - days)}) for name, days in ago.items())
     purchases = read(events, at(600))
-    flags = is_at_risk(History(purchases, as_day(at(600))).customers(90))
+    flags = is_at_risk(History(purchases, day_of(at(600))).customers(90))
     assert set(purchases.users[flags]) == {"overdue", "clockwork, a month late"}

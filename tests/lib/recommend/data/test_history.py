@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from nightmill.lib.recommend.data.dataset import day_of
+from nightmill.lib.core.now import day_of
 from nightmill.lib.recommend.data.reading import build_dataset
 
 

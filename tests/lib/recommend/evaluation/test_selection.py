@@ -6,15 +6,16 @@ import pytest
 import torch
 
 from nightmill.lib.core.errors import ConfigError
+from nightmill.lib.core.now import day_of
 from nightmill.lib.recommend.budget import Budget
-from nightmill.lib.recommend.data.dataset import day_of
 from nightmill.lib.recommend.data.history import Target
 from nightmill.lib.recommend.data.reading import build_dataset
 from nightmill.lib.recommend.data.windows import cut
 from nightmill.lib.recommend.evaluation import review
 from nightmill.lib.recommend.evaluation.selection import Backtest, decide
 from nightmill.lib.recommend.hyperparameters import SourceHyperparameters
-from nightmill.lib.recommend.ranking.ranker import standardised
+from nightmill.lib.recommend.ranking.lists import assemble
+from nightmill.lib.recommend.ranking.ranker import FINALISTS, standardised
 from nightmill.lib.recommend.ranking.ranker_training import NETWORKS, forward
 from nightmill.lib.recommend.ranking.retrieval import build_sources
 from nightmill.lib.recommend.settings import RecommendSettings
@@ -51,7 +52,16 @@ def test_the_saved_ranker_scores_as_the_trained_networks_do(decision, ranker):
     inputs = standardised(np.column_stack([columns[name] for name in ranker.names]), ranker.mean, ranker.spread)
     weights = [torch.tensor(weight) for weight in list(ranker.to_arrays().values())[3:-1]]
     expected = forward(weights, torch.tensor(inputs).float().expand(NETWORKS, -1, -1)).mean(0)[:, 0]
-    assert ranker.score(columns, np.array([0, 0, 7, len(expected)])) == pytest.approx(expected.numpy(), abs=1e-3)
+    few_each = np.array([0, 0, *range(7, len(expected), FINALISTS), len(expected)])
+    assert ranker.score(columns, few_each) == pytest.approx(expected.numpy(), abs=1e-3)
+
+    pairs = decision.winner.backtest.candidates.pairs
+    assert np.diff(pairs.starts).mean() > 2 * FINALISTS
+    lists = [
+        assemble(decision.winner.backtest.sources, pairs, scores, 10).items
+        for scores in (ranker.score(columns, pairs.starts), expected.numpy())
+    ]
+    assert np.mean(lists[0] == lists[1]) > 0.99
 
 
 def test_without_an_earlier_window_the_best_source_is_used(shop):

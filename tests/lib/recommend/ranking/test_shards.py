@@ -11,7 +11,8 @@ from nightmill.lib.recommend.evaluation.selection import Backtest
 from nightmill.lib.recommend.hyperparameters import SourceHyperparameters
 from nightmill.lib.recommend.ranking import shards
 from nightmill.lib.recommend.ranking.ranker_training import fit_ranker
-from nightmill.lib.recommend.recommender import Recommender
+from nightmill.lib.recommend.ranking.retrieval import build_sources
+from nightmill.lib.recommend.recommender import Recommender, fitting_sample
 from nightmill.lib.recommend.settings import RecommendSettings
 from nightmill.lib.recommend.tables import Tables
 from nightmill.lib.recommend.training import Training
@@ -32,11 +33,11 @@ def test_shards_score_as_all_users_at_once_do(shop, history_of, monkeypatch):
         Training(whole.data, settings, 0, budget).fit(window.history, SourceHyperparameters()),
         20,
     )
-    sources = recommender.sources(window.history.data, settings)
+    items_side, available = recommender.sources(window.history.data, settings), window.history.data.available
+    sources = build_sources(window.history, recommender.models, recommender.params, settings, available)
     ranker = fit_ranker([Backtest(window, sources, 20).examples()], 20, 0)
     everyone = Backtest(replace(window, users=np.arange(sources.history.users)), sources, 20)
 
-    items_side = recommender.sources(window.history.data, settings, items_only=True)
     ranked = list(replace(recommender, ranker=ranker).recommend(items_side, settings, elsewhere))
     assert len(ranked) == shards.FEWEST_SHARDS
     tables, data, pairs = Tables(sources, None), sources.history.data, everyone.candidates.pairs
@@ -55,12 +56,12 @@ def test_users_outside_the_sample_of_a_long_log_get_lists_from_their_own_rows(sh
     whole = history_of(events=shop.events)
     monkeypatch.setattr("nightmill.lib.recommend.recommender.MOST_FITTED_ROWS", len(shop.events) // 2)
     settings = RecommendSettings(repeats=False, n=5, models=["als"])
-    recommender = Training(whole.data, settings, 0).fit_all_rows(SourceHyperparameters(rank_by="als"), None)
-    sources = recommender.sources(whole.data, settings, items_only=True)
+    recommender = Training(whole.data, settings, 0).fit_all_rows(SourceHyperparameters(rank_by="als"))
+    sources = recommender.sources(whole.data, settings)
     rows = pd.concat(
         Tables(sources, None).recommendations(one).to_pandas() for one in recommender.recommend(sources, settings)
     )
-    others = rows[~rows.user_id.isin(sources.history.data.user_ids)]
+    others = rows[~rows.user_id.isin(fitting_sample(whole.data, settings).user_ids)]
     assert others.user_id.nunique() == pytest.approx(whole.users / 2, abs=3)
     assert others.merge(shop.events, on=["user_id", "item_id"]).empty
     assert (others.item_id.map(shop.item_tastes) == others.user_id.map(shop.user_tastes)).mean() > 0.5

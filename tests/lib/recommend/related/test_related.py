@@ -5,13 +5,21 @@ from scipy import sparse
 
 from nightmill.lib.core import sql
 from nightmill.lib.core.events import define_events
-from nightmill.lib.recommend.related.audience import audience, audience_arrays
+from nightmill.lib.recommend.related.audience import AudienceArrays, audience
 from nightmill.lib.recommend.related.baskets import Baskets, baskets_of, read_orders
 from nightmill.lib.recommend.related.item_lists import as_table, from_table
 from nightmill.lib.recommend.related.similar import same_category, similar_items
 from nightmill.lib.recommend.related.together import Catalogue, Hyperparameters, companions, validate
 from nightmill.lib.serving.train_files import erase_from_recommender
 from nightmill.lib.store.arrays import load_arrays, save_arrays
+
+
+def audience_arrays(history, held_out):
+    """From two shards of the users."""
+    arrays, half = AudienceArrays(), history.users // 2
+    for users in (range(half), range(half, history.users)):
+        arrays.add(history.of_users(history.data.of_users(users)))
+    return arrays.finish(history.data, held_out)
 
 
 def contents(history_of, lines, columns):
@@ -120,13 +128,13 @@ def users_for(arrays, item, size):
 
 
 def test_an_audience_has_the_fans_but_not_the_owners_or_the_hold_out(pantry):
-    arrays = audience_arrays([pantry], pantry.data, pantry.data.user_ids == "u7")
+    arrays = audience_arrays(pantry, pantry.data.user_ids == "u7")
     assert users_for(arrays, "tea0", 2) == {21, 35}
     assert users_for(arrays, "new", 19) == set(range(1, 40, 2)) - {7}
 
 
 def test_a_forgotten_user_leaves_every_audience(pantry, tmp_path):
-    save_arrays(tmp_path / "audience.npz", audience_arrays([pantry], pantry.data, pantry.data.user_ids == "u7"))
+    save_arrays(tmp_path / "audience.npz", audience_arrays(pantry, pantry.data.user_ids == "u7"))
     assert erase_from_recommender(tmp_path, "u1")
     arrays = load_arrays(tmp_path / "audience.npz")
     assert users_for(arrays, "new", 18) == set(range(3, 40, 2)) - {7}
@@ -142,6 +150,6 @@ def test_a_log_without_baskets_gets_the_popular_items(history_of, users):
     lists, _ = companions(baskets, catalogue, Hyperparameters(), history.popularity(14), 5)
     assert ((lists >= 0).sum(axis=1) == count - 1).all()
     assert (similar_items(history, None, catalogue.allowed, 5)[0] < 0).all()
-    assert len(
-        audience(audience_arrays([history], history.data, np.zeros(history.users, bool)), 0, 5)[0]
-    ) == history.users - (users[0] is not None)
+    assert len(audience(audience_arrays(history, np.zeros(history.users, bool)), 0, 5)[0]) == history.users - (
+        users[0] is not None
+    )

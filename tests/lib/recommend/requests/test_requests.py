@@ -46,7 +46,7 @@ def recommender(data):
     training = Training(data, settings, 0, replace(Budget.for_rows(1000), tower_steps=10))
     params = SourceHyperparameters(rank_by="ranker").for_sources(settings.source_specs())
     plain = Recommender(training.target, params, training.fit(History(data, training.target), params), 10)
-    sources = plain.sources(data, settings)
+    sources = plain.sources(data, settings).of_users(range(100))
     assert set(sources.by_name) == {*BUILT_IN, SAME_PRICE.name}
     columns = build_features(sources).of(sources, gather(sources, np.arange(100), 10))
     values, count = np.array(list(columns.values()), np.float32), len(columns)

@@ -46,6 +46,10 @@ def trained(data):
     return Recommender(training.target, params, training.fit(History(data, training.target), params), 10)
 
 
+def for_all_users(model, data):
+    return model.sources(data, SETTINGS).of_users(range(len(data.user_ids)))
+
+
 def retrieved(sources, name, users=None):
     """Users × 10, checked to be distinct, eligible and in the order of their scores."""
     users = np.arange(sources.history.users) if users is None else np.array(users, np.int64)
@@ -80,7 +84,7 @@ def model(data):
 
 @pytest.fixture(scope="module")
 def sources(model, data):
-    return model.sources(data, SETTINGS)
+    return for_all_users(model, data)
 
 
 @pytest.fixture(scope="module")
@@ -89,8 +93,8 @@ def with_newcomers(model, tables):
     events = tables["events"]
     bought = events[events.quantity > 0].tail(2).assign(user_id="buyer", item_id=[events.item_id.mode()[0], "launch"])
     users = pd.concat([tables["users"], pd.DataFrame({"user_id": ["silent"]})])
-    return model.sources(
-        build_dataset(tables | {"events": pd.concat([events, bought]), "users": users}, {}, None), SETTINGS
+    return for_all_users(
+        model, build_dataset(tables | {"events": pd.concat([events, bought]), "users": users}, {}, None)
     )
 
 
@@ -98,14 +102,14 @@ def with_newcomers(model, tables):
 def without_likes():
     event = pd.DataFrame({"user_id": ["a"], "item_id": "x", "time": pd.Timestamp(0, tz="UTC"), "quantity": -1})
     data = build_dataset({"events": event}, {}, None)
-    return trained(data).sources(data, SETTINGS)
+    return for_all_users(trained(data), data)
 
 
 @pytest.fixture(scope="module")
 def reloaded(model, data, tmp_path_factory):
     folder = tmp_path_factory.mktemp("model")
     save_arrays(folder / RECOMMENDER, model.to_arrays())
-    return load_recommender(folder).sources(data, SETTINGS)
+    return for_all_users(load_recommender(folder), data)
 
 
 @pytest.fixture(scope="module")
@@ -115,7 +119,7 @@ def erased(model, data, tmp_path_factory):
     save_arrays(folder / RECOMMENDER, model.to_arrays())
     assert erase_from_recommender(folder, data.user_ids[0])
     assert not erase_from_recommender(folder, data.user_ids[0])
-    return load_arrays(folder / RECOMMENDER), load_recommender(folder).sources(data, SETTINGS)
+    return load_arrays(folder / RECOMMENDER), for_all_users(load_recommender(folder), data)
 
 
 def test_it_finds_candidates_and_gives_reasons(name, model, sources):

@@ -1,0 +1,64 @@
+"""The steps of `train` that let a night continue from the release in service, without tuning and validation."""
+
+import shutil
+
+from prefect import task
+from prefect.cache_policies import NO_CACHE
+
+from nightmill.flows.engine.context import Result
+from nightmill.lib.core.now import day_of
+from nightmill.lib.ingest.forgotten import forgotten
+from nightmill.lib.ingest.ledger import Ledger
+from nightmill.lib.recommend.data.dataset import Dataset
+from nightmill.lib.recommend.data.handle import Handle
+from nightmill.lib.recommend.evaluation.due import Trained, why_validate
+from nightmill.lib.recommend.training import Training
+from nightmill.lib.serving.train_files import load_recommender
+from nightmill.lib.store.fingerprint import code_version, fingerprint
+from nightmill.lib.store.recommender_files import RANKER_WEIGHTS
+from nightmill.tasks.train import Context, Params, judged
+
+TRAINED = "trained.json"
+
+
+@task(name="See whether validation is due", cache_policy=NO_CACHE)
+def standing_validation(context: Context, dataset: Handle[Dataset]) -> Trained | None:
+    """What the release in service learned from, if tonight may continue from it."""
+    settings, standing = context.settings, None
+    why: str | None = "this is a first, forced or trial run, or a plug-in may have changed"
+    saved = context.previous and context.previous.store.read(TRAINED)
+    if saved and context.previous and not (context.force or context.trial or settings.has_plugin_sources):
+        lists, before = context.workspace.releases("refresh").in_service(), Trained.model_validate_json(saved)
+        metrics = context.previous.manifest().metrics, lists.manifest().metrics if lists else {}
+        why = why_validate(before, dataset.value, _circumstances(context), settings.horizon_days, *metrics)
+        standing = None if why else before
+    context.mlflow.log_params({"validated_because": why or "not tonight"})
+    return standing
+
+
+@task(name="Keep the tuning and the ranker", cache_policy=NO_CACHE)
+def carry_over(context: Context, training: Handle[Training], standing: Trained) -> tuple[Params, Result]:
+    """The figures and plots stay those of the last validation."""
+    assert context.previous
+    assert context.now
+    shutil.copytree(context.previous.plots, context.draft.plots, dirs_exist_ok=True)
+    if (ranker := context.previous.model / RANKER_WEIGHTS).exists():
+        shutil.copyfile(ranker, context.draft.model / RANKER_WEIGHTS)
+    in_service, metrics = load_recommender(context.previous.model), context.previous.manifest().metrics
+    training.value.continue_from(in_service, standing.rating_model)
+    days = day_of(context.now) - standing.validated_day
+    return in_service.params, judged(in_service.params.rank_by, metrics | {"days_since_validation": days})
+
+
+@task(name="Record what was learned from", cache_policy=NO_CACHE)
+def record(context: Context, dataset: Handle[Dataset], training: Handle[Training], standing: Trained | None) -> None:
+    trained = Trained.of(dataset.value, _circumstances(context), standing, training.value.rating_model)
+    (context.draft.path / TRAINED).write_text(trained.model_dump_json())
+
+
+def _circumstances(context: Context) -> str:
+    lake, config = context.workspace.lake, context.config
+    retracted = sum(file.retracted for table in lake.versions(inputs=True) for file in Ledger.load(lake, table).files)
+    return fingerprint(
+        settings=[context.params, config.seed, config.timezone], code=code_version(), gone=[retracted, forgotten(lake)]
+    )
