@@ -38,12 +38,13 @@ def continued(data: Dataset, last: Recommender) -> Recommender:
     return replace(training.fit_all_rows(last.params), ranker=last.ranker)
 
 
-def ndcg(recommender: Recommender, data: Dataset, day: float) -> np.ndarray:
-    """For each user who liked something in the horizon after `day`."""
+def ndcg(recommender: Recommender, data: Dataset, day: float, first: int | None = None) -> np.ndarray:
+    """For each user, or each of the `first` so many, who liked something in the horizon after `day`."""
     window = cut(data, recommender.target, day, day + SETTINGS.horizon_days, len(data.user_ids), 0)
     sources = recommender.sources(data.before(day), SETTINGS)
-    lists = np.concatenate([shard.lists.items for shard in recommender.recommend(sources, SETTINGS)])
-    return evaluate(lists[window.users], window.relevant, np.zeros(data.shape[1])).ndcg
+    lists = np.concatenate([shard.lists.items for shard in recommender.recommend(sources, SETTINGS, first=first)])
+    listed = np.flatnonzero(window.users < len(lists))
+    return evaluate(lists[window.users[listed]], window.relevant[listed], np.zeros(data.shape[1])).ndcg
 
 
 def main() -> None:

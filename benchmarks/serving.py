@@ -32,7 +32,7 @@ from nightmill.lib.recommend.recommender import Recommender
 from nightmill.lib.recommend.settings import RANKER, RecommendSettings
 from nightmill.lib.recommend.training import Training
 from nightmill.lib.serving import refresh
-from nightmill.lib.serving.train_files import save_answers
+from nightmill.lib.serving.train_files import save_lists, save_snapshot
 from nightmill.lib.tracking.portable import portable_model
 
 ITEMS, USERS, EVENTS, CATEGORIES, REQUESTS = 50_000, 10_000, 400_000, 100, 200
@@ -66,7 +66,8 @@ def save_model(folder: Path) -> None:
     shapes = (len(names), 1), (len(names), FIRST), (1, FIRST), (FIRST, SECOND), (1, SECOND), (SECOND, 1)
     weights = (random.standard_normal((NETWORKS, *shape), np.float32) for shape in shapes)
     ranker = Ranker(names, np.zeros(len(names), np.float32), np.ones(len(names), np.float32), *weights)
-    save_answers(folder, replace(recommender, ranker=ranker), sources, settings, 0, np.zeros((0, settings.n), np.int32))
+    save_snapshot(folder, replace(recommender, ranker=ranker), sources, settings, 0)
+    save_lists(folder, sources, settings, np.zeros((0, settings.n), np.int32))
 
 
 def requests() -> dict[str, list[Row]]:

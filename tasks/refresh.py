@@ -31,9 +31,10 @@ from nightmill.lib.recommend.related.audience import AudienceArrays
 from nightmill.lib.recommend.settings import RecommendSettings
 from nightmill.lib.recommend.tables import Tables, parquet_writer
 from nightmill.lib.report.recommend_plots import published_quality
-from nightmill.lib.serving.train_files import load_recommender, save_answers
+from nightmill.lib.serving.train_files import load_recommender, save_lists, save_snapshot
 from nightmill.lib.store.arrays import load_arrays, save_arrays
-from nightmill.lib.store.recommender_files import AUDIENCE, RATINGS
+from nightmill.lib.store.atomic import link_file
+from nightmill.lib.store.recommender_files import AUDIENCE, RATINGS, SNAPSHOT
 from nightmill.tasks.train import read_dataset
 
 Context = RunContext[RecommendSettings]
@@ -54,6 +55,10 @@ def build_sources(context: Context) -> Model:
     if sources is None:
         with read_dataset(context) as dataset:
             sources = recommender.sources(dataset.value, context.settings)
+        save_snapshot(context.draft.model, recommender, sources, context.settings, context.config.seed)
+    else:
+        link_file(context.upstream.model / SNAPSHOT, context.draft.model / SNAPSHOT)
+    release_memory()
     return Handle((recommender, sources))
 
 
@@ -83,9 +88,9 @@ def write_lists(context: Context, model: Model) -> Result:
             advance(len(shard.lists.items))
     pq.write_table(tables.popular_items(settings.n), context.draft.table("popular_items"))
     del shard, made
-    save_arrays(context.draft.model / AUDIENCE, audiences.finish(sources.data, held))
     release_memory()
-    save_answers(context.draft.model, recommender, sources, settings, context.config.seed, lists)
+    save_arrays(context.draft.model / AUDIENCE, audiences.finish(sources.data, held))
+    save_lists(context.draft.model, sources, settings, lists)
     metrics = stats.metrics()
     metrics["coverage"] = metrics["listed_items"] / max(metrics["eligible_items"], 1)
     headline = f"lists for {metrics['users']:,} users offer {metrics['coverage']:.0%} of the items"

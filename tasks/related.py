@@ -9,6 +9,7 @@ from prefect.cache_policies import NO_CACHE
 from pydantic import TypeAdapter
 
 from nightmill.flows.engine.context import Result
+from nightmill.lib.core.memory import release_memory
 from nightmill.lib.core.now import day_of
 from nightmill.lib.core.parallel import thread_pool
 from nightmill.lib.recommend.evaluation.verdict import against_bestsellers
@@ -34,11 +35,12 @@ COLUMNS = {TOGETHER: ("other_item_id", "score"), SIMILAR: ("similar_item_id", "d
 def write_related(context: Context, model: Model) -> Result:
     sources, settings = model.value[1], context.settings
     history, data, allowed = sources.history, sources.data, sources.eligible.allowed
-    with thread_pool() as threads, context.connect() as db:
+    with context.connect() as db:
+        orders = read_orders(db, data) if "events" in context.inputs else None
+    origin, baskets = baskets_of(data, history.target, orders)
+    release_memory()
+    with thread_pool() as threads:
         similar = threads.submit(similar_items, history, sources.neighbours.vectors, allowed, settings.n).result
-        origin, baskets = baskets_of(
-            data, history.target, read_orders(db, data) if "events" in context.inputs else None
-        )
         catalogue = Catalogue(allowed, data.categories.matrix, history.target.horizon)
         tested = _standing(context) or validate(baskets, catalogue)
         if tested:

@@ -24,7 +24,7 @@ from nightmill.lib.recommend.settings import RANKER, WHOLE_CATALOGUE, RecommendS
 from nightmill.lib.recommend.sources import FALLBACK
 from nightmill.lib.recommend.training import Training
 from nightmill.lib.report import recommend_plots
-from nightmill.lib.serving.train_files import load_recommender, save_answers
+from nightmill.lib.serving.train_files import load_recommender, save_lists, save_snapshot
 from nightmill.lib.store.arrays import save_arrays
 from nightmill.lib.store.recommender_files import RANKER_WEIGHTS, RATINGS, RECOMMENDER
 
@@ -162,7 +162,8 @@ def make_lists(context: Context, dataset: Handle[Dataset], training: Handle[Trai
     for shard in recommender.recommend(sources, settings, parallel_map(context.config, "Score a shard"), SAMPLE):
         lists.append(shard.lists.items)
         stats.add(shard)
-    save_answers(context.draft.model, recommender, sources, settings, context.config.seed, np.concatenate(lists))
+    save_lists(context.draft.model, sources, settings, np.concatenate(lists))
+    save_snapshot(context.draft.model, recommender, sources, settings, context.config.seed)
     handover.leave((context.mlflow.run_id, context.inputs, context.now, settings), sources)
     return Result("", stats.metrics(), problems=stats.problems())
 

@@ -123,6 +123,8 @@ class Result:
             problems=tuple(problem for part in parts for problem in part.problems),
             warnings=tuple(warning for part in parts for warning in part.warnings),
             no_better=next((part.no_better for part in parts if part.no_better), None),
+            refused=tuple(refusal for part in parts for refusal in part.refused),
+            transient=any(part.transient for part in parts),
         )
 
 

@@ -36,6 +36,15 @@ def map_ahead(work: Callable[[B], R], blocks: Iterable[B]) -> Iterator[R]:
             yield running.popleft().result()
 
 
+def ahead(values: Iterator[R]) -> Iterator[R]:
+    """A thread makes the next value, which is never None, while the caller works on this one."""
+    with ThreadPoolExecutor(1) as thread:
+        coming = thread.submit(next, values, None)
+        while (value := coming.result()) is not None:
+            coming = thread.submit(next, values, None)
+            yield value
+
+
 @contextmanager
 def one_torch_thread() -> Iterator[None]:
     """For the calling thread, and for threads that first use torch meanwhile. It does not load torch."""

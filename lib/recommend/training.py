@@ -25,8 +25,8 @@ from nightmill.lib.recommend.sources.spec import CandidateSourceSpec, FitContext
 SVD_RANK = 96
 CONTINUED = 1 / 3
 """The share of its steps that a network takes when it continues from an earlier window."""
-UPDATED = 1 / 10
-"""The same from last night."""
+FROM_A_SAMPLE, UPDATED = 1 / 2, 1 / 10
+"""The same from a window of a sample of the users, and from last night."""
 
 
 class Training:
@@ -84,7 +84,7 @@ class Training:
     def fit_all_rows(self, params: SourceHyperparameters, **extra: Any) -> Recommender:
         """It continues from the models `in_service` if there are some, and else from the latest window's."""
         start = self.in_service or self.validated
-        share = UPDATED if self.in_service else CONTINUED if self.sample is self.data else 1
+        share = UPDATED if self.in_service else CONTINUED if self.sample is self.data else FROM_A_SAMPLE
         models = self.fit(self.history, params, start, steps=self.budget.tower_steps, share=share, **extra)
         return Recommender(self.target, params, models, self.budget.depth, idle=self.idle)
 

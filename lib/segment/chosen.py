@@ -1,8 +1,7 @@
 """Which items each user chose, gathered from batches of lines. SQL takes several times as long for distinct pairs."""
 
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,8 +11,8 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from nightmill.lib.core.numbering import Numbering, Numbers
+from nightmill.lib.core.parallel import ahead
 
-T = TypeVar("T")
 WIDTH = 2**31 - 1
 
 
@@ -42,7 +41,7 @@ class Chosen:
 
         Each batch is passed on, with its lines' users as numbers, and the count of users so far.
         """
-        for lines, users, items, count in _ahead(map(self._numbered, _ahead(batches))):
+        for lines, users, items, count in ahead(map(self._numbered, ahead(batches))):
             units = np.where(lines["item_id"].is_valid(), lines["units"], 0)
             self.taken.add(count, users, items, units, where=units > 0)
             self.returned.add(count, users, items, -units, where=units < 0)
@@ -61,12 +60,3 @@ class Chosen:
             figures = {"segment_id": segment_id, "size": len(rows), "item_id": items, "users": users}
             counts.append(pd.DataFrame(figures)[users > 0])
         return pd.concat(counts)
-
-
-def _ahead(values: Iterator[T]) -> Iterator[T]:
-    """A thread makes the next value while the caller works on this one."""
-    with ThreadPoolExecutor(1) as thread:
-        coming = thread.submit(next, values, None)
-        while (value := coming.result()) is not None:
-            coming = thread.submit(next, values, None)
-            yield value

@@ -23,13 +23,17 @@ def load_recommender(folder: Path) -> Recommender:
     return Recommender.from_arrays(load_arrays(folder / RECOMMENDER), ranker)
 
 
-def save_answers(
-    folder: Path, recommender: Recommender, sources: Sources, settings: RecommendSettings, seed: int, lists: Ints
-) -> None:
-    """The files that the registered model answers from. `lists` are those of the first users, padded with -1."""
+def save_lists(folder: Path, sources: Sources, settings: RecommendSettings, lists: Ints) -> None:
+    """The lists that the registered model has ready: those of the first users, padded with -1, and the popular one."""
     data, popular = sources.data, popular_list(sources, settings.n, settings.max_per_category)
     ids = {"user_ids": data.user_ids[: len(lists)].astype(str), "item_ids": data.item_ids.astype(str)}
     save_arrays(folder / LISTS, {**ids, "lists": np.vstack([lists, popular])})
+
+
+def save_snapshot(
+    folder: Path, recommender: Recommender, sources: Sources, settings: RecommendSettings, seed: int
+) -> None:
+    """What the registered model makes new lists from."""
     save_arrays(folder / SNAPSHOT, snapshot(recommender, sources, settings, seed))
 
 

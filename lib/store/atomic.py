@@ -43,13 +43,13 @@ def write_text(path: Path, text: str) -> None:
         draft.write_text(text, encoding="utf-8")
 
 
+def link_file(file: Path | str, copy: Path | str) -> None:
+    """A copy that takes no room, where the disk has hard links. For a file that is only ever replaced."""
+    try:
+        os.link(os.path.realpath(file), copy)
+    except OSError:
+        shutil.copy2(file, copy)
+
+
 def link_tree(source: Path, target: Path) -> None:
-    """A copy of a folder that takes no room, where the disk has hard links. For files that are only ever replaced."""
-
-    def link(file: str, copy: str) -> None:
-        try:
-            os.link(os.path.realpath(file), copy)
-        except OSError:
-            shutil.copy2(file, copy)
-
-    shutil.copytree(source, target, copy_function=link, dirs_exist_ok=True)
+    shutil.copytree(source, target, copy_function=link_file, dirs_exist_ok=True)

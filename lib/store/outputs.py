@@ -13,6 +13,7 @@ from pydantic.dataclasses import dataclass
 from nightmill.lib.core import sql
 from nightmill.lib.core.errors import UserError
 from nightmill.lib.store.atomic import replacing, stamp
+from nightmill.lib.store.compaction import TARGET_BYTES
 from nightmill.lib.store.lake import Lake
 from nightmill.lib.store.lake_writer import write_rows
 from nightmill.lib.store.workspace import Workspace
@@ -89,6 +90,8 @@ def _keep_history(file: Path, number: int, lake: Lake, table: str) -> None:
             if (delta.transaction_version("release") or 0) >= number:
                 return
     with sql.connect() as db:
-        rows = db.sql(f"from {sql.parquet_files([str(file)])}").filter(f"release = {number:d}").to_arrow_reader()
+        rows = db.sql(f"from {sql.parquet_files([str(file)])}").filter(f"release = {number:d}")
         commit = CommitProperties(app_transactions=[Transaction("release", number)])
-        write_rows(lake, table, rows, mode="append", schema_mode="merge", commit_properties=commit)
+        # Delta's allocator keeps the memory of whole files for the rest of the night.
+        how = {"mode": "append", "schema_mode": "merge", "target_file_size": TARGET_BYTES}
+        write_rows(lake, table, sql.batches(db, rows, 50_000), commit_properties=commit, **how)

@@ -1,7 +1,7 @@
 """Streaming order lines in time order, and giving each its features from the past of the earlier ones."""
 
 from bisect import bisect_right
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from datetime import datetime
 
 import numpy as np
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from nightmill.lib.core import sql
 from nightmill.lib.core.event_types import kinds_in
-from nightmill.lib.core.parallel import map_ahead
+from nightmill.lib.core.parallel import ahead, map_ahead
 from nightmill.lib.core.progress import progress
 from nightmill.lib.detect.features.matrix import FeatureSpec, build_features, entities_of
 from nightmill.lib.detect.features.past import Past
@@ -66,7 +66,8 @@ def _replay(
     count = sql.column(run.db, f"select sum(rows) from _days {f'where day >= {since}' if since else ''}")[0]
     with progress("Reading order lines", count) as advance:
         blocks = in_blocks(_select(run, table, keyed, since), edges, run.scratch, advance)
-    with progress("Comparing with the past", count) as advance:
+
+    def compared(cut: int | None) -> Iterator[tuple[pa.Table, tuple[str, ...]]]:
         for lines, rows in map_ahead(_marked, blocks):
             if cut and micros_of(lines[:1])[0] >= cut * DAY_MICROS:
                 if harmless:  # It has an entry for each earlier block.
@@ -74,13 +75,18 @@ def _replay(
                 cut = None
             features = build_features(rows, spec.numeric, spec.settings, spec.timezone, spec.categories, past)
             sizes = [name for name in ("quantity", "price", "amount") if name in rows and name != run.settings.entity]
-            spool.append(block := with_features(lines.drop_columns(sizes), features))
+            block = with_features(lines.drop_columns(sizes), features)
             harmless.append(block.filter(block["_harmless"]))
+            yield block, features.names
+
+    with progress("Comparing with the past", count) as advance:
+        for block, names in ahead(compared(cut)):  # noqa: B007
+            spool.append(block)
             advance(len(block))
     rows = spool.read([*IN_MEMORY, *filter(None, [run.settings.entity])])
     entities = entities_of(rows, run.settings.entity)
     rows["_recent"] = _recent(rows, run.settings, now)
-    return rows, StoredLines(spool, features.names, entities, rows.pop("_finite").to_numpy(bool))
+    return rows, StoredLines(spool, names, entities, rows.pop("_finite").to_numpy(bool))
 
 
 def _as_scored(lines: pa.Table) -> pa.Table:

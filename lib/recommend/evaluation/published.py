@@ -7,7 +7,7 @@ from scipy import sparse
 from nightmill.lib.recommend.arrays import positions
 from nightmill.lib.recommend.data.dataset import Dataset
 from nightmill.lib.recommend.data.history import Target
-from nightmill.lib.recommend.kernels.scorers import Eligible, TableScorer
+from nightmill.lib.recommend.kernels.scorers import Eligible, TableScorer, largest_per_row
 from nightmill.lib.recommend.ranking.metrics import K, evaluate
 
 MOST_ROWS = 10_000_000
@@ -38,7 +38,8 @@ def score_published(
     past = past[-MOST_ROWS:]
     votes = target.liked(past) * past.weight * np.exp2((past.day - start) / half_life)
     popularity = np.bincount(past.item, votes, data.shape[1]).astype(float)
-    popular = TableScorer(sparse.csr_array(np.ones((data.shape[0], 1))), sparse.csr_array(popularity[None]))
+    best = largest_per_row(popularity[None] * data.available, K + int(np.diff(taken.indptr).max()))
+    popular = TableScorer(sparse.csr_array(np.ones((data.shape[0], 1))), best)
     plain = popular.retrieve(users, Eligible(data.available, taken), K)
     quality, baseline = (evaluate(one, relevant[users], popularity) for one in (shown[users], plain))
     return {

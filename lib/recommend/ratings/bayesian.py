@@ -5,14 +5,15 @@ linear function of their tags and of whom or what they were rated with, so one w
 Every penalty is sampled along with the vectors, which leaves nothing to tune. Predictions are averaged over the draws.
 """
 
+from concurrent.futures import Executor
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
 from scipy.stats import wishart
-from threadpoolctl import threadpool_limits
 
 from nightmill.lib.core.jit import compiled
+from nightmill.lib.core.parallel import thread_pool
 from nightmill.lib.recommend.arrays import Floats, Ints
 from nightmill.lib.recommend.data.history import History
 from nightmill.lib.recommend.data.svd import fit_svd
@@ -24,6 +25,7 @@ FACTORS = 16
 KEPT_RANK = 64
 """The average over the draws is compressed to this rank."""
 TAGS, SVD_RANK = 150, 32
+BLOCK, GATHERED = 2_000, 128
 NOISE_PRIOR = 12.0
 """A user's own noise level counts for as much as everyone's once they have this many ratings."""
 
@@ -39,6 +41,7 @@ class _Side:
     """Of the features of the owners that have ratings."""
     vectors: Floats
     precision: Floats
+    threads: Executor
     feature_penalty: float = 10.0
 
     def draw(self, other: Floats, own_weights: Floats, other_weights: Floats, random: np.random.Generator) -> Floats:
@@ -54,24 +57,33 @@ class _Side:
         residuals = (vectors - expected)[rated]
         scatter = np.eye(size) + residuals.T @ residuals + self.feature_penalty * slopes.T @ slopes
         self.precision = wishart.rvs(size + len(residuals) + len(slopes), np.linalg.inv(scatter), random_state=random)
-        shocks = random.standard_normal(self.vectors.shape)
-        priors = expected @ self.precision
-        means, self.vectors = _draw(
-            top_k.csr(self.ratings), other, own_weights, other_weights, priors, self.precision, shocks
-        )
+        self.vectors, means = random.standard_normal(self.vectors.shape), expected @ self.precision
+        ratings, partners = top_k.csr(self.ratings), np.column_stack([other, np.sqrt(other_weights)]).astype(np.float32)
+
+        def draw_block(first: int) -> None:
+            own = slice(first, first + BLOCK)
+            _draw(ratings, first, partners, own_weights[own], self.precision, means[own], self.vectors[own])
+
+        list(self.threads.map(draw_block, range(0, len(means), BLOCK)))
         return means
 
 
-# The products are many and small, so BLAS threads would spend their time waiting for each other.
-@threadpool_limits.wrap(1, "blas")  # type: ignore[untyped-decorator]
 def fit_bayesian(history: History, scale: Scale, sweeps: int, seed: int) -> RatingModel:
+    with thread_pool() as threads:
+        return _assemble(history, scale, *_sample(history, sweeps, seed, threads))
+
+
+def _sample(history: History, sweeps: int, seed: int, threads: Executor) -> tuple[Floats, Floats, float]:
+    """The users' and the items' factors of the mean draw, and the overall mean."""
     rows, data, random = history.ratings, history.data, np.random.default_rng(seed)
     mean, spread = float(rows.rating.mean()), max(float(rows.rating.std()), 1e-6)
     targets, shape = (rows.rating - mean) / spread, (history.users + 1, history.items + 1)
     ratings = sparse.csr_array((targets, (rows.user, rows.item)), shape)
     user_svd, item_svd = fit_svd(history, SVD_RANK, seed)
-    users = _start(ratings, _features(data.user_tags, user_svd, rows.user, rows.day, history.users), random)
-    items = _start(ratings.T.tocsr(), _features(data.item_tags, item_svd, rows.item, rows.day, history.items), random)
+    users = _start(ratings, _features(data.user_tags, user_svd, rows.user, rows.day, history.users), random, threads)
+    items = _start(
+        ratings.T.tocsr(), _features(data.item_tags, item_svd, rows.item, rows.day, history.items), random, threads
+    )
     user_weights, even = np.full(shape[0], 2.0), np.ones(shape[1])
     counts, starts = np.diff(ratings.indptr), ratings.indptr.astype(np.int64)
     burn_in, left, right = sweeps // 5, list[Floats](), list[Floats]()
@@ -80,7 +92,7 @@ def fit_bayesian(history: History, scale: Scale, sweeps: int, seed: int) -> Rati
         item_means = items.draw(users.vectors, even, user_weights, random)
         as_user = _extended(users.vectors, bias_at=0)
         fitted = top_k.dot_products(as_user, _extended(items.vectors, bias_at=1), starts, ratings.indices)
-        errors = np.bincount(np.repeat(np.arange(shape[0]), counts), (ratings.data - fitted) ** 2, shape[0])
+        errors = sparse.csr_array(((ratings.data - fitted) ** 2, ratings.indices, ratings.indptr), shape).sum(axis=1)
         usual = (1 + errors.sum()) / (2 + len(rows))
         user_weights = random.gamma((NOISE_PRIOR + counts) / 2, 2 / (NOISE_PRIOR * usual + errors))
         if sweep >= burn_in:
@@ -88,7 +100,7 @@ def fit_bayesian(history: History, scale: Scale, sweeps: int, seed: int) -> Rati
             right.append(_extended(item_means, bias_at=1) / (sweeps - burn_in))
             if len(left) > 12 or sweep == sweeps - 1:
                 left, right = ([part] for part in _low_rank(np.hstack(left), np.hstack(right)))
-    return _assemble(history, scale, left[0] * spread, right[0], mean)
+    return left[0] * spread, right[0], mean
 
 
 def _assemble(history: History, scale: Scale, users: Floats, items: Floats, mean: float) -> RatingModel:
@@ -102,10 +114,10 @@ def _assemble(history: History, scale: Scale, users: Floats, items: Floats, mean
     return RatingModel.of(history, users, items, scale, logistic=False)
 
 
-def _start(ratings: sparse.csr_array, features: Floats, random: np.random.Generator) -> _Side:
+def _start(ratings: sparse.csr_array, features: Floats, random: np.random.Generator, threads: Executor) -> _Side:
     vectors = 0.1 * random.standard_normal((len(features), FACTORS + 1))
     rated = features[np.diff(ratings.indptr) > 0]
-    return _Side(ratings, features, rated.T @ rated, vectors, 20 * np.eye(FACTORS + 1))
+    return _Side(ratings, features, rated.T @ rated, vectors, 20 * np.eye(FACTORS + 1), threads)
 
 
 def _features(tags: Tags, svd: Floats, owners: Ints, days: Floats, count: int) -> Floats:
@@ -122,41 +134,40 @@ def _extended(vectors: Floats, bias_at: int) -> Floats:
 
 def _low_rank(left: Floats, right: Floats) -> tuple[Floats, Floats]:
     """Factors of at most KEPT_RANK columns whose product is closest to `left @ right.T`."""
-    basis, part = np.linalg.qr(left.astype(float))
-    right = right @ part.T
-    leading = np.linalg.eigh(right.T @ right)[1][:, -KEPT_RANK:]
-    return basis @ leading, right @ leading
+    sizes, directions = np.linalg.eigh((left.T @ left).astype(float))
+    seen = right @ (directions * np.sqrt(sizes.clip(0)))
+    basis = np.linalg.qr(seen @ np.linalg.eigh(seen.T @ seen)[1][:, -KEPT_RANK:])[0].astype(np.float32)
+    return left @ (right.T @ basis), basis
 
 
 @compiled(fastmath=True)
 def _draw(
-    ratings: top_k.Csr,
-    other: Floats,
-    own_weights: Floats,
-    other_weights: Floats,
-    priors: Floats,
-    precision: Floats,
-    shocks: Floats,
-) -> tuple[Floats, Floats]:
-    """Each owner's posterior mean, and a draw from the posterior, given the other side's vectors."""
-    starts, partners, values = ratings
-    size, means, draws = len(precision), priors.copy(), shocks.copy()
-    matrix, x = np.empty((size, size)), np.empty(size)
-    for owner in range(len(priors)):
-        mean, draw = means[owner], draws[owner]
+    ratings: top_k.Csr, first: int, partners: Floats, weights: Floats, precision: Floats, means: Floats, draws: Floats
+) -> None:
+    """For the owners from `first` on, `means` go from the priors' terms to the posterior means, and `draws` from
+    noise to draws from the posterior. `partners` are the other side's vectors, each with the root of its weight."""
+    (starts, columns, values), size = ratings, len(precision)
+    matrix, gathered = np.empty((size, size)), np.empty((GATHERED, size + 1), np.float32)
+    sums = np.empty((size + 1, size + 1), np.float32)
+    for owner in range(len(means)):
+        mean, draw, end = means[owner], draws[owner], starts[first + owner + 1]
         for i in range(size):
             for j in range(size):
                 matrix[i, j] = precision[i, j]
-        for entry in range(starts[owner], starts[owner + 1]):
-            partner = partners[entry]
-            weight, target = own_weights[owner] * other_weights[partner], values[entry] - other[partner, 0]
+        # Each rating gives a row [1, factors, target], and one product of those rows gives all their sums.
+        for start in range(starts[first + owner], end, GATHERED):
+            rows = gathered[: min(GATHERED, end - start)]
+            for place in range(len(rows)):
+                row, partner = rows[place], partners[columns[start + place]]
+                root = partner[size]
+                for i in range(size):
+                    row[i] = root * partner[i]
+                row[0], row[size] = root, root * (values[start + place] - partner[0])
+            np.dot(rows.T, rows, sums)
             for i in range(size):
-                x[i] = other[partner, i] if i else 1
-            for i in range(size):
-                scaled = weight * x[i]
-                mean[i] += scaled * target
+                mean[i] += weights[owner] * sums[i, size]
                 for j in range(size):
-                    matrix[i, j] += scaled * x[j]
+                    matrix[i, j] += weights[owner] * sums[i, j]
         # Cholesky in place with the forward substitution, then the backward one for the mean and for the draw.
         for i in range(size):
             for j in range(i + 1):
@@ -174,4 +185,3 @@ def _draw(
                 draw[i] -= matrix[k, i] * draw[k]
             mean[i] /= matrix[i, i]
             draw[i] /= matrix[i, i]
-    return means, draws

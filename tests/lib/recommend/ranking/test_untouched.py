@@ -16,7 +16,7 @@ from nightmill.lib.recommend.settings import RecommendSettings
 from nightmill.lib.recommend.tables import Tables
 from nightmill.lib.recommend.training import Training
 from nightmill.lib.serving.refresh import ServedRecommender
-from nightmill.lib.serving.train_files import save_answers
+from nightmill.lib.serving.train_files import save_lists, save_snapshot
 
 BUDGET = replace(Budget.for_rows(1000), depth=20, ranker_steps=25)
 TASTES, OLD, PERIODS, USERS = 6, 40, 6, 240
@@ -72,7 +72,8 @@ def test_an_untouched_item_is_listed_for_the_users_whose_taste_it_fits(launches)
 def test_a_request_lists_untouched_items_as_the_night_does(launches, tmp_path):
     _, recommender, data = launches
     settings = SETTINGS.model_copy(update={"new_ranks": (2, 4)})
-    save_answers(tmp_path, recommender, recommender.sources(data, settings), settings, 0, np.empty((0, 5), int))
+    save_snapshot(tmp_path, recommender, sources := recommender.sources(data, settings), settings, 0)
+    save_lists(tmp_path, sources, settings, np.empty((0, 5), int))
     nightly = lists(recommender, data, new_ranks=(2, 4)).groupby("user_id").item_id.agg(list).head(12)
     answers = ServedRecommender(tmp_path).predict(pd.DataFrame({"user_id": nightly.index}))
     assert answers.item_ids.tolist() == nightly.tolist()

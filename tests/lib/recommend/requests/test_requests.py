@@ -22,7 +22,7 @@ from nightmill.lib.recommend.training import Training
 from nightmill.lib.serving import refresh
 from nightmill.lib.serving.refresh import ServedRecommender
 from nightmill.lib.serving.train import ServedLists
-from nightmill.lib.serving.train_files import erase_from_recommender, save_answers
+from nightmill.lib.serving.train_files import erase_from_recommender, save_lists, save_snapshot
 from nightmill.lib.store.arrays import load_arrays
 from nightmill.lib.store.recommender_files import SNAPSHOT
 from nightmill.lib.tracking.portable import portable_model
@@ -65,7 +65,8 @@ def save(data, recommender, tmp_path):
         )
         sources = own.sources(data, settings)
         lists = np.concatenate([shard.lists.items for shard in own.recommend(sources, settings, first=60)])
-        save_answers(tmp_path, own, sources, settings, 0, lists[:saved])
+        save_snapshot(tmp_path, own, sources, settings, 0)
+        save_lists(tmp_path, sources, settings, lists[:saved])
         return [data.item_ids[row[row >= 0]].tolist() for row in lists]
 
     return save
