@@ -71,6 +71,8 @@ def tolerance_for(points: Points) -> float:
 
 def without_empty(points: Points, centroids: Points) -> Points:
     """Move each centroid that has no points onto the worst-served point. Many equal points can leave one so."""
+    if len(np.unique(assign(points[:SAMPLE], centroids)[0])) == len(centroids):
+        return centroids
     centroids = centroids.copy()
     for _ in centroids:
         labels, distances = assign(points, centroids)

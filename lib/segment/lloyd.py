@@ -56,10 +56,19 @@ def _reassign(columns: Points, centroids: Points, labels: Labels, sums: Points, 
         for at in range(size):
             squared[at], lowest[at], nearest[at] = 0, np.inf, 0
         for label in range(len(centroids)):
-            for dimension in range(len(columns)):
-                column, centre = columns[dimension, first:], centroids[label, dimension]
+            centre, rest = centroids[label], len(columns) % 4
+            for dimension in range(rest):
+                column, middle = columns[dimension, first:], centre[dimension]
                 for at in range(size):
-                    squared[at] += (column[at] - centre) * (column[at] - centre)
+                    squared[at] += (column[at] - middle) ** 2
+            for start in range(rest, len(columns), 4):  # Four dimensions share each load and store of a sum.
+                a, b = columns[start, first:], columns[start + 1, first:]
+                c, d = columns[start + 2, first:], columns[start + 3, first:]
+                w, x, y, z = centre[start], centre[start + 1], centre[start + 2], centre[start + 3]
+                for at in range(size):
+                    squared[at] = (
+                        squared[at] + (a[at] - w) ** 2 + (b[at] - x) ** 2 + (c[at] - y) ** 2 + (d[at] - z) ** 2
+                    )
             for at in range(size):
                 nearest[at] = label if squared[at] < lowest[at] else nearest[at]
                 lowest[at], squared[at] = min(squared[at], lowest[at]), 0

@@ -15,6 +15,7 @@ Points = NDArray[np.float64]
 """(users, dimensions), or (k, dimensions) for centroids."""
 Labels = NDArray[np.int64]
 MOST_LEVELS = 20
+ENOUGH_ROWS = 100_000
 TOLERABLE_SKEW = 0.75
 FARTHEST = 3.0
 """In standard deviations. A handful of extreme users would otherwise be worth a centroid of their own."""
@@ -68,10 +69,10 @@ def fit_scaler(features: pd.DataFrame, standardise: bool) -> Scaler:
     for name, column in features.items():
         for level in [""] if is_numeric_dtype(column) else _levels(column):
             values = _numbers(column, level)
-            if np.isnan(values).all():
+            if (missing := np.isnan(values)).all():
                 raise UserError(f"The feature '{name}' is empty for every user; take it out of segment.features.")
-            fill = np.nanmedian(values)
-            values = np.where(np.isnan(values), fill, values)
+            fill = np.median(spread_sample(values[~missing] if missing.any() else values))
+            values = np.where(missing, fill, values) if missing.any() else values
             # Two users with different text values are √2 apart, as are two typical users in a standardised number.
             scaled = standardise and not level and np.ptp(values) > 0
             softness = _softness(values) if scaled else 0.0
@@ -79,6 +80,11 @@ def fit_scaler(features: pd.DataFrame, standardise: bool) -> Scaler:
             spread, farthest = (shaped.std(), FARTHEST) if scaled else (1.0, np.inf)
             dimensions.append((name, level, fill, softness, shaped.mean(), spread, farthest))
     return Scaler(*map(np.array, zip(*dimensions, strict=True)))
+
+
+def spread_sample(rows: Points) -> Points:
+    """Enough rows for an average, evenly spread."""
+    return rows[:: 1 + len(rows) // ENOUGH_ROWS]
 
 
 def _numbers(column: pd.Series, level: str) -> Points:

@@ -1,6 +1,7 @@
 """From users' features to named segments."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -11,7 +12,7 @@ from nightmill.lib.segment import choice, kmeans
 from nightmill.lib.segment.behaviour import Backtest
 from nightmill.lib.segment.identity import PreviousSegments, identify, standings
 from nightmill.lib.segment.model import SegmentModel, assign
-from nightmill.lib.segment.scaling import Labels, Points, fit_scaler
+from nightmill.lib.segment.scaling import Labels, Points, fit_scaler, spread_sample
 from nightmill.lib.segment.settings import MOST_SEGMENTS, SegmentSettings
 
 WARM_START_TOLERANCE = 0.02
@@ -90,7 +91,7 @@ def _fit(
     else:
         some = kmeans.sample(points, kmeans.SAMPLE, rng)
         plain = kmeans.finish(points, kmeans.textbook(some, k, settings.restarts, rng, kmeans.tolerance_for(points)))
-        centroids = min(kmeans.breathing(points, k, rng), plain, key=lambda one: kmeans.distortion(points, one))
+        centroids = min(kmeans.breathing(points, k, rng), plain, key=partial(kmeans.distortion, spread_sample(points)))
         if before is not None:
             centroids = _warm_start(points, before, centroids)
     return kmeans.without_empty(points, centroids), plain
