@@ -10,13 +10,14 @@ from nightmill.lib.report.section import ReportSection, Trend
 def train(context: RunContext[RecommendSettings]) -> Result:
     """Train and evaluate the recommenders."""
     with tasks.train.read_dataset(context) as dataset, tasks.train.split_by_time(context, dataset) as training:
-        if standing := tasks.continuing.standing_validation(context, dataset):
+        standing, tonight = tasks.continuing.standing_validation(context, dataset)
+        if standing:
             chosen, validation = tasks.continuing.carry_over(context, training, standing)
         else:
             chosen, validation = tasks.train.select(context, training, *tasks.train.tune_sources(context, training))
         ratings = tasks.train.train_ratings(context, training)
         tasks.train.fit_recommender(context, training, chosen)
-        tasks.continuing.record(context, dataset, training, standing)
+        tasks.continuing.record(context, training, tonight)
         lists = tasks.train.make_lists(context, dataset, training)
         return Result.joined(validation, ratings, lists, tasks.train.check_lists(context, dataset, lists))
 

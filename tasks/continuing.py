@@ -22,18 +22,18 @@ TRAINED = "trained.json"
 
 
 @task(name="See whether validation is due", cache_policy=NO_CACHE)
-def standing_validation(context: Context, dataset: Handle[Dataset]) -> Trained | None:
-    """What the release in service learned from, if tonight may continue from it."""
-    settings, standing = context.settings, None
+def standing_validation(context: Context, dataset: Handle[Dataset]) -> tuple[Trained | None, Trained]:
+    """What the release in service learned from, if tonight may continue from it, and what tonight learns from."""
+    settings, circumstances, standing = context.settings, _circumstances(context), None
     why: str | None = "this is a first, forced or trial run, or a plug-in may have changed"
     saved = context.previous and context.previous.store.read(TRAINED)
     if saved and context.previous and not (context.force or context.trial or settings.has_plugin_sources):
         lists, before = context.workspace.releases("refresh").in_service(), Trained.model_validate_json(saved)
         metrics = context.previous.manifest().metrics, lists.manifest().metrics if lists else {}
-        why = why_validate(before, dataset.value, _circumstances(context), settings.horizon_days, *metrics)
+        why = why_validate(before, dataset.value, circumstances, settings.horizon_days, *metrics)
         standing = None if why else before
     context.mlflow.log_params({"validated_because": why or "not tonight"})
-    return standing
+    return standing, Trained.of(dataset.value, circumstances, standing)
 
 
 @task(name="Keep the tuning and the ranker", cache_policy=NO_CACHE)
@@ -51,8 +51,8 @@ def carry_over(context: Context, training: Handle[Training], standing: Trained) 
 
 
 @task(name="Record what was learned from", cache_policy=NO_CACHE)
-def record(context: Context, dataset: Handle[Dataset], training: Handle[Training], standing: Trained | None) -> None:
-    trained = Trained.of(dataset.value, _circumstances(context), standing, training.value.rating_model)
+def record(context: Context, training: Handle[Training], tonight: Trained) -> None:
+    trained = tonight.model_copy(update={"rating_model": training.value.rating_model})
     (context.draft.path / TRAINED).write_text(trained.model_dump_json())
 
 

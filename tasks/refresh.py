@@ -1,5 +1,6 @@
 """The steps of `refresh`, which shares `read_dataset` and `check_lists` with `train`."""
 
+import shutil
 from contextlib import ExitStack
 from datetime import timedelta
 
@@ -10,12 +11,12 @@ import pyarrow.parquet as pq
 from prefect import task
 from prefect.cache_policies import NO_CACHE
 
+from nightmill.flows.engine import handover
 from nightmill.flows.engine.context import Result, RunContext
 from nightmill.flows.engine.parallel import parallel_map
 from nightmill.lib.core.memory import release_memory
 from nightmill.lib.core.now import day_of
 from nightmill.lib.core.progress import progress
-from nightmill.lib.recommend import handover
 from nightmill.lib.recommend.data.handle import Handle
 from nightmill.lib.recommend.data.windows import FEWEST_USERS
 from nightmill.lib.recommend.evaluation.checks import ListStats
@@ -51,13 +52,16 @@ def build_sources(context: Context) -> Model:
     context.mlflow.log_params(
         {"train_release": context.upstream.manifest().number, "ranked_by": recommender.params.rank_by}
     )
-    sources = handover.take((context.upstream.manifest().run_id, context.inputs, context.now, context.settings))
-    if sources is None:
+    made = context.upstream.manifest()
+    if (sources := handover.take(made.flow, (made.run_id, context.inputs, context.now, context.settings))) is None:
         with read_dataset(context) as dataset:
             sources = recommender.sources(dataset.value, context.settings)
         save_snapshot(context.draft.model, recommender, sources, context.settings, context.config.seed)
     else:
-        link_file(context.upstream.model / SNAPSHOT, context.draft.model / SNAPSHOT)
+        # With S3, a local file's time says which object it is a copy of, so two cannot share one.
+        (shutil.copyfile if context.config.storage else link_file)(
+            context.upstream.model / SNAPSHOT, context.draft.model / SNAPSHOT
+        )
     release_memory()
     return Handle((recommender, sources))
 

@@ -6,11 +6,11 @@ import numpy as np
 from prefect import task
 from prefect.cache_policies import NO_CACHE
 
+from nightmill.flows.engine import handover
 from nightmill.flows.engine.context import Result, RunContext
 from nightmill.flows.engine.parallel import parallel_map
 from nightmill.lib.core.memory import release_memory
 from nightmill.lib.core.progress import progress
-from nightmill.lib.recommend import handover
 from nightmill.lib.recommend.data.dataset import Dataset
 from nightmill.lib.recommend.data.handle import Handle
 from nightmill.lib.recommend.data.reading import build_dataset, read_table
@@ -38,7 +38,6 @@ UNVALIDATED = "There is too little history to compare recommenders, so the lists
 
 @task(name="Read the dataset", cache_policy=NO_CACHE)
 def read_dataset(context: Context) -> Handle[Dataset]:
-    handover.take(None)
     release_memory()
     with context.connect() as db:
         tables = {table: read_table(db, table) for table in context.inputs}
@@ -164,7 +163,7 @@ def make_lists(context: Context, dataset: Handle[Dataset], training: Handle[Trai
         stats.add(shard)
     save_lists(context.draft.model, sources, settings, np.concatenate(lists))
     save_snapshot(context.draft.model, recommender, sources, settings, context.config.seed)
-    handover.leave((context.mlflow.run_id, context.inputs, context.now, settings), sources)
+    handover.leave(context.flow, (context.mlflow.run_id, context.inputs, context.now, settings), sources)
     return Result("", stats.metrics(), problems=stats.problems())
 
 

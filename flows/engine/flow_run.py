@@ -16,6 +16,7 @@ from prefect import Task
 from prefect.cache_policies import NO_CACHE
 from prefect.runtime import flow_run
 
+from nightmill.flows.engine import handover
 from nightmill.flows.engine.context import Result, RunContext, RunInputs, RunOptions, Unsuccessful
 from nightmill.flows.engine.delivery import deliver_tables
 from nightmill.flows.engine.project import Project
@@ -65,6 +66,7 @@ class FlowRun:
 
     def execute(self, attempts: list[str]) -> Outcome:
         """`attempts` has the MLflow run ids of earlier attempts, and gets this one's."""
+        handover.drop_all_but(self.spec.upstream)
         with tracked(self.experiment, self.project.config, self.spec.name) as mlflow:
             cause = None
             attempts.append(mlflow.run_id)

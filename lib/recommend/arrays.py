@@ -42,6 +42,7 @@ def taken(values: NDArray[Any], which: Any) -> NDArray[Any]:
     if isinstance(which, slice):
         return values[which]
     if values.strides == (0,) and len(values):
+        which = np.asarray(which)
         return constant(values[:1], int(np.count_nonzero(which)) if which.dtype == bool else len(which))
     return np.asarray(values[which])
 

@@ -35,7 +35,7 @@ class Network(nn.Module):
     def __init__(self, items: int, user_tags: int, item_tags: int) -> None:
         super().__init__()
         self.items, self.user_tags, self.item_tags = (
-            nn.EmbeddingBag(count + 1, EMBEDDING, mode="sum") for count in (items, user_tags, item_tags)
+            nn.Embedding(count + 1, EMBEDDING) for count in (items, user_tags, item_tags)
         )
         for embedding in (self.items, self.user_tags, self.item_tags):
             nn.init.normal_(embedding.weight, std=0.1)
@@ -70,7 +70,7 @@ class _BagMeans(torch.autograd.Function):
         return None, None
 
 
-def _mean(embedding: nn.EmbeddingBag, rows: torch.Tensor) -> torch.Tensor:
+def _mean(embedding: nn.Embedding, rows: torch.Tensor) -> torch.Tensor:
     """Without the zeros."""
     means: torch.Tensor = _BagMeans.apply(embedding.weight, rows)  # type: ignore[no-untyped-call]
     return means

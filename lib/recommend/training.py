@@ -61,7 +61,7 @@ class Training:
 
     @cached_property
     def history(self) -> History:
-        """Of all rows. It is large, so nothing asks for it before validation has ended."""
+        """For the last fit. It is large, so nothing asks for it before validation has ended."""
         return History(self.data, self.target)
 
     def fit(self, history: History, params: SourceHyperparameters, start: Models | None = None, **extra: Any) -> Models:

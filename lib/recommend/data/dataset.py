@@ -17,7 +17,7 @@ UNTIMED_DAYS = 100.0
 
 @dataclass(frozen=True)
 class Rows:
-    """A column may be `constant`, as `rating` is in a log of events."""
+    """A column may be `constant` and read-only, as `rating` is in a log of events."""
 
     user: Ints
     """-1 for a guest."""
@@ -32,7 +32,7 @@ class Rows:
     """How many were bought; negative for a return, and 0 for anything else."""
     price: Floats
     country: Ints
-    """A position in `Dataset.countries`, or -1."""
+    """A position in `Dataset.countries`, or -1, in the smallest type that holds it."""
 
     def __len__(self) -> int:
         return len(self.day)

@@ -75,6 +75,7 @@ def build_dataset(
     row_country = np.append(positions(countries, texts["country"]), -1).astype(small)[log.pop("country")]
     np.copyto(row_country, np.append(user_country, -1).astype(small)[user], where=row_country < 0)
 
+    release_memory()
     rows = Rows(user=user, item=item, country=row_country, **log)
     listed = items.reindex(item_ids)
     available = _column(listed, "available", "boolean").fillna(True).to_numpy(bool)

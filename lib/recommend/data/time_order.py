@@ -17,7 +17,7 @@ LAST_RESORT = ("rating", "weight", "units", "price")
 def sort_log(log: Arrays, texts: Mapping[str, pd.Index]) -> None:
     """In `log`, a text is its position in `texts`, or -1. Missing values come last."""
     days = log["day"]
-    order = np.argsort(np.nan_to_num(days, nan=np.inf), kind="stable").astype(np.int32)
+    order = np.argsort(days, kind="stable").astype(np.int32)
     ranks = {name: np.append(ids.argsort().argsort(), len(ids)) for name, ids in texts.items()}
     log["day"] = days = days[order]
 

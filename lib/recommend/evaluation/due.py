@@ -34,9 +34,7 @@ class Trained(BaseModel, frozen=True):
     rating_model: str | None = None
 
     @classmethod
-    def of(
-        cls, data: Dataset, circumstances: str, validated: "Trained | None", rating_model: str | None = None
-    ) -> Self:
+    def of(cls, data: Dataset, circumstances: str, validated: "Trained | None") -> Self:
         """`validated` is the release whose validation still stands."""
         return cls(
             now=data.now,
@@ -45,7 +43,6 @@ class Trained(BaseModel, frozen=True):
             circumstances=circumstances,
             validated_day=validated.validated_day if validated else data.now,
             validated_rows=validated.validated_rows if validated else len(data.rows),
-            rating_model=rating_model,
         )
 
 

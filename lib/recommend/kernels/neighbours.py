@@ -40,6 +40,7 @@ def best_others(scorer: Scorer, allowed: Flags, k: int) -> tuple[Ints, Floats]:
         return items, scores
 
     blocks = np.array_split(np.arange(len(allowed)), len(allowed) // BLOCK + 1)
+    best(blocks[0][:0])  # The scorer sorts and clusters its items now, and not once in each thread.
     with ThreadPoolExecutor(usable_cpus()) as threads:
         items, scores = zip(*threads.map(best, blocks), strict=True)
     return np.vstack(items), np.vstack(scores)

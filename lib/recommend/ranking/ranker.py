@@ -1,11 +1,11 @@
-"""The learned ranker: the mean of a few small networks, each with a linear shortcut, over a candidate's features."""
+"""The learned ranker: a few small networks, each with a linear shortcut, whose mean orders a user's best candidates."""
 
 from dataclasses import dataclass, field, fields
 
 import numpy as np
 
 from nightmill.lib.core.jit import compiled
-from nightmill.lib.recommend.arrays import Arrays, Columns, Floats, Ints, Texts
+from nightmill.lib.recommend.arrays import Arrays, Columns, Flags, Floats, Ints, Texts
 
 CLIP = 6
 """In standard deviations. A bot's features go no further than this."""
@@ -48,8 +48,10 @@ class Ranker:
         layers = np.concatenate([self.first, self.first_bias], axis=1).transpose(0, 2, 1)
         first = np.concatenate([layers, np.pad(self.shortcut, ((0, 0), (0, 1), (0, 0))).transpose(0, 2, 1)], axis=1)
         weights = first, self.second.transpose(0, 2, 1), self.second_bias[:, 0], self.last[:, :, 0]
-        scores = _scores(inputs, starts, tuple(np.array(part, order="C") for part in weights))
-        if len(self.untouched) and "content_fit" in columns and (own := columns[UNTOUCHED] > 0).any():
+        learned = len(self.untouched) and "content_fit" in columns
+        own = columns[UNTOUCHED] > 0 if learned else np.zeros(starts[-1], bool)
+        scores = _scores(inputs, starts, tuple(np.array(part, order="C") for part in weights), own)
+        if own.any():
             odds = untouched_inputs(columns["content_fit"][own], columns["user_likes"][own]) * self.untouched
             rows = np.repeat(np.arange(len(starts) - 1), np.diff(starts))
             scores[own] = odds.sum(axis=1) + log_totals(scores[~own], rows[~own], len(starts) - 1)[rows[own]]
@@ -84,8 +86,11 @@ def _fill(row: Floats, values: Floats, mean: float, spread: float) -> None:
 
 
 @compiled()
-def _scores(inputs: Floats, starts: Ints, weights: tuple[Floats, ...]) -> Floats:
-    """For features × candidates. Those that are no finalists move by as much as the finalists do on average."""
+def _scores(inputs: Floats, starts: Ints, weights: tuple[Floats, ...], left_out: Flags) -> Floats:
+    """For features × candidates. Those that are no finalists move by as much as the finalists do on average.
+
+    The scores of those that are `left_out` are not used, so they take no finalist's place.
+    """
     scores, networks = np.empty(inputs.shape[1], np.float32), len(weights[0])
     for user in range(len(starts) - 1):
         start, count = starts[user], starts[user + 1] - starts[user]
@@ -97,8 +102,9 @@ def _scores(inputs: Floats, starts: Ints, weights: tuple[Floats, ...]) -> Floats
             for place in range(count):
                 row[place] = given[place]
         own = _forward(block, weights, 0)[:count]
+        own[left_out[start : start + count]] = -np.inf
         bar = np.partition(own, count - FINALISTS)[count - FINALISTS] if count > FINALISTS else -np.inf
-        finalists = np.flatnonzero(own >= bar)
+        finalists = np.flatnonzero((own >= bar) & (own > -np.inf))
         few = np.zeros((len(inputs), max(-(-len(finalists) // LANES), 1) * LANES), np.float32)
         for feature in range(len(inputs)):
             given, row = block[feature], few[feature]

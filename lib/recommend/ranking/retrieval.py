@@ -56,7 +56,7 @@ class SharedFeatures:
 class Sources(Retrievers):
     specs: Mapping[str, CandidateSourceSpec]
     history: History
-    """Of the users for whom the scorers have keys."""
+    """Of the users who can be scored. With only the items' side, it has one user, and what is known of the items."""
     neighbours: Neighbours
     shared_features: SharedFeatures
     data: Dataset

@@ -20,8 +20,8 @@ SESSION_GAP = 30 / 1440
 """Half an hour without a like ends a session."""
 ENOUGH = 0.1
 """Orders give way to sessions of purchases, and those to sessions of any likes, below this share of them."""
-MOST_LINES = 4_000_000
-"""Baskets are made from the latest so many rows. Older ones would have faded."""
+ENOUGH_LINES, LINES_PER_ITEM = 4_000_000, 80
+"""Baskets are made from the latest rows, as many as the larger of these asks for."""
 MEASURED_AT, MEASURED_LINES = 5, 100_000
 
 
@@ -72,13 +72,14 @@ class Baskets:
 
 def read_orders(db: duckdb.DuckDBPyConnection, data: Dataset) -> Baskets:
     """An order is a customer's, or a guest's, purchases with one `order_id`."""
+    latest = _latest_rows(data)
     lines = db.sql(
         f"""
         select hash(user_id, order_id) as basket, item_id, epoch(time) / 86400 as day, user_id is null as by_guest
         from {LINES} where kind = '{Kind.PURCHASE}' and units > 0 and order_id is not null and item_id is not null
             and ($since::double is null or epoch(time) / 86400 >= $since)
         """,
-        params={"since": data.rows.day[-MOST_LINES] if len(data.rows) > MOST_LINES else None},
+        params={"since": latest.day[0] if len(latest) < len(data.rows) else None},
     ).to_arrow_table()
     ids = lines["item_id"].dictionary_encode().combine_chunks()
     item = positions(data.item_ids, ids.dictionary.to_pandas())[ids.indices.to_numpy()]
@@ -91,13 +92,17 @@ def read_orders(db: duckdb.DuckDBPyConnection, data: Dataset) -> Baskets:
 
 def baskets_of(data: Dataset, target: Target, orders: Baskets | None) -> tuple[str, Baskets]:
     """What they are made from, and the baskets: orders, else sessions of purchases, else sessions of any likes."""
-    rows = data.rows[-MOST_LINES:]
+    rows = _latest_rows(data)
     liked = target.liked(rows) & (rows.user >= 0)
     bought = _sessions(data, rows[liked & (rows.units > 0)])
     if orders and orders.items.nnz >= ENOUGH * bought.items.nnz:
         return "orders", orders
     visits = _sessions(data, rows[liked])
     return "sessions", bought if len(bought) >= ENOUGH * len(visits) else visits
+
+
+def _latest_rows(data: Dataset) -> Rows:
+    return data.rows[-max(ENOUGH_LINES, LINES_PER_ITEM * len(data.item_ids)) :]
 
 
 def _sessions(data: Dataset, rows: Rows) -> Baskets:

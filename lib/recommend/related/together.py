@@ -12,8 +12,8 @@ from nightmill.lib.recommend.related.baskets import MEASURED_AT, Baskets
 
 FEWEST_BASKETS = 50
 """With fewer in the latest window, a comparison is noise."""
-FITTED_LINES = 500_000
-"""Validation takes no more lines than these from before the cut, however long the log."""
+FITTED_LINES, FITTED_PER_ITEM = 500_000, 20
+"""From before the cut, validation takes as many lines as the larger of these asks for."""
 RARE = 0.001
 """This share of baskets is added to both sides of a trend, so that a rare item's is not noise."""
 SPARE = 60
@@ -140,7 +140,10 @@ def validate(baskets: Baskets, catalogue: Catalogue) -> Validation | None:
     cut = int(np.searchsorted(baskets.day, start))
     if not cut:
         return None
-    past, later = baskets[:cut].latest(FITTED_LINES), baskets[cut:].sample()
+    past, later = (
+        baskets[:cut].latest(max(FITTED_LINES, FITTED_PER_ITEM * len(catalogue.allowed))),
+        baskets[cut:].sample(),
+    )
     nothing, tried = np.zeros(len(catalogue.allowed)), dict[Hyperparameters, Floats]()
 
     def precision(params: Hyperparameters) -> Floats:
