@@ -35,12 +35,13 @@ COLUMNS = {TOGETHER: ("other_item_id", "score"), SIMILAR: ("similar_item_id", "d
 def write_related(context: Context, model: Model) -> Result:
     sources, settings = model.value[1], context.settings
     history, data, allowed = sources.history, sources.data, sources.eligible.allowed
-    with context.connect() as db:
-        orders = read_orders(db, data) if "events" in context.inputs else None
-    origin, baskets = baskets_of(data, history.target, orders)
-    release_memory()
     with thread_pool() as threads:
         similar = threads.submit(similar_items, history, sources.neighbours.vectors, allowed, settings.n).result
+        with context.connect() as db:
+            origin, baskets = baskets_of(
+                data, history.target, read_orders(db, data) if "events" in context.inputs else None
+            )
+        release_memory()
         catalogue = Catalogue(allowed, data.categories.matrix, history.target.horizon)
         tested = _standing(context) or validate(baskets, catalogue)
         if tested:

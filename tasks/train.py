@@ -66,6 +66,7 @@ def tune_sources(context: Context, training: Handle[Training]) -> tuple[Params, 
     specs, each = context.settings.source_specs(), parallel_map(context.config, "Tune a source")
     in_service = load_recommender(context.previous.model).params.for_sources(specs) if context.previous else None
     tuned = in_service or Params().for_sources(specs)
+    training.value.fit_early()
     with progress("Tuning", None):
         for source, best, trials in tune(training.value, tuned, each):
             tuned = tuned.with_values({source: best})
@@ -96,6 +97,7 @@ def select(
         decision = decide(training.value, tuned, in_service, advance)
     winner, rank_by = decision.winner, decision.winner.params.rank_by
     training.value.validated = winner.backtest.models
+    release_memory()
     # The ranker learns from the latest window too, now that the window has served for the decision.
     if rank_by == RANKER and (ranker := training.value.fit_ranker(winner.examples, winner.ranker)):
         save_arrays(context.draft.model / RANKER_WEIGHTS, ranker.to_arrays())

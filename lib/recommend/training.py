@@ -1,6 +1,8 @@
 """What the steps of `train` share, and the fit of the candidate sources."""
 
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from copy import copy
 from functools import cached_property, partial
 from typing import Any
 
@@ -19,7 +21,7 @@ from nightmill.lib.recommend.ranking.ranker import Ranker
 from nightmill.lib.recommend.ranking.ranker_training import Examples, fit_ranker
 from nightmill.lib.recommend.ranking.retrieval import SVD, Models
 from nightmill.lib.recommend.recommender import Recommender, fitting_sample
-from nightmill.lib.recommend.settings import RecommendSettings
+from nightmill.lib.recommend.settings import RANKER, RecommendSettings
 from nightmill.lib.recommend.sources.spec import CandidateSourceSpec, FitContext
 
 SVD_RANK = 96
@@ -43,6 +45,7 @@ class Training:
         self.in_service: Models | None = None
         """Last night's models, on a night that does not validate."""
         self.rating_model: str | None = None
+        self._early: dict[float, Future[Models]] | None = None
 
     @property
     def specs(self) -> list[CandidateSourceSpec]:
@@ -64,14 +67,50 @@ class Training:
         """For the last fit. It is large, so nothing asks for it before validation has ended."""
         return History(self.data, self.target)
 
-    def fit(self, history: History, params: SourceHyperparameters, start: Models | None = None, **extra: Any) -> Models:
+    @cached_property
+    def backtested(self) -> list[Window]:
+        """The earliest first. Only a ranker needs more than the latest."""
+        return self.windows[::-1] if self.settings.rank_by in ("auto", RANKER) else self.windows[:1]
+
+    def fit_early(self) -> None:
+        """Start the fits that take one CPU and need no tuning, for one window after the other, beside all else."""
+        if self._early is not None:
+            return
+        specs, models = [spec for spec in self.specs if _fits_early(spec)], Models()
+
+        def fit(window: Window) -> Models:
+            nonlocal models
+            if needed := [spec for spec in specs if self.settings.trains(spec.name)]:
+                models = fit_sources(needed, copy(window).history, SourceHyperparameters(), self.fit_context, models)
+            return models
+
+        thread = ThreadPoolExecutor(1)
+        self._early = {window.start: thread.submit(fit, window) for window in self.backtested}
+        thread.shutdown(wait=False)
+
+    def fit_before(self, window: Window, params: SourceHyperparameters, start: Models | None) -> Models:
+        """For each of `backtested`, once."""
+        self.fit_early()
+        assert self._early
+        models = self.fit(window.history, params, start, [spec for spec in self.specs if not _fits_early(spec)])
+        early, needed = self._early.pop(window.start).result(), {spec.model_key for spec in self.specs}
+        return models | {key: model for key, model in early.items() if key in needed}
+
+    def fit(
+        self,
+        history: History,
+        params: SourceHyperparameters,
+        start: Models | None = None,
+        specs: Sequence[CandidateSourceSpec] | None = None,
+        **extra: Any,
+    ) -> Models:
         """`start` must not have seen later rows than `history` has. `extra` goes into each `FitContext`."""
-        context = partial(self.fit_context, **extra)
+        context, specs = partial(self.fit_context, **extra), self.specs if specs is None else specs
         fit = partial(fit_sources, history=history, params=params, context=context, start=start)
-        alone, single, rest = ([spec for spec in self.specs if spec.cpus == cpus] for cpus in ("all", "one", "rest"))
+        alone, single, rest = ([spec for spec in specs if spec.cpus == cpus] for cpus in ("all", "one", "rest"))
 
         def fit_rest() -> Models:
-            with threadpool_limits(max(usable_cpus() - bool(single), 1), "openmp"):
+            with threadpool_limits(max(usable_cpus() - 1, 1), "openmp"):
                 return fit(rest)
 
         models = fit(alone)
@@ -90,6 +129,10 @@ class Training:
 
     def fit_ranker(self, examples: Sequence[Examples], start: Ranker | None = None) -> Ranker | None:
         return fit_ranker(examples, self.budget.ranker_steps, self.seed, start)
+
+
+def _fits_early(spec: CandidateSourceSpec) -> bool:
+    return spec.cpus == "one" and not spec.hyperparameters
 
 
 def fit_sources(

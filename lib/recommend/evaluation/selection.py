@@ -64,11 +64,14 @@ class Backtest:
         examples = Examples.of(self.candidates.pairs, self.columns, self.window.relevant)
         return replace(examples, untouched=self._untouched)
 
-    def rankings(self, ranker: Ranker | None) -> dict[str, ListMetrics]:
-        """The lists that each source's own score makes, the fallback's first, and then the ranker's."""
+    def scores(self, ranker: Ranker) -> Floats:
+        return ranker.score(self.columns, self.candidates.pairs.starts)
+
+    def rankings(self, scores: Floats | None) -> dict[str, ListMetrics]:
+        """The lists that each source's own score makes, the fallback's first, and then those of a ranker's `scores`."""
         names, pairs = dict.fromkeys([FALLBACK, *self.sources.by_name]), self.candidates.pairs
         found = {name: self._evaluate(pairs, source_scores(self.sources, name, pairs)) for name in names}
-        return found | ({RANKER: self._evaluate(pairs, ranker.score(self.columns, pairs.starts))} if ranker else {})
+        return found | ({} if scores is None else {RANKER: self._evaluate(pairs, scores)})
 
     def idle_sources(self) -> list[str]:
         """Those for users and items without a past always stay, since a window has no such users."""
@@ -86,12 +89,11 @@ class Backtest:
         )
         return idle_sources(found, ndcg, needed) if liked.sum() >= FEWEST_HITS else []
 
-    def with_untouched(self, ranker: Ranker | None) -> ListMetrics | None:
+    def with_untouched(self, ranker: Ranker | None, scores: Floats | None) -> ListMetrics | None:
         """The ranker's lists if untouched items compete for their places. None where it has not learned of those."""
-        if not (ranker and len(ranker.untouched) and (untouched := self._untouched)):
+        if scores is None or not (ranker and len(ranker.untouched) and (untouched := self._untouched)):
             return None
         pairs, count = self.candidates.pairs, len(self.window.users)
-        scores = ranker.score(self.columns, pairs.starts)
         lists = assemble(self.sources, pairs, scores, K)
         added = untouched.inputs @ ranker.untouched + log_totals(scores, pairs.rows, count)[untouched.pairs.rows]
         rows = np.append(np.arange(count).repeat(K), untouched.pairs.rows)
@@ -173,7 +175,7 @@ def decide(
     examples, latest = [list[Examples]() for _ in choices], list[Backtest]()
     may_leave_out = len(windows) > 2 and training.sample is not training.data and settings.sources is None
     # Each window's models continue from those of the window before. Only one history is held at a time.
-    for window in reversed(windows if settings.rank_by in ("auto", RANKER) else windows[:1]):
+    for window in training.backtested:
         starts = [backtest.models for backtest in latest] or [None] * len(choices)
         latest.clear()
         latest += _backtests(training, copy(window), choices, starts)
@@ -181,9 +183,12 @@ def decide(
         if window is windows[-1] and may_leave_out:
             training.leave_out(latest[0].idle_sources())
         advance(1)
+    release_memory()
     rankers = [training.fit_ranker(found[1:]) for found in examples]
-    rankings = [one.rankings(ranker) for one, ranker in zip(latest, rankers, strict=True)]
-    untouched = [one.with_untouched(ranker) for one, ranker in zip(latest, rankers, strict=True)]
+    release_memory()
+    scores = [ranker and one.scores(ranker) for one, ranker in zip(latest, rankers, strict=True)]
+    rankings = list(map(Backtest.rankings, latest, scores))
+    untouched = list(map(Backtest.with_untouched, latest, rankers, scores))
 
     new = Contender(
         tuned.ranked_by(_best(rankings[0], settings)), latest[0], rankings[0], examples[0], untouched[0], rankers[0]
@@ -205,7 +210,7 @@ def _backtests(
     training: Training, window: Window, choices: Sequence[SourceHyperparameters], starts: Sequence[Models | None]
 ) -> Iterator[Backtest]:
     release_memory()
-    history, shared = window.history, training.fit(window.history, choices[0], starts[0])
+    history, shared = window.history, training.fit_before(window, choices[0], starts[0])
     for params, start in zip(choices, starts, strict=True):
         changed = [spec for spec in training.specs if params.of(spec) != choices[0].of(spec)]
         models = shared | fit_sources(changed, history, params, training.fit_context, start)

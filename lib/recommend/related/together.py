@@ -1,6 +1,7 @@
 """Bought together: for each item, the items that a basket with it is most likely to hold."""
 
 from dataclasses import dataclass, replace
+from functools import lru_cache, partial
 
 import numpy as np
 from scipy import sparse
@@ -14,6 +15,8 @@ FEWEST_BASKETS = 50
 """With fewer in the latest window, a comparison is noise."""
 FITTED_LINES, FITTED_PER_ITEM = 500_000, 20
 """From before the cut, validation takes as many lines as the larger of these asks for."""
+TUNED_ITEMS = 5_000
+"""Hyperparameters are compared on the lists of no more items than these."""
 RARE = 0.001
 """This share of baskets is added to both sides of a trend, so that a rare item's is not noise."""
 SPARE = 60
@@ -65,22 +68,50 @@ class Validation:
     bestsellers_precision: float
 
 
+@dataclass(frozen=True)
+class Counts:
+    """What follows from the baskets and all hyperparameters but the prior."""
+
+    baskets: Baskets
+    weights: Floats
+    seen: Floats
+    """Per item, the weight of its baskets."""
+    usual: Floats
+    recent: Floats
+    trend: Floats
+    shared: sparse.csr_array
+    """Items × items: the weight of the baskets that each shares with its best companions, times their trend."""
+
+    @classmethod
+    def of(cls, baskets: Baskets, catalogue: Catalogue, params: Hyperparameters, n: int) -> "Counts":
+        weights = np.where(baskets.by_guest, params.guest_weight, 1) / baskets.sizes**params.size_power
+        weights = shares(weights) * len(baskets) * _fading(baskets, params.half_life * catalogue.horizon)
+        of_item = sparse.csr_array(baskets.items.T * weights)
+        seen = of_item.sum(axis=1)
+        usual = seen / max(weights.sum(), 1e-30)
+        recent = _bestsellers(baskets, params.recent_half_life * catalogue.horizon) * usual.sum()
+        # Candidates are found with each companion's overall trend, which the trend of the pair then replaces.
+        trend = ((recent + RARE) / (usual + RARE)) ** params.trend
+        shared = best_others(
+            TableScorer(of_item, sparse.csr_array(baskets.items * trend)), catalogue.allowed, n + SPARE
+        )
+        return cls(baskets, weights, seen, usual, recent, trend, _matrix(*shared))
+
+
 def companions(
     baskets: Baskets, catalogue: Catalogue, params: Hyperparameters, popular: Floats, n: int
 ) -> tuple[Ints, Floats]:
     """Items × n, padded with -1, and their scores. `popular` fills the lists for which the baskets are too few."""
-    allowed = catalogue.allowed
-    weights = np.where(baskets.by_guest, params.guest_weight, 1) / baskets.sizes**params.size_power
-    weights = shares(weights) * len(baskets) * _fading(baskets, params.half_life * catalogue.horizon)
-    of_item = sparse.csr_array(baskets.items.T * weights)
-    seen = of_item.sum(axis=1)
-    usual = seen / max(weights.sum(), 1e-30)
-    recent = _bestsellers(baskets, params.recent_half_life * catalogue.horizon) * usual.sum()
-    # Candidates are found with each companion's overall trend, which the trend of the pair then replaces.
-    trend = ((recent + RARE) / (usual + RARE)) ** params.trend
-    counted = best_others(TableScorer(of_item, sparse.csr_array(baskets.items * trend)), allowed, n + SPARE)
+    return _lists(Counts.of(baskets, catalogue, params, n), catalogue, params, popular, n, np.ones(len(popular), bool))
+
+
+def _lists(
+    counts: Counts, catalogue: Catalogue, params: Hyperparameters, popular: Floats, n: int, asked: Flags
+) -> tuple[Ints, Floats]:
+    """Only the `asked` items get any."""
+    allowed, (baskets, weights, seen, usual, recent, trend, _) = catalogue.allowed, vars(counts).values()
     bestsellers = (recent + 1e-6 * popular) * trend * allowed
-    scorer = _smoothed(_matrix(*counted), seen, trend, bestsellers, catalogue.categories, params.prior, n + SPARE)
+    scorer = _smoothed(counts, bestsellers, catalogue.categories, params.prior, n + SPARE, asked)
     items, scores = best_others(scorer, allowed, n + SPARE // 4)
 
     rows, ranks = np.nonzero(items >= 0)
@@ -93,26 +124,24 @@ def companions(
 
 
 def _smoothed(
-    counts: sparse.csr_array,
-    seen: Floats,
-    trend: Floats,
-    bestsellers: Floats,
-    categories: sparse.csr_array,
-    prior: float,
-    depth: int,
+    counts: Counts, bestsellers: Floats, categories: sparse.csr_array, prior: float, depth: int, asked: Flags
 ) -> TableScorer:
     """An item's own companions, with those of its closest companions, of its category and of all items."""
-    scale = 1 / np.sqrt(seen + FEW)
-    closest = largest_per_row(counts * (scale / trend) * scale[:, None], CLOSEST)
+    shared, seen, scale = counts.shared, counts.seen, 1 / np.sqrt(counts.seen + FEW)
+    closest = largest_per_row(_diagonal(scale * asked) @ shared @ _diagonal(scale / counts.trend), CLOSEST)
     in_category = categories.T @ seen
-    of_category = categories.T @ counts / (in_category + prior)[:, None]
+    of_category = categories.T @ shared / (in_category + prior)[:, None]
     own = categories / np.maximum(categories.sum(axis=1), 1)[:, None]
     rest = 1 - own @ (in_category / (in_category + prior))
     keys = [sparse.eye_array(len(seen)) + FEW * closest * scale**2, prior * own, prior * rest[:, None]]
-    table = [counts, largest_per_row(of_category, depth), largest_per_row(bestsellers[None], depth)]
+    table = [shared, largest_per_row(of_category, depth), largest_per_row(bestsellers[None], depth)]
     total = seen + prior + FEW * closest.sum(axis=1)
-    joined = sparse.hstack([sparse.csr_array(part) for part in keys]) / total[:, None]
-    return TableScorer(sparse.csr_array(joined), sparse.vstack(table, "csr"))
+    joined = _diagonal(asked / total) @ sparse.hstack([sparse.csr_array(part) for part in keys], "csr")
+    return TableScorer(joined.sorted_indices(), sparse.vstack(table, "csr"))
+
+
+def _diagonal(values: Floats) -> sparse.csr_array:
+    return sparse.diags_array(values, format="csr")
 
 
 def _shared_by_chance(baskets: Baskets, weights: Floats, horizon: float, pairs: Pairs) -> Floats:
@@ -125,8 +154,8 @@ def _shared_by_chance(baskets: Baskets, weights: Floats, horizon: float, pairs: 
 
 
 def _matrix(items: Ints, values: Floats) -> sparse.csr_array:
-    rows, ranks = np.nonzero(items >= 0)
-    return sparse.csr_array((values[rows, ranks], (rows, items[rows, ranks])), (len(items),) * 2)
+    starts = np.append(0, np.cumsum((items >= 0).sum(axis=1), dtype=np.int32)).astype(np.int32)
+    return sparse.csr_array((values[items >= 0], items[items >= 0], starts), (len(items),) * 2)
 
 
 def validate(baskets: Baskets, catalogue: Catalogue) -> Validation | None:
@@ -145,10 +174,15 @@ def validate(baskets: Baskets, catalogue: Catalogue) -> Validation | None:
         baskets[cut:].sample(),
     )
     nothing, tried = np.zeros(len(catalogue.allowed)), dict[Hyperparameters, Floats]()
+    asked, measured = np.zeros(len(nothing), bool), np.unique(later.items.indices)
+    asked[measured[:: (step := len(measured) // TUNED_ITEMS + 1)]] = True
+    counts = lru_cache(2)(partial(Counts.of, past, catalogue, n=MEASURED_AT))
 
     def precision(params: Hyperparameters) -> Floats:
+        """For the lists of the `asked` items."""
         if params not in tried:
-            tried[params] = later.precision(companions(past, catalogue, params, nothing, MEASURED_AT)[0])
+            lists, _ = _lists(counts(replace(params, prior=0)), catalogue, params, nothing, MEASURED_AT, asked)
+            tried[params] = later.precision(lists)
         return tried[params]
 
     best = Hyperparameters()
@@ -159,7 +193,10 @@ def validate(baskets: Baskets, catalogue: Catalogue) -> Validation | None:
                 best = other
     rivals = (_bestseller_lists(past, catalogue, horizons) for horizons in CHOICES["recent_half_life"])
     bestsellers = max(float(later.precision(lists).mean()) for lists in rivals)
-    return Validation(best, len(later), float(precision(best).mean()), bestsellers)
+    found = (
+        precision(best) if step == 1 else later.precision(companions(past, catalogue, best, nothing, MEASURED_AT)[0])
+    )
+    return Validation(best, len(later), float(found.mean()), bestsellers)
 
 
 def _fading(baskets: Baskets, half_life: float) -> Floats:
