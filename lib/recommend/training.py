@@ -116,9 +116,9 @@ class Training:
         models = fit(alone)
         with thread_pool() as threads:
             first = threads.submit(fit, single)
-            svd = threads.submit(fit_svd, history, SVD_RANK, self.seed) if history.learnable else None
+            svd = threads.submit(lambda: fit_svd(history, SVD_RANK, self.seed)[1]) if history.learnable else None
             models |= threads.submit(fit_rest).result() | first.result()
-        return models | ({SVD: svd.result()[1]} if svd else {})
+        return models | ({SVD: svd.result()} if svd else {})
 
     def fit_all_rows(self, params: SourceHyperparameters, **extra: Any) -> Recommender:
         """It continues from the models `in_service` if there are some, and else from the latest window's."""

@@ -68,8 +68,8 @@ class Input:
     def one_per_row(self, column: str) -> bool:
         return self.uniqueness(column) >= 0.9
 
-    def find(self, column: str, ids: Collection[str]) -> set[str]:
-        """Those of `ids` that the column has, beyond the sample too."""
+    def find(self, column: str, ids: Collection[str], enough: float = 1) -> set[str]:
+        """Those of `ids` that the column has, beyond the sample too. The search ends at a share that is `enough`."""
         missing, rows = set(ids) - self.columns[column].ids, 0
         with suppress(BadFile, pa.ArrowException):
             for chunk in self.whole(column) if missing else ():
@@ -77,7 +77,7 @@ class Input:
                     pc.utf8_trim_whitespace(chunk.cast(pa.string())), WHOLE_NUMBER, r"\1"
                 )
                 missing -= as_text(texts.filter(pc.is_in(texts, pa.array(missing, pa.string())))).ids
-                if not missing or (rows := rows + len(chunk)) > MOST_KEYS:
+                if len(missing) <= (1 - enough) * len(ids) or (rows := rows + len(chunk)) > MOST_KEYS:
                     break
         return set(ids) - missing
 

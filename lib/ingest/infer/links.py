@@ -9,6 +9,7 @@ from nightmill.lib.ingest.infer.inputs import PARENT_ROW, Input
 from nightmill.lib.ingest.infer.sample import Values
 
 OWN_KEY = f"(entity )?({KEY})"
+UNIQUE = 0.99
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class Link:
     @property
     def joinable(self) -> bool:
         """Whether a join would repeat no row."""
-        return self.nested or self.parent.uniqueness(self.key) >= 0.99
+        return self.nested or self.parent.uniqueness(self.key) >= UNIQUE
 
 
 @dataclass(frozen=True)
@@ -107,7 +108,8 @@ def _link(child: Input, column: str, parent: Input) -> Link | None:
             continue
         alike = _same_thing(column, parent, key) or _same_role(child, column, parent, key)
         if alike or (telling and values.ids & keys.ids):
-            share = len(parent.find(key, values.ids)) / len(values.ids)
+            # A key that repeats may be a long log's, which would be read to its end for the last few ids.
+            share = len(parent.find(key, values.ids, 1 if parent.uniqueness(key) >= UNIQUE else 0.9)) / len(values.ids)
             links += [Link(child, column, parent, key, share)] if share >= (0.5 if alike else 0.9) else []
     return max(links, key=lambda link: (link.share, _thing(link.key) == _thing(column)), default=None)
 

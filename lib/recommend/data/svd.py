@@ -3,7 +3,7 @@
 import numpy as np
 from sklearn.utils.extmath import randomized_svd
 
-from nightmill.lib.recommend.arrays import Floats, unit_length
+from nightmill.lib.recommend.arrays import Floats
 from nightmill.lib.recommend.data.history import History
 
 MANY_PAIRS, MANY_IDS = 500_000, 100_000
@@ -24,4 +24,6 @@ def fit_svd(history: History, rank: int, seed: int) -> tuple[Floats, Floats]:
     if len(users) < history.users:
         users = damped @ right.T
         items = damped.T @ users / np.maximum(np.sqrt(np.einsum("ij,ij->j", users, users)), 1e-20)
-    return unit_length(users) * (by_user > 0)[:, None], unit_length(items) * (by_item > 0)[:, None]
+    for vectors, counts in ((users, by_user), (items, by_item)):
+        vectors *= ((counts > 0) / np.maximum(np.sqrt(np.einsum("ij,ij->i", vectors, vectors)), 1e-20))[:, None]
+    return users, items

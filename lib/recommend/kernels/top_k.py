@@ -10,6 +10,8 @@ from nightmill.lib.core.jit import compiled
 
 Array = NDArray[Any]
 Csr = tuple[Array, Array, Array]
+SHORT_RUN = 128
+"""Up to this length, insertion sorts faster than a merge that allocates."""
 
 
 def csr(matrix: sparse.csr_array) -> Csr:
@@ -22,8 +24,16 @@ def csr(matrix: sparse.csr_array) -> Csr:
 
 
 def csr_rows(matrix: sparse.csr_array, rows: Array) -> Csr:
-    """`csr` of some rows. Indexing takes longer than all else for the one user of a request, who needs none."""
-    return csr(matrix if matrix.shape[0] == len(rows) == 1 else matrix[rows])
+    """`csr` of some rows. Mostly they follow each other, and need no copy."""
+    if not len(rows) or (np.diff(rows) != 1).any():
+        return csr(matrix[rows])
+    starts = matrix.indptr[rows[0] : rows[-1] + 2].astype(np.int64)
+    own = slice(starts[0], starts[-1])
+    return (
+        starts - starts[0],
+        matrix.indices[own].astype(np.int32, copy=False),
+        matrix.data[own].astype(np.float32, copy=False),
+    )
 
 
 @compiled()
@@ -48,7 +58,15 @@ def order_by(owners: Array, count: int, values: Array) -> Array:
         ends[owner] += 1
     start = 0
     for end in ends[:count]:
-        order[start:end] = order[start:end][np.argsort(grouped[start:end], kind="mergesort")]
+        rows, keys = order[start:end], grouped[start:end]
+        if len(rows) > SHORT_RUN:
+            rows[:] = rows[np.argsort(keys, kind="mergesort")]
+        else:
+            for place in range(1, len(rows)):
+                row, key, hole = rows[place], keys[place], place
+                while hole and keys[hole - 1] > key:
+                    rows[hole], keys[hole], hole = rows[hole - 1], keys[hole - 1], hole - 1
+                rows[hole], keys[hole] = row, key
         start = end
     return order
 

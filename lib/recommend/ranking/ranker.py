@@ -11,6 +11,7 @@ CLIP = 6
 """In standard deviations. A bot's features go no further than this."""
 LANES = 16
 """A user's candidates are padded to a multiple of this, which fills the processor's vectors."""
+BLOCK_USERS = 200
 FINALISTS = 32
 """The first network scores all of a user's candidates, and the others only so many of its best."""
 UNTOUCHED = "item_untouched"
@@ -38,24 +39,32 @@ class Ranker:
         How BLAS rounds a score depends on its place in the product. So each user's candidates, which begin at `starts`,
         pass the layers by themselves, and their scores do not depend on who else is scored.
         """
-        features = self.first.shape[1]
         # A last input of ones carries the bias, so that a network's first layer and shortcut are one product.
-        inputs = np.zeros((features + 1, starts[-1]), np.float32)
-        inputs[-1] = 1
-        for place, name in enumerate(self.names):
-            if name in columns:
-                _fill(inputs[place], columns[name], self.mean[place], self.spread[place])
         layers = np.concatenate([self.first, self.first_bias], axis=1).transpose(0, 2, 1)
         first = np.concatenate([layers, np.pad(self.shortcut, ((0, 0), (0, 1), (0, 0))).transpose(0, 2, 1)], axis=1)
-        weights = first, self.second.transpose(0, 2, 1), self.second_bias[:, 0], self.last[:, :, 0]
+        parts = first, self.second.transpose(0, 2, 1), self.second_bias[:, 0], self.last[:, :, 0]
+        weights, scores = tuple(np.array(part, order="C") for part in parts), np.empty(starts[-1], np.float32)
         learned = len(self.untouched) and "content_fit" in columns
         own = columns[UNTOUCHED] > 0 if learned else np.zeros(starts[-1], bool)
-        scores = _scores(inputs, starts, tuple(np.array(part, order="C") for part in weights), own)
+        for user in range(0, len(starts) - 1, BLOCK_USERS):
+            some = starts[user : user + BLOCK_USERS + 1]
+            pairs = slice(some[0], some[-1])
+            scores[pairs] = _scores(self._inputs(columns, pairs), some - some[0], weights, own[pairs])
         if own.any():
             odds = untouched_inputs(columns["content_fit"][own], columns["user_likes"][own]) * self.untouched
             rows = np.repeat(np.arange(len(starts) - 1), np.diff(starts))
             scores[own] = odds.sum(axis=1) + log_totals(scores[~own], rows[~own], len(starts) - 1)[rows[own]]
         return scores
+
+    def _inputs(self, columns: Columns, pairs: slice) -> Floats:
+        inputs = np.empty((len(self.names) + 1, pairs.stop - pairs.start), np.float32)
+        inputs[-1] = 1
+        for place, name in enumerate(self.names):
+            if name in columns:
+                _fill(inputs[place], columns[name][pairs], self.mean[place], self.spread[place])
+            else:
+                inputs[place] = 0
+        return inputs
 
     def to_arrays(self) -> Arrays:
         return {part.name: getattr(self, part.name) for part in fields(self)}

@@ -81,7 +81,8 @@ class Sources(Retrievers):
         return Retrievers(self.by_name, self.depths, self.eligible, self.popular, self.categories)
 
 
-def _shared_features(history: History, items: Columns, models: Models, cosines: Mapping[str, Scorer]) -> SharedFeatures:
+def _shared_features(history: History, models: Models, cosines: Mapping[str, Scorer]) -> SharedFeatures:
+    items = item_features(history)
     directions = {name: unit_length(one.item_vectors) for name, one in cosines.items() if isinstance(one, VectorScorer)}
     if SVD in models and history.pair_count:
         svd = rows_at(models[SVD], positions(models["item_ids"], history.data.item_ids))
@@ -151,13 +152,11 @@ def build_sources(
         popular = threads.submit(popular_items, history, params.popularity_half_life, allowed).result
         build = partial(build, popular=popular, neighbours=lambda: neighbours() if spaces else None)
         others = [name for name in specs if name not in scorers and settings.retrieves(name)]
-        built = threads.map(build, [specs[name] for name in others])
-        items = threads.submit(item_features, history)
-        scorers |= zip(others, built, strict=True)
+        scorers |= zip(others, threads.map(build, [specs[name] for name in others]), strict=True)
     by_name = {name: scorer for name in specs if settings.retrieves(name) and (scorer := scorers[name])}
     depths, eligible = {name: specs[name].depth for name in by_name}, Eligible(allowed, own.excluded)
     cosines = {name: scorer for name, scorer in by_name.items() if specs[name].cosine_feature}
-    shared = _shared_features(history, items.result(), models, cosines)
+    shared = _shared_features(history, models, cosines)
     given: dict[str, dict[str, Any]] = {name: dict(params.of(specs[name])) for name in by_name if name in USER_SIDES}
     for name, scorer in by_name.items():
         if arrays := specs[name].request_arrays:

@@ -15,8 +15,8 @@ from nightmill.lib.recommend.ranking.retrieval import Retrievers, Sources
 
 MOST_USERS, FEWEST_USERS, FEWEST_SHARDS = 10_000, 50, 4
 MOST_ROWS = 500_000
-BLOCK_USERS = 250
-"""The features of so many users' candidates are held at once: about 20 MB."""
+BLOCK_USERS = 1_000
+"""The features of so many users' candidates are held at once: about 60 MB."""
 
 
 @dataclass(frozen=True)

@@ -17,8 +17,8 @@ def build(context: SourceContext) -> Factors | None:
     if not history.data.timed:
         return None
     likes, order, shape = history.likes, history.time_order, (history.items, history.items)
-    users, items, days = likes.user, likes.item[order], likes.day[order]
-    weight = (history.influence[users] * history.decay(days, 4 * history.target.horizon)).astype(np.float32)
+    users, items = likes.user, likes.item[order]
+    weight = (history.influence[users] * history.decay(likes.day, 4 * history.target.horizon)).astype(np.float32)[order]
     followers, shares = _followers(users, items, weight, *grouped(items, history.items))
     rows, ranks = np.nonzero(followers >= 0)
     table = sparse.csr_array((shares[rows, ranks], (rows, followers[rows, ranks])), shape)
