@@ -26,7 +26,8 @@ def fit(context: FitContext) -> Arrays | None:
     # The floor keeps the matrix positive definite in single precision.
     gram[np.diag_indices_from(gram)] += max(context.params["regularisation"], 1e-5 * gram.diagonal().max())
     inverse = linalg.inv(gram, overwrite_a=True, check_finite=False, assume_a="pos")
-    weights = np.ascontiguousarray(inverse / -inverse.diagonal())
+    weights = inverse if inverse.flags.c_contiguous else inverse.T  # It is symmetric.
+    weights /= -weights.diagonal().copy()
     np.fill_diagonal(weights, 0)
     links = min(LINKS, len(chosen) - 1)
     columns = np.argpartition(-np.abs(weights), links - 1, axis=1)[:, :links]

@@ -8,7 +8,7 @@ from datetime import datetime
 from importlib import import_module
 from pathlib import Path
 
-from nightmill.cli.servers import log_in, on_free_ports, prefect_server, use_prefect
+from nightmill.cli.servers import HOST, log_in, on_free_ports, prefect_server, use_prefect
 from nightmill.cli.summary import print_summary
 from nightmill.flows.engine.context import RunOptions
 from nightmill.flows.engine.project import NIGHT, Project, load_project
@@ -22,6 +22,7 @@ from nightmill.lib.store.attempts import Attempt
 from nightmill.lib.store.releases import Outcome
 from nightmill.lib.store.workspace import Workspace
 from nightmill.lib.tracking.database import prepare_database
+from nightmill.lib.tracking.server_errors import listens
 
 
 def run_now(
@@ -33,17 +34,17 @@ def run_now(
         if not overrides and not trial:
             _report_wrong_config(config_file(file), Attempt(name=NIGHT, flows=tuple(names) or None, error=str(error)))
         raise
-    project.chosen(names)  # A wrong name is refused before any server starts.
+    flows = [spec.name for spec in project.chosen(names)]  # A wrong name is refused before any server starts.
     options = RunOptions(str(project.config.file), overrides, _parse_time(as_of), force, trial)
-    with prefect_session(project):
+    with prefect_session(project, flows):
         return run_and_summarise(project, names, options)
 
 
 @contextmanager
-def prefect_session(project: Project) -> Iterator[None]:
+def prefect_session(project: Project, flows: Sequence[str] = ()) -> Iterator[None]:
     if project.config.servers.prefect_url or project.workspace.servers():
         log_in(project.config.servers)
-    with project.active(), _warnings_logged(project.workspace), _prefect(project.workspace):
+    with project.active(), _warnings_logged(project.workspace), _prefect(project.workspace, flows):
         yield
 
 
@@ -95,7 +96,7 @@ def _warnings_logged(workspace: Workspace) -> Iterator[None]:
 
 
 @contextmanager
-def _prefect(workspace: Workspace) -> Iterator[None]:
+def _prefect(workspace: Workspace, flows: Sequence[str]) -> Iterator[None]:
     servers = workspace.servers()
     if url := workspace.existing.url("prefect") if workspace.existing.prefect_url else servers and servers.prefect:
         use_prefect(workspace, url)
@@ -105,7 +106,9 @@ def _prefect(workspace: Workspace) -> Iterator[None]:
     ports = on_free_ports()
     use_prefect(workspace, ports.url("prefect"))
     console.print("Starting a temporary Prefect server", style="dim")
-    with prefect_server(workspace, ports, temporary=True, meanwhile=lambda: _warm_up(workspace)):
+    with prefect_server(
+        workspace, ports, temporary=True, meanwhile=lambda: _warm_up(workspace, flows, ports.prefect_port)
+    ):
         try:
             yield
         finally:
@@ -129,7 +132,12 @@ def _import_flows() -> None:
         gc.enable()
 
 
-def _warm_up(workspace: Workspace) -> None:
+def _warm_up(workspace: Workspace, flows: Sequence[str], port: int) -> None:
+    """The libraries of the `flows` are loaded only for as long as the server takes to start."""
     _import_flows()
     if not workspace.existing.mlflow_url:
         prepare_database(workspace)
+    for module in ("flows.engine.flow_run", *(f"tasks.{flow}" for flow in flows)):
+        if not listens(port, HOST):
+            with suppress(Exception):  # A plug-in has no such module, and a flow reports its own faults.
+                import_module(f"nightmill.{module}")
