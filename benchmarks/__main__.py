@@ -8,6 +8,7 @@ from importlib.util import find_spec
 STAGES = {
     "scale": ("psutil", "implicit"),
     "continued": (),
+    "shortcuts": (),
     "top_k": ("implicit",),
     "serving": (),
     "idle": (),

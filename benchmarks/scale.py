@@ -98,16 +98,19 @@ def local_cluster(workers: int, folder: Path) -> Iterator[Cluster]:
 def show_nights(folder: Path, table: str, workers: int, *, with_script: bool) -> None:
     command = [str(Path(__file__).with_name("script.py")), f"exports/{table}/history.csv", "lists.parquet"]
     one_thread = {"OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
-    script = run(folder, sys.executable, "-P", *command, beside=(), **one_thread) if with_script else None
+    script = partial(run, folder, sys.executable, "-P", *command, beside=(), **one_thread)
+    before = script() if with_script else None
     with local_cluster(workers, folder) as cluster:
         cases = two_nights(folder, table, cluster)
+    # A shared machine's speed drifts, so the yardstick is the mean of a run before the nights and one after.
+    yardstick = before and replace(before, wall=(before.wall + script().wall) / 2)
     first = cases["First night"]
     print(f"| Case | Wall s | × the script | Peak GB | {' | '.join(first.flows)} | Outside the flows |")
     print("| --- |" + " ---: |" * (4 + len(first.flows)))
-    if script:
-        print(f"| The script | {script.wall:.0f} | 1 | {script.peak_gb:.2f} |" + " |" * (1 + len(first.flows)))
+    if yardstick:
+        print(f"| The script | {yardstick.wall:.0f} | 1 | {yardstick.peak_gb:.2f} |" + " |" * (1 + len(first.flows)))
     for name, one in cases.items():
-        ratio = f"{one.wall / script.wall:.2f}" if script else ""
+        ratio = f"{one.wall / yardstick.wall:.2f}" if yardstick else ""
         seconds = " | ".join(f"{part:.1f}" for part in (*one.flows.values(), one.wall - sum(one.flows.values())))
         print(f"| {name} | {one.wall:.0f} | {ratio} | {one.peak_gb:.2f} | {seconds} |")
     for name, one in cases.items():

@@ -10,7 +10,7 @@ import signal
 import sys
 import threading
 
-from nightmill.cli.garbage import collect_seldom
+from nightmill.cli.memory import collect_seldom
 
 
 def _end_with_parent() -> None:
