@@ -186,7 +186,7 @@ def decide(
     release_memory()
     rankers = [training.fit_ranker(found[1:]) for found in examples]
     release_memory()
-    scores = [ranker and one.scores(ranker) for one, ranker in zip(latest, rankers, strict=True)]
+    scores = [one.scores(ranker) if ranker else None for one, ranker in zip(latest, rankers, strict=True)]
     rankings = list(map(Backtest.rankings, latest, scores))
     untouched = list(map(Backtest.with_untouched, latest, rankers, scores))
 

@@ -65,7 +65,7 @@ class _Side:
             _draw(ratings, first, partners, own_weights[own], self.precision, means[own], self.vectors[own])
 
         list(self.threads.map(draw_block, range(0, len(means), BLOCK)))
-        return means
+        return np.asarray(means)
 
 
 def fit_bayesian(history: History, scale: Scale, sweeps: int, seed: int) -> RatingModel:
