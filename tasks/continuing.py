@@ -1,6 +1,9 @@
 """The steps of `train` that let a night continue from the release in service, without tuning and validation."""
 
 import shutil
+from dataclasses import replace
+from datetime import datetime
+from zoneinfo import ZoneInfo
 
 from prefect import task
 from prefect.cache_policies import NO_CACHE
@@ -16,7 +19,7 @@ from nightmill.lib.recommend.training import Training
 from nightmill.lib.serving.train_files import load_recommender
 from nightmill.lib.store.fingerprint import code_version, fingerprint
 from nightmill.lib.store.recommender_files import RANKER_WEIGHTS
-from nightmill.tasks.train import Context, Params, judged
+from nightmill.tasks.train import Context, Params, judged, rating_headline
 
 TRAINED = "trained.json"
 
@@ -24,16 +27,21 @@ TRAINED = "trained.json"
 @task(name="See whether validation is due", cache_policy=NO_CACHE)
 def standing_validation(context: Context, dataset: Handle[Dataset]) -> tuple[Trained | None, Trained]:
     """What the release in service learned from, if tonight may continue from it, and what tonight learns from."""
-    settings, circumstances, standing = context.settings, _circumstances(context), None
-    why: str | None = "this is a first, forced or trial run, or a plug-in may have changed"
-    saved = context.previous and context.previous.store.read(TRAINED)
-    if saved and context.previous and not (context.force or context.trial or settings.has_plugin_sources):
+    settings, digests, standing = context.settings, _digests(context), None
+    why: str | None
+    if not (context.previous and (saved := context.previous.store.read(TRAINED))):
+        why = "there is no release to continue from"
+    elif context.force or context.trial:
+        why = f"the run has {'--force' if context.force else '--trial'}"
+    elif settings.has_plugin_sources:
+        why = "a plug-in adds a source"
+    else:
         lists, before = context.workspace.releases("refresh").in_service(), Trained.model_validate_json(saved)
         metrics = context.previous.manifest().metrics, lists.manifest().metrics if lists else {}
-        why = why_validate(before, dataset.value, circumstances, settings.horizon_days, *metrics)
+        why = why_validate(before, dataset.value, digests, settings.horizon_days, *metrics)
         standing = None if why else before
     context.mlflow.log_params({"validated_because": why or "not tonight"})
-    return standing, Trained.of(dataset.value, circumstances, standing)
+    return standing, Trained.of(dataset.value, digests, standing)
 
 
 @task(name="Keep the tuning and the ranker", cache_policy=NO_CACHE)
@@ -47,7 +55,10 @@ def carry_over(context: Context, training: Handle[Training], standing: Trained) 
     in_service, metrics = load_recommender(context.previous.model), context.previous.manifest().metrics
     training.value.continue_from(in_service, standing.rating_model)
     days = day_of(context.now) - standing.validated_day
-    return in_service.params, judged(in_service.params.rank_by, metrics | {"days_since_validation": days})
+    result = judged(in_service.params.rank_by, metrics | {"days_since_validation": days})
+    ratings = f"; {rating_headline(metrics)}" if "rmse" in metrics else ""
+    when = datetime.fromtimestamp(standing.validated_day * 86_400, ZoneInfo(context.config.timezone))
+    return in_service.params, replace(result, headline=f"{result.headline}{ratings} (validated on {when:%Y-%m-%d})")
 
 
 @task(name="Record what was learned from", cache_policy=NO_CACHE)
@@ -56,9 +67,12 @@ def record(context: Context, training: Handle[Training], tonight: Trained) -> No
     (context.draft.path / TRAINED).write_text(trained.model_dump_json())
 
 
-def _circumstances(context: Context) -> str:
+def _digests(context: Context) -> dict[str, str]:
     lake, config = context.workspace.lake, context.config
     retracted = sum(file.retracted for table in lake.versions(inputs=True) for file in Ledger.load(lake, table).files)
-    return fingerprint(
-        settings=[context.params, config.seed, config.timezone], code=code_version(), gone=[retracted, forgotten(lake)]
-    )
+    return {
+        "the settings have changed": fingerprint(settings=[context.params, config.seed, config.timezone]),
+        "nightmill is new": code_version(),
+        "a file was retracted": str(retracted),
+        "a person was forgotten": fingerprint(gone=forgotten(lake)),
+    }

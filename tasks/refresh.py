@@ -112,6 +112,7 @@ def evaluate_published(context: Context, model: Model) -> Result | None:
     releases = context.workspace.releases(context.flow)
     newest = releases.folder(releases.numbers()[-1])
     parts = [pd.read_parquet(newest.table(RECORD))] if newest.table(RECORD).exists() else []
+    parts = [part[part["start"] < context.now] for part in parts]  # The rows of later periods were retracted.
     start = max(made.as_of, newest.manifest().as_of or made.as_of)
     end = min(context.now, start + timedelta(days=target.horizon))
     figures = None

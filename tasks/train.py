@@ -1,5 +1,6 @@
 """The steps of `train`."""
 
+from collections.abc import Mapping
 from dataclasses import asdict, replace
 
 import numpy as np
@@ -135,8 +136,11 @@ def train_ratings(context: Context, training: Handle[Training]) -> Result | None
     context.save_plot("rating_errors", recommend_plots.rating_errors(choice.errors, choice.name))
     rmse = choice.errors.rmse
     metrics = {"rmse": rmse[choice.name], **{f"rmse_{name}": value for name, value in rmse.items()}}
-    headline = f"predicted ratings are {verdict.against_item_averages(rmse[choice.name], rmse[BASELINE])}"
-    return Result(headline, metrics, problems=problems)
+    return Result(rating_headline(metrics), metrics, problems=problems)
+
+
+def rating_headline(metrics: Mapping[str, float]) -> str:
+    return f"predicted ratings are {verdict.against_item_averages(metrics['rmse'], metrics[f'rmse_{BASELINE}'])}"
 
 
 @task(name="Fit on all rows", cache_policy=NO_CACHE)

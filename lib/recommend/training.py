@@ -89,11 +89,11 @@ class Training:
         thread.shutdown(wait=False)
 
     def fit_before(self, window: Window, params: SourceHyperparameters, start: Models | None) -> Models:
-        """For each of `backtested`, once."""
+        """`window` is one of `backtested`."""
         self.fit_early()
         assert self._early
         models = self.fit(window.history, params, start, [spec for spec in self.specs if not _fits_early(spec)])
-        early, needed = self._early.pop(window.start).result(), {spec.model_key for spec in self.specs}
+        early, needed = self._early[window.start].result(), {spec.model_key for spec in self.specs}
         return models | {key: model for key, model in early.items() if key in needed}
 
     def fit(

@@ -15,7 +15,7 @@ class Reply(NamedTuple):
 @pytest.fixture
 def nightmill(capsys, monkeypatch):
     """Runs a command in this process, on the Prefect server of the tests."""
-    monkeypatch.setattr("nightmill.cli.run._prefect", lambda workspace: nullcontext())
+    monkeypatch.setattr("nightmill.cli.run._prefect", lambda workspace, flows: nullcontext())
 
     def call(config, *words):
         capsys.readouterr()

@@ -1,14 +1,16 @@
 """`train` and `refresh` on a simulated shop. A test that runs a later night does so in its own copy of the first."""
 
 import io
+import re
 import shutil
 from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
 import pytest
+import yaml
 
-from nightmill.cli.app import main
+from nightmill.cli.app import app, main
 from nightmill.flows.engine.forget import forget
 from nightmill.lib.recommend.budget import Budget
 from nightmill.lib.recommend.data.reading import build_dataset
@@ -131,6 +133,19 @@ def test_the_next_night_starts_from_the_hyperparameters_in_service(later, monkey
     assert later.output("list_quality").release.tolist() == [1, 2]
 
 
+def test_the_record_loses_a_period_whose_rows_were_retracted(later):
+    since = SHOP.events[SHOP.events.time > END - pd.Timedelta(days=12)]
+    (later.folder / "more").mkdir()
+    since.to_parquet(file := later.folder / "more" / "wrong.parquet", index=False)
+    config = yaml.safe_load(later.file.read_text())
+    later.configure(**config | {"sources": [*config["sources"], {"table": "events", "path": "more/*.parquet"}]})
+    later.run("ingest", "refresh")
+    assert len(later.output("list_quality")) == 1
+    assert app(["retract", str(file), "--config", str(later.file)]) in (None, 0)
+    assert later.run("ingest", "refresh", force=True)["refresh"].status == "released"
+    assert later.output("list_quality").empty
+
+
 def test_a_night_continues_from_the_last_until_someone_is_forgotten(later, monkeypatch):
     monkeypatch.setattr("nightmill.lib.recommend.evaluation.due.FEWEST_ROWS", 0)
     ranked = later.load().workspace.releases("train").in_service().manifest().metrics
@@ -139,9 +154,10 @@ def test_a_night_continues_from_the_last_until_someone_is_forgotten(later, monke
     metrics = metrics_of(later, night)
     assert (night.status, metrics["ndcg"]) == ("released", ranked["ndcg"])
     assert metrics["days_since_validation"] == pytest.approx(1, abs=0.2)
+    assert re.fullmatch(r"lists are .*; predicted ratings are .* \(validated on [\d-]{10}\)", night.headline)
     forget(later.load(), SHOP.events.user_id.dropna().iloc[0])
     params = later.mlflow.get_run(later.run("train")["train"].run_id).data.params
-    assert params["validated_because"].endswith("retracted or forgotten")
+    assert params["validated_because"] == "a person was forgotten"
 
 
 def test_scores_that_are_not_finite_are_held(later, monkeypatch):

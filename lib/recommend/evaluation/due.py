@@ -27,20 +27,20 @@ class Trained(BaseModel, frozen=True):
     rows: int
     checksum: int
     """Of the rows before the latest `LATE_DAYS`."""
-    circumstances: str
-    """A digest of all else that matters: the code, the settings, and what has been retracted or forgotten."""
+    digests: dict[str, str] = {}
+    """Of all else that matters, each under the words for a change of it."""
     validated_day: float
     validated_rows: int
     rating_model: str | None = None
 
     @classmethod
-    def of(cls, data: Dataset, circumstances: str, validated: "Trained | None") -> Self:
+    def of(cls, data: Dataset, digests: dict[str, str], validated: "Trained | None") -> Self:
         """`validated` is the release whose validation still stands."""
         return cls(
             now=data.now,
             rows=len(data.rows),
             checksum=_checksum(data, data.now - LATE_DAYS),
-            circumstances=circumstances,
+            digests=digests,
             validated_day=validated.validated_day if validated else data.now,
             validated_rows=validated.validated_rows if validated else len(data.rows),
         )
@@ -49,7 +49,7 @@ class Trained(BaseModel, frozen=True):
 def why_validate(
     before: Trained,
     data: Dataset,
-    circumstances: str,
+    digests: Mapping[str, str],
     horizon: float,
     validated: Mapping[str, float],
     published: Mapping[str, float],
@@ -57,8 +57,8 @@ def why_validate(
     """`validated` are the metrics of `train` in service, and `published` those of `refresh`."""
     if len(data.rows) < FEWEST_ROWS or not data.timed or "ndcg" not in validated:
         return "the log is small or has no times"
-    if circumstances != before.circumstances:
-        return "the settings or the code are new, or rows were retracted or forgotten"
+    if changes := [words for words, digest in digests.items() if before.digests.get(words) != digest]:
+        return ", and ".join(changes)
     if not 0 <= data.now - before.validated_day < MOST_DAYS:
         return f"the last validation is not within {MOST_DAYS} days"
     if len(data.rows) > (1 + MOST_GROWTH) * before.validated_rows:

@@ -29,9 +29,16 @@ def test_a_night_continues_unless_validation_is_due(shop, monkeypatch, days, cha
     monkeypatch.setattr(due, "FEWEST_ROWS", 0)
     monkeypatch.setattr(due, "LATE_DAYS", 5)
     then = shop.events.time.max() - pd.Timedelta(days=days)
-    before = due.Trained.of(build_dataset({"events": shop.events[shop.events.time <= then]}, {}, None), "0", None)
+    before = due.Trained.of(
+        build_dataset({"events": shop.events[shop.events.time <= then]}, {}, None), {"retracted": "0"}, None
+    )
     published = {"published_users": 500, "published_ndcg": lead / 10, "published_popular_ndcg": 0.1}
     found = due.why_validate(
-        before, build_dataset({"events": change(shop.events)}, {}, None), str(retracted), 10, VALIDATED, published
+        before,
+        build_dataset({"events": change(shop.events)}, {}, None),
+        {"retracted": str(retracted)},
+        10,
+        VALIDATED,
+        published,
     )
     assert why in found if why else found is None

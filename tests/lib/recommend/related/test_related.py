@@ -79,6 +79,12 @@ def test_planted_partners_are_found_and_a_blocked_item_is_never_offered():
     assert (np.diff(scores) <= 0).all()
 
 
+def test_tuning_on_some_of_the_items_reports_the_precision_of_all(monkeypatch):
+    whole = validate(grocer(0.7), catalogue_of([0] * 201))
+    monkeypatch.setattr("nightmill.lib.recommend.related.together.TUNED_ITEMS", 70)
+    assert validate(grocer(0.7), catalogue_of([0] * 201)).precision == pytest.approx(whole.precision, rel=0.03)
+
+
 def test_where_nothing_goes_together_validation_leans_on_the_bestsellers():
     tested = validate(grocer(0), catalogue_of([0] * 201))
     assert tested.params.prior > Hyperparameters().prior
