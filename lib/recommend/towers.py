@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from threading import Lock
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,9 @@ RATE = 0.008
 MOST_TAGS = 20_000
 HIDDEN_SHARE = 0.15
 """How often an item's own embedding, or a user's likes, are hidden. That teaches the towers to manage with tags."""
+
+_initialising = Lock()
+"""A new network draws its weights from the generator that all threads share."""
 
 
 def tower(inputs: int) -> nn.Sequential:
@@ -140,7 +144,8 @@ class TwoTower:
     @classmethod
     def from_arrays(cls, arrays: dict[str, Any]) -> "TwoTower":
         names = arrays["item_ids"], arrays["user_tags"], arrays["item_tags"]
-        network = Network(*map(len, names))
+        with _initialising:
+            network = Network(*map(len, names))
         network.load_state_dict({name: torch.tensor(value) for name, value in arrays["weights"].items()})
         return cls(network, *names)
 
@@ -152,7 +157,7 @@ class TowerTrainer:
         self.random, self.rate = np.random.default_rng(seed), RATE
         self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
         names = history.data.item_ids[known], user_tags.shared(MOST_TAGS).names, item_tags.shared(MOST_TAGS).names
-        with torch.random.fork_rng(devices=[]):
+        with _initialising, torch.random.fork_rng(devices=[]):
             torch.manual_seed(seed)
             self.model = TwoTower(Network(*map(len, names)), *names)
         self.inputs: Inputs = self.model.inputs(history, user_tags, item_tags)

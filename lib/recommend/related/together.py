@@ -109,14 +109,14 @@ def _lists(
     counts: Counts, catalogue: Catalogue, params: Hyperparameters, popular: Floats, n: int, asked: Flags
 ) -> tuple[Ints, Floats]:
     """Only the `asked` items get any."""
-    allowed, (baskets, weights, seen, usual, recent, trend, _) = catalogue.allowed, vars(counts).values()
+    allowed, seen, usual, recent, trend = catalogue.allowed, counts.seen, counts.usual, counts.recent, counts.trend
     bestsellers = (recent + 1e-6 * popular) * trend * allowed
     scorer = _smoothed(counts, bestsellers, catalogue.categories, params.prior, n + SPARE, asked)
     items, scores = best_others(scorer, allowed, n + SPARE // 4)
 
     rows, ranks = np.nonzero(items >= 0)
     pairs = Pairs.of(np.arange(len(allowed)), rows, items[rows, ranks])
-    then = _shared_by_chance(baskets, weights, catalogue.horizon, pairs)
+    then = _shared_by_chance(counts.baskets, counts.weights, catalogue.horizon, pairs)
     then = (then + FEW * usual[pairs.items]) / (seen[rows] + FEW)
     scores[rows, ranks] *= ((recent[pairs.items] + RARE) / (then + RARE)) ** params.trend / trend[pairs.items]
     order = np.argsort(-scores, axis=1, kind="stable")[:, :n]
@@ -169,10 +169,8 @@ def validate(baskets: Baskets, catalogue: Catalogue) -> Validation | None:
     cut = int(np.searchsorted(baskets.day, start))
     if not cut:
         return None
-    past, later = (
-        baskets[:cut].latest(max(FITTED_LINES, FITTED_PER_ITEM * len(catalogue.allowed))),
-        baskets[cut:].sample(),
-    )
+    lines = max(FITTED_LINES, FITTED_PER_ITEM * len(catalogue.allowed))
+    past, later = baskets[:cut].latest(lines), baskets[cut:].sample()
     nothing, tried = np.zeros(len(catalogue.allowed)), dict[Hyperparameters, Floats]()
     asked, measured = np.zeros(len(nothing), bool), np.unique(later.items.indices)
     asked[measured[:: (step := len(measured) // TUNED_ITEMS + 1)]] = True
