@@ -242,7 +242,7 @@ def main(words: Sequence[str] | None = None) -> int:
     """Run a command and return its exit code."""
     if words is None:
         collect_seldom()
-    share_freed_memory()
+        share_freed_memory()
     words = list(sys.argv[1:] if words is None else words)
     if words[:1] in (["-c"], ["--config"]):
         words = words[2:3] + words[:2] + words[3:]
